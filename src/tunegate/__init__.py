@@ -1,0 +1,32 @@
+"""Proves that an inference engine's tuned defaults still pay off."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tunegate.cases import Arm, Case, Cost, Hardware, Process, Task, Workload
+    from tunegate.errors import TunegateError
+    from tunegate.verdicts import Comparison, compare
+
+__version__ = "0.1.0"
+__all__ = [
+    "Arm",
+    "Case",
+    "Comparison",
+    "Cost",
+    "Hardware",
+    "Process",
+    "Task",
+    "TunegateError",
+    "Workload",
+    "compare",
+]
+
+_HOMES = {"TunegateError": "errors", "Comparison": "verdicts", "compare": "verdicts"}
+
+
+def __getattr__(name: str) -> object:
+    # Late, because the pytest plugin imports this package in every session of whoever installs it.
+    if name not in __all__:
+        raise AttributeError(f"module 'tunegate' has no attribute {name!r}")
+    return getattr(import_module(f"tunegate.{_HOMES.get(name, 'cases')}"), name)

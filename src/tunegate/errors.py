@@ -1,0 +1,45 @@
+"""The errors that reach a user. Each message names the cause and, where there is one, the remedy."""
+
+from collections.abc import Iterable
+
+
+class TunegateError(Exception):
+    """The root of the tree."""
+
+    exit_status = 2
+
+
+class InputError(TunegateError, ValueError):
+    """A bad argument, setting or file."""
+
+
+class UnavailableError(TunegateError):
+    """Missing hardware, engine, data or baseline: a skip, or a failure in strict mode."""
+
+
+class InvalidError(TunegateError):
+    """What ran was not the work that was asked for."""
+
+    exit_status = 3
+
+
+class LaunchError(InvalidError):
+    """An engine did not start, or died."""
+
+
+class OutOfLaunchesError(TunegateError):
+    """The time budget or the server allows no further launch, so an open claim stays inconclusive."""
+
+    exit_status = 3
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name, with the nearest right ones."""
+    from difflib import get_close_matches
+
+    names = sorted(known)
+    if close := get_close_matches(name, names, n=2):
+        hint = f"Did you mean {' or '.join(map(repr, close))}?"
+    else:
+        hint = f"Known: {', '.join(names[:20]) or 'none'}{', ...' if len(names) > 20 else ''}."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")

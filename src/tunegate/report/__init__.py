@@ -1,0 +1,1 @@
+"""Run folders, shown to people and programs."""

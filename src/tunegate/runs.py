@@ -1,0 +1,100 @@
+"""The run folder: run.json, and for each case a folder with case.json, its launches and their logs."""
+
+import secrets
+import shlex
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from tunegate import __version__
+from tunegate.errors import InputError
+from tunegate.files import read_record, write_record
+from tunegate.records import CaseRecord, Launch, RunRecord
+from tunegate.redaction import redact, secrets_in
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _commit() -> str:
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return done.stdout.strip()
+
+
+@dataclass(frozen=True)
+class CaseFolder:
+    path: Path
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "case.json"
+
+    def record(self) -> CaseRecord:
+        return read_record(self.record_path, CaseRecord)
+
+    def launches(self) -> list[Launch]:
+        """Finished launches, oldest first."""
+        found = [read_record(path, Launch) for path in self.path.glob("*.launch.json")]
+        return sorted(found, key=lambda launch: (launch.started, launch.index))
+
+    def add(self, launch: Launch) -> None:
+        write_record(self.path / f"{launch.arm}-{launch.index}.launch.json", launch)
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def new(cls, parent: Path) -> "Run":
+        """Names a folder that `start` will make."""
+        return cls(parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        run = cls(path)
+        if not run.exists():
+            raise InputError(f"{path} is not a run folder: it has no run.json.")
+        run.record()
+        return run
+
+    @classmethod
+    def all_in(cls, parent: Path) -> list["Run"]:
+        """Newest first."""
+        files = sorted(parent.glob("*/run.json"), key=lambda path: path.stat().st_mtime, reverse=True)
+        return [cls(path.parent) for path in files]
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def start(self, argv: Sequence[str], *, strict: bool = False) -> None:
+        """Make the folder, or take it up again. Launches stay; verdicts are judged afresh."""
+        hidden = secrets_in([word for arg in argv for word in arg.replace("=", " ").split()], {})
+        record = RunRecord(
+            started=self.record().started if self.exists() else now(),
+            command=shlex.join(redact(argv, hidden)),
+            tunegate_version=__version__,
+            commit=_commit(),
+            strict=strict,
+        )
+        write_record(self.path / "run.json", record)
+
+    def record(self) -> RunRecord:
+        return read_record(self.path / "run.json", RunRecord)
+
+    def update(self, **changes: object) -> None:
+        write_record(self.path / "run.json", msgspec.structs.replace(self.record(), **changes))
+
+    def case(self, name: str) -> CaseFolder:
+        return CaseFolder(self.path / name)
+
+    def cases(self) -> list[CaseFolder]:
+        return [CaseFolder(path.parent) for path in sorted(self.path.glob("*/case.json"))]

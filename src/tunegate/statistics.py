@@ -1,0 +1,65 @@
+"""t intervals on log ratios, with one number for each launch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tunegate.errors import InputError
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A ratio, with the standard error of its logarithm."""
+
+    ratio: float
+    error: float
+    degrees_of_freedom: int
+
+    def bounds(self, risk_below: float, risk_above: float) -> tuple[float, float]:
+        """The interval that the true ratio falls below, or above, with these probabilities."""
+        if self.degrees_of_freedom < 1:
+            return 0.0, math.inf
+        from scipy.special import stdtrit
+
+        down, up = (
+            # Capped where exp() would overflow.
+            min(-float(stdtrit(self.degrees_of_freedom, risk)) * self.error, 500)
+            for risk in (risk_below, risk_above)
+        )
+        return self.ratio * math.exp(-down), self.ratio * math.exp(up)
+
+
+def _logs(values: Sequence[float]) -> list[float]:
+    if len(values) == 0:
+        raise InputError("Each arm needs at least one launch.")
+    for value in values:
+        if not 0 < value < math.inf:
+            raise InputError(f"Each launch needs a positive, finite number, not {value!r}.")
+    return [math.log(value) for value in values]
+
+
+def typical(values: Sequence[float]) -> float:
+    """The geometric mean, so that a table's ratio is the ratio of its values."""
+    return math.exp(fmean(_logs(values)))
+
+
+def spread(groups: Sequence[Sequence[float]]) -> tuple[float, int]:
+    """The standard deviation of the logs within groups, pooled, and its degrees of freedom."""
+    squares = 0.0
+    for logs in map(_logs, groups):
+        mean = fmean(logs)
+        squares += sum((value - mean) ** 2 for value in logs)
+    freedom = sum(len(group) - 1 for group in groups)
+    return math.sqrt(squares / freedom) if freedom else math.inf, freedom
+
+
+def estimate(over: Sequence[Sequence[float]], under: Sequence[Sequence[float]], exact: float = 1) -> Estimate:
+    """The product of the groups `over`, divided by those `under` and by a number that has no spread."""
+    groups = [*over, *under]
+    ratio = math.prod(map(typical, over)) / math.prod(map(typical, under)) / exact
+    deviation, freedom = spread(groups)
+    if any(len(group) < 2 for group in groups):
+        # A single launch says nothing of its own arm's noise.
+        return Estimate(ratio, math.inf, 0)
+    return Estimate(ratio, deviation * math.sqrt(sum(1 / len(group) for group in groups)), freedom)
