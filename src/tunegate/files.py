@@ -1,7 +1,9 @@
-"""Atomic writes, and JSON files that carry a format version."""
+"""Atomic writes, text as people save it, and JSON files that carry a format version."""
 
+import io
 import os
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,24 +41,44 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+def _encoding(start: bytes) -> str:
+    if start[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return "utf-16"
+    if len(start) >= 4 and start[0] and start[2] and not (start[1] or start[3]):
+        return "utf-16-le"
+    if len(start) >= 4 and start[1] and start[3] and not (start[0] or start[2]):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def text_lines(
+    path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: int = -1
+) -> Iterator[str]:
+    """A file's lines in UTF-8 or UTF-16, with any line ending. One longer than `cut_at` comes in pieces."""
+    try:
+        if max_bytes and path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB.")
+        with path.open("rb") as raw, io.TextIOWrapper(raw, _encoding(raw.peek(4)), errors) as file:
+            while line := file.readline(cut_at):
+                yield line
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+
+
 def write_record(path: Path, record: Versioned) -> None:
     write_atomically(path, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
 
 
 def read_record(path: Path, kind: type[T], remedy: str = "") -> T:
+    text = "".join(text_lines(path, max_bytes=MAX_RECORD_BYTES))
     try:
-        if path.stat().st_size > MAX_RECORD_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_RECORD_BYTES >> 20} MiB.")
-        raw = path.read_bytes()
-        # An editor on Windows may have added a byte-order mark, or saved UTF-16.
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         version = msgspec.json.decode(text, type=_Header).format
         if version > FORMAT:
             raise InputError(
                 f"{path} has format {version}, and this tunegate reads up to {FORMAT}. Upgrade tunegate."
             )
         return msgspec.json.decode(text, type=kind)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}. {remedy}".strip()) from error

@@ -5,9 +5,19 @@ from typing import Annotated
 import msgspec
 import typer
 
+from tunegate.metrics import figure
+from tunegate.records import Measurement
+from tunegate.report.terminal import printable, table
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def print_json(document: object) -> None:
     """Infinities and NaN come out as null."""
     print(msgspec.json.format(msgspec.json.encode(document), indent=2).decode())
+
+
+def print_measurement(found: Measurement) -> None:
+    print(table(("metric", "value"), [(name, figure(value)) for name, value in found.metrics.items()]))
+    for problem in found.problems:
+        print(f"INVALID: {printable(problem)}")

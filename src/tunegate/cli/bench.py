@@ -1,0 +1,136 @@
+"""`tunegate bench`: load a running server."""
+
+import math
+import secrets
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import msgspec
+import typer
+from typer import Option
+
+from tunegate.cases import Workload
+from tunegate.cli.output import JsonFlag, print_json, print_measurement
+from tunegate.errors import InputError, InvalidError
+from tunegate.load import runner
+from tunegate.load.job import Job
+from tunegate.records import Measurement
+
+
+class Endpoint(StrEnum):
+    COMPLETIONS = "completions"
+    CHAT = "chat"
+
+
+def command(
+    url: Annotated[str, Option(help="The server, such as http://127.0.0.1:8000.")],
+    num_prompts: Annotated[int, Option(min=1)],
+    output_len: Annotated[int, Option(min=1, help="Tokens to generate for each request.")],
+    input_len: Annotated[int | None, Option(min=1, help="Tokens in each random prompt.")] = None,
+    model: Annotated[str | None, Option(help="Default: the first that the server lists.")] = None,
+    max_concurrency: Annotated[int | None, Option(min=1, help="Default: no limit.")] = None,
+    request_rate: Annotated[float, Option(help="Poisson arrivals per second.")] = math.inf,
+    warmup: Annotated[int, Option(min=0, help="Untimed requests sent first.")] = 0,
+    endpoint: Endpoint = Endpoint.COMPLETIONS,
+    api_key: Annotated[str | None, Option(envvar="OPENAI_API_KEY", show_envvar=True)] = None,
+    range_ratio: Annotated[float, Option(help="Draw lengths within this fraction of those given.")] = 0,
+    prompts: Annotated[Path | None, Option(help='JSON Lines of {"prompt": ..., "output_len": N}.')] = None,
+    text_prompts: Annotated[bool, Option("--text-prompts", help="Send words, not token ids.")] = False,
+    goodput: Annotated[list[str] | None, Option(help="A limit in ms: ttft:200, tpot:50 or e2el:9000.")] = None,
+    extra_body: Annotated[str, Option(help="A JSON object added to each request.")] = "{}",
+    seed: Annotated[int | None, Option(help="Default: a new one, so that no cache knows the prompts.")] = None,
+    timeout: Annotated[float, Option(min=0.1, help="Seconds without a token that fail a request.")] = 120,
+    processes: Annotated[int | None, Option(min=1, help="Default: one for each 1024 streams.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Load an OpenAI-compatible server, and report throughput and latency."""
+    if input_len is None and prompts is None:
+        raise InputError("Give --input-len for random prompts, or --prompts FILE.")
+    if not 0 <= range_ratio < 1:
+        raise InputError("--range-ratio must be at least 0 and below 1.")
+    if api_key and not (api_key.isascii() and api_key.isprintable()):
+        raise InputError("The API key holds a line break or another character that a header cannot carry.")
+    limits = dict(map(_limit, goodput or []))
+    workload = Workload(
+        input_len=input_len or 32,
+        output_len=output_len,
+        num_prompts=num_prompts,
+        max_concurrency=max_concurrency,
+        request_rate=None if request_rate == math.inf else request_rate,
+        warmup=warmup,
+        seed=secrets.randbelow(10**9) if seed is None else seed,
+    )
+    url = _base_url(url)
+    try:
+        job = Job(
+            url=url,
+            extra_body=_json_object(extra_body),
+            model=model or _first_model(url, api_key),
+            workload=workload,
+            endpoint="chat" if endpoint is Endpoint.CHAT else "completions",
+            api_key=api_key,
+            text_prompts=text_prompts,
+            range_ratio=range_ratio,
+            prompts_file=str(prompts) if prompts else None,
+            stall_seconds=timeout,
+        )
+        found = runner.run(job, processes=processes, goodput=limits, progress=lambda n: _show(n, num_prompts))
+    except InvalidError as error:
+        found = Measurement(metrics={"completed": 0, "failed": num_prompts}, problems=[str(error)])
+    if as_json:
+        print_json({**found.summary(), "seed": workload.seed})
+    else:
+        print_measurement(found)
+    raise typer.Exit(3 if found.problems else 0)
+
+
+def _show(completed: int, total: int) -> None:
+    if sys.stderr.isatty():
+        print(f"\x1b[K{completed}/{total}", end="\r", file=sys.stderr, flush=True)
+
+
+def _base_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or parts.query or parts.username:
+        raise InputError("--url must look like http://127.0.0.1:8000, with no query and no user name.")
+    url = url.strip().rstrip("/")
+    for suffix in ("/completions", "/chat", "/v1"):
+        url = url.removesuffix(suffix)
+    return url
+
+
+def _limit(text: str) -> tuple[str, float]:
+    name, _, value = text.partition(":")
+    if name not in ("ttft", "tpot", "e2el") or not value.replace(".", "", 1).isdecimal():
+        raise InputError(f"--goodput takes ttft:MS, tpot:MS or e2el:MS, not {text!r}.")
+    return name, float(value)
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise InputError(f"--extra-body must be a JSON object: {error}.") from error
+
+
+def _first_model(url: str, api_key: str | None) -> str:
+    import httpx
+
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    try:
+        verify = url.startswith("https") and httpx.create_ssl_context()
+        reply = httpx.get(f"{url}/v1/models", headers=headers, trust_env=False, verify=verify, timeout=30)
+    except httpx.HTTPError as error:
+        raise InvalidError(f"cannot connect to {url}: {error}") from error
+    try:
+        return str(reply.json()["data"][0]["id"])
+    except (ValueError, LookupError, TypeError) as error:
+        remedy = "Check --api-key" if reply.status_code in (401, 403) else "Give --model"
+        raise InputError(f"{url}/v1/models named no model (HTTP {reply.status_code}). {remedy}.") from error

@@ -1,0 +1,102 @@
+"""llama.cpp and its models, fetched into the user's cache on first use."""
+
+import asyncio
+import shutil
+import subprocess
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+from filelock import FileLock
+
+from tunegate import site
+from tunegate.errors import InputError, TunegateError, UnavailableError
+
+BUILD = "9222"
+
+
+def server_path() -> Path:
+    return site.cache() / f"llama.cpp-{BUILD}" / "bin" / "llama-server"
+
+
+def model_path(name: str) -> Path:
+    return site.cache() / "models" / name.replace("/", "--") / f"{name.rpartition('/')[2]}-q8_0.gguf"
+
+
+def ensure_server() -> None:
+    make_once(server_path().parents[1], _install)
+
+
+def ensure_model(name: str) -> None:
+    make_once(model_path(name).parent, lambda draft: _convert(name, draft / model_path(name).name))
+
+
+def make_once(folder: Path, make: Callable[[Path], None]) -> None:
+    """Build a folder beside its place and rename it, so that it is either whole or absent."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = folder.with_name(f"{folder.name}.draft")
+    with FileLock(folder.with_name(f"{folder.name}.lock")):
+        if folder.exists():
+            return
+        shutil.rmtree(draft, ignore_errors=True)  # left by a killed set-up
+        try:
+            draft.mkdir()
+            make(draft)
+            draft.rename(folder)
+        except TunegateError:
+            raise
+        except Exception as error:
+            raise TunegateError(f"Could not set up {folder}: {error}. Run again to retry.") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+
+def _require_extra() -> None:
+    if not (find_spec("rattler") and find_spec("gguf")):
+        raise UnavailableError(
+            "The built-in llama.cpp needs tunegate's `cpu` extra: run `make cpu`, or install the extra. "
+            "Or set TUNEGATE_INSTALL_LLAMACPP and TUNEGATE_GGUF to your own."
+        )
+
+
+def _install(prefix: Path) -> None:
+    _require_extra()
+    import rattler
+
+    async def install() -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"llama.cpp =={BUILD} cpu*"],
+            gateway=rattler.Gateway(cache_dir=prefix / "downloads" / "index", show_progress=True),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=prefix / "downloads" / "packages")
+
+    asyncio.run(install())
+    shutil.rmtree(prefix / "downloads")
+
+
+def _convert(name: str, target: Path) -> None:
+    _require_extra()
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError, HfHubHTTPError
+
+    from tunegate.engines.builtin.convert import write_gguf
+
+    try:
+        source = snapshot_download(
+            name, allow_patterns=["config.json", "tokenizer*.json", "model*.safetensors"]
+        )
+    except (HFValidationError, HfHubHTTPError) as error:
+        raise InputError(
+            f"The model {name!r} is neither a GGUF file nor to be had from huggingface.co: "
+            f"{str(error).strip().splitlines()[0]}"
+        ) from error
+    ensure_server()
+    wide = target.with_name("f16.gguf")
+    write_gguf(Path(source), wide)
+    quantize = server_path().with_name("llama-quantize")
+    subprocess.run([quantize, wide, target, "Q8_0"], check=True, capture_output=True)
+    wide.unlink()

@@ -1,0 +1,76 @@
+"""Writes a SmolLM2 checkpoint as GGUF. The conda package has no converter, and upstream's needs torch."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from tunegate.errors import InputError
+
+_SMOLLM_VOCABULARY = 49152
+
+
+def write_gguf(source: Path, target: Path) -> None:
+    config = json.loads((source / "config.json").read_bytes())
+    if (config.get("model_type"), config.get("vocab_size")) != ("llama", _SMOLLM_VOCABULARY):
+        raise InputError("Only SmolLM2 models are converted for llama.cpp. Give any other as a .gguf file.")
+    writer = gguf.GGUFWriter(target, "llama")
+    heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(heads["q_proj"])
+    writer.add_head_count_kv(heads["k_proj"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    _add_tokenizer(writer, source, config)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    for name, values in _tensors(source):
+        if count := heads.get(name.split(".")[-2]):
+            # llama.cpp rotates neighbouring rows of a head; the checkpoint rotates its two halves.
+            values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+        if renamed := names.get_name(name, try_suffixes=(".weight",)):
+            writer.add_tensor(renamed, values.astype(np.float16) if values.ndim > 1 else values)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file(progress=True)
+    writer.close()
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]) -> None:
+    tokenizer = json.loads((source / "tokenizer.json").read_bytes())
+    vocabulary, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if i in special else gguf.TokenType.NORMAL for i in range(len(vocabulary))]
+    )
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+    if template := json.loads((source / "tokenizer_config.json").read_bytes()).get("chat_template"):
+        writer.add_chat_template(template)
+
+
+def _tensors(source: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    for path in sorted(source.glob("model*.safetensors")):
+        data = np.memmap(path, np.uint8, "r")
+        start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+        header = json.loads(data[8:start].tobytes())
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            if entry["dtype"] != "BF16":
+                raise InputError(f"{path} holds {entry['dtype']} weights; only BF16 is converted.")
+            first, last = entry["data_offsets"]
+            # numpy has no bfloat16, which is the upper half of a float32.
+            halves = data[start + first : start + last].view(np.uint16)
+            yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])

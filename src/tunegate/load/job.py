@@ -1,0 +1,57 @@
+"""What the load generator is asked to do, and what it hands back."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tunegate.cases import Workload
+
+
+class Job(Struct, kw_only=True, frozen=True):
+    url: str  # without /v1
+    model: str
+    workload: Workload
+    endpoint: Literal["completions", "chat"] = "completions"
+    api_key: str | None = None
+    extra_body: dict[str, Any] = {}
+    text_prompts: bool = False  # words, for a server that takes no token ids
+    range_ratio: float = 0  # lengths are drawn from (1 - ratio) to (1 + ratio) times the workload's
+    prompts_file: str | None = None
+    salt: str = ""  # varies the prompts without changing the seed
+    stall_seconds: float = 120
+    shard: int = 0  # this process sends every `shards`-th request
+    shards: int = 1
+
+    @property
+    def streams(self) -> int:
+        """The most requests in flight at once."""
+        return min(self.workload.max_concurrency or self.workload.num_prompts, self.workload.num_prompts)
+
+    @property
+    def sends_ids(self) -> bool:
+        return self.endpoint == "completions" and not (self.text_prompts or self.prompts_file)
+
+
+class Timing(Struct, array_like=True, gc=False):
+    """One request. Times are on the machine's monotonic clock, and None where nothing was measured."""
+
+    asked_input: int | None
+    asked_output: int
+    sent: float = 0
+    first_token: float | None = None
+    last_token: float | None = None
+    ended: float = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int = 0
+    error: str = ""
+
+
+class Result(Struct, kw_only=True):
+    """What one process measured."""
+
+    timings: list[Timing]
+    started: float
+    cpu_share: float  # of one core
+    mean_lag: float  # seconds that a byte waited for the event loop, on average
+    worst_lag: float

@@ -1,0 +1,102 @@
+"""Runs a job, in this process or spread over several."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from queue import Empty, SimpleQueue
+from typing import IO
+
+import msgspec
+
+from tunegate.errors import InputError
+from tunegate.load.job import Job, Result
+from tunegate.load.sender import WarmupError, send
+from tunegate.load.summary import summarise
+from tunegate.load.worker import Message
+from tunegate.records import Measurement
+from tunegate.redaction import redact
+
+_STREAMS_PER_PROCESS = 1024
+
+
+def run(
+    job: Job,
+    *,
+    processes: int | None = None,
+    goodput: Mapping[str, float] | None = None,
+    on_start: Callable[[], None] = lambda: None,
+    progress: Callable[[int], None] = lambda completed: None,
+    isolated: bool = False,
+) -> Measurement:
+    """`isolated` keeps this process's threads out of the timed path, and lets `progress` raise to abort."""
+    if processes is None:
+        # Half the cores at most: the engine may be on this machine.
+        processes = min(len(os.sched_getaffinity(0)) // 2, -(-job.streams // _STREAMS_PER_PROCESS))
+    processes = max(1, min(processes, job.streams))
+    try:
+        if processes == 1 and not isolated:
+            results = [send(job, on_start, progress)]
+        else:
+            results = _spread(job, processes, on_start, progress)
+    except WarmupError as error:
+        problem = redact(f"a warm-up request failed: {error}", [job.api_key] if job.api_key else [])
+        return Measurement(metrics={"completed": 0, "failed": job.workload.num_prompts}, problems=[problem])
+    return summarise(job, results, goodput)
+
+
+def _relay(shard: int, lines: IO[bytes], inbox: "SimpleQueue[tuple[int, Message]]") -> None:
+    for line in lines:
+        if not line.endswith(b"\n"):
+            break
+        inbox.put((shard, message := msgspec.json.decode(line, type=Message)))
+        if message.result:
+            return
+    inbox.put((shard, Message(error="A load process died.")))
+
+
+def _spread(
+    job: Job, shards: int, on_start: Callable[[], None], progress: Callable[[int], None]
+) -> list[Result]:
+    inbox: SimpleQueue[tuple[int, Message]] = SimpleQueue()
+    with ExitStack() as stack:
+        pipes = []
+        for shard in range(shards):
+            command = [sys.executable, "-P", "-m", "tunegate.load.worker"]
+            worker = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
+            stack.enter_context(worker)
+            relay = threading.Thread(target=_relay, args=(shard, worker.stdout, inbox), daemon=True)
+            relay.start()
+            stack.callback(relay.join)
+            stack.callback(worker.kill)
+            assert worker.stdin
+            pipes.append(worker.stdin)
+            share = msgspec.structs.replace(job, shard=shard, shards=shards)
+            worker.stdin.write(msgspec.json.encode(share) + b"\n")
+            worker.stdin.flush()
+        results: list[Result] = []
+        ready, completed = 0, [0] * shards
+        while len(results) < shards:
+            progress(sum(completed))
+            try:
+                shard, message = inbox.get(timeout=0.5)
+            except Empty:
+                continue
+            if message.warmup_error:
+                raise WarmupError(message.warmup_error)
+            if message.error:
+                raise InputError(message.error)
+            if message.result:
+                results.append(message.result)
+            elif message.ready and (ready := ready + 1) == shards:
+                on_start()
+                for pipe in pipes:
+                    pipe.write(b"\n")
+                    pipe.flush()
+            elif ready == shards:
+                completed[shard] = message.completed
+        return results

@@ -1,0 +1,159 @@
+"""Reads one response's server-sent events into a Timing. Keeps no more than an unfinished line."""
+
+from typing import Any
+
+import msgspec
+
+from tunegate.load.job import Timing
+
+MAX_EVENT_BYTES = 16 * 2**20
+
+
+class _Delta(msgspec.Struct, gc=False):
+    content: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    tool_calls: Any = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    text: str | None = None
+    delta: _Delta | None = None
+    finish_reason: Any = None
+
+
+class _Details(msgspec.Struct):
+    cached_tokens: int | None = None
+    cache_n: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+
+
+class _Event(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    timings: _Details | None = None
+    error: Any = None
+    object: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+
+
+def server_words(body: bytes) -> str:
+    """The message in an error body, however the engine nests it."""
+    try:
+        found = msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        found = body[:1000].decode(errors="replace")
+    for key in ("error", "message"):
+        if isinstance(found, dict):
+            found = found.get(key) or found
+    return " ".join(str(found).split())[:300]
+
+
+class StreamReader:
+    __slots__ = ("_after_cr", "_data", "_events", "_is_error", "_partial", "_room", "_stray", "_whole", "done", "timing")  # fmt: skip
+
+    def __init__(self, timing: Timing) -> None:
+        self.timing = timing
+        self.done = False
+        self._partial = bytearray()
+        self._data = b""  # of an event spread over several lines
+        self._stray = b""
+        self._after_cr = self._is_error = self._whole = False
+        # Generous bounds, so that a server that never stops is stopped.
+        self._events = 4 * timing.asked_output + 1000
+        self._room = 4 * MAX_EVENT_BYTES + 8192 * timing.asked_output
+
+    def feed(self, chunk: bytes, stamp: float) -> None:
+        if self.done or not chunk:
+            return
+        self._room -= len(chunk)
+        if self._room < 0:
+            return self.fail("the stream does not end: it is over the limit of 64 MiB and 8 KiB a token")
+        if self._after_cr and chunk[0] == 10:
+            chunk = chunk[1:]
+        self._after_cr = chunk[-1:] == b"\r"
+        lines = chunk.splitlines()
+        unfinished = lines.pop() if lines and chunk[-1] not in b"\r\n" else b""
+        if self._partial and lines:
+            lines[0] = bytes(self._partial) + lines[0]
+            self._partial.clear()
+        for line in lines:
+            if self.done:
+                return None
+            if line or self._data:
+                self._line(line, stamp)
+        self._partial += unfinished
+        if len(self._partial) + len(self._data) > MAX_EVENT_BYTES:
+            self.fail(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        return None
+
+    def end(self, stamp: float) -> None:
+        """The response is over."""
+        self.feed(b"\n\n\n", stamp)
+        if not self._whole:
+            words = f": {server_words(self._stray)}" if self._stray else ""
+            self.fail(f"the stream was cut short{words}")
+        self.done = True
+
+    def fail(self, reason: str) -> None:
+        if not self.done:
+            self.timing.error = reason
+            self.done = True
+
+    def _line(self, line: bytes, stamp: float) -> None:
+        name, _, value = line.partition(b":")
+        if name == b"data":
+            self._event(self._data + value if self._data else value, stamp)
+        elif not line:
+            self.fail(f"an event is not valid JSON: {server_words(self._data)}")
+        elif name == b"error":
+            self.fail(server_words(value) or "an error without a message")
+        elif name == b"event":
+            self._is_error = value.strip() == b"error"
+        elif name not in (b"", b"id", b"retry"):
+            self._stray = self._stray or line[:1000]
+
+    def _event(self, data: bytes, stamp: float) -> None:
+        if self._is_error:
+            return self.fail(server_words(data) or "an error without a message")
+        try:
+            event = _decode(data)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if data.strip() == b"[DONE]":
+                self.done = self._whole = True
+            elif data.strip():
+                self._data = data + b"\n"
+            return None
+        self._data = b""
+        self._events -= 1
+        if self._events < 0:
+            return self.fail("the stream does not end: it is over the limit of 1000 events and 4 a token")
+        if event.error or event.object == "error":
+            return self.fail(server_words(data))
+        timing = self.timing
+        for choice in event.choices or ():
+            delta = choice.delta
+            if choice.text or (
+                delta and (delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls)
+            ):
+                if timing.first_token is None:
+                    timing.first_token = stamp
+                timing.last_token = stamp
+            elif choice.text == "" and timing.first_token and not (choice.finish_reason or event.usage):
+                timing.last_token = stamp  # a token that prints as nothing
+            if choice.finish_reason:
+                self._whole = True
+        if usage := event.usage:
+            timing.input_tokens, timing.output_tokens = usage.prompt_tokens, usage.completion_tokens
+            if usage.prompt_tokens_details:
+                timing.cached_tokens = usage.prompt_tokens_details.cached_tokens or 0
+        if event.timings and event.timings.cache_n:
+            timing.cached_tokens = event.timings.cache_n
+        return None

@@ -1,0 +1,71 @@
+"""What differs between sites, read from TUNEGATE_* environment variables."""
+
+import os
+import re
+from pathlib import Path
+
+from tunegate.errors import InputError, unknown
+
+_PREFIX = "TUNEGATE_"
+_NAMES = ("BASELINES", "CACHE", "GGUF", "LAUNCHER", "LOCKS", "MMLU_DIR", "MODELS", "RUNS", "TUNINGS")
+_INSTALL = "TUNEGATE_INSTALL_"
+
+
+def check() -> None:
+    """A mistyped variable would otherwise leave a default in force without a word."""
+    known = [*(_PREFIX + name for name in _NAMES), *map(install_variable, ("llamacpp", "sglang", "vllm"))]
+    for name in os.environ:
+        if name.startswith(_PREFIX) and not name.startswith(_INSTALL) and name not in known:
+            raise unknown("environment variable", name, known)
+    launcher()
+
+
+def path(name: str) -> Path | None:
+    value = os.environ.get(_PREFIX + name)
+    return Path(value).expanduser().absolute() if value else None
+
+
+def install_variable(name: str) -> str:
+    return _INSTALL + re.sub(r"\W", "_", name).upper()
+
+
+def cache() -> Path:
+    return path("CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tunegate"
+
+
+def locks() -> Path:
+    # Not TMPDIR, which differs between users and jobs that share the same GPUs.
+    return path("LOCKS") or Path("/tmp/tunegate-locks")
+
+
+def runs(root: Path) -> Path:
+    return path("RUNS") or root / "runs"
+
+
+def baselines(root: Path) -> Path:
+    return path("BASELINES") or root / "baselines"
+
+
+def suite_root() -> Path:
+    """The nearest folder with a pytest configuration, as pytest finds its rootdir."""
+    here = Path.cwd()
+    names = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+    return next((f for f in (here, *here.parents) if any((f / name).is_file() for name in names)), here)
+
+
+def launcher() -> str:
+    name = os.environ.get("TUNEGATE_LAUNCHER") or ("slurm" if "SLURM_JOB_ID" in os.environ else "local")
+    if name not in ("local", "slurm"):
+        raise unknown("TUNEGATE_LAUNCHER", name, ("local", "slurm"))
+    return name
+
+
+def model(name: str) -> str:
+    """A hub name, or the folder that stands for it under TUNEGATE_MODELS."""
+    if name.startswith(("/", ".", "~")):
+        return str(Path(name).expanduser().absolute())
+    if (models := path("MODELS")) is None:
+        return name
+    if not models.is_dir():
+        raise InputError(f"TUNEGATE_MODELS is {models}, which is not a folder.")
+    return str(models / name) if (models / name).exists() else name
