@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tunegate.cases import Arm, Case, Cost, Hardware, Process, Task, Workload
+    from tunegate.cases import Arm, Case, Cost, Hardware, Knob, Process, Task, Workload
     from tunegate.errors import TunegateError
     from tunegate.verdicts import Comparison, compare
 
@@ -15,6 +15,7 @@ __all__ = [
     "Comparison",
     "Cost",
     "Hardware",
+    "Knob",
     "Process",
     "Task",
     "TunegateError",

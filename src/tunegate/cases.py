@@ -86,9 +86,11 @@ class Arm:
     prefix: Sequence[str] = ()  # such as "docker run --gpus all IMAGE"
     processes: Sequence[Process] = (Process("server"),)
     url: str | None = None  # attach to this server, and start nothing
+    adjustable: Sequence[str] = ()  # settings that the engine may resolve to other values than those given
+    resolve_only: bool = False  # resolve the arguments, and load no weights
 
     def __post_init__(self) -> None:
-        _split(self, "args", "tunings", "prefix")
+        _split(self, "args", "tunings", "prefix", "adjustable")
         roles = [process.role for process in self.processes]
         _require(roles and len(set(roles)) == len(roles), "Each process of an arm needs a role of its own.")
         _require(self.processes[0].serves, "An arm's first process takes the requests, so it must serve.")
@@ -96,6 +98,10 @@ class Arm:
             _require(
                 all(isinstance(value, str) for value in holder.env.values()),
                 "Environment values must be strings.",
+            )
+            _require(
+                "CUDA_VISIBLE_DEVICES" not in holder.env,
+                "tunegate leases the GPUs: set CUDA_VISIBLE_DEVICES for pytest, not in an arm.",
             )
         _require(
             not self.url or not (self.args or self.env or self.tunings or self.prefix or len(roles) > 1),
@@ -167,6 +173,15 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Knob:
+    """The setting that a case's arms sweep, for `tunegate choose` and the report's plot."""
+
+    name: str
+    values: Mapping[str, str]  # by arm
+    workload: str
+
+
+@dataclass(frozen=True)
 class Case:
     """Hardware, arms and workloads. The tests that use it make the claims."""
 
@@ -177,6 +192,7 @@ class Case:
     workloads: Mapping[str, Workload] = field(default_factory=dict)
     tasks: Sequence[Task] = ()
     costs: Sequence[Cost] = ()
+    knob: Knob | None = None
     tolerance: float = 0.05
     latency_tolerance: float | None = None  # the same as `tolerance` unless given
     max_launches: int = MAX_LAUNCHES
@@ -191,19 +207,24 @@ class Case:
             _check_name("arm or workload", name)
         names = [*self.workloads, *(task.name for task in self.tasks)]
         _require(len(set(names)) == len(names), f"Workloads and tasks of {self.name} must differ in name.")
-        for cost in self.costs:
-            if cost.workload not in self.workloads:
-                raise unknown("workload", cost.workload, self.workloads)
+        for user in (*self.costs, self.knob):
+            if user and user.workload not in self.workloads:
+                raise unknown("workload", user.workload, self.workloads)
+        for name in self.knob.values if self.knob else ():
+            if name not in self.arms:
+                raise unknown("arm", name, self.arms)
         _require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
-        _require(
-            self.latency_tolerance is None or self.latency_tolerance > 0, "latency_tolerance must be > 0."
-        )
+        _require(self.latency_tolerance is None or self.latency_tolerance > 0, "latency_tolerance must be > 0.")
         _require(2 <= self.max_launches <= MAX_LAUNCHES, f"max_launches must be from 2 to {MAX_LAUNCHES}.")
         for name, arm in self.arms.items():
             _require(
                 all(0 <= process.node < self.hardware.nodes for process in arm.processes),
                 f"Arm {name} uses a node beyond the {self.hardware.nodes} of its hardware.",
             )
+
+    @property
+    def serving_arms(self) -> list[str]:
+        return [name for name, arm in self.arms.items() if not arm.resolve_only]
 
     def tolerance_for(self, metric: str) -> float:
         return self.tolerance if higher_is_better(metric) else self.latency_tolerance or self.tolerance

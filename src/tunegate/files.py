@@ -51,9 +51,7 @@ def _encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def text_lines(
-    path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: int = -1
-) -> Iterator[str]:
+def text_lines(path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: int = -1) -> Iterator[str]:
     """A file's lines in UTF-8 or UTF-16, with any line ending. One longer than `cut_at` comes in pieces."""
     try:
         if max_bytes and path.stat().st_size > max_bytes:
@@ -76,9 +74,12 @@ def read_record(path: Path, kind: type[T], remedy: str = "") -> T:
     try:
         version = msgspec.json.decode(text, type=_Header).format
         if version > FORMAT:
-            raise InputError(
-                f"{path} has format {version}, and this tunegate reads up to {FORMAT}. Upgrade tunegate."
-            )
+            raise InputError(f"{path} has format {version}, and this tunegate reads up to {FORMAT}. Upgrade tunegate.")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}. {remedy}".strip()) from error
+
+
+def shown(path: Path) -> str:
+    """A path as messages give it: from the working folder, where it lies under it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from tunegate.cases import Hardware, Workload
+from tunegate.cases import Hardware, Knob, Workload
 from tunegate.files import Versioned
 from tunegate.metrics import DEFINITIONS
 
@@ -75,6 +75,10 @@ class Evaluation(Struct, kw_only=True, frozen=True):
     answers: list[Answer] = []
     problems: list[str] = []
 
+    @property
+    def accuracy(self) -> float:
+        return sum(answer.correct for answer in self.answers) / len(self.answers)
+
 
 class Command(Struct, kw_only=True, frozen=True):
     role: str
@@ -122,15 +126,6 @@ class Identity(Struct, kw_only=True, frozen=True):
     metric_definitions: int = DEFINITIONS
 
 
-class Knob(Struct, kw_only=True, frozen=True):
-    """What a sweep varies."""
-
-    name: str
-    workload: str
-    metric: str
-    values: dict[str, str]  # by arm
-
-
 class CaseRecord(Versioned, kw_only=True, frozen=True):
     name: str
     hardware: Hardware
@@ -156,7 +151,7 @@ class Claim(Struct, kw_only=True, frozen=True, omit_defaults=True):
     """A judged claim, true only if it passed. `ratio` is `tuned` over `control`, or over `baseline`."""
 
     case: str
-    kind: Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch"]
+    kind: Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep"]
     statement: str
     verdict: Verdict
     arm: str = ""
@@ -166,12 +161,14 @@ class Claim(Struct, kw_only=True, frozen=True, omit_defaults=True):
     tuned: float | None = None
     control: float | None = None
     baseline: float | None = None
-    quoted: bool = False  # `baseline` comes from a publication
+    control_baseline: float | None = None
+    quoted: bool = False  # the baselines come from a publication
     ratio: float | None = None
     difference: float | None = None  # accuracy has this in place of a ratio
     low: float | None = None  # the interval around the ratio or the difference
     high: float | None = None
     launches: int = 0
+    accept_lengths: dict[str, float] = {}  # by arm, under speculation: throughput depends on it
     notes: list[str] = []  # the reasons for the verdict, and what else a reader should know
     warning: str = ""
     lines: list[str] = []  # evidence from the server log
@@ -262,3 +259,13 @@ def differing_settings(first: Launch, second: Launch) -> dict[str, tuple[Any, An
     names = sorted(first.settings.keys() | second.settings.keys())
     pairs = {name: (first.settings.get(name), second.settings.get(name)) for name in names}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def series(launches: Iterable[Launch], arm: str, workload: str, metric: str) -> list[float]:
+    """One value for each valid launch of an arm."""
+    found = [
+        launch.measurements[workload]
+        for launch in launches
+        if launch.arm == arm and workload in launch.measurements and not launch.problems
+    ]
+    return [each.metrics[metric] for each in found if metric in each.metrics and not each.problems]

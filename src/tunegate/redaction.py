@@ -41,8 +41,7 @@ def redact(value: Any, secrets: Sequence[str] = ()) -> Any:
     """A copy of JSON-like data without the given secrets, or any value under a secret name."""
     if isinstance(value, Mapping):
         return {
-            name: HIDDEN if item and is_secret(str(name)) else redact(item, secrets)
-            for name, item in value.items()
+            name: HIDDEN if item and is_secret(str(name)) else redact(item, secrets) for name, item in value.items()
         }
     if isinstance(value, list | tuple):
         return [redact(item, secrets) for item in value]

@@ -45,6 +45,17 @@ class CaseFolder:
         found = [read_record(path, Launch) for path in self.path.glob("*.launch.json")]
         return sorted(found, key=lambda launch: (launch.started, launch.index))
 
+    def next_index(self, arm: str) -> int:
+        names = (path.name.removeprefix(f"{arm}-").split(".") for path in self.path.glob(f"{arm}-*.json"))
+        return 1 + max((int(name[0]) for name in names if name[0].isdecimal() and len(name) == 3), default=0)
+
+    def set_aside_invalid(self) -> None:
+        """So that a resumed run tries them again. They stay in the folder."""
+        for launch in self.launches():
+            if launch.all_problems():
+                stem = f"{launch.arm}-{launch.index}"
+                (self.path / f"{stem}.launch.json").rename(self.path / f"{stem}.invalid.json")
+
     def add(self, launch: Launch) -> None:
         write_record(self.path / f"{launch.arm}-{launch.index}.launch.json", launch)
 

@@ -7,13 +7,16 @@ from pathlib import Path
 from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
-_NAMES = ("BASELINES", "CACHE", "GGUF", "LAUNCHER", "LOCKS", "MMLU_DIR", "MODELS", "RUNS", "TUNINGS")
+_NAMES = "API_KEY BASELINES CACHE GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
 _INSTALL = "TUNEGATE_INSTALL_"
 
 
 def check() -> None:
     """A mistyped variable would otherwise leave a default in force without a word."""
-    known = [*(_PREFIX + name for name in _NAMES), *map(install_variable, ("llamacpp", "sglang", "vllm"))]
+    known = [
+        *(_PREFIX + name for name in _NAMES.split()),
+        *map(install_variable, ("llamacpp", "sglang", "vllm")),
+    ]
     for name in os.environ:
         if name.startswith(_PREFIX) and not name.startswith(_INSTALL) and name not in known:
             raise unknown("environment variable", name, known)

@@ -56,6 +56,13 @@ def _verdict(passed: bool, failed: bool) -> Verdict:
     return Verdict.PASS if passed else Verdict.FAIL if failed else Verdict.INCONCLUSIVE
 
 
+def supported_tolerance(noise: float, launches: int) -> float:
+    """The tolerance that an unchanged engine passes 19 times in 20 with this many launches of each arm."""
+    unchanged = Estimate(1, noise * (2 / launches) ** 0.5, 2 * launches - 2)
+    low, unlucky = unchanged.bounds(PASS_RISK, 0.05)
+    return 1 - low / unlucky
+
+
 def compare(
     control: Sequence[float],
     tuned: Sequence[float],

@@ -57,17 +57,13 @@ def _relay(shard: int, lines: IO[bytes], inbox: "SimpleQueue[tuple[int, Message]
     inbox.put((shard, Message(error="A load process died.")))
 
 
-def _spread(
-    job: Job, shards: int, on_start: Callable[[], None], progress: Callable[[int], None]
-) -> list[Result]:
+def _spread(job: Job, shards: int, on_start: Callable[[], None], progress: Callable[[int], None]) -> list[Result]:
     inbox: SimpleQueue[tuple[int, Message]] = SimpleQueue()
     with ExitStack() as stack:
         pipes = []
         for shard in range(shards):
             command = [sys.executable, "-P", "-m", "tunegate.load.worker"]
-            worker = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-            )
+            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
             stack.enter_context(worker)
             relay = threading.Thread(target=_relay, args=(shard, worker.stdout, inbox), daemon=True)
             relay.start()

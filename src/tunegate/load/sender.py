@@ -58,6 +58,7 @@ async def _run(
     streams = len(range(job.shard, job.streams, job.shards))
     await sender.connect_ahead(1 if job.workload.request_rate else streams)
     wait_for_start()
+    await asyncio.sleep(0.001)  # to notice connections that the server has closed meanwhile
     sender.reset()
     started, cpu = monotonic(), process_time()
     await sender.send_all(requests.timed, streams, started if job.workload.request_rate else None)

@@ -72,7 +72,7 @@ class StreamReader:
 
     def feed(self, chunk: bytes, stamp: float) -> None:
         if self.done or not chunk:
-            return
+            return None
         self._room -= len(chunk)
         if self._room < 0:
             return self.fail("the stream does not end: it is over the limit of 64 MiB and 8 KiB a token")

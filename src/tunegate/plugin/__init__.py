@@ -1,1 +1,83 @@
-"""The pytest plugin."""
+"""The pytest plugin. It only declares options until a suite uses a case."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from tunegate.cases import Case
+    from tunegate.experiment.arms import Experiment
+
+__all__ = ["case_fixture"]
+
+_HARDWARE = {"cpu", "gpu", "h100", "gb200", "gb300"}
+_declared: set[str] = set()
+
+
+def case_fixture(*cases: Case) -> Any:
+    """A fixture that runs a test once for each case. The test takes its hardware marker from the case."""
+    _declared.update(case.hardware.name for case in cases)
+    params = [pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name)) for case in cases]
+
+    @pytest.fixture(params=params)
+    def experiment(request: pytest.FixtureRequest) -> Experiment:
+        from tunegate.plugin.worker import WORKER
+
+        return request.config.stash[WORKER].experiment(request.param)
+
+    return experiment
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("tunegate").addoption
+    add("--tunegate-plan", action="store_true", help="Print the launches, and start nothing.")
+    add(
+        "--tunegate-strict",
+        action="store_true",
+        help="Fail on a skip, an inconclusive claim or an empty run.",
+    )
+    add("--tunegate-budget", metavar="TIME", help="Start no launch that would end after TIME: 90m, 2h or 45s.")
+    add("--tunegate-resume", metavar="RUN", type=Path, help="Go on from the launches in a run folder.")
+    add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
+    add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")
+    add("--tunegate-launches", metavar="N", type=int, default=0, help="Launch every arm at least N times.")
+
+
+def named_markers(config: pytest.Config) -> set[str]:
+    return set(re.findall(r"\w+", config.getoption("markexpr") or ""))
+
+
+def hardware_markers() -> set[str]:
+    return _HARDWARE | _declared
+
+
+def _activate(config: pytest.Config) -> None:
+    if not config.pluginmanager.has_plugin("tunegate-worker"):
+        from tunegate.plugin.session import register
+
+        register(config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_sessionstart(session: pytest.Session) -> Generator[None]:
+    config = session.config
+    asked = any(value for name, value in vars(config.option).items() if name.startswith("tunegate_"))
+    # xdist's controller collects nothing, so it cannot wait to see a case.
+    if asked or _declared or (named_markers(config) and config.getoption("dist", "no") != "no"):
+        _activate(config)
+    return (yield)
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    if _declared:
+        _activate(collector.config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if _declared:
+        _activate(metafunc.config)

@@ -1,0 +1,61 @@
+"""Dense Gemma-4 on two H100s: SGLang without and with the tuned defaults, and vLLM as the reference."""
+
+import json
+import os
+from dataclasses import replace
+
+from tunegate import Arm, Case, Cost, Hardware, Task, Workload
+
+MODEL = "google/gemma-4-31B-it"
+DRAFT = "google/gemma-4-31B-it-assistant"
+MOE_MODEL = "google/gemma-4-26B-A4B-it"
+
+# Text only in every arm: the encoders would take memory from the KV pools being compared.
+SERVING = "--tp-size 2 --attention-backend triton --max-running-requests 80 --language-model-only"
+SPECULATION = (
+    f"--speculative-algorithm NEXTN --speculative-draft-model-path {DRAFT} "
+    "--speculative-num-steps 3 --speculative-num-draft-tokens 4 --speculative-eagle-topk 1"
+)
+
+STOCK = Arm("sglang", MODEL, f"{SERVING} {SPECULATION}")
+# A build that carries the tuning itself needs no plugin.
+TUNED = (
+    replace(STOCK, install="patched")
+    if os.environ.get("TUNEGATE_INSTALL_PATCHED")
+    else replace(STOCK, tunings=["gemma4-dense"])
+)
+VLLM = Arm(
+    "vllm",
+    MODEL,
+    [
+        *("--tensor-parallel-size", "2", "--max-num-seqs", "80", "--language-model-only"),
+        # The model's own 256k context needs more KV memory than there is, and vLLM then refuses to start.
+        *("--max-model-len", "16384"),
+        *("--speculative-config", json.dumps({"method": "mtp", "model": DRAFT, "num_speculative_tokens": 3})),
+    ],
+)
+EXPLICIT = ["--chunked-prefill-size", "8192", "--mem-fraction-static", "0.778"]
+
+H100 = Case(
+    "gemma4_dense",
+    hardware=Hardware("h100", gpus=2),
+    arms={
+        "control": STOCK,
+        "tuned": TUNED,
+        "vllm": VLLM,
+        "moe": replace(TUNED, model=MOE_MODEL, args=SERVING, resolve_only=True),
+        "explicit": replace(TUNED, args=[*TUNED.args, *EXPLICIT], resolve_only=True),
+    },
+    workloads={
+        "summ": Workload(input_len=8000, output_len=1000, num_prompts=80),
+        "chat": Workload(input_len=1000, output_len=1000, num_prompts=80),
+    },
+    tasks=[Task("mmlu", n=500, protocol="reasoning", concurrency=80)],
+    costs=[
+        Cost("chat", "median_tpot_ms", 0.147, "quoted: 29.3 to 33.6 ms, as larger decode batches step slower"),
+        Cost("summ", "median_ttft_ms", 0.026, "quoted: 78.6 to 80.6 s, as a prompt takes two prefill steps"),
+        Cost("chat", "median_ttft_ms", 0.023, "quoted: 2785 to 2848 ms, as prefill steps are smaller"),
+    ],
+    latency_tolerance=0.08,
+    launch_minutes=8,
+)

@@ -1,0 +1,35 @@
+import pytest
+
+from cases.deepseek_v4 import DEFAULT, OLD_DEFAULT, THRESHOLD
+
+
+@pytest.mark.needs
+def test_the_effective_default(deepseek):
+    assert deepseek.tuned.resolves(THRESHOLD, DEFAULT)
+
+
+@pytest.mark.needs
+def test_an_explicit_value_is_respected(deepseek):
+    assert deepseek.control.resolves(THRESHOLD, OLD_DEFAULT)
+
+
+@pytest.mark.parametrize("metric", ["output_throughput", "median_ttft_ms", "median_tpot_ms"])
+def test_the_default_is_near_the_old_one(deepseek, metric):
+    assert deepseek.tuned["long"].does_not_regress(metric)
+
+
+def test_the_default_is_near_the_best(deepseek):
+    assert deepseek.tuned["long"].is_near_best("output_throughput", within=0.05)
+
+
+def test_the_default_keeps_its_place_beside_its_neighbour(deepseek):
+    assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048")
+
+
+def test_the_share_of_steps_under_the_threshold_is_reported(deepseek):
+    assert deepseek.tuned["long"].measures("steps_under_threshold")
+
+
+def test_decode_steps_fall_under_the_threshold_and_prefill_steps_do_not(disaggregated):
+    assert disaggregated.tuned["long"].measures("decode.steps_under_threshold", at_least=0.9)
+    assert disaggregated.tuned["long"].measures("prefill.steps_under_threshold", at_most=0.1)

@@ -1,0 +1,22 @@
+"""Questions put to a running server: MMLU and other lm-eval tasks, and the drift probe."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from tunegate.accuracy import drift, mmlu
+from tunegate.accuracy.asker import Asker
+from tunegate.cases import Task
+from tunegate.errors import UnavailableError
+from tunegate.records import Evaluation
+
+
+def prepare(task: Task) -> Callable[[Asker], Evaluation]:
+    """Load the questions now, so that missing data shows before an engine is started."""
+    if task.name == "drift":
+        return drift.evaluate
+    if not find_spec("lm_eval"):
+        raise UnavailableError(f"{task.name} needs lm-eval: install tunegate's `accuracy` extra.")
+    questions = mmlu.draw(mmlu.load(), task.n, task.seed) if task.name == "mmlu" else None
+    from tunegate.accuracy import harness  # lm-eval takes seconds to import
+
+    return harness.mmlu_task(task, questions) if questions else harness.named_task(task)

@@ -1,0 +1,103 @@
+"""Asks a server many questions at temperature 0, keeping each reply so that an interruption loses none."""
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+import msgspec
+
+from tunegate.errors import InvalidError
+from tunegate.files import FORMAT, Versioned
+from tunegate.records import Distribution
+
+TOP_TOKENS = 20
+_REPLY_SECONDS = 1800
+
+
+class Reply(Versioned, kw_only=True, frozen=True):
+    request: str  # its hash
+    text: str
+    distribution: Distribution = {}  # noqa: RUF012
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+def next_token(prompt: str) -> dict[str, Any]:
+    return {"prompt": prompt, "max_tokens": 1, "logprobs": TOP_TOKENS}
+
+
+@dataclass(frozen=True)
+class Asker:
+    client: httpx.Client
+    fields: dict[str, Any]  # the model's name, and whatever else this server needs
+    journal: Path
+    concurrency: int
+    progress: Callable[[int, int], None]
+
+    def ask(self, requests: Sequence[dict[str, Any]]) -> list[Reply]:
+        keys = [digest([number, request]) for number, request in enumerate(requests)]
+        replies = self._journalled()
+        pool = ThreadPoolExecutor(self.concurrency)
+        try:
+            pending = {
+                pool.submit(self._one, key, request)
+                for key, request in zip(keys, requests, strict=True)
+                if key not in replies
+            }
+            with self.journal.open("ab", buffering=0) as journal:
+                while pending:
+                    self.progress(len(keys) - len(pending), len(keys))
+                    done, pending = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
+                    for future in done:
+                        reply = future.result()
+                        replies[reply.request] = reply
+                        # The line break comes first, to close a line that a crash cut short.
+                        journal.write(b"\n" + msgspec.json.encode(reply))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return [replies[key] for key in keys]
+
+    def _journalled(self) -> dict[str, Reply]:
+        replies = {}
+        for line in self.journal.read_bytes().split(b"\n") if self.journal.exists() else ():
+            with contextlib.suppress(msgspec.DecodeError, UnicodeError):
+                if (reply := msgspec.json.decode(line, type=Reply)).format <= FORMAT:
+                    replies[reply.request] = reply
+        return replies
+
+    def _one(self, key: str, request: dict[str, Any]) -> Reply:
+        route = "/v1/chat/completions" if "messages" in request else "/v1/completions"
+        body = {**self.fields, "temperature": 0, **request}
+        try:
+            response = self.client.post(route, json=body, timeout=_REPLY_SECONDS)
+            if response.status_code != 200:
+                raise InvalidError(f"a request failed: HTTP {response.status_code}: {response.text[:300]}")
+            choice = response.json()["choices"][0]
+            text = choice["message"]["content"] if "messages" in request else choice["text"]
+            distribution = _distribution(choice["logprobs"]) if "logprobs" in request else {}
+        except httpx.HTTPError as error:
+            raise InvalidError(f"a request failed: {type(error).__name__}: {error}") from error
+        except (ValueError, LookupError, TypeError) as error:
+            raise InvalidError(f"a reply lacks what was asked for: {response.text[:300]}") from error
+        return Reply(request=key, text=text or "", distribution=distribution)
+
+
+def _distribution(logprobs: dict[str, Any]) -> Distribution:
+    if "content" in logprobs:  # llama.cpp
+        pairs = [(entry["token"], entry["logprob"]) for entry in logprobs["content"][0]["top_logprobs"]]
+    else:
+        pairs = list(logprobs["top_logprobs"][0].items())
+    if not pairs:
+        raise LookupError
+    found: Distribution = {}
+    for token, logprob in pairs:
+        found[token] = float(f"{found.get(token, 0) + math.exp(logprob):.5g}")
+    return found

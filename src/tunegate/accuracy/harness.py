@@ -1,0 +1,144 @@
+"""Runs tasks through lm-eval. It builds the prompts and scores the replies; the Asker does the asking."""
+
+import logging
+import random
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from tunegate import site
+from tunegate.accuracy import protocols
+from tunegate.accuracy.asker import Asker, Reply, digest, next_token
+from tunegate.accuracy.mmlu import Question
+from tunegate.cases import Task
+from tunegate.errors import InputError, UnavailableError, unknown
+from tunegate.records import Answer, Evaluation
+
+with warnings.catch_warnings(action="ignore"):
+    import datasets
+    from lm_eval import evaluator
+    from lm_eval.api.model import LM
+    from lm_eval.api.task import ConfigurableTask
+    from lm_eval.tasks import TaskManager
+
+logging.getLogger("lm_eval").setLevel(logging.ERROR)
+
+_MAX_STORED_REPLY = 4000
+_NOT_PARSED = "[invalid]"  # what lm-eval's filters give
+
+
+class _Server(LM):  # type: ignore[misc]
+    def __init__(
+        self,
+        asker: Asker,
+        request: Callable[[str, dict[str, Any]], dict[str, Any]],
+        read: Callable[[Reply], str],
+    ) -> None:
+        super().__init__()
+        self._asker, self._request, self._read = asker, request, read
+        self.requests: list[dict[str, Any]] = []
+        self.replies: list[Reply] = []
+
+    def generate_until(self, requests: Sequence[Any]) -> list[str]:
+        self.requests = [self._request(*request.args) for request in requests]
+        self.replies = self._asker.ask(self.requests)
+        return [self._read(reply) for reply in self.replies]
+
+    def loglikelihood(self, requests: Sequence[Any]) -> None:
+        raise InputError("Only generative tasks can be run: llama.cpp gives no prompt log-probabilities.")
+
+    loglikelihood_rolling = loglikelihood
+
+
+def _evaluate(server: _Server, task: Any, rows: Sequence[int], ids: Sequence[str], chance: float) -> Evaluation:
+    name = task.config.task
+    task.set_fewshot_seed(seed=0)  # each arm must get the same examples
+    with warnings.catch_warnings(action="ignore"):
+        logged = evaluator.evaluate(
+            server, {"tasks": {name: task}, "groups": {}}, samples={name: list(rows)}, bootstrap_iters=0
+        )["samples"][name]
+    answers = []
+    # The samples of the task's first filter come first.
+    for question, sample, reply in zip(ids, logged, server.replies, strict=False):
+        metric, choice = sample["metrics"][0], str(sample["filtered_resps"][0]).strip()
+        if sample[metric] not in (0, 1):
+            raise InputError(f"The first metric of {name}, {metric}, is not 0 or 1 for each question.")
+        answers.append(
+            Answer(
+                id=question,
+                correct=bool(sample[metric]),
+                choice=choice[:200] if choice not in ("", _NOT_PARSED) else None,
+                expected=str(sample["target"])[-200:],
+                reply=reply.text[-_MAX_STORED_REPLY:],
+                distribution=reply.distribution,
+            )
+        )
+    protocol = digest([ids, server.requests, [answer.expected for answer in answers]])
+    return Evaluation(protocol=protocol, chance=chance, answers=answers)
+
+
+def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Evaluation]:
+    quick = task.protocol == "one-token"
+    word = protocols.one_token_prompt if quick else protocols.reasoning_prompt
+    rows = datasets.Dataset.from_list([{"prompt": word(each), "answer": each.answer} for each in questions])
+    built = ConfigurableTask(
+        config={
+            "task": "tunegate_mmlu",
+            "custom_dataset": lambda **_: {"test": rows},
+            "test_split": "test",
+            "output_type": "generate_until",
+            "doc_to_text": "prompt",
+            "doc_to_target": "answer",
+            "generation_kwargs": {"until": []},
+            "process_results": lambda doc, results: {"acc": int(results[0] == doc["answer"])},
+            "metric_list": [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}],
+        }
+    )
+
+    def request(prompt: str, _: dict[str, Any]) -> dict[str, Any]:
+        chat = {"messages": [{"role": "user", "content": prompt}], "max_tokens": task.max_tokens}
+        return next_token(prompt) if quick else chat
+
+    def read(reply: Reply) -> str:
+        letter = protocols.likeliest_letter(reply.distribution) if quick else protocols.stated_letter(reply.text)
+        return letter or _NOT_PARSED
+
+    # What always giving the commonest letter would score.
+    chance = max(Counter(each.answer for each in questions).values()) / len(questions)
+    ids = [each.id for each in questions]
+    return lambda asker: _evaluate(_Server(asker, request, read), built, range(len(ids)), ids, chance)
+
+
+@cache
+def _catalogue(folder: str | None) -> Any:
+    return TaskManager(include_path=folder)
+
+
+def named_task(task: Task) -> Callable[[Asker], Evaluation]:
+    folder = site.path("TASKS")
+    catalogue = _catalogue(str(folder) if folder else None)
+    if task.name not in catalogue.all_subtasks:
+        raise unknown("lm-eval task (groups are not supported)", task.name, catalogue.all_subtasks)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            (built,) = catalogue.load(task.name)["tasks"].values()
+    except Exception as error:  # whatever the task's own data loader raises
+        raise UnavailableError(
+            f"The data of {task.name} could not be loaded ({str(error)[:200]}). "
+            "Set TUNEGATE_TASKS to a folder with a task file that reads local data."
+        ) from error
+    if built.OUTPUT_TYPE != "generate_until" or built.config.repeats != 1:
+        raise InputError(f"{task.name} is not a generative task with one reply for each question.")
+    if task.n > len(built.eval_docs):
+        raise InputError(f"n is {task.n}, and {task.name} has only {len(built.eval_docs)} questions.")
+    # Sorted, or lm-eval mislabels them.
+    rows = sorted(random.Random(task.seed).sample(range(len(built.eval_docs)), task.n))
+
+    def request(prompt: str, options: dict[str, Any]) -> dict[str, Any]:
+        limit = min(task.max_tokens, options.get("max_gen_toks", 256))
+        return {"prompt": prompt, "max_tokens": limit, "stop": options.get("until", [])}
+
+    ids = [str(row) for row in rows]
+    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), built, rows, ids, 0)

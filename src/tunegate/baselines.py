@@ -1,0 +1,152 @@
+"""Stored launches to compare against: finding them, checking that they fit, and refreshing them."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from tunegate.errors import InputError, InvalidError
+from tunegate.files import read_record
+from tunegate.metrics import GUARDED, HIGHER_IS_BETTER
+from tunegate.records import (
+    Baseline,
+    CaseRecord,
+    Evaluation,
+    Identity,
+    Launch,
+    Revision,
+    RunRecord,
+    StoredAnswers,
+    Verdict,
+    series,
+)
+from tunegate.statistics import typical
+
+QUOTED_TOLERANCE = 0.15
+
+
+def path_of(folder: Path, hardware: str, case: str) -> Path:
+    return folder / hardware / f"{case}.json"
+
+
+def load(path: Path) -> Baseline | None:
+    if not path.exists():
+        return None
+    return read_record(path, Baseline, "Restore it from git, or delete it and run `tunegate baseline refresh`.")
+
+
+def mismatches(baseline: Baseline, run: Identity) -> list[str]:
+    """Why a run cannot be compared with a baseline. Arms and workloads that only one has do not matter."""
+    stored = baseline.identity
+    family = baseline.quoted and stored.device.lower() in run.device.lower()
+    pairs: dict[str, tuple[object, object]] = {
+        "device": (run.device if family else stored.device, run.device),
+        "device count": (stored.device_count, run.device_count),
+        "metric definitions": (stored.metric_definitions, run.metric_definitions),
+    }
+    for name in sorted(stored.arms.keys() & run.arms.keys()):
+        pairs[f"engine of {name}"] = stored.arms[name].engine, run.arms[name].engine
+        pairs[f"model of {name}"] = stored.arms[name].model, run.arms[name].model
+    for name in sorted(stored.workloads.keys() & run.workloads.keys()):
+        new = asdict(run.workloads[name])
+        pairs |= {f"{name}'s {key}": (old, new[key]) for key, old in asdict(stored.workloads[name]).items()}
+    return [f"{what} is {old!r} there and {new!r} here" for what, (old, new) in pairs.items() if old != new]
+
+
+def _marks(evaluation: Evaluation) -> StoredAnswers:
+    return StoredAnswers(
+        protocol=evaluation.protocol,
+        ids=" ".join(answer.id for answer in evaluation.answers),
+        marks="".join("?" if a.choice is None else str(int(a.correct)) for a in evaluation.answers),
+    )
+
+
+def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> None:
+    problems = [f"{each.arm} #{each.index}: {p}" for each in launches for p in each.all_problems()]
+    problems += [c.notes[0] for c in run.claims if c.case == case.name and c.verdict is Verdict.INVALID]
+    if not run.finished:
+        problems.append("it did not finish. Resume it with --tunegate-resume")
+    if not any(each.measurements or each.evaluations for each in launches):
+        problems.append("nothing was measured")
+    if problems:
+        raise InvalidError(f"The run of {case.name} is invalid, so it cannot be a baseline: {problems[0]}")
+
+
+def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Baseline | None, reason: str) -> Baseline:
+    """`old` lends its history, and the answers to tasks that the run did not put."""
+    _check_usable(run, case, launches)
+    measured: dict[str, dict[str, dict[str, list[float]]]] = {}
+    answers = {arm: dict(tasks) for arm, tasks in old.answers.items()} if old else {}
+    for launch in launches:
+        for workload in launch.measurements:
+            found = {metric: series(launches, launch.arm, workload, metric) for metric in HIGHER_IS_BETTER}
+            measured.setdefault(launch.arm, {})[workload] = {
+                metric: [float(f"{value:.6g}") for value in values]
+                for metric, values in found.items()
+                if values and min(values) > 0
+            }
+        for task, evaluation in launch.evaluations.items():
+            if any(answer.expected for answer in evaluation.answers):
+                answers.setdefault(launch.arm, {})[task] = _marks(evaluation)
+    for workload, metrics in measured.get("tuned", {}).items():
+        if len(metrics["output_throughput"]) < 2:
+            raise InputError(
+                f"The run has one launch of {case.name}'s tuned arm on {workload}, which shows no spread. "
+                "Make a fuller run with --measure."
+            )
+    provenance = {
+        **{f"{launch.arm} engine": f"{launch.engine} {launch.version}" for launch in launches},
+        "driver": case.driver,
+        "host": ", ".join(case.hosts),
+        "commit": run.commit,
+    }
+    figures = figures_of(measured.get("tuned", {}))
+    for task, stored in answers.get("tuned", {}).items():
+        figures[task] = {"accuracy": round(stored.marks.count("1") / len(stored.marks), 6)}
+    revision = Revision(
+        date=run.started,
+        kind="measured",
+        reason=reason,
+        provenance={name: value for name, value in provenance.items() if value},
+        figures=figures,
+    )
+    return Baseline(
+        case=case.name,
+        hardware=case.hardware.name,
+        identity=case.identity,
+        launches=measured,
+        answers=answers,
+        history=[*(old.history if old else ()), revision],
+    )
+
+
+def figures_of(workloads: dict[str, dict[str, list[float]]]) -> dict[str, dict[str, float]]:
+    return {
+        workload: {metric: float(f"{typical(found[metric]):.6g}") for metric in GUARDED if metric in found}
+        for workload, found in workloads.items()
+    }
+
+
+def best_ever(baseline: Baseline, workload: str, metric: str) -> float:
+    values = [r.figures[workload][metric] for r in baseline.history if metric in r.figures.get(workload, {})]
+    return max(values) if HIGHER_IS_BETTER.get(metric, True) else min(values)
+
+
+def worsened(old: Baseline, new: Baseline) -> list[str]:
+    before = old.history[-1].figures
+    return [
+        f"{workload} {metric}"
+        for workload, figures in new.history[-1].figures.items()
+        for metric, value in figures.items()
+        if (was := before.get(workload, {}).get(metric)) is not None
+        if (value < was if HIGHER_IS_BETTER.get(metric, True) else value > was)
+    ]
+
+
+def dropped(old: Baseline, new: Baseline) -> list[str]:
+    """What the old baseline has, the case still has, and the new one lacks."""
+    return [
+        f"{arm} on {workload}"
+        for arm, workloads in old.launches.items()
+        for workload in workloads
+        if arm in new.identity.arms and workload in new.identity.workloads
+        if workload not in new.launches.get(arm, {})
+    ]

@@ -1,0 +1,188 @@
+"""What every adapter provides, and the parts that they share."""
+
+import os
+import re
+import shutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import httpx
+from prometheus_client.samples import Sample
+
+from tunegate import site
+from tunegate.cases import Arm
+from tunegate.engines.models import check_model
+from tunegate.errors import InputError, InvalidError, UnavailableError
+from tunegate.records import Settings
+
+Scrape = Sequence[Sample]
+
+
+class Engine(ABC):
+    name: ClassVar[str]
+    program: ClassVar[str]
+    # Flags that tunegate sets: the port is its choice, and the served name proves whose server answers.
+    own_flags: ClassVar[tuple[str, ...]] = ("--host", "--port", "--served-model-name")
+    request_fields: ClassVar[dict[str, Any]] = {}  # added to every request
+    load_fields: ClassVar[dict[str, Any]] = {}  # added to timed requests
+    host_variable: ClassVar[str] = ""  # without it, the engine asks the network for its own address
+    key_variable: ClassVar[str] = ""  # holds the API key that the server demands
+    running_series: ClassVar[str]
+    kv_use_series: ClassVar[str] = ""
+    counter_series: ClassVar[tuple[str, ...]] = ()  # prefixes of those that `load_metrics` reads
+
+    def configured_install(self, arm: Arm) -> tuple[str, str | None]:
+        """Where the arm's install is set, and its value."""
+        if arm.install and "/" in arm.install:
+            return "The arm's install", arm.install
+        variable = site.install_variable(arm.install or self.name)
+        return variable, os.environ.get(variable) or None
+
+    def executable(self, arm: Arm) -> str:
+        _, place = self.configured_install(arm)
+        if place is None:
+            return self.program if arm.prefix else shutil.which(self.program) or self.program
+        path = Path(place).expanduser().absolute()
+        candidates = (path / "bin" / self.program, path / self.program)
+        return str(next((found for found in candidates if found.is_file()), path))
+
+    def prepare(self, arm: Arm) -> None:
+        """Check what takes seconds to check, and fetch what the first launch needs."""
+        given = flags([*arm.args, *(arg for p in arm.processes if not p.command for arg in p.args)])
+        if taken := [flag for flag in self.own_flags if flag in given]:
+            raise InputError(f"Leave {taken[0]} out of an arm's arguments: tunegate sets it.")
+        self.environment(arm)
+        for command in (arm.prefix, *(() if arm.prefix else (p.command for p in arm.processes))):
+            if command and not shutil.which(command[0], path=self.search_path(arm)):
+                raise UnavailableError(f"{command[0]} is not installed, or not on PATH.")
+        if not arm.prefix:
+            self.prepare_install(arm)
+        self.prepare_model(arm)
+
+    def prepare_install(self, arm: Arm) -> None:
+        source, place = self.configured_install(arm)
+        found = shutil.which(self.executable(arm))
+        if place and not found:
+            raise InputError(f"{source} is {place}, which holds no runnable {self.program}.")
+        if not place and (arm.install or not found):
+            raise UnavailableError(f"{self.name} was not found. Set {source} to its environment or program.")
+
+    def prepare_model(self, arm: Arm) -> None:
+        for model in (arm.model, *self.draft_models(arm)):
+            check_model(site.model(model))
+
+    def model_identity(self, arm: Arm) -> str:
+        """The model's name in a baseline, which must not depend on where a site keeps it."""
+        return Path(arm.model).name if arm.model.startswith(("/", ".", "~")) else arm.model
+
+    def draft_models(self, arm: Arm) -> list[str]:
+        return []
+
+    def search_path(self, arm: Arm) -> str:
+        """PATH with the install first, since engines call tools from their own environment."""
+        path = os.environ.get("PATH", os.defpath)
+        return f"{Path(self.executable(arm)).parent}:{path}" if "/" in self.executable(arm) else path
+
+    @abstractmethod
+    def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
+        """`address` is a host and a port, or None for a process that serves nothing."""
+
+    def resolve_command(self, arm: Arm) -> list[str]:
+        """A command that prints `RESOLVED {json}` and loads no weights."""
+        raise InputError(f"{self.name} cannot resolve its arguments without starting.")
+
+    def environment(self, arm: Arm) -> dict[str, str]:
+        if arm.tunings:
+            raise InputError(f"tunegate has no tuned defaults to inject into {self.name}.")
+        return {}
+
+    @abstractmethod
+    def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
+        """The version, and the resolved settings without those that change with every launch."""
+
+    @abstractmethod
+    def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
+        """The explicit values that can be read back, under their names in `resolved`."""
+
+    def log_problems(self, arm: Arm, log: Path) -> list[str]:
+        return []
+
+    def flush(self, client: httpx.Client) -> None:
+        """Empty the prefix cache."""
+        return
+
+    def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
+        """From /metrics before, during and after a load."""
+        return {}
+
+    def highlights(self, settings: Settings) -> list[str]:
+        """What explains this engine's speed when it is the reference."""
+        return []
+
+
+def flags(args: Sequence[str]) -> dict[str, str | None]:
+    """Each flag's last value, or None for a switch."""
+    found: dict[str, str | None] = {}
+    flag = None
+    for arg in args:
+        if re.match(r"--?[A-Za-z]", arg):
+            flag, equals, value = arg.partition("=")
+            flag = flag.replace("_", "-")
+            found[flag] = value if equals else None
+        elif flag:
+            found[flag] = arg if found[flag] is None else f"{found[flag]} {arg}"
+    return found
+
+
+def comparable(args: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
+    """Long flags by their settings' names, without paths, lists and "auto", which engines rewrite."""
+    return {
+        aliases.get(flag, flag.lstrip("-").replace("-", "_")): value
+        for flag, value in flags(args).items()
+        if value and re.fullmatch(r"[\w.+-]+", value) and value not in ("auto", "-1")
+    }
+
+
+def same_value(asked: object, resolved: object) -> bool:
+    text = str(asked).lower()
+    if isinstance(resolved, bool):
+        return text in (("1", "true", "on") if resolved else ("0", "false", "off"))
+    if isinstance(resolved, int | float):
+        scaled = re.fullmatch(r"([\d.]+)([kKmM])", str(asked))
+        try:
+            if scaled:
+                unit = {"k": 1e3, "K": 2**10, "m": 1e6, "M": 2**20}[scaled[2]]
+                return float(scaled[1]) * unit == resolved
+            return abs(float(text) - resolved) <= 1e-6 * abs(resolved)
+        except ValueError:
+            return False
+    return text == str(resolved).lower()
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for name, value in nested.items():
+        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def total(scrape: Scrape, series: str, **labels: str) -> float | None:
+    """The sum over ranks."""
+    values = [s.value for s in scrape if s.name == series and labels.items() <= s.labels.items()]
+    return sum(values) if values else None
+
+
+def growth(scrapes: Sequence[Scrape], series: str, **labels: str) -> float:
+    return (total(scrapes[-1], series, **labels) or 0) - (total(scrapes[0], series, **labels) or 0)
+
+
+def until_flushed(attempt: Callable[[], bool]) -> None:
+    """An engine refuses while the last requests drain."""
+    deadline = time.monotonic() + 30
+    while not attempt():
+        if time.monotonic() > deadline:
+            raise InvalidError("The engine refused to flush its prefix cache for 30 s: it is still busy.")
+        time.sleep(0.2)

@@ -1,0 +1,104 @@
+"""llama.cpp's llama-server."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import httpx
+
+from tunegate import site
+from tunegate.cases import Arm
+from tunegate.engines import builtin
+from tunegate.engines.base import Engine, flags
+from tunegate.errors import InputError
+from tunegate.readers.logs import read_log
+from tunegate.records import Settings
+
+_SETTINGS = {
+    flag: setting
+    for setting, spellings in {
+        "n_parallel": "-np --parallel",
+        "n_ctx": "-c --ctx-size",
+        "n_batch": "-b --batch-size",
+        "n_ubatch": "-ub --ubatch-size",
+        "n_threads": "-t --threads",
+        "n_threads_batch": "-tb --threads-batch",
+        "flash_attn": "-fa --flash-attn",
+        "kv_unified": "-kvu --kv-unified -no-kvu --no-kv-unified",
+        "freq_base": "--rope-freq-base",
+        "freq_scale": "--rope-freq-scale",
+        "cache_type_k": "-ctk --cache-type-k",
+        "cache_type_v": "-ctv --cache-type-v",
+    }.items()
+    for flag in spellings.split()
+}
+
+
+class LlamaCpp(Engine):
+    name = "llamacpp"
+    program = "llama-server"
+    own_flags = ("--host", "--port", "-a", "--alias", "-m", "--model")
+    # Its prefix cache cannot be flushed, only declined.
+    request_fields: ClassVar[dict[str, Any]] = {"cache_prompt": False}
+    # It answers 500 when the output ends inside a multi-byte character, as a random prompt's can.
+    load_fields: ClassVar[dict[str, Any]] = {"grammar": r"root ::= [\x01-\x7f]*"}
+    key_variable = "LLAMA_API_KEY"
+    running_series = "llamacpp:requests_processing"
+
+    def _is_builtin(self, arm: Arm) -> bool:
+        return not (arm.install or arm.prefix or arm.url or self.configured_install(arm)[1])
+
+    def executable(self, arm: Arm) -> str:
+        return str(builtin.server_path()) if self._is_builtin(arm) else super().executable(arm)
+
+    def prepare_install(self, arm: Arm) -> None:
+        builtin.ensure_server() if self._is_builtin(arm) else super().prepare_install(arm)
+
+    def _own_gguf(self, arm: Arm) -> Path | None:
+        model = site.model(arm.model)
+        if model.startswith("/") or model.endswith(".gguf"):
+            return Path(model).absolute()
+        return site.path("GGUF")
+
+    def model_identity(self, arm: Arm) -> str:
+        return gguf.name if (gguf := self._own_gguf(arm)) else arm.model
+
+    def prepare_model(self, arm: Arm) -> None:
+        if (gguf := self._own_gguf(arm)) is None:
+            builtin.ensure_model(arm.model)
+        elif not gguf.is_file():
+            raise InputError(f"The model {gguf} is not a file. llama.cpp needs a GGUF file.")
+
+    def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
+        gguf = self._own_gguf(arm) or builtin.model_path(arm.model)
+        listen = ["--host", address[0], "--port", address[1]] if address else []
+        # Most settings are logged only from verbosity 4.
+        observe = ["--alias", served_name, "--metrics", "-lv", "4"]
+        return [self.executable(arm), "-m", str(gguf), *listen, *observe, *arm.args]
+
+    def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
+        props = client.get("/props").raise_for_status().json()
+        summary = read_log(log) if log else None
+        settings = dict(summary.settings) if summary else {}
+        settings.pop("n_slots", None)
+        settings["n_parallel"] = props.get("total_slots")
+        settings["kv_cache_tokens"] = summary.kv_cache_tokens if summary else None
+        # It reports few of its settings, so the other flags are recorded as they were given.
+        settings |= {flag: value or True for flag, value in flags(arm.args).items() if flag not in _SETTINGS}
+        # The conda package's program does not know its own build number.
+        return f"b{builtin.BUILD}" if self._is_builtin(arm) else str(props.get("build_info", "")), settings
+
+    def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
+        found: Settings = {}
+        for flag, value in flags(args).items():
+            name = _SETTINGS.get(flag)
+            if name in resolved and name and value not in (None, "auto", "-1", "0"):
+                found[name] = value
+        if isinstance(resolved.get("flash_attn"), str) and "flash_attn" in found:
+            found["flash_attn"] = "enabled" if found["flash_attn"] in ("on", "1", "true", "enabled") else "disabled"
+        if str(found.get("n_ctx", "")).isdecimal():
+            # The context is padded to a multiple of 256 for each slot.
+            padding = resolved["n_ctx"] - int(found["n_ctx"])
+            if 0 <= padding < 256 * resolved["n_parallel"]:
+                del found["n_ctx"]
+        return found

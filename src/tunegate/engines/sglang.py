@@ -1,0 +1,135 @@
+"""SGLang, and the injection of tunegate's tuned defaults into it."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar
+
+import httpx
+
+from tunegate import site
+from tunegate.cases import Arm
+from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.engines.builtin import make_once
+from tunegate.errors import unknown
+from tunegate.readers.logs import log_lines
+from tunegate.records import Settings
+
+PLUGIN = Path(__file__).with_name("sglang-plugin")
+_TUNINGS = ("gemma4-dense",)
+_PLUGIN_LINE = "[tunegate] tuned defaults are on"
+_DRAFT_FLAG = "--speculative-draft-model-path"
+_ALIASES = {
+    **dict.fromkeys(("--tp", "--tensor-parallel-size"), "tp_size"),
+    **dict.fromkeys(("--dp", "--data-parallel-size"), "dp_size"),
+}
+_PER_LAUNCH = re.compile(
+    r"internal_states|startup_time|launch_command|status|version|host$|random_seed|served_model_name"
+    r"|.*_?ports?$|max_total_num_tokens|max_req_(input_)?len"
+)
+
+
+class SGLang(Engine):
+    name = "sglang"
+    program = "sglang"
+    load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
+    host_variable = "SGLANG_HOST_IP"
+    running_series = "sglang:num_running_reqs"
+    kv_use_series = "sglang:token_usage"
+    counter_series = ("sglang:num_retracted_requests_total", "sglang:spec_accept_length")
+
+    def draft_models(self, arm: Arm) -> list[str]:
+        return [draft] if (draft := flags(arm.args).get(_DRAFT_FLAG)) else []
+
+    def _model_args(self, arm: Arm) -> list[str]:
+        drafts = self.draft_models(arm)
+        args = [site.model(arg) if arg in drafts else arg for arg in arm.args]
+        return ["--model-path", site.model(arm.model), *args]
+
+    def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
+        listen = ["--host", address[0], "--port", address[1]] if address else []
+        observe = ["--served-model-name", served_name, "--enable-metrics", "--enable-cache-report"]
+        return [self.executable(arm), "serve", *self._model_args(arm), *listen, *observe]
+
+    def resolve_command(self, arm: Arm) -> list[str]:
+        program = Path(self.executable(arm))
+        beside = program.resolve().with_name("python3")
+        python = str(beside) if program.is_absolute() and beside.exists() else "python3"
+        return [python, str(_plugin_folder() / "resolve_arguments.py"), *self._model_args(arm)]
+
+    def environment(self, arm: Arm) -> dict[str, str]:
+        for tuning in arm.tunings:
+            if tuning not in _TUNINGS:
+                raise unknown("tuning", tuning, _TUNINGS)
+        # Set even when empty, so that a value in the shell cannot tune the control arm.
+        env = {"TUNEGATE_TUNINGS": ",".join(arm.tunings)}
+        if arm.tunings:
+            inherited = arm.env.get("PYTHONPATH") or (None if arm.prefix else os.environ.get("PYTHONPATH"))
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder()), inherited]))
+        return env
+
+    def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
+        reply = client.get("/server_info")
+        info = (client.get("/get_server_info") if reply.status_code == 404 else reply).raise_for_status().json()
+        settings = flatten({name: value for name, value in info.items() if not _PER_LAUNCH.match(name)})
+        settings["kv_cache_tokens"] = info.get("max_total_num_tokens")
+        caps = [rank.get("effective_max_running_requests_per_dp") for rank in info.get("internal_states", [])]
+        if caps and all(caps):
+            settings["effective_max_running_requests_per_dp"] = min(caps)
+            if len(caps) == 1:
+                settings["max_running_requests"] = caps[0]
+        return str(info.get("version", "")), settings
+
+    def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
+        given = comparable(args, _ALIASES)
+        # NEXTN is another name for whichever algorithm suits the draft model.
+        if given.get("speculative_algorithm") == "NEXTN" and resolved.get("speculative_algorithm"):
+            del given["speculative_algorithm"]
+        return {name: value for name, value in given.items() if name in resolved}
+
+    def log_problems(self, arm: Arm, log: Path) -> list[str]:
+        if arm.tunings and not any(_PLUGIN_LINE in line for line in log_lines(log)):
+            return [
+                "this SGLang did not run tunegate's plugin, so the tuned defaults are not in effect. It needs "
+                "the resolution hooks of SGLang 1.0.1, and SGLANG_PLUGINS must not exclude `tunegate`"
+            ]
+        return []
+
+    def flush(self, client: httpx.Client) -> None:
+        def attempt() -> bool:
+            reply = client.post("/flush_cache")
+            return reply.status_code != 400 and reply.raise_for_status().is_success
+
+        until_flushed(attempt)
+
+    def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
+        found = {"preemptions": growth(scrapes, "sglang:num_retracted_requests_total")}
+        lengths = [
+            sample.value
+            for scrape in scrapes[1:]
+            for sample in scrape
+            if sample.name == "sglang:spec_accept_length" and sample.value
+        ]
+        return found | ({"accept_length": fmean(lengths)} if lengths else {})
+
+
+def _plugin_folder() -> Path:
+    """A folder for PYTHONPATH that shows the plugin as installed, and leaves the engine's own alone."""
+    sources = sorted(PLUGIN.glob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+    def make(draft: Path) -> None:
+        for path in sources:
+            shutil.copy(path, draft)
+        metadata = draft / "tunegate_sglang-0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tunegate-sglang\nVersion: 0\n")
+        (metadata / "entry_points.txt").write_text("[sglang.srt.plugins]\ntunegate = tunegate_sglang:register\n")
+
+    folder = site.cache() / f"sglang-plugin-{digest}"
+    make_once(folder, make)
+    return folder

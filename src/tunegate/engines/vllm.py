@@ -1,0 +1,120 @@
+"""vLLM."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import httpx
+
+from tunegate import site
+from tunegate.cases import Arm
+from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.errors import InputError
+from tunegate.readers.logs import read_log
+from tunegate.records import Settings
+from tunegate.redaction import is_secret
+
+THRESHOLD = "VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD"
+_ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
+_SECTIONS = ("scheduler_config", "cache_config", "parallel_config", "model_config")
+_PER_LAUNCH = re.compile(
+    r"(^|\.)_|instance_id|engine_id|served_model_name|_port|_PORT|_ip$|_IP$|cache_dir|compilation_time"
+    r"|SHM_BUFFER_NAME|num_[gc]pu_blocks|kv_cache_(size_tokens|max_concurrency)|traced_files|VLLM_RPC_BASE"
+)
+
+
+class Vllm(Engine):
+    name = "vllm"
+    program = "vllm"
+    load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
+    host_variable = "VLLM_HOST_IP"
+    key_variable = "VLLM_API_KEY"
+    running_series = "vllm:num_requests_running"
+    kv_use_series = "vllm:kv_cache_usage_perc"
+    counter_series = ("vllm:num_preemptions_total", "vllm:spec_decode_num_", "vllm:iteration_tokens_total_")
+
+    def draft_models(self, arm: Arm) -> list[str]:
+        try:
+            draft = json.loads(flags(arm.args).get("--speculative-config") or "{}").get("model", "")
+        except (ValueError, AttributeError) as error:
+            raise InputError(f"--speculative-config must be a JSON object: {error}.") from error
+        return [draft] if "/" in draft else []
+
+    def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
+        args = list(arm.args)
+        for draft in self.draft_models(arm):
+            args = [arg.replace(json.dumps(draft), json.dumps(site.model(draft))) for arg in args]
+        if address:
+            args += ["--host", address[0], "--port", address[1], "--enable-prompt-tokens-details"]
+        return [
+            self.executable(arm),
+            "serve",
+            site.model(arm.model),
+            *args,
+            "--served-model-name",
+            served_name,
+        ]
+
+    def environment(self, arm: Arm) -> dict[str, str]:
+        # Settings and the cache flush exist only in dev mode.
+        return super().environment(arm) | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1"}
+
+    def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
+        version = str(client.get("/version").raise_for_status().json()["version"])
+        reply = client.get("/server_info", params={"config_format": "json"})
+        if reply.status_code == 404 and arm.url:
+            return version, {}
+        info = reply.raise_for_status().json()
+        found = flatten(info["vllm_config"]) | info.get("vllm_env", {})
+        settings = {name: value for name, value in found.items() if not _PER_LAUNCH.search(name)}
+        summary = read_log(log) if log else None
+        settings["kv_cache_tokens"] = found.get("cache_config.kv_cache_size_tokens") or (
+            summary.kv_cache_tokens if summary else None
+        )
+        # The endpoint gives these two as numbers, and the log by name.
+        compilation = summary.settings.get("compilation_config") if summary else None
+        for name in ("mode", "cudagraph_mode"):
+            if isinstance(compilation, dict) and isinstance(compilation.get(name), str):
+                settings[f"compilation_config.{name}"] = compilation[name]
+        return version, settings
+
+    def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
+        found: Settings = {
+            f"{section}.{name}": value
+            for name, value in comparable(args, _ALIASES).items()
+            for section in _SECTIONS
+            if f"{section}.{name}" in resolved and name != "dtype"
+        }
+        # A variable that vLLM does not know is missing from `resolved`, and so shows as a mismatch.
+        return found | {
+            name: value
+            for name, value in env.items()
+            if name.startswith("VLLM_") and not is_secret(name) and not _PER_LAUNCH.search(name)
+            if not isinstance(resolved.get(name), list)
+        }
+
+    def flush(self, client: httpx.Client) -> None:
+        def attempt() -> bool:
+            reply = client.post("/reset_prefix_cache").raise_for_status()
+            return not reply.content or reply.json().get("success") is not False
+
+        until_flushed(attempt)
+
+    def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
+        found = {"preemptions": growth(scrapes, "vllm:num_preemptions_total")}
+        if drafts := growth(scrapes, "vllm:spec_decode_num_drafts_total"):
+            found["accept_length"] = 1 + growth(scrapes, "vllm:spec_decode_num_accepted_tokens_total") / drafts
+        edge, buckets = f"{settings.get(THRESHOLD)}.0", "vllm:iteration_tokens_total_bucket"
+        steps = growth(scrapes, "vllm:iteration_tokens_total_count")
+        if steps and any(s.name == buckets and s.labels.get("le") == edge for s in scrapes[-1]):
+            found["steps_under_threshold"] = growth(scrapes, buckets, le=edge) / steps
+        return found
+
+    def highlights(self, settings: Settings) -> list[str]:
+        names = ("mode", "backend", "cudagraph_mode", "pass_config.fuse_allreduce_rms")
+        parts = [f"{name.rpartition('.')[2]}={settings.get(f'compilation_config.{name}')}" for name in names]
+        if sizes := settings.get("compilation_config.cudagraph_capture_sizes"):
+            parts.append(f"capture sizes {min(sizes)} to {max(sizes)}")
+        return [f"vLLM's compilation: {', '.join(parts)}"]

@@ -1,0 +1,161 @@
+"""A running arm: started, proved to be ours and able to answer, watched, and stopped on every path."""
+
+import os
+import re
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+
+from tunegate.cases import Arm
+from tunegate.engines import engine_named
+from tunegate.engines.base import flags
+from tunegate.errors import LaunchError
+from tunegate.experiment.commands import Member, members
+from tunegate.files import shown
+from tunegate.launch.leases import Lease
+from tunegate.launch.processes import Group, free_ports
+from tunegate.load.stream import server_words
+from tunegate.readers.logs import failure_cause
+
+T = TypeVar("T")
+
+_PORT_ATTEMPTS = 3
+_PORT_TAKEN = re.compile(r"address already in use|couldn't bind|port.* is (?:already )?(?:in use|used)", re.I)
+
+
+class _PortTakenError(LaunchError):
+    pass
+
+
+class Deployment:
+    def __init__(self, arm: Arm, lease: Lease, stem: Path, progress: Callable[[str], None]) -> None:
+        self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
+        self._lease, self._stem = lease, stem
+        self._group: Group | None = None
+        self.members: list[Member] = []
+        self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
+        self.model = arm.model
+        self.api_key = os.environ.get("TUNEGATE_API_KEY") if arm.url else None
+
+    def client(self, url: str | None = None) -> httpx.Client:
+        url = url or self.url
+        return httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {self.api_key}"} if self.api_key else {},
+            trust_env=False,
+            verify=url.startswith("https") and httpx.create_ssl_context(),
+            timeout=120,
+            # llama.cpp drops connections that are used twice.
+            limits=httpx.Limits(max_keepalive_connections=0),
+        )
+
+    def servers(self) -> list[tuple[str, Member | None]]:
+        """The URL of each engine process that serves."""
+        if self.arm.url:
+            return [(self.url, None)]
+        return [(member.url, member) for member in self.members if member.is_engine_server]
+
+    def _lay_out(self) -> Group:
+        self.model = f"tunegate-{secrets.token_hex(4)}"
+        ports = map(str, free_ports(2 * len(self.arm.processes)))
+        self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
+        self.url = self.members[0].url
+        keys = flags(self.arm.args).get("--api-key") or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
+        self.api_key = re.split("[ ,]", keys)[0] if keys else None
+        self._group = Group([member.spec for member in self.members], self._lease.files)
+        return self._group
+
+    @contextmanager
+    def serving(self, timeout: float) -> Iterator[None]:
+        with ExitStack() as stack:
+            for attempt in range(1, _PORT_ATTEMPTS + 1):
+                try:
+                    if not self.arm.url:
+                        stack.enter_context(self._lay_out())
+                    self._wait_until_ready(timeout)
+                    break
+                except _PortTakenError:
+                    if attempt == _PORT_ATTEMPTS:
+                        raise
+                    stack.close()
+            yield
+
+    def run_to_end(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        with self._lay_out() as group:
+            while not (ended := group.ended()):
+                self._pause(deadline, f"resolve its arguments within {timeout:g} s", self.members[0])
+                self.progress("resolving arguments")
+            if ended[1]:
+                self.check_alive()
+
+    def check_alive(self) -> None:
+        if not (ended := self._group.ended() if self._group else None):
+            return
+        spec, status = ended
+        how = f"exited with status {status}"
+        if status - 128 in signal.valid_signals():
+            how = f"ended on signal {status - 128} ({signal.strsignal(status - 128)})"
+        who = f"The {spec.role} process on {spec.node.name}" if len(self.members) > 1 else "The engine"
+        cause = failure_cause(spec.log)
+        error = _PortTakenError if _PORT_TAKEN.search(cause) else LaunchError
+        raise error(f"{who} {how}. From {shown(spec.log)}:\n{cause}")
+
+    def watched(self, action: Callable[[], T]) -> T:
+        """A request can hang for ever on a process whose peer has died."""
+        future: Future[T] = Future()
+
+        def act() -> None:
+            try:
+                future.set_result(action())
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=act, daemon=True).start()
+        while not wait([future], 0.2).done:
+            self.check_alive()
+        return future.result()
+
+    def _pause(self, deadline: float, goal: str, member: Member) -> None:
+        if time.monotonic() > deadline:
+            log = member.spec.log
+            raise LaunchError(f"The engine did not {goal}. From {shown(log)}:\n{failure_cause(log)}")
+        time.sleep(0.05)
+
+    def _wait_until_ready(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        for member in self.members:
+            while member.process.serves and not self._answers(member):
+                self.check_alive()
+                self.progress("starting")
+                self._pause(deadline, f"become ready within {timeout:g} s", member)
+        self.progress("first completion")
+        body = {"model": self.model, "prompt": "One, two,", "max_tokens": 1, "temperature": 0}
+        with self.client() as client:
+            try:
+                patience = max(1, deadline - time.monotonic())
+                reply = self.watched(lambda: client.post("/v1/completions", json=body, timeout=patience))
+            except httpx.HTTPError as error:
+                raise LaunchError(f"{self.url} completed no request: {type(error).__name__}: {error}") from error
+        if reply.status_code != 200:
+            raise LaunchError(f"The first request failed: HTTP {reply.status_code}: {server_words(reply.content)}")
+
+    def _answers(self, member: Member) -> bool:
+        with self.client(member.url) as client:
+            try:
+                if client.get("/health", timeout=5).status_code != 200:
+                    return False
+                ours = member.process.command or self.model in client.get("/v1/models", timeout=5).text
+            except httpx.HTTPError:
+                return False
+        if not ours:
+            raise _PortTakenError(f"Another server answers at {member.url}.")
+        return True

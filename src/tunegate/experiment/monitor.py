@@ -1,0 +1,96 @@
+"""Samples the engines' /metrics and the GPUs while a load runs."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import httpx
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+
+from tunegate.engines.base import Scrape, total
+from tunegate.experiment.deployment import Deployment
+from tunegate.launch import gpus
+from tunegate.records import Measurement, Settings
+
+
+class Monitor:
+    def __init__(self, deployment: Deployment, gpu_uuids: Sequence[str]) -> None:
+        self._deployment, self._engine, self._uuids = deployment, deployment.engine, gpu_uuids
+        self._scrapes: dict[str, list[Scrape]] = {url: [] for url, _ in deployment.servers()}
+        self._running: list[tuple[float, float]] = []
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
+        self._started = 0.0
+        self.gpu_samples: list[dict[str, Any]] = []
+
+    def start(self) -> None:
+        self._started = time.monotonic()
+        self._thread.start()
+
+    @contextlib.contextmanager
+    def until_done(self) -> Iterator[None]:
+        # Now, because the load's idle connections can hold all of llama.cpp's HTTP threads.
+        self._sample()
+        try:
+            yield
+        finally:
+            self._stop.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._sample()
+
+    def _sample_until_stopped(self) -> None:
+        # Often enough to catch a short load's peak, and seldom enough not to disturb a long one.
+        while not self._stop.wait(min(2, 0.2 + (time.monotonic() - self._started) / 50)):
+            self._sample()
+            if self._uuids:
+                self.gpu_samples += gpus.sample(self._uuids)
+
+    def _sample(self) -> None:
+        engine = self._engine
+        wanted = tuple(filter(None, (engine.running_series, engine.kv_use_series, *engine.counter_series)))
+        counts = []
+        for url, scrapes in self._scrapes.items():
+            with contextlib.suppress(httpx.HTTPError, ValueError), self._deployment.client(url) as client:
+                lines = client.get("/metrics", timeout=5).raise_for_status().text.splitlines()
+                families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(wanted)))
+                scrapes.append([sample for family in families for sample in family.samples])
+                if (count := total(scrapes[-1], engine.running_series)) is not None:
+                    counts.append(count)
+        if counts and self._started:
+            self._running.append((round(time.monotonic() - self._started, 2), sum(counts)))
+
+    def added_to(self, measurement: Measurement, settings: Settings) -> Measurement:
+        metrics = dict(measurement.metrics)
+        if peak := max((count for _, count in self._running), default=0):
+            metrics["peak_running_requests"] = peak
+        servers = self._deployment.servers()
+        for url, member in servers:
+            if len(scrapes := self._scrapes[url]) < 2:
+                continue
+            found = self._engine.load_metrics(scrapes, settings)
+            if uses := [s.value for scrape in scrapes for s in scrape if s.name == self._engine.kv_use_series]:
+                found["peak_kv_use"] = max(uses)
+            prefix = f"{member.process.role}." if member and len(servers) > 1 else ""
+            metrics |= {prefix + name: value for name, value in found.items()}
+        return msgspec.structs.replace(measurement, metrics=metrics, running=self._running)
+
+
+def summarise_gpus(samples: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    by_uuid: dict[str, list[dict[str, Any]]] = {}
+    for sample in samples:
+        by_uuid.setdefault(sample["uuid"], []).append(sample)
+    return [
+        {
+            "uuid": uuid,
+            "min_sm_clock_mhz": min(each["sm_clock_mhz"] for each in own),
+            "max_sm_clock_mhz": max(each["sm_clock_mhz"] for each in own),
+            "min_memory_clock_mhz": min(each["memory_clock_mhz"] for each in own),
+            "peak_memory_mib": max(each["memory_used_mib"] for each in own),
+            "throttling": sorted({reason for each in own for reason in each["throttling"]}),
+        }
+        for uuid, own in by_uuid.items()
+    ]

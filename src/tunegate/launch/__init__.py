@@ -1,0 +1,1 @@
+"""Starts and stops processes on leased hardware. Knows no engine."""

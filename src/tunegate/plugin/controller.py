@@ -1,0 +1,133 @@
+"""The half that sees every result: it keeps the run's record, prints the closing table and sets the status."""
+
+import shlex
+from collections import Counter
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+import pytest
+
+from tunegate import baselines
+from tunegate.errors import TunegateError
+from tunegate.files import shown
+from tunegate.plugin import hardware_markers, named_markers
+from tunegate.plugin.benchmarks import hand_over
+from tunegate.plugin.session import Options
+from tunegate.plugin.worker import WORKER
+from tunegate.records import Claim, Outcome
+from tunegate.report.claims import closing_table
+from tunegate.report.terminal import printable
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config, self._options, self._run = config, options, options.run
+        self._outcomes: dict[str, Outcome] = {}
+        self._started = False
+        self._ended_tests = 0
+        if options.plan:
+            if xdist := config.pluginmanager.get_plugin("dsession"):
+                config.pluginmanager.unregister(xdist)
+        elif config.getoption("dist", "no") == "load" and hardware_markers() & named_markers(config):
+            config.option.dist = "loadgroup"
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput["tunegate"] = {
+            "run": str(self._run.path),
+            "deadline": self._options.deadline,
+            "grouped": self._config.option.dist == "loadgroup",
+        }
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        config, worker = self._config, self._config.stash[WORKER]
+        if self._options.plan and not session.testsfailed:
+            from tunegate.experiment.plan import plan
+
+            try:
+                for name, needs in worker.needs.items():
+                    lines = plan(worker.cases[name], needs, self._options.launches)
+                    config.get_terminal_writer().line(printable("\n".join(["", *lines])))
+            except TunegateError as error:
+                raise pytest.UsageError(str(error)) from error
+            return True
+        wanted = {worker.cases[name].hardware.name for name in worker.needs} & named_markers(config)
+        if (wanted or config.option.tunegate_run or config.option.tunegate_resume) and not config.option.collectonly:
+            self._start()
+        return None
+
+    def _start(self) -> None:
+        if not self._started:
+            self._started = True
+            self._run.start(["pytest", *self._config.invocation_params.args], strict=self._options.strict)
+            for folder in self._run.cases() if self._config.option.tunegate_resume else ():
+                folder.set_aside_invalid()
+
+    def pytest_runtest_logstart(self) -> None:
+        # Under xdist, a worker's folder is the first sign that a case runs.
+        if self._run.path.exists():
+            self._start()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._ended_tests += report.when not in ("setup", "call")
+        carried = getattr(report, "tunegate", None)
+        if not (report.failed or (carried and (report.when == "call" or report.skipped))):
+            return
+        claims = msgspec.json.decode(carried["claims"], type=list[Claim]) if carried else []
+        status: Literal["passed", "failed", "skipped", "xfailed"] = report.outcome
+        message = str(report.longrepr[2]) if isinstance(report.longrepr, tuple) else report.longreprtext
+        earlier = self._outcomes.get(report.nodeid)
+        self._outcomes[report.nodeid] = Outcome(
+            test=report.nodeid,
+            status="xfailed" if hasattr(report, "wasxfail") else status,
+            message=message.removeprefix("Skipped: ")[-2000:] if all(claims) else "",
+            reproduce=carried["reproduce"] if carried else "",
+            claims=[*(earlier.claims if earlier else ()), *claims],
+        )
+        self.pytest_runtest_logstart()
+        if self._started:
+            self._run.update(outcomes=list(self._outcomes.values()))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
+        claims = [claim for outcome in self._outcomes.values() for claim in outcome.claims]
+        self.pytest_runtest_logstart()
+        if self._started:
+            history = {}
+            for case in (folder.record() for folder in self._run.cases()):
+                with suppress(TunegateError):
+                    path = baselines.path_of(self._options.baselines, case.hardware.name, case.name)
+                    if (found := baselines.load(path)) and not baselines.mismatches(found, case.identity):
+                        history[case.name] = found.history
+            finished = exitstatus in (0, 1) and self._ended_tests >= session.testscollected
+            self._run.update(finished=finished, history=history)
+            hand_over(self._config, self._run)
+        if self._options.strict and not claims and exitstatus == 0 and not self._options.plan:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        yield
+        outcomes = self._outcomes.values()
+        if self._options.plan or not (self._options.strict or self._started or any(o.reproduce for o in outcomes)):
+            return
+        terminalreporter.section("tunegate")
+        write = terminalreporter.line
+        claims = [claim for outcome in outcomes for claim in outcome.claims]
+        if claims:
+            write(closing_table(claims) + "\n")
+        reasons = Counter((o.status, o.message) for o in outcomes if o.message and o.reproduce)
+        for (status, message), count in reasons.items():
+            write(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
+        if not claims:
+            write("Nothing was measured.", red=True)
+        if self._started and self._run.cases():
+            record, folder = self._run.record(), shown(self._run.path)
+            tally = ", ".join(f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in claims).items())
+            write(f"Verdict: {record.verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
+            if not record.finished:
+                write(f"The run did not finish. To go on from it, add: --tunegate-resume {shlex.quote(folder)}")

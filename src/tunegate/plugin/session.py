@@ -1,0 +1,70 @@
+"""The options of one pytest session, and the two halves of the plugin that act on them."""
+
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tunegate import site
+from tunegate.cases import MAX_LAUNCHES
+from tunegate.errors import InputError, TunegateError
+from tunegate.runs import Run
+
+
+@dataclass(frozen=True)
+class Options:
+    run: Run
+    baselines: Path
+    deadline: float | None
+    launches: int
+    plan: bool
+    strict: bool
+
+
+def register(config: pytest.Config) -> None:
+    from tunegate.plugin.controller import Controller
+    from tunegate.plugin.worker import WORKER, Worker
+
+    try:
+        options = _options(config)
+    except TunegateError as error:
+        pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
+    config.stash[WORKER] = Worker(config, options)
+    config.pluginmanager.register(config.stash[WORKER], "tunegate-worker")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Controller(config, options), "tunegate-controller")
+
+
+def _seconds(budget: str) -> float:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", budget.strip())):
+        raise InputError(f"--tunegate-budget takes a time such as 90m, 2h or 45s, not {budget!r}.")
+    return float(match[1]) * {"s": 1, "h": 3600}.get(match[2], 60)
+
+
+def _options(config: pytest.Config) -> Options:
+    site.check()
+    option = config.option
+    if not 0 <= option.tunegate_launches <= MAX_LAUNCHES:
+        raise InputError(f"--tunegate-launches takes at most {MAX_LAUNCHES}.")
+    deadline = time.time() + _seconds(option.tunegate_budget) if option.tunegate_budget else None
+    if shared := getattr(config, "workerinput", {}).get("tunegate"):
+        run, deadline = Run(Path(shared["run"])), shared["deadline"]
+        config.option.loadgroup = shared["grouped"]
+    elif option.tunegate_resume:
+        run = Run.open(option.tunegate_resume.absolute())
+    elif option.tunegate_run:
+        run = Run(option.tunegate_run.absolute())
+        if run.exists():
+            raise InputError(f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
+    else:
+        run = Run.new(site.runs(config.rootpath))
+    return Options(
+        run=run,
+        baselines=(option.tunegate_baselines or site.baselines(config.rootpath)).absolute(),
+        deadline=deadline,
+        launches=option.tunegate_launches,
+        plan=option.tunegate_plan,
+        strict=option.tunegate_strict,
+    )

@@ -1,0 +1,185 @@
+"""The half that runs beside the tests: it marks them, gives them their case, and turns claims into outcomes."""
+
+import os
+import shlex
+import signal
+import threading
+import warnings
+from collections.abc import Generator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import pytest
+
+from tunegate.cases import Case
+from tunegate.errors import OutOfLaunchesError, TunegateError, UnavailableError
+from tunegate.plugin import hardware_markers, named_markers
+from tunegate.plugin.session import Options
+from tunegate.records import Claim, Verdict
+from tunegate.report.claims import explain, sentence
+from tunegate.report.progress import Progress
+
+if TYPE_CHECKING:
+    from tunegate.experiment.arms import Experiment
+    from tunegate.experiment.schedule import Schedule
+
+
+def _params(item: pytest.Item | None) -> dict[str, Any]:
+    return dict(getattr(getattr(item, "callspec", None), "params", {}))
+
+
+def cases_of(item: pytest.Item | None) -> list[Case]:
+    return [value for value in _params(item).values() if isinstance(value, Case)]
+
+
+def _needs_of(item: pytest.Item, case: Case) -> set[str]:
+    """The workloads and tasks that a test names. One that names nothing is taken to need every workload."""
+    marks = list(item.iter_markers("needs"))
+    named = {name for mark in marks for name in mark.args}
+    named |= {str(value) for name, value in _params(item).items() if name in ("workload", "task")}
+    return named if named or marks else set(case.workloads)
+
+
+class Worker:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config, self._options = config, options
+        self._schedules: dict[str, Schedule] = {}
+        self._claims: list[Claim] = []
+        self.cases: dict[str, Case] = {}
+        self.needs: dict[str, set[str]] = {}
+        with self._uncaptured():
+            terminal = os.fdopen(os.dup(2), "w")
+        config.add_cleanup(terminal.close)
+        self._progress = Progress(terminal, in_place=False if hasattr(config, "workerinput") else None)
+        config.addinivalue_line("markers", "needs(*names): the workloads and tasks that a tunegate test uses")
+
+    def _uncaptured(self) -> AbstractContextManager[object]:
+        capture = self._config.pluginmanager.get_plugin("capturemanager")
+        return capture.global_and_fixture_disabled() if capture else nullcontext()
+
+    def experiment(self, case: Case) -> "Experiment":
+        from tunegate.experiment.arms import Experiment
+        from tunegate.experiment.schedule import Context, Schedule
+
+        options = self._options
+        if case.name not in self._schedules:
+            context = Context(
+                options.run,
+                options.baselines,
+                options.deadline,
+                self._progress,
+                self._claims.append,
+                self._uncaptured,
+            )
+            self._schedules[case.name] = Schedule(case, context, self.needs[case.name])
+        return Experiment(self._schedules[case.name])
+
+    def pytest_collectstart(self) -> None:
+        known = {line.split(":")[0] for line in self._config.getini("markers")}
+        for name in sorted(hardware_markers() - known):
+            self._config.addinivalue_line("markers", f"{name}: tunegate cases for this hardware")
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.pytest_collectstart()
+        for case in cases_of(item):
+            item.add_marker(case.hardware.name)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
+        for item in items:
+            for case in cases_of(item):
+                if self.cases.setdefault(case.name, case) != case:
+                    raise pytest.UsageError(f"Two different cases are named {case.name}.")
+                if other := hardware_markers() & {m.name for m in item.iter_markers()} - {case.hardware.name}:
+                    raise pytest.UsageError(
+                        f"{item.nodeid} is marked {other.pop()}, but its case runs on {case.hardware.name}. "
+                        "Remove the marker: it follows from the case."
+                    )
+        yield
+        for item in items:
+            for case in cases_of(item):
+                self.needs.setdefault(case.name, set()).update(_needs_of(item, case))
+        # A case's tests run together, so that it leases its hardware once.
+        order = {name: place for place, name in enumerate(self.needs)}
+        items.sort(key=lambda item: min((order[case.name] for case in cases_of(item)), default=-1))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        if not cases_of(item):
+            return (yield)
+        self._claims.clear()
+        main = threading.current_thread() is threading.main_thread()
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if main else None
+        stopped: Exception | None = None
+        try:
+            yield
+        except (TunegateError, AssertionError) as error:
+            stopped = error
+        finally:
+            self._progress.clear()
+            if previous is not None:
+                signal.signal(signal.SIGTERM, previous)
+        self._conclude(item, stopped)
+        return None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
+        for case in cases_of(pyfuncitem):
+            if case.hardware.name not in named_markers(self._config):
+                raise UnavailableError(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
+            self._schedules[case.name].check()
+            if self._options.launches:
+                with suppress(OutOfLaunchesError):
+                    self._schedules[case.name].launch_each(self._options.launches)
+
+    def _reproduce(self, item: pytest.Item) -> str:
+        test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")
+        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, test])
+
+    def _conclude(self, item: pytest.Item, stopped: Exception | None) -> None:
+        """The claims decide, whether or not the test asserted them."""
+        for claim in self._claims:
+            item.user_properties.append((sentence(claim), claim.verdict.value))
+            if claim.warning and claim.quoted:
+                warnings.warn(claim.warning, stacklevel=1)
+        unproved = [claim for claim in self._claims if not claim]
+        text = "\n".join([*map(explain, unproved), f"  To reproduce: {self._reproduce(item)}"])
+        if any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved):
+            pytest.fail(text, pytrace=False)
+        if isinstance(stopped, UnavailableError) and not self._options.strict:
+            pytest.skip(str(stopped))
+        if isinstance(stopped, TunegateError):
+            pytest.fail(str(stopped), pytrace=False)
+        if unproved:
+            pytest.fail(text, pytrace=False) if self._options.strict else pytest.xfail(text)
+        if stopped:
+            raise stopped
+        if not self._claims:
+            pytest.fail("The test made no claim, so it measured nothing.", pytrace=False)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if cases_of(item):
+            if self._options.strict and report.skipped:
+                report.outcome, report.longrepr = "failed", f"Strict mode allows no skip: {report.longrepr}"
+                vars(report).pop("wasxfail", None)
+            # Plain data, which xdist carries to the controller.
+            claims = msgspec.json.encode(self._claims if call.when == "call" else []).decode()
+            vars(report)["tunegate"] = {"claims": claims, "reproduce": self._reproduce(item)}
+        return report
+
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+        coming = {case.name for case in cases_of(nextitem)}
+        for name, schedule in self._schedules.items():
+            if name not in coming:
+                schedule.release()
+
+    def pytest_unconfigure(self) -> None:
+        self.pytest_runtest_teardown(None)
+
+
+WORKER = pytest.StashKey[Worker]()
