@@ -3,10 +3,13 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from tunegate.errors import InputError, InvalidError
+from tunegate.cases import Case
+from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.files import read_record
 from tunegate.metrics import GUARDED, HIGHER_IS_BETTER
+from tunegate.readers.results import Result, shape_differences, shape_of
 from tunegate.records import (
+    ArmIdentity,
     Baseline,
     CaseRecord,
     Evaluation,
@@ -18,6 +21,7 @@ from tunegate.records import (
     Verdict,
     series,
 )
+from tunegate.runs import now
 from tunegate.statistics import typical
 
 QUOTED_TOLERANCE = 0.15
@@ -36,10 +40,11 @@ def load(path: Path) -> Baseline | None:
 def mismatches(baseline: Baseline, run: Identity) -> list[str]:
     """Why a run cannot be compared with a baseline. Arms and workloads that only one has do not matter."""
     stored = baseline.identity
-    family = baseline.quoted and stored.device.lower() in run.device.lower()
+    anywhere = baseline.quoted and stored.device in ("CPU", "GPU")
+    family = anywhere or (baseline.quoted and stored.device.lower() in run.device.lower())
     pairs: dict[str, tuple[object, object]] = {
         "device": (run.device if family else stored.device, run.device),
-        "device count": (stored.device_count, run.device_count),
+        "device count": (stored.device_count or run.device_count, run.device_count),
         "metric definitions": (stored.metric_definitions, run.metric_definitions),
     }
     for name in sorted(stored.arms.keys() & run.arms.keys()):
@@ -61,7 +66,7 @@ def _marks(evaluation: Evaluation) -> StoredAnswers:
 
 def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> None:
     problems = [f"{each.arm} #{each.index}: {p}" for each in launches for p in each.all_problems()]
-    problems += [c.notes[0] for c in run.claims if c.case == case.name and c.verdict is Verdict.INVALID]
+    problems += [" ".join(c.notes[:1]) for c in run.claims if c.case == case.name and c.verdict is Verdict.INVALID]
     if not run.finished:
         problems.append("it did not finish. Resume it with --tunegate-resume")
     if not any(each.measurements or each.evaluations for each in launches):
@@ -114,6 +119,41 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
         identity=case.identity,
         launches=measured,
         answers=answers,
+        history=[*(old.history if old else ()), revision],
+    )
+
+
+def from_result(
+    result: Result, case: Case, arm: str, workload: str, old: Baseline | None, source: str, reason: str
+) -> Baseline:
+    """A quoted baseline: `old`, with one arm's figures on one workload taken from another tool's result."""
+    if arm not in case.arms:
+        raise unknown("arm", arm, case.arms)
+    if workload not in case.workloads:
+        raise unknown("workload", workload, case.workloads)
+    if problems := result.measurement.problems:
+        raise InvalidError(f"The result is invalid, so it cannot be a baseline: {problems[0]}.")
+    wanted = shape_of(case.workloads[workload])
+    if differences := shape_differences(wanted, result.shape()):
+        raise InputError(f"The workload {workload} and the result are unlike: {'; '.join(differences)}.")
+    identity = Identity(
+        device=case.hardware.name.upper(),
+        device_count=case.hardware.gpus * case.hardware.nodes,
+        arms={name: ArmIdentity(each.engine, each.model) for name, each in case.arms.items()},
+        workloads=dict(case.workloads),
+    )
+    if old and (not old.quoted or old.relative or mismatches(old, identity)):
+        raise InputError(f"{case.name} has a measured or unlike baseline, which a quoted result does not replace.")
+    launches = {name: dict(workloads) for name, workloads in old.launches.items()} if old else {}
+    metrics = result.measurement.metrics
+    launches.setdefault(arm, {})[workload] = {name: [metrics[name]] for name in GUARDED if name in metrics}
+    figures = figures_of(launches.get("tuned", {}))
+    revision = Revision(date=now(), kind="quoted", reason=reason, provenance={"source": source}, figures=figures)
+    return Baseline(
+        case=case.name,
+        hardware=case.hardware.name,
+        identity=identity,
+        launches=launches,
         history=[*(old.history if old else ()), revision],
     )
 

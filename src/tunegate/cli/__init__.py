@@ -7,6 +7,7 @@ import typer
 
 from tunegate import __version__
 from tunegate.errors import TunegateError
+from tunegate.report.terminal import printable
 
 # Each is a module here whose `command` is a function or a Typer.
 COMMANDS = ("ab", "baseline", "bench", "choose", "compare", "gate", "init", "inspect", "report", "sweep")
@@ -46,5 +47,5 @@ def main(args: list[str] | None = None) -> None:
     try:
         app(args, prog_name="tunegate")
     except TunegateError as error:
-        print(f"tunegate: {error}", file=sys.stderr)
+        print(printable(f"tunegate: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)

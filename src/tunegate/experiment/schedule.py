@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -58,6 +58,12 @@ class Schedule:
         for (kind, _), error in self._obstacles.items():
             if kind == "hardware" or (kind == "arm" and not isinstance(error, UnavailableError)):
                 raise error
+
+    def require_arms(self) -> None:
+        """Raise unless every arm can be launched."""
+        self.check()
+        for error in self._obstacles.values():
+            raise error
 
     def _attached_only(self) -> bool:
         return all(arm.url for arm in self.case.arms.values())
@@ -195,11 +201,12 @@ class Schedule:
     def launch_each(self, count: int) -> None:
         """Launch every arm `count` times, whether or not a claim is open."""
         self.hold()
-        for number in range(1, count + 1):
-            for arm in self.usable_arms()[:: 1 if number % 2 else -1]:
-                made = self.made(arm)
-                if len(made) < number and not any(each.all_problems() or each.attached for each in made):
-                    self.launch(arm)
+        with suppress(OutOfLaunchesError):
+            for number in range(1, count + 1):
+                for arm in self.usable_arms()[:: 1 if number % 2 else -1]:
+                    made = self.made(arm)
+                    if len(made) < number and not any(each.all_problems() or each.attached for each in made):
+                        self.launch(arm)
 
     def launch(self, arm: str) -> Launch:
         lease, case, earlier = self.hold(), self.case, self.made(arm)

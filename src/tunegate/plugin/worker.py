@@ -6,14 +6,14 @@ import signal
 import threading
 import warnings
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
 from tunegate.cases import Case
-from tunegate.errors import OutOfLaunchesError, TunegateError, UnavailableError
+from tunegate.errors import TunegateError, UnavailableError
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.session import Options
 from tunegate.records import Claim, Verdict
@@ -130,8 +130,7 @@ class Worker:
                 raise UnavailableError(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
             self._schedules[case.name].check()
             if self._options.launches:
-                with suppress(OutOfLaunchesError):
-                    self._schedules[case.name].launch_each(self._options.launches)
+                self._schedules[case.name].launch_each(self._options.launches)
 
     def _reproduce(self, item: pytest.Item) -> str:
         test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")

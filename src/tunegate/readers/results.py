@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from tunegate.cases import Workload
 from tunegate.errors import InputError
 from tunegate.files import text_lines
 from tunegate.metrics import HIGHER_IS_BETTER
@@ -65,12 +66,25 @@ class Result(Struct, frozen=True):
         }
 
 
+def shape_of(workload: Workload) -> dict[str, Any]:
+    return {
+        "num_prompts": workload.num_prompts,
+        "mean_input_len": workload.input_len,
+        "mean_output_len": workload.output_len,
+        "max_concurrency": workload.max_concurrency,
+        "request_rate": workload.request_rate,
+    }
+
+
 def shape_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     def differ(name: str) -> bool:
         one, other = first[name], second[name]
         if name == "model":
             # Printed blocks name no model, and one model goes by several paths.
             return bool(one and other) and Path(one).name != Path(other).name
+        if name == "max_concurrency":
+            # A limit that the prompts cannot reach is no limit.
+            return len({min(s[name] or math.inf, first["num_prompts"]) for s in (first, second)}) > 1
         if name.endswith("_len") and one and other:
             return bool(abs(one - other) > max(1, _LENGTH_SLACK * one))
         return bool(one != other)

@@ -1,0 +1,159 @@
+"""`tunegate baseline`: refresh, show and import baselines."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tunegate import baselines, site
+from tunegate.cases import MAX_LAUNCHES, Case
+from tunegate.cli.output import JsonFlag, print_json
+from tunegate.errors import InputError, InvalidError
+from tunegate.files import shown, write_record
+from tunegate.readers.results import read_results
+from tunegate.records import Baseline, Verdict
+from tunegate.report.baselines import describe, old_against_new
+from tunegate.report.terminal import printable
+from tunegate.runs import CaseFolder, Run
+
+command = typer.Typer(no_args_is_help=True, help="Keep the figures that later runs must hold.")
+
+_Marker = Annotated[str | None, Option("-m", "--marker", help="Only this hardware, such as cpu or h100.")]
+_CaseName = Annotated[str | None, Option("--case", help="Only this case.")]
+_Folder = Annotated[Path | None, Option("--baselines", help="Default: TUNEGATE_BASELINES, or baselines/.")]
+
+
+def _folder(given: Path | None) -> Path:
+    site.check()
+    return (given or site.baselines(site.suite_root())).absolute()
+
+
+def _selection(marker: str | None, case: str | None) -> str:
+    return f" for -m {marker}" * bool(marker) + f" named {case}" * bool(case)
+
+
+@command.command()
+def refresh(
+    marker: _Marker = None,
+    case: _CaseName = None,
+    run: Annotated[Path | None, Option(help="Default: the latest pytest run that has such a case.")] = None,
+    measure: Annotated[bool, Option("--measure", help="Make a run first. Needs -m.")] = False,
+    launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="For each arm, with --measure.")] = 4,
+    reason: Annotated[str, Option(help="Why worse figures are accepted. It stays in the history.")] = "",
+    replace: Annotated[bool, Option("--replace", help="Start afresh where the old one is not comparable.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the change, and write nothing.")] = False,
+    folder: _Folder = None,
+) -> None:
+    """Take baselines from a run. Either all are written, or none."""
+    folder = _folder(folder)
+    if measure and (run or not marker):
+        raise InputError("--measure makes a new run, so it needs -m HARDWARE and takes no --run.")
+    if measure:
+        run = _measure(str(marker), case, launches, folder)
+    source, cases = _find_run(run, marker, case)
+    print(f"From {shown(source.path)}")
+    fresh, objections = {}, []
+    for each in cases:
+        record = each.record()
+        path = baselines.path_of(folder, record.hardware.name, record.name)
+        old = baselines.load(path)
+        unlike = baselines.mismatches(old, record.identity) if old else []
+        if unlike and not replace:
+            raise InputError(
+                f"{shown(path)} is not comparable with this run: {'; '.join(unlike)}. "
+                "Use another folder with --baselines, or start afresh with --replace."
+            )
+        kept = None if unlike or (old and old.relative) else old
+        new = fresh[path] = baselines.from_run(source.record(), record, each.launches(), kept, reason.strip())
+        print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
+        if kept and not replace and (missing := baselines.dropped(kept, new)):
+            raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
+        if kept and (worse := baselines.worsened(kept, new)):
+            objections.append(f"{record.name} gets worse in {', '.join(worse)}")
+        if any(c.verdict is Verdict.FAIL and c.case == record.name for c in source.record().claims):
+            objections.append(f"a claim about {record.name} failed in this run")
+    if objections and not reason.strip():
+        raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
+    for path, new in () if dry_run else fresh.items():
+        write_record(path, new)
+    print("\nNothing was written." if dry_run else f"\nWritten: {', '.join(map(shown, fresh))}")
+
+
+def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path:
+    root = site.suite_root()
+    run = Run.new(site.runs(root)).path
+    options = [f"--tunegate-launches={launches}", f"--tunegate-run={run}", f"--tunegate-baselines={folder}"]
+    selection = ["-m", marker, *(["-k", case] if case else [])]
+    subprocess.run([sys.executable, "-m", "pytest", "-q", *selection, *options], cwd=root)
+    if not Run(run).cases():
+        raise InvalidError("The run measured nothing: pytest's output above says why.")
+    return run
+
+
+def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple[Run, list[CaseFolder]]:
+    parent = site.runs(site.suite_root())
+    runs = [Run.open(given.absolute())] if given else Run.all_in(parent)
+    for run in runs:
+        cases = [
+            each
+            for each in run.cases()
+            if marker in (None, each.record().hardware.name) and case in (None, each.record().name)
+        ]
+        if cases and run.record().command.startswith("pytest"):
+            return run, cases
+    raise InputError(
+        f"{shown(given or parent)} has no pytest run with a case{_selection(marker, case)}. "
+        f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
+    )
+
+
+@command.command()
+def show(marker: _Marker = None, case: _CaseName = None, folder: _Folder = None, as_json: JsonFlag = False) -> None:
+    """Print baselines, with their history and their drift from the best."""
+    folder = _folder(folder)
+    paths = [p for p in sorted(folder.glob("*/*.json")) if marker in (None, p.parent.name) and case in (None, p.stem)]
+    found: dict[Path, Baseline] = {path: each for path in paths if (each := baselines.load(path))}
+    if not found:
+        raise InputError(
+            f"{shown(folder)} has no baseline{_selection(marker, case)}. "
+            f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
+        )
+    if as_json:
+        return print_json({"baselines": list(found.values())})
+    return print(printable("\n\n".join(f"{shown(path)}\n{describe(each)}" for path, each in found.items())))
+
+
+@command.command("import")
+def import_result(
+    file: Annotated[Path, Argument(help="One result of `vllm bench serve` or SGLang's client.")],
+    case: Annotated[str, Option(help="Where the case is defined, such as cases/gemma4_dense.py:H100.")],
+    workload: Annotated[str, Option(help="The case's workload that the result stands for.")],
+    source: Annotated[str, Option(help="Where the result was published.")],
+    arm: str = "tuned",
+    reason: Annotated[str, Option(help="Why a worse figure is accepted.")] = "",
+    folder: _Folder = None,
+) -> None:
+    """Store another tool's result as a quoted baseline."""
+    if len(results := read_results(file)) != 1:
+        raise InputError(f"{file} holds {len(results)} results, and a quoted baseline is exactly one.")
+    found = _load_case(case)
+    path = baselines.path_of(_folder(folder), found.hardware.name, found.name)
+    old = baselines.load(path)
+    new = baselines.from_result(results[0], found, arm, workload, old, source, reason.strip())
+    print(old_against_new(old, new))
+    if old and (worse := baselines.worsened(old, new)) and not reason.strip():
+        raise InputError(f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason.")
+    write_record(path, new)
+    print(f"Written, as quoted: {shown(path)}")
+
+
+def _load_case(reference: str) -> Case:
+    file, _, name = reference.rpartition(":")
+    sys.path.insert(0, str(site.suite_root()))
+    if not (Path(file).is_file() and isinstance(found := runpy.run_path(file).get(name), Case)):
+        raise InputError(f"--case takes FILE.py:VARIABLE for a Case, and {reference} is none.")
+    return found

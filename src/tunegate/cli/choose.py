@@ -1,0 +1,96 @@
+"""`tunegate choose`: pick a default from sweeps on several machines."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunegate.choice import Choice, choose, throughputs
+from tunegate.cli.output import JsonFlag, print_json
+from tunegate.errors import InputError
+from tunegate.readers.sweeps import read_sweep_table
+from tunegate.records import CaseRecord
+from tunegate.report.terminal import printable, table
+from tunegate.runs import Run
+
+
+def command(
+    sources: Annotated[list[Path], typer.Argument(help="Run folders, or CSVs of hardware,value,throughput.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Pick the value with the smallest worst-case loss against each machine's best."""
+    machines = _read(sources)
+    choice = choose(machines)
+    if as_json:
+        return print_json(
+            {
+                "value": _typed(choice.value),
+                "worst_loss": choice.worst_loss,
+                "losses": choice.losses,
+                "unmeasured": [{"hardware": name, "value": _typed(value)} for name, value in choice.unmeasured],
+                "crashed": [{"hardware": name, "value": _typed(value)} for name, value in choice.crashed],
+                "tied": list(map(_typed, choice.tied)),
+                "single_runs": choice.single_runs,
+                "notes": _notes(choice),
+            }
+        )
+    rows = [
+        [value, *(f"{losses[name]:.2%}" if name in losses else "-" for name in machines)]
+        for value, losses in choice.losses.items()
+    ]
+    print(table(("value", *(f"loss on {name}" for name in machines)), rows))
+    chosen = f"\nChoose {choice.value}: its worst loss is {choice.worst_loss:.2%}."
+    return print(printable("\n".join([chosen, *_notes(choice)])))
+
+
+def _read(sources: list[Path]) -> dict[str, dict[str, list[float]]]:
+    machines: dict[str, dict[str, list[float]]] = {}
+    swept: dict[str, CaseRecord] = {}
+    for source in dict.fromkeys(path.resolve() for path in sources):
+        for hardware, found in _from_run(source, swept) if source.is_dir() else read_sweep_table(source).items():
+            for value, launches in found.items():
+                earlier = machines.setdefault(hardware, {}).get(value)
+                crashed = earlier == [] or not launches
+                machines[hardware][value] = [] if crashed else [*(earlier or ()), *launches]
+    return machines
+
+
+def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:
+    """`swept` has the cases read so far, by hardware, which those of this run must agree with."""
+    found = []
+    for folder in Run.open(path).cases():
+        if (knob := (case := folder.record()).knob) is None:
+            continue
+        hardware = f"{case.identity.device_count} x {case.identity.device}"
+        if other := next((c.knob.name for c in swept.values() if c.knob and c.knob.name != knob.name), None):
+            raise InputError(f"{path} sweeps {knob.name}, and another run sweeps {other}.")
+        earlier = swept.setdefault(hardware, case).identity
+        if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
+            raise InputError(f"{path} has another workload or model than an earlier run on {hardware}.")
+        found.append((hardware, throughputs(knob, folder.launches())))
+    if not found:
+        raise InputError(f"{path} holds no sweep.")
+    return found
+
+
+def _typed(value: str) -> str | float:
+    if re.fullmatch(r"-?\d{1,15}(\.\d+)?", value):
+        return float(value) if "." in value else int(value)
+    return value
+
+
+def _notes(choice: Choice) -> list[str]:
+    notes = []
+    for name, value in choice.unmeasured:
+        rival = max(choice.losses[value].values(), default=1) < choice.worst_loss
+        notes.append(f"{value} was not measured on {name}{', and may be the better choice' * rival}.")
+    notes += [f"{value} crashed on {name}." for name, value in choice.crashed]
+    if choice.tied:
+        notes.append(f"Tied with {choice.value} within noise: {', '.join(choice.tied)}.")
+    if choice.single_runs:
+        notes.append(
+            f"Single runs cannot support this choice: the noise on {' and '.join(choice.single_runs)} is unknown, "
+            "so ties cannot be told. Repeat each value, as `tunegate sweep` does."
+        )
+    return notes

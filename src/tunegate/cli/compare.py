@@ -1,0 +1,90 @@
+"""`tunegate compare`: judge results that other tools stored."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from tunegate import verdicts
+from tunegate.cli.output import JsonFlag, print_json
+from tunegate.errors import InputError
+from tunegate.metrics import GUARDED, figure, higher_is_better
+from tunegate.readers.results import Result, read_results, shape_differences
+from tunegate.records import Verdict
+from tunegate.report.terminal import printable, table
+from tunegate.statistics import estimate, typical
+
+Results = dict[str, Result]  # by where each came from
+
+
+def command(
+    control: Annotated[list[Path], Option(help="Results without the change. Repeat it.")],
+    tuned: Annotated[list[Path], Option(help="Results with the change. Repeat it.")],
+    tolerance: Annotated[float, Option(min=0.0001, max=0.9999, help="The loss that must be ruled out.")] = 0.05,
+    as_json: JsonFlag = False,
+) -> None:
+    """Judge stored results for a regression in throughput or latency. Each result is one launch."""
+    arms = [_read(control), _read(tuned)]
+    problems = _problems(arms[0] | arms[1])
+    metrics = {} if problems else {m: found for m in GUARDED if (found := _judge(arms, m, tolerance))}
+    verdict = Verdict.worst(each["verdict"] for each in metrics.values())
+    notes = [f"{name} is not in every result, and was not judged." for name in GUARDED if name not in metrics]
+    if min(map(len, arms)) < 2:
+        notes.append("One launch says nothing of the noise: give at least two results for each arm.")
+    if problems:
+        notes = []
+    if as_json:
+        print_json({"verdict": verdict, "metrics": metrics, "problems": problems, "notes": notes})
+    else:
+        rows = [
+            [name, *(figure(found[key]) for key in ("control", "tuned", "ratio", "low", "high")), found["verdict"]]
+            for name, found in metrics.items()
+        ]
+        lines = [table(("metric", "control", "tuned", "ratio", "low", "high", "verdict"), rows)] if rows else []
+        print(printable("\n".join([*lines, *problems, *notes, f"Verdict: {verdict}"])))
+    raise typer.Exit(verdict.exit_status)
+
+
+def _read(paths: list[Path]) -> Results:
+    found: Results = {}
+    for path in paths:
+        if not (results := read_results(path)):
+            raise InputError(f"{path} holds no result of `vllm bench serve`, SGLang's client or `tunegate bench`.")
+        for number, result in enumerate(results, 1):
+            if twin := next((name for name, other in found.items() if other == result), None):
+                raise InputError(f"{path} repeats {twin}. A copy is not another launch.")
+            found[f"{path}, result {number}" if len(results) > 1 else str(path)] = result
+    return found
+
+
+def _problems(results: Results) -> list[str]:
+    if invalid := [f"{name}: {p}" for name, result in results.items() for p in result.measurement.problems]:
+        return invalid
+    (first, reference), *others = results.items()
+    return [
+        f"{first} and {name} are unlike workloads: {'; '.join(differences)}"
+        for name, result in others
+        if (differences := shape_differences(reference.shape(), result.shape()))
+    ]
+
+
+def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any] | None:
+    control, tuned = ([result.measurement.metrics.get(metric, 0) for result in arm.values()] for arm in arms)
+    if not all([*control, *tuned]):
+        return None
+    found = verdicts.no_regression(
+        estimate([tuned], [control]),
+        tolerance=tolerance,
+        higher_is_better=higher_is_better(metric),
+        claims=len(GUARDED),
+    )
+    bounded = min(len(control), len(tuned)) > 1
+    return {
+        "control": typical(control),
+        "tuned": typical(tuned),
+        "ratio": found.ratio,
+        "low": found.low if bounded else None,
+        "high": found.high if bounded else None,
+        "verdict": found.verdict,
+    }
