@@ -4,7 +4,7 @@ LATENCIES = ["median_ttft_ms", "median_tpot_ms"]
 
 
 def test_automatic_slots_beat_one_slot(slots):
-    assert slots.tuned["burst"].gains("output_throughput", at_least=0.25)
+    assert slots.tuned["burst"].gains("output_throughput", at_least=0.4)
 
 
 @pytest.mark.parametrize("metric", LATENCIES)
@@ -21,6 +21,12 @@ def test_the_slot_override_is_logged_and_in_effect(slots):
     logged = slots.tuned.logs(r"n_parallel is set to auto, using n_parallel = (?P<slots>\d+)")
     assert logged
     assert slots.tuned.resolves("n_parallel", int(logged.values["slots"]))
+
+
+@pytest.mark.needs
+def test_four_prompts_fit_in_one_micro_batch(slots):
+    # The slots gain by prefilling together.
+    assert slots.tuned.resolves("n_ubatch", 512)
 
 
 def test_the_default_micro_batch_beats_a_small_one(ubatch):

@@ -94,13 +94,13 @@ class Arm:
         roles = [process.role for process in self.processes]
         _require(roles and len(set(roles)) == len(roles), "Each process of an arm needs a role of its own.")
         _require(self.processes[0].serves, "An arm's first process takes the requests, so it must serve.")
-        for holder in (self, *self.processes):
+        for env in (self.env, *(process.env for process in self.processes)):
             _require(
-                all(isinstance(value, str) for value in holder.env.values()),
+                all(isinstance(value, str) for value in env.values()),
                 "Environment values must be strings.",
             )
             _require(
-                "CUDA_VISIBLE_DEVICES" not in holder.env,
+                "CUDA_VISIBLE_DEVICES" not in env,
                 "tunegate leases the GPUs: set CUDA_VISIBLE_DEVICES for pytest, not in an arm.",
             )
         _require(

@@ -23,7 +23,7 @@ _REPLY_SECONDS = 1800
 class Reply(Versioned, kw_only=True, frozen=True):
     request: str  # its hash
     text: str
-    distribution: Distribution = {}  # noqa: RUF012
+    distribution: Distribution = {}
 
 
 def digest(value: object) -> str:

@@ -12,9 +12,13 @@ from tunegate.report.terminal import printable, table
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
-def print_json(document: object) -> None:
+def to_json(document: object) -> str:
     """Infinities and NaN come out as null."""
-    print(msgspec.json.format(msgspec.json.encode(document), indent=2).decode())
+    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+
+
+def print_json(document: object) -> None:
+    print(to_json(document))
 
 
 def print_measurement(found: Measurement) -> None:

@@ -39,6 +39,7 @@ class Deployment:
     def __init__(self, arm: Arm, lease: Lease, stem: Path, progress: Callable[[str], None]) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
         self._lease, self._stem = lease, stem
+        self._created = time.monotonic()
         self._group: Group | None = None
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
@@ -128,7 +129,8 @@ class Deployment:
         if time.monotonic() > deadline:
             log = member.spec.log
             raise LaunchError(f"The engine did not {goal}. From {shown(log)}:\n{failure_cause(log)}")
-        time.sleep(0.05)
+        # Each poll is a line in the log, so a slow engine is polled less often.
+        time.sleep(min(1, 0.05 + (time.monotonic() - self._created) / 50))
 
     def _wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout

@@ -57,7 +57,8 @@ class Performance(Subject):
             return verdicts.gains(found, at_least=-within, higher_is_better=better, claims=claims)
 
         def decide() -> dict[str, Any]:
-            found, notes = [], []
+            found: list[dict[str, Any]] = []
+            notes = []
             for rival in rivals:
                 if problems := [p for each in self._schedule.made(rival)[:1] for p in each.problems]:
                     raise InvalidError(f"{rival} could not be measured, so the best is unknown: {problems[0]}")

@@ -13,7 +13,7 @@ from tunegate.errors import UnavailableError
 
 # In a container NVML may not list other containers' processes, but their memory shows.
 _BUSY_MEMORY_SHARE = 0.1
-_THROTTLE_REASONS = {0x4: "power cap", 0x8: "slowdown", 0x20: "thermal", 0x40: "hardware thermal", 0x80: "power brake"}  # fmt: skip
+_THROTTLE_REASONS = {0x4: "power cap", 0x8: "slowdown", 0x20: "thermal", 0x40: "hardware thermal", 0x80: "power brake"}
 
 
 class Gpu(msgspec.Struct, frozen=True):

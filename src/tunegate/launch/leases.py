@@ -118,7 +118,8 @@ def _lock_gpus(node: Node, count: int, pinned: Sequence[str]) -> Lease | None:
     candidates = [gpu for gpu in node.gpus if not pinned or gpu.uuid in pinned]
     if len(candidates) < count:
         raise UnavailableError(f"This run began on {', '.join(pinned)}, which are not all visible now.")
-    taken, found, foreign = [], Lease([]), []
+    taken: list[Gpu] = []
+    found, foreign = Lease([]), []
     for gpu in candidates:
         if len(taken) == count or (file := try_lock(gpu.uuid)) is None:
             continue

@@ -86,9 +86,12 @@ def main() -> int:
             if select.select([sys.stdin], [], [], 0.05)[0]:
                 break
         status = engine.returncode or 0
+        # The engine first: it takes a child that is stopped for one that has crashed.
+        engine.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            engine.wait(orders["grace"])
         _signal_all(signal.SIGTERM)
-        # Children of an engine that has died get little time: the launch is waiting to report it.
-        if not _all_gone_within(orders["grace"] if engine.returncode is None else 1):
+        if not _all_gone_within(1):
             for _ in range(60):
                 _signal_all(signal.SIGKILL)
                 if _all_gone_within(1):

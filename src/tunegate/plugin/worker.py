@@ -17,7 +17,7 @@ from tunegate.errors import TunegateError, UnavailableError
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.session import Options
 from tunegate.records import Claim, Verdict
-from tunegate.report.claims import explain, sentence
+from tunegate.report.claims import explain, properties
 from tunegate.report.progress import Progress
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ class Worker:
     def _conclude(self, item: pytest.Item, stopped: Exception | None) -> None:
         """The claims decide, whether or not the test asserted them."""
         for claim in self._claims:
-            item.user_properties.append((sentence(claim), claim.verdict.value))
+            item.user_properties += properties(claim)
             if claim.warning and claim.quoted:
                 warnings.warn(claim.warning, stacklevel=1)
         unproved = [claim for claim in self._claims if not claim]

@@ -160,7 +160,7 @@ class _LlamaCpp(_Format):
         return [
             _rule("build", r"\bbuild:? (\d+ \(\w+\)) with ", self.build),
             _rule("system_info", r"n_threads = (\d+)(?: \(n_threads_batch = (\d+)\))?", self.threads),
-            _rule("llama_", r"llama_(?:context|init_from_model|new_context_with_model): +(\w+ += \S+)\n", self.pairs),  # noqa: E501
+            _rule("llama_", r"llama_(?:context|init_from_model|new_context_with_model): +(\w+ += \S+)\n", self.pairs),
             _rule("n_parallel is set to auto", r"using (.*)\n", self.pairs),
             _rule("initializing slots", r"(n_slots = \d+)\s.*|(n_slots = \d+),.*", self.slots),
             _rule("new slot", r"new slot,? n_ctx(?:_slot)? = (\d+)\s", self.slot_context),

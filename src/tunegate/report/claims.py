@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tunegate.metrics import figure
-from tunegate.records import Claim
+from tunegate.records import Claim, Flip
 from tunegate.report.terminal import printable, table
 
 HEADER = ("workload", "metric", "claim", "control", "tuned", "ratio [interval]", "baseline", "n", "verdict")
@@ -29,7 +29,7 @@ def _baseline(claim: Claim) -> str:
     return figure(claim.baseline) + " quoted" * (claim.quoted and claim.baseline is not None)
 
 
-def row(claim: Claim) -> list[str]:
+def _row(claim: Claim) -> list[str]:
     control, tuned = figure(claim.control), figure(claim.tuned)
     if claim.quoted and claim.control is not None and claim.control_baseline is not None:
         control += f" (quoted {figure(claim.control_baseline)})"
@@ -51,9 +51,31 @@ def row(claim: Claim) -> list[str]:
     ]
 
 
+def figure_rows(claims: Sequence[Claim]) -> list[list[str]]:
+    return [_row(claim) for claim in claims if claim.metric]
+
+
+def other_rows(claims: Sequence[Claim]) -> list[list[str]]:
+    return [[sentence(claim), claim.verdict] for claim in claims if not claim.metric]
+
+
 def evidence(claim: Claim) -> list[str]:
     captured = ", ".join(f"{name}={value}" for name, value in claim.values.items())
     return [*(f"Log: {line}" for line in claim.lines), *([f"Captured: {captured}"] if captured else [])]
+
+
+def flip_line(flip: Flip, claim: Claim) -> str:
+    return (
+        f"{'Lost' if flip.lost else 'Gained'} {flip.id} (expected {flip.expected[-20:]!r}): "
+        f"{claim.against or 'baseline'} {flip.control_reply[-60:]!r}, {claim.arm} {flip.tuned_reply[-60:]!r}"
+    )
+
+
+def properties(claim: Claim) -> list[tuple[str, str]]:
+    """For JUnit."""
+    names = ("verdict", "tuned", "control", "baseline", "ratio", "difference", "low", "high")
+    found = {name: getattr(claim, name) for name in names} | {"quoted": claim.quoted or None}
+    return [(f"{sentence(claim)}: {name}", str(value)) for name, value in found.items() if value is not None]
 
 
 def explain(claim: Claim) -> str:
@@ -67,11 +89,7 @@ def explain(claim: Claim) -> str:
             values.append(f"{'ratio' if claim.difference is None else 'difference'} {interval(claim)}")
         lines.append(f"{', '.join(values)}; launches of each: {claim.launches}")
     lines += [*claim.notes, *evidence(claim)]
-    for flip in claim.flips[:_FLIPS_SHOWN]:
-        lines.append(
-            f"{'Lost' if flip.lost else 'Gained'} {flip.id} (expected {flip.expected[-20:]!r}): "
-            f"{flip.control_reply[-60:]!r} -> {flip.tuned_reply[-60:]!r}"
-        )
+    lines += [flip_line(flip, claim) for flip in claim.flips[:_FLIPS_SHOWN]]
     if len(claim.flips) > _FLIPS_SHOWN:
         lines.append(f"`tunegate report --format html` lists all {len(claim.flips)} flipped questions.")
     return printable("\n  ".join(lines))
@@ -88,7 +106,7 @@ def closing_table(claims: Sequence[Claim]) -> str:
     blocks = []
     for case, own in by_case(claims).items():
         lines = [case]
-        if rows := [row(claim) for claim in own if claim.metric]:
+        if rows := figure_rows(own):
             lines.append(table(HEADER, rows))
         for claim in own:
             if not claim.metric:

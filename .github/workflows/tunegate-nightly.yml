@@ -1,0 +1,82 @@
+name: tunegate nightly and refresh
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+    inputs:
+      marker: { type: string, description: "One hardware marker. Default: all." }
+      refresh: { type: boolean, description: "Open a pull request with fresh baselines." }
+      reason: { type: string, description: "Why worse figures are accepted." }
+permissions: {}
+concurrency: tunegate-nightly
+
+jobs:
+  list:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    outputs:
+      jobs: ${{ steps.list.outputs.jobs }}
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - id: list
+        run: tunegate gate jobs -- "$MARKER"
+        env:
+          MARKER: ${{ inputs.marker }}
+
+  measure:
+    needs: list
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.list.outputs.jobs) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 720
+    permissions:
+      contents: read
+    env:
+      MARKER: ${{ matrix.marker }}
+      LAUNCHES: ${{ inputs.refresh && 4 || 0 }}
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - run: tunegate gate measure "$MARKER" --run "results/$MARKER" --launches "$LAUNCHES"
+        # A refresh is wanted most when the old baseline fails, and it judges the run itself.
+        continue-on-error: ${{ inputs.refresh == true }}
+      - if: ${{ !cancelled() }}
+        run: |
+          tunegate report "results/$MARKER" >>"$GITHUB_STEP_SUMMARY" || true
+          tunegate report "results/$MARKER" -o "results/$MARKER/report.html" || true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        with:
+          name: tunegate-${{ matrix.marker }}
+          path: results
+          overwrite: true
+
+  refresh:
+    needs: measure
+    if: inputs.refresh
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write # the branch
+      pull-requests: write # its pull request
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          pattern: tunegate-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/results
+      - run: bash ci/propose-baselines.sh "$RUNNER_TEMP"/results/*
+        env:
+          GH_TOKEN: ${{ github.token }}
+          REASON: ${{ inputs.reason }}

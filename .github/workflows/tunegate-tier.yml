@@ -1,0 +1,84 @@
+name: tunegate tier
+on:
+  workflow_call:
+    inputs:
+      tier: { type: string, required: true }
+      jobs: { type: string, required: true }
+      sha: { type: string, required: true }
+      merge_base: { type: string, required: true }
+permissions: {}
+
+jobs:
+  measure:
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(inputs.jobs) }}
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number }}-${{ matrix.marker }}
+      cancel-in-progress: true
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 720
+    permissions:
+      contents: read
+    env:
+      MARKER: ${{ matrix.marker }}
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          ref: ${{ inputs.merge_base }}
+          path: .tunegate/base
+          persist-credentials: false
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          ref: ${{ inputs.sha }}
+          path: .tunegate/head
+          persist-credentials: false
+          # Running it is the point, and a maintainer approved this very commit.
+          allow-unsafe-pr-checkout: true # zizmor: ignore[unsafe-checkout]
+      - run: tunegate gate measure "$MARKER" --run "results/$MARKER" --head .tunegate/head --base .tunegate/base
+      - if: ${{ !cancelled() }}
+        # A report's exit status is the verdict, which the step above has given.
+        run: |
+          tunegate report "results/$MARKER" >>"$GITHUB_STEP_SUMMARY" || true
+          tunegate report "results/$MARKER" -o "results/$MARKER/report.html" || true
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        with:
+          name: tunegate-${{ inputs.tier }}-${{ matrix.marker }}
+          path: results
+          overwrite: true
+
+  publish:
+    needs: measure
+    if: always()
+    # Tiers share one comment.
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number }}-publish
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      pull-requests: write # the comment
+      statuses: write # the gate
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        continue-on-error: true # no results must still turn the status red
+        with:
+          pattern: tunegate-${{ inputs.tier }}-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/results
+      - run: tunegate gate publish "$TIER" --sha "$SHA" --results "$RUNNER_TEMP/results" --job "$RESULT"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          TIER: ${{ inputs.tier }}
+          SHA: ${{ inputs.sha }}
+          RESULT: ${{ needs.measure.result }}

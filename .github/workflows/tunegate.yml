@@ -1,0 +1,64 @@
+name: tunegate
+# The workflow and the harness must be the base branch's, and forks need a status. A pull request's code runs
+# only in the measuring job: after a maintainer's label, with a read-only token and no secrets.
+on: # zizmor: ignore[dangerous-triggers]
+  pull_request_target:
+    types: [opened, reopened, synchronize, labeled, unlabeled, ready_for_review, converted_to_draft, closed]
+permissions: {}
+
+jobs:
+  decide:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: read
+      pull-requests: write # labels and the comment
+      statuses: write # approvals and the gate
+    outputs:
+      sha: ${{ steps.decide.outputs.sha }}
+      merge_base: ${{ steps.decide.outputs.merge_base }}
+      start: ${{ steps.decide.outputs.start }}
+      stop: ${{ steps.decide.outputs.stop }}
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: bash ci/install-tunegate.sh
+      - id: decide
+        run: tunegate gate decide
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+
+  stop:
+    needs: decide
+    if: needs.decide.outputs.stop != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        marker: ${{ fromJSON(needs.decide.outputs.stop) }}
+    # Entering a measuring job's group cancels that job.
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number }}-${{ matrix.marker }}
+      cancel-in-progress: true
+    runs-on: ubuntu-latest
+    steps:
+      - run: "true"
+
+  tier:
+    needs: decide
+    if: needs.decide.outputs.start != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.decide.outputs.start) }}
+    permissions:
+      contents: read
+      pull-requests: write # for its publishing job alone
+      statuses: write # for its publishing job alone
+    # actionlint does not know the $/ form.
+    uses: ./.github/workflows/tunegate-tier.yml # zizmor: ignore[self-repository]
+    with:
+      tier: ${{ matrix.tier }}
+      jobs: ${{ toJSON(matrix.jobs) }}
+      sha: ${{ needs.decide.outputs.sha }}
+      merge_base: ${{ needs.decide.outputs.merge_base }}

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+ENGINES ?= .engines
+
+.PHONY: cpu test lint engines test-engines bench slurm-start slurm-stop test-slurm
+
+cpu: .venv/ready
+	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
+
+test: .venv/ready
+	$(BIN)/pytest -q -n 2 tests
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/zizmor --offline --quiet .github
+
+engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
+
+test-engines: engines
+	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
+		$(BIN)/pytest -v engine_tests/test_h100_case.py engine_tests/test_commands.py
+
+bench: .venv/ready
+	PATH="$$PATH:$(abspath $(ENGINES))/vllm/bin:$(abspath $(ENGINES))/sglang/bin" $(BIN)/python benchmarks/clients.py
+
+slurm-start:
+	tools/slurm-cluster start
+
+slurm-stop:
+	tools/slurm-cluster stop
+
+test-slurm: .venv/ready
+	$(BIN)/pytest -v engine_tests/test_slurm.py
+
+.venv/ready: pyproject.toml ci/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c ci/constraints.txt -e '.[cpu,accuracy,dev]'
+	touch $@
+
+$(ENGINES)/%/ready: tools/install-%-cpu | .venv/ready
+	rm -rf $(@D)
+	PATH="$(abspath $(BIN)):$$PATH" $< $(@D)
+	touch $@

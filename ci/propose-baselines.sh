@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# usage: propose-baselines.sh RUN...
+# Refreshes baselines from run folders, and opens a pull request that shows old against new.
+set -euo pipefail
+changes=$(for run in "$@"; do tunegate baseline refresh --run "$run" --reason="${REASON:-}" || exit; done)
+branch=tunegate-baselines-$GITHUB_RUN_ID-$GITHUB_RUN_ATTEMPT
+git switch --create "$branch"
+git add baselines
+git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
+  commit --message "Refresh the baselines" --message "${REASON:-No figure got worse.}"
+gh auth setup-git
+git push origin "$branch"
+# Indented, so that it stays text.
+printf '%s\n' "$changes" | sed 's/^/    /' |
+  gh pr create --base "$GITHUB_REF_NAME" --head "$branch" --title "Refresh the baselines" --body-file -

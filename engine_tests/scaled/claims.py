@@ -1,0 +1,27 @@
+"""The H100 tests themselves, and a few more. test_h100_case.py runs them and checks their verdicts."""
+
+import pytest
+
+from accuracy_tests.test_gemma4_parity import test_tuned_matches_control  # noqa: F401
+from cases.deepseek_v4 import THRESHOLD
+from perf_tests.test_gemma4_dense import *  # noqa: F403
+from perf_tests.test_gemma4_dense import BUMPING, CAPPING
+
+
+@pytest.mark.needs
+def test_the_real_arguments_resolve_on_a_nested_config(gemma4):
+    assert gemma4.nested.resolves("chunked_prefill_size", 4096)
+    assert gemma4.nested.resolves("mem_fraction_static", 0.88)
+    assert gemma4.nested.resolves("speculative_algorithm", "FROZEN_KV_MTP")
+    assert gemma4.nested.logs(CAPPING, unlike="moe")
+    assert gemma4.nested.logs(BUMPING, unlike="moe")
+
+
+@pytest.mark.needs
+def test_the_threshold_is_read_back(gemma4):
+    assert gemma4.vllm.resolves(THRESHOLD, 512)
+
+
+@pytest.mark.needs("drift")
+def test_the_tuning_keeps_distributions(gemma4):
+    assert gemma4.tuned.answers("drift").agree("control")

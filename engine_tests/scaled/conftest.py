@@ -1,0 +1,55 @@
+"""The H100 case, scaled down to two cores."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from cases import gemma4_dense as real
+from tunegate import Arm, Hardware, Task, Workload
+from tunegate.plugin import case_fixture
+
+MODEL = "tiny/gemma-4-dense"
+AS_H100 = {"PYTHONPATH": str(Path(__file__).parents[1] / "in_engine"), "OMP_NUM_THREADS": "1"}
+ON_CPU = "--device cpu --attention-backend intel_amx --load-format dummy --context-length 2048 --random-seed 0"
+# Gemma-4 refuses torch_native by name, and falls back to it on a CPU without AMX.
+STOCK = Arm(
+    "sglang",
+    MODEL,
+    f"{ON_CPU} --max-running-requests 80 --decode-log-interval 4",
+    env=AS_H100,
+    adjustable=["attention_backend"],
+)
+NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
+VLLM = Arm(
+    "vllm",
+    MODEL,
+    f"--load-format dummy --max-model-len 2048 --enforce-eager --speculative-config '{json.dumps(NGRAM)}'",
+    env={"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD": "512"},
+)
+
+
+def resolved_on_cpu(arm):
+    """The real arm's own arguments and model name."""
+    return replace(arm, args=[*arm.args, "--device", "cpu"], env=AS_H100, resolve_only=True)
+
+
+SCALED = replace(
+    real.H100,
+    hardware=Hardware("cpu"),
+    arms={
+        "control": STOCK,
+        "tuned": replace(STOCK, tunings=real.TUNED.tunings),
+        "vllm": VLLM,
+        "moe": resolved_on_cpu(real.H100.arms["moe"]),
+        "explicit": resolved_on_cpu(real.H100.arms["explicit"]),
+        "nested": resolved_on_cpu(real.TUNED),
+    },
+    workloads={
+        "summ": Workload(input_len=800, output_len=100, num_prompts=16),
+        "chat": Workload(input_len=100, output_len=100, num_prompts=16),
+    },
+    tasks=[Task("mmlu", n=8, max_tokens=4), Task("drift")],
+    max_launches=2,
+    ready_timeout=600,
+)
+gemma4 = case_fixture(SCALED)

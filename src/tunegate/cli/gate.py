@@ -1,0 +1,98 @@
+"""`tunegate gate`: the steps of the GitHub workflows."""
+
+import json
+import os
+import signal
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+from tunegate.errors import InputError, unknown
+from tunegate.files import text_lines
+from tunegate.gate import config
+from tunegate.gate.decide import decide, jobs
+from tunegate.gate.github import GitHub, variable
+from tunegate.gate.measure import measure
+from tunegate.gate.publish import publish
+
+command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
+
+_Config = Annotated[Path, Option("--config")]
+_CONFIG = Path("ci/gate.toml")
+
+
+class JobResult(StrEnum):
+    SUCCESS = "success"
+    FAILURE = "failure"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+def _event() -> dict[str, Any]:
+    path = Path(variable("GITHUB_EVENT_PATH"))
+    try:
+        event = msgspec.json.decode("".join(text_lines(path)), type=dict[str, Any])
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is no event: {error}.") from error
+    if "pull_request" not in event:
+        raise InputError(f"{path} is not a pull request's event.")
+    return event
+
+
+def _set_outputs(values: dict[str, Any]) -> None:
+    lines = "".join(f"{name}={v if isinstance(v, str) else json.dumps(v)}\n" for name, v in values.items())
+    print(lines, end="")
+    if path := os.environ.get("GITHUB_OUTPUT"):
+        with Path(path).open("a") as outputs:
+            outputs.write(lines)
+
+
+@command.command("decide")
+def decide_command(path: _Config = _CONFIG) -> None:
+    """Handle a pull request's event: record approvals, set statuses, and name the tiers to start and stop."""
+    with GitHub() as github:
+        _set_outputs(msgspec.structs.asdict(decide(github, config.load(path), _event())))
+
+
+@command.command("jobs")
+def jobs_command(only: Annotated[str, Argument(help="A hardware marker.")] = "", path: _Config = _CONFIG) -> None:
+    """Name the jobs of every tier, for a run that belongs to no pull request."""
+    settings = config.load(path)
+    found = {job["marker"]: job for tier in settings.tiers for job in jobs(settings, tier)}
+    if only and only not in found:
+        raise unknown("hardware marker", only, found)
+    _set_outputs({"jobs": [found[only]] if only else list(found.values())})
+
+
+@command.command("measure")
+def measure_command(
+    marker: str,
+    run: Annotated[Path, Option(help="The run folder to make.")],
+    head: Annotated[Path, Option(help="A checkout of the pull request.")] = Path(),
+    base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
+    launches: Annotated[int, Option(help="Launch every arm at least this often.")] = 0,
+    path: _Config = _CONFIG,
+) -> None:
+    """Run one hardware's tests in strict mode."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    raise typer.Exit(int(measure(config.load(path), marker, run, head, base, [f"--tunegate-launches={launches}"]) != 0))
+
+
+@command.command("publish")
+def publish_command(
+    tier: str,
+    sha: Annotated[str, Option(help="The commit that was measured.")],
+    results: Annotated[Path, Option(help="A folder with a run folder for each hardware marker.")],
+    job: Annotated[JobResult, Option(help="How the measuring jobs ended.")],
+    path: _Config = _CONFIG,
+) -> None:
+    """Set a tier's status, and bring the comment up to date."""
+    settings = config.load(path)
+    if tier not in settings.tiers:
+        raise unknown("tier", tier, settings.tiers)
+    with GitHub() as github:
+        print(publish(github, settings, _event()["pull_request"]["number"], sha, tier, results, job))

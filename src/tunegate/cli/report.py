@@ -1,0 +1,44 @@
+"""`tunegate report`: run folders as Markdown, HTML, JSON or JUnit."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tunegate.cli.output import JsonFlag, to_json
+from tunegate.files import write_atomically
+from tunegate.report import document, html, junit, markdown
+from tunegate.runs import Run
+
+
+class Format(StrEnum):
+    MARKDOWN = "markdown"
+    HTML = "html"
+    JSON = "json"
+    JUNIT = "junit"
+
+
+_BY_SUFFIX = {".html": Format.HTML, ".htm": Format.HTML, ".json": Format.JSON, ".xml": Format.JUNIT}
+
+
+def command(
+    runs: Annotated[list[Path], Argument(help="Run folders. Several are merged into one report.")],
+    form: Annotated[Format | None, Option("--format", help="Default: by the output's suffix, or markdown.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a report. The exit status is that of the runs' verdict."""
+    found = document.read([Run.open(path.resolve()) for path in runs])
+    form = Format.JSON if as_json else form or _BY_SUFFIX.get(output.suffix.lower() if output else "")
+    if form is Format.JSON:
+        text = to_json(found.plain()) + "\n"
+    else:
+        text = {"html": html, "junit": junit}.get(str(form), markdown).render(found)
+    if output:
+        write_atomically(output, text)
+    else:
+        sys.stdout.buffer.write(text.encode())
+    raise typer.Exit(found.verdict.exit_status)

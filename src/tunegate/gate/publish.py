@@ -1,0 +1,81 @@
+"""Turns a tier's uploaded run folders, which are untrusted, into its status and its part of the comment."""
+
+from pathlib import Path, PurePosixPath
+
+from tunegate.errors import InputError, TunegateError
+from tunegate.gate.config import Config
+from tunegate.gate.github import MAX_LISTED_FILES, GitHub
+from tunegate.gate.pull import Pull
+from tunegate.records import Verdict
+from tunegate.report import document, markdown
+from tunegate.runs import Run
+
+# GitHub takes 65,536 characters in a comment.
+_COMMENT_BYTES = 60_000
+MAX_RESULT_BYTES = 512 * 2**20
+
+
+def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, results: Path, job: str) -> str:
+    """`job` is the result of the measuring jobs, as the workflow saw it. Returns what was done."""
+    pull = Pull(github, number)
+    if pull.sha != sha or pull.obstacle(config.tiers[tier]) or pull.status(tier).get("target_url") != github.run_url:
+        return "Nothing was published: the approval is void, or a later run has taken over."
+    room = _COMMENT_BYTES // len(config.tiers)
+    changes = _harness_changes(github, config, number)
+    changes = changes if len(changes.encode()) < room // 3 else "This pull request changes much of the harness."
+    try:
+        found = _read(results, list(config.tiers[tier].runners))
+        objection = _objection(found, job)
+        report = markdown.render(found, title=f"tunegate {tier}", limit=room - len(changes.encode()) - 1000)
+        description = objection or f"{found.verdict}: {found.tally}"
+        passed = found.verdict is Verdict.PASS and not objection
+        if objection:
+            report = f"## tunegate {tier}: not accepted\n\n{objection}. What it uploaded:\n\n#{report}"
+    except (TunegateError, ArithmeticError, LookupError, ValueError) as error:
+        passed, description = False, f"No usable result; the measuring job ended as: {job}"
+        report = f"## tunegate {tier}: no result\n\n{description}.\n\n{markdown.block([str(error)[:500]])}\n"
+    # The status first: it is the gate.
+    pull.set_status(tier, "success" if passed else "failure", description)
+    footer = f"Commit {sha}. [Logs, run folders and the HTML report]({github.run_url})."
+    pull.write_comment({tier: f"{report}\n{changes}\n\n{footer}"}, create=True)
+    return description
+
+
+def _read(results: Path, markers: list[str]) -> document.Document:
+    paths = list(results.rglob("*"))
+    if (
+        any(path.is_symlink() for path in paths)
+        or sum(p.stat().st_size for p in paths if p.suffix == ".json") > MAX_RESULT_BYTES
+    ):
+        raise InputError(f"The results hold a link, or over {MAX_RESULT_BYTES >> 20} MiB of JSON.")
+    runs = [Run.open(results / marker) for marker in markers]
+    for marker, run in zip(markers, runs, strict=True):
+        if not any(folder.record().hardware.name == marker and folder.launches() for folder in run.cases()):
+            reasons = [outcome.message for outcome in run.record().outcomes if outcome.message]
+            raise InputError(" ".join([f"Nothing was launched on {marker}.", *reasons[:1]]))
+    return document.read(runs)
+
+
+def _objection(found: document.Document, job: str) -> str:
+    """Why a run that calls itself a pass is not one."""
+    if found.verdict is not Verdict.PASS:
+        return ""
+    if job != "success":
+        return f"The measuring job ended as: {job}"
+    return "The run was not strict" if found.unjudged or not all(run.strict for run in found.runs) else ""
+
+
+def _harness_changes(github: GitHub, config: Config, number: int) -> str:
+    def in_harness(name: str) -> bool:
+        return name not in config.under_test and any(PurePosixPath(name).is_relative_to(p) for p in config.harness)
+
+    files = github.changed_files(number)
+    lines = [
+        f"{each['status']}: {each['filename'][:150]} (+{each['additions']} -{each['deletions']})"
+        for each in files
+        if in_harness(each["filename"]) or in_harness(each.get("previous_filename", each["filename"]))
+    ]
+    if len(files) >= MAX_LISTED_FILES:
+        lines.insert(0, f"GitHub lists only {MAX_LISTED_FILES} files, so there may be more.")
+    heading = "**This pull request changes the harness or its baselines.** The run used those of the base branch."
+    return f"{heading}\n\n{markdown.block(lines)}" if lines else ""

@@ -1,0 +1,73 @@
+"""A pull request as it stands now, which may be later than the event being handled."""
+
+import re
+
+from tunegate.gate.config import Tier
+from tunegate.gate.github import GitHub
+
+_COMMENT = "<!-- tunegate -->\n"
+_PART = re.compile(r"^<!-- tunegate:(\w+) -->\n", re.MULTILINE)
+
+
+class Pull:
+    def __init__(self, github: GitHub, number: int) -> None:
+        self._github, self.number = github, number
+        found = github.pull(number)
+        self.sha: str = found["head"]["sha"]
+        self.base_sha: str = found["base"]["sha"]
+        self.draft: bool = found["draft"]
+        self.closed: bool = found["state"] != "open"
+        self.labels: set[str] = {label["name"] for label in found["labels"]}
+        self._statuses = github.statuses(self.sha)
+
+    def _approval(self, label: str) -> str:
+        # The number, because two pull requests can have the same commit.
+        return f"tunegate/label/{label} (#{self.number})"
+
+    def is_approved(self, label: str) -> bool:
+        """A label outlives a push, so the approval is kept on the commit, where a fork cannot write."""
+        return label in self.labels and self._statuses.get(self._approval(label), {}).get("state") == "success"
+
+    def approve(self, label: str, user: str) -> None:
+        self._set(self._approval(label), "success", f"{user} approved this commit")
+
+    def withdraw(self, label: str) -> None:
+        if label in self.labels:
+            self._github.remove_label(self.number, label)
+            self.labels.remove(label)
+        if self._statuses.get(self._approval(label), {}).get("state") == "success":
+            self._set(self._approval(label), "error", "The approval was withdrawn")
+
+    def obstacle(self, tier: Tier) -> str:
+        """Why a tier may not run. Empty if it may."""
+        missing = [label for label in tier.labels if not self.is_approved(label)]
+        if self.closed:
+            return "The pull request is closed"
+        if self.draft:
+            return (
+                "Drafts do not run. Mark it ready for review"
+                + f", and add the {' and '.join(missing)} label" * bool(missing)
+            )
+        if missing and tier.labels[-1] not in missing:
+            return f"Blocked until {missing[0]} is there"
+        return f"A maintainer must add the {' and '.join(missing)} label to run this commit" if missing else ""
+
+    def status(self, tier: str) -> dict[str, str]:
+        return self._statuses.get(f"tunegate/{tier}", {})
+
+    def set_status(self, tier: str, state: str, description: str) -> None:
+        self._set(f"tunegate/{tier}", state, description)
+
+    def _set(self, context: str, state: str, description: str) -> None:
+        self._github.set_status(self.sha, context, state, description)
+        self._statuses[context] = {"state": state, "description": description}
+
+    def write_comment(self, parts: dict[str, str], *, create: bool) -> None:
+        """One comment, with a part for each tier. Without `create`, only parts that exist are replaced."""
+        existing = self._github.own_comment(self.number, _COMMENT)
+        pieces = _PART.split(existing["body"])[1:] if existing else []
+        old = dict(zip(pieces[::2], pieces[1::2], strict=True))
+        new = old | {tier: text for tier, text in parts.items() if create or tier in old}
+        if new != old:
+            body = "".join(f"<!-- tunegate:{tier} -->\n{text.rstrip()}\n\n" for tier, text in sorted(new.items()))
+            self._github.write_comment(self.number, existing, _COMMENT + body)

@@ -1,0 +1,127 @@
+"""What a report says, read from run folders. Each format only lays this out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from tunegate.records import CaseRecord, Claim, Launch, Outcome, Revision, RunRecord, Verdict, differing_settings
+from tunegate.report import sweeps
+from tunegate.runs import CaseFolder, Run
+
+
+class Section(Struct, kw_only=True):
+    """One case of one run."""
+
+    case: CaseRecord
+    verdict: Verdict
+    claims: list[Claim]
+    launches: list[Launch]
+    history: list[Revision]
+    reproduce: list[str]
+
+    @property
+    def title(self) -> str:
+        identity = self.case.identity
+        return f"{self.case.name} on {identity.device_count} x {identity.device}"
+
+    @property
+    def first_launches(self) -> dict[str, Launch]:
+        """By arm, in the case's order."""
+        first = {launch.arm: launch for launch in reversed(self.launches)}
+        return {arm: first[arm] for arm in self.case.identity.arms if arm in first}
+
+    @property
+    def remarks(self) -> list[str]:
+        """What a reader should know even of claims that passed."""
+        notes = [note for claim in self.claims if claim for note in claim.notes if claim.kind != "drift"]
+        return list(dict.fromkeys([*notes, *(f"Warning: {c.warning}" for c in self.claims if c.warning)]))
+
+    @property
+    def sweep_rows(self) -> list[list[str]]:
+        return sweeps.rows(self.case.knob, self.launches) if self.case.knob else []
+
+    @property
+    def settings(self) -> list[tuple[str, str, str, str]]:
+        """Arm, setting, the first arm's value and this one's: for the arms that serve the same engine and model."""
+        served = [each for each in self.first_launches.values() if each.measurements or each.evaluations]
+        return [
+            (launch.arm, name, str(old), str(new))
+            for launch in served[1:]
+            if launch.engine == served[0].engine
+            for name, (old, new) in differing_settings(served[0], launch).items()
+        ]
+
+
+class Document(Struct, kw_only=True):
+    verdict: Verdict
+    runs: list[RunRecord]
+    sections: list[Section]
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(str(claim.verdict) for run in self.runs for claim in run.claims)
+        counts.update("not judged" for _ in self.unjudged)
+        text = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing was measured"
+        return text + "; a run did not finish" * any(not run.finished for run in self.runs)
+
+    @property
+    def unproved(self) -> list[Claim]:
+        return [claim for run in self.runs for claim in run.claims if not claim]
+
+    @property
+    def unjudged(self) -> list[Outcome]:
+        """Tests that were skipped, or that failed without a claim to show for it."""
+        return [each for run in self.runs for each in run.outcomes if each.status != "passed" and all(each.claims)]
+
+    def plain(self) -> dict[str, Any]:
+        """The JSON form."""
+        cases = [
+            {
+                "name": section.case.name,
+                "hardware": section.case.hardware.name,
+                "identity": section.case.identity,
+                "verdict": section.verdict,
+                "claims": section.claims,
+                "differing_settings": [
+                    dict(zip(("arm", "setting", "first_arm", "value"), row, strict=True)) for row in section.settings
+                ],
+                "launches": [
+                    {
+                        "arm": launch.arm,
+                        "index": launch.index,
+                        "version": launch.version,
+                        "problems": launch.all_problems(),
+                        "workloads": {name: found.summary() for name, found in launch.measurements.items()},
+                    }
+                    for launch in section.launches
+                ],
+                "reproduce": section.reproduce,
+            }
+            for section in self.sections
+        ]
+        return {"format": 1, "verdict": self.verdict, "cases": cases, "unjudged": self.unjudged}
+
+
+def _section(record: RunRecord, folder: CaseFolder) -> Section:
+    case = folder.record()
+    claims = [claim for claim in record.claims if claim.case == case.name]
+    failures = [o.reproduce for o in record.outcomes if any(c.case == case.name and not c for c in o.claims)]
+    return Section(
+        case=case,
+        verdict=Verdict.worst(claim.verdict for claim in claims),
+        claims=claims,
+        launches=folder.launches(),
+        history=record.history.get(case.name, []),
+        reproduce=list(dict.fromkeys([record.command, *failures])),
+    )
+
+
+def read(runs: Sequence[Run]) -> Document:
+    records = {run: run.record() for run in runs}
+    return Document(
+        verdict=Verdict.worst(record.verdict for record in records.values()),
+        runs=list(records.values()),
+        sections=[_section(record, folder) for run, record in records.items() for folder in run.cases()],
+    )

@@ -1,0 +1,16 @@
+"""A report as one page that needs no network and runs no script."""
+
+import shlex
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from tunegate.report import claims, plots, sweeps
+from tunegate.report.document import Document
+from tunegate.report.terminal import printable
+
+
+def render(document: Document) -> str:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text())
+    return printable(template.render(document=document, claims=claims, plots=plots, sweeps=sweeps, join=shlex.join))

@@ -1,0 +1,41 @@
+"""A report as JUnit XML: a test case for each test, with its claims' figures as properties."""
+
+import re
+from collections import Counter
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tunegate.records import Outcome, RunRecord
+from tunegate.report.claims import explain, properties
+from tunegate.report.document import Document
+from tunegate.report.terminal import printable
+
+
+def _outcomes(run: RunRecord) -> list[Outcome]:
+    if run.finished and run.claims:
+        return run.outcomes
+    # JUnit readers take a file without failures for green.
+    reason = "Nothing was measured." if run.finished else "The run did not finish."
+    return [*run.outcomes, Outcome(test="tunegate::run", status="failed", message=reason)]
+
+
+def render(document: Document) -> str:
+    root = Element("testsuites")
+    for run in document.runs:
+        suite = SubElement(root, "testsuite", name="tunegate", timestamp=run.started)
+        SubElement(SubElement(suite, "properties"), "property", name="verdict", value=run.verdict)
+        counts: Counter[str] = Counter()
+        for outcome in _outcomes(run):
+            file, _, name = outcome.test.rpartition("::")
+            case = SubElement(suite, "testcase", classname=file, name=name)
+            listing = SubElement(case, "properties")
+            for key, value in (pair for claim in outcome.claims for pair in properties(claim)):
+                SubElement(listing, "property", name=key, value=value)
+            if outcome.status != "passed":
+                tag = "failure" if outcome.status == "failed" else "skipped"
+                reason = "\n".join([*(explain(claim) for claim in outcome.claims if not claim), outcome.message])
+                SubElement(case, tag, message=reason.partition("\n")[0]).text = reason
+                counts[tag] += 1
+        suite.attrib |= {"tests": str(len(suite) - 1), "failures": str(counts["failure"])}
+        suite.attrib |= {"skipped": str(counts["skipped"]), "errors": "0"}
+    indent(root)
+    return re.sub("[\ufffe\uffff]", "\ufffd", printable(tostring(root, encoding="unicode"))) + "\n"

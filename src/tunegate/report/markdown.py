@@ -1,0 +1,77 @@
+"""A report as GitHub's Markdown. Text from a run is untrusted, and never becomes markup, a link or a mention."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tunegate.report import claims, sweeps
+from tunegate.report.document import Document, Section
+from tunegate.report.terminal import printable
+
+_MARKS = {"pass": "\u2705", "fail": "\u274c", "inconclusive": "\u26a0\ufe0f", "invalid": "\u26d4"}
+_HARMLESS = re.compile(
+    r"(?!.*(?:www\.|\]\(|GH-\d))(?:[A-Za-z0-9 .,;%+=()\[\]-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*", re.I
+)
+_MAX_TEXT = 300
+_MAX_ROWS = 40
+_CUT = "The report is cut short here. `tunegate report` on the run folder gives all of it."
+
+
+def _clean(untrusted: str) -> str:
+    # The gate finds its own parts of a comment by HTML comments.
+    return printable(untrusted).replace("<!--", "<! --")
+
+
+def text(untrusted: str) -> str:
+    line = " ".join(_clean(untrusted).split())
+    line = line[:_MAX_TEXT] + "..." * (len(line) > _MAX_TEXT)
+    return line if _HARMLESS.fullmatch(line) else "`" + line.replace("`", "'").replace("|", "\u00a6") + "`"
+
+
+def block(lines: Sequence[str]) -> str:
+    body = _clean("\n".join(line[:2000] for line in lines[:_MAX_ROWS]))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    more = f"\n... and {len(lines) - _MAX_ROWS} more" * (len(lines) > _MAX_ROWS)
+    return f"{fence}text\n{body}{more}\n{fence}"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[f"{_MARKS[cell]} {cell}" if cell in _MARKS else text(cell) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
+
+
+def _case(section: Section) -> Iterator[str]:
+    yield f"### {_MARKS[section.verdict]} {text(section.title)}"
+    if rows := claims.figure_rows(section.claims):
+        yield _table(claims.HEADER, rows)
+    if rows := claims.other_rows(section.claims):
+        yield _table(("claim", "verdict"), rows)
+    if rows := section.sweep_rows:
+        yield _table(sweeps.HEADER, rows)
+    if section.remarks:
+        yield block(section.remarks)
+    if section.settings:
+        yield _folded("Settings that differ", _table(("arm", "setting", "from", "to"), section.settings))
+    if lines := [line for claim in section.claims for line in claims.evidence(claim)]:
+        yield _folded("Log evidence", block(lines))
+    if flips := [claims.flip_line(flip, claim) for claim in section.claims for flip in claim.flips]:
+        yield _folded("Flipped questions", block(flips))
+    yield _folded("To reproduce", block(section.reproduce))
+
+
+def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
+    """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
+    parts = [f"## {_MARKS[document.verdict]} {title}: {document.verdict}", f"Claims: {document.tally}."]
+    parts += [block(claims.explain(claim).splitlines()) for claim in document.unproved]
+    if document.unjudged:
+        parts.append(block([f"{o.status}: {o.test}: {o.message[-300:]}" for o in document.unjudged]))
+    parts += [part for section in document.sections for part in _case(section)]
+    room = limit - len(_CUT) - 3
+    for count, part in enumerate(parts):
+        if (room := room - len(part.encode()) - 2) < 0:
+            parts[count:] = [_CUT]
+            break
+    return "\n\n".join(parts) + "\n"

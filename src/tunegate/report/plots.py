@@ -1,0 +1,124 @@
+"""The plots of the HTML page, as coordinates for its SVG."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tunegate.choice import standings, throughputs
+from tunegate.records import series
+from tunegate.report.document import Section
+
+LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 150
+_MAX_POINTS = 200
+
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    name: str
+    colour: int
+    points: Points
+    line: bool
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    x_label: str
+    traces: list[Trace]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    bars: list[tuple[float, float, float]]  # x, and the two ends
+
+
+def _ticks(top: float) -> list[tuple[float, str]]:
+    """From zero, in round steps, to at least `top`."""
+    unit = 10 ** math.floor(math.log10(max(top, 1e-9) / 4))
+    step = next(unit * factor for factor in (1, 2, 5, 10, 20) if 5 * unit * factor >= top)
+    return [(step * n, f"{step * n:,.6g}") for n in range(max(1, math.ceil(top / step)) + 1)]
+
+
+def _plot(
+    title: str,
+    x_label: str,
+    data: Mapping[str, Points],
+    *,
+    line: bool,
+    categories: Sequence[str] = (),
+    bars: Sequence[tuple[float, float, float]] = (),
+) -> Iterator[Plot]:
+    """With `categories`, x counts them from 1. Yields nothing if there are no points."""
+    if not (points := [point for each in data.values() for point in each]):
+        return
+    y_ticks = _ticks(max(y for _, y in points))
+    if categories:
+        x_ticks = [(n + 1.0, name[:10]) for n, name in enumerate(categories)][:: math.ceil(len(categories) / 8)]
+        start, end = 0.5, len(categories) + 0.5
+    else:
+        x_ticks = _ticks(max(x for x, _ in points))
+        start, end = 0, x_ticks[-1][0]
+
+    def across(x: float) -> float:
+        return round(LEFT + (x - start) / (end - start) * (RIGHT - LEFT), 1)
+
+    def up(y: float) -> float:
+        return round(BOTTOM - min(1, y / y_ticks[-1][0]) * (BOTTOM - TOP), 1)
+
+    traces = [
+        Trace(name, colour % 6, [(across(x), up(y)) for x, y in own[:: math.ceil(len(own) / _MAX_POINTS)]], line)
+        for colour, (name, own) in enumerate(data.items())
+        if own
+    ]
+    yield Plot(
+        title,
+        x_label,
+        traces,
+        [(across(x), label) for x, label in x_ticks],
+        [(up(y), label) for y, label in y_ticks],
+        [(across(x), up(low), up(high)) for x, low, high in bars],
+    )
+
+
+def _cumulative(values: Sequence[float]) -> Points:
+    ordered = sorted(values)
+    return [(value, (n + step) / len(ordered)) for n, value in enumerate(ordered) for step in (0, 1)]
+
+
+def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
+    arms = list(section.first_launches)
+    made = [each for each in section.launches if series([each], each.arm, workload, "output_throughput")]
+    found = {arm: [each.measurements[workload] for each in made if each.arm == arm] for arm in arms}
+    dots = {
+        arm: [(n, x.measurements[workload].metrics["output_throughput"]) for n, x in enumerate(made, 1) if x.arm == arm]
+        for arm in arms
+    }
+    order = [str(n + 1) for n in range(len(made))]
+    yield from _plot(f"{workload}: output tok/s of each launch", "launch", dots, line=False, categories=order)
+    for name in ("ttft", "tpot"):
+        shares = {arm: _cumulative([x for m in own for x in getattr(m, f"{name}_ms")]) for arm, own in found.items()}
+        yield from _plot(f"{workload}: share of requests within a {name.upper()}", "ms", shares, line=True)
+    running = {arm: own[-1].running if own else [] for arm, own in found.items()}
+    yield from _plot(f"{workload}: running requests, last launch", "seconds", running, line=True)
+    kept = [each for each in section.history if "output_throughput" in each.figures.get(workload, {})]
+    history = {
+        kind: [(n, r.figures[workload]["output_throughput"]) for n, r in enumerate(kept, 1) if r.kind == kind]
+        for kind in ("quoted", "measured")
+    }
+    dates = [each.date[:10] for each in kept]
+    yield from _plot(f"{workload}: baseline history, output tok/s", "refresh", history, line=False, categories=dates)
+
+
+def plots(section: Section) -> Iterator[Plot]:
+    if knob := section.case.knob:
+        ranked = standings(throughputs(knob, section.launches))
+        yield from _plot(
+            "sweep: share of the best throughput",
+            knob.name,
+            {"with its interval": [(n, each.ratio) for n, each in enumerate(ranked, 1) if each.ratio]},
+            line=False,
+            categories=[each.value for each in ranked],
+            bars=[(n, each.low, each.high) for n, each in enumerate(ranked, 1) if each.low and each.high],
+        )
+    for workload in section.case.identity.workloads:
+        yield from _of_workload(section, workload)

@@ -1,0 +1,49 @@
+"""Guards one tuned default. Change the arms, the workload and the claims to your own.
+
+Run it with: pytest -m cpu perf_tests
+"""
+
+import pytest
+
+from tunegate import Arm, Case, Hardware, Task, Workload
+from tunegate.plugin import case_fixture
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+MICRO_BATCH = Case(
+    "micro_batch",
+    hardware=Hardware("cpu"),  # or Hardware("h100", gpus=2)
+    arms={
+        "control": Arm("llamacpp", MODEL, "--threads 1 --ctx-size 2048 -ub 32"),
+        "tuned": Arm("llamacpp", MODEL, "--threads 1 --ctx-size 2048"),
+    },
+    workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0)},
+    tasks=[Task("drift")],
+    # Wide, for a shared CPU. `tunegate ab --same` tells what your machine supports.
+    tolerance=0.35,
+    latency_tolerance=1.0,
+)
+case = case_fixture(MICRO_BATCH)
+
+
+def test_the_tuning_gains(case):
+    assert case.tuned["prefill"].gains("output_throughput", at_least=0.4)
+
+
+@pytest.mark.parametrize("metric", ["median_ttft_ms", "median_tpot_ms"])
+def test_latency_holds(case, metric):
+    assert case.tuned["prefill"].does_not_regress(metric)
+
+
+def test_throughput_holds_its_baseline(case):
+    assert case.tuned["prefill"].holds_baseline("output_throughput")
+
+
+def test_the_tuning_is_in_effect(case):
+    assert case.tuned.resolves("n_ubatch", 512)
+    assert case.tuned.logs(r"n_ubatch += 512", unlike="control")
+
+
+@pytest.mark.needs("drift")
+def test_answers_do_not_drift(case):
+    assert case.tuned.answers("drift").agree("control")

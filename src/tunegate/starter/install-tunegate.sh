@@ -1,0 +1,1 @@
+../../../ci/install-tunegate.sh

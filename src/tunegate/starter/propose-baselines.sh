@@ -1,0 +1,1 @@
+../../../ci/propose-baselines.sh
