@@ -10,15 +10,12 @@ from tunegate.plugin import case_fixture
 
 MODEL = "tiny/gemma-4-dense"
 AS_H100 = {"PYTHONPATH": str(Path(__file__).parents[1] / "in_engine"), "OMP_NUM_THREADS": "1"}
-ON_CPU = "--device cpu --attention-backend intel_amx --load-format dummy --context-length 2048 --random-seed 0"
-# Gemma-4 refuses torch_native by name, and falls back to it on a CPU without AMX.
-STOCK = Arm(
-    "sglang",
-    MODEL,
-    f"{ON_CPU} --max-running-requests 80 --decode-log-interval 4",
-    env=AS_H100,
-    adjustable=["attention_backend"],
+ON_CPU = (
+    "--device cpu --load-format dummy --context-length 2048 --random-seed 0 --max-running-requests 80 "
+    # Gemma-4 refuses torch_native by name, but falls back to it without AMX, and it cannot index a split pool.
+    "--attention-backend intel_amx --disable-hybrid-swa-memory --decode-log-interval 4"
 )
+STOCK = Arm("sglang", MODEL, ON_CPU, env=AS_H100, adjustable=["attention_backend"])
 NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1, "prompt_lookup_max": 3}
 VLLM = Arm(
     "vllm",

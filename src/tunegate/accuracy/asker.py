@@ -56,7 +56,7 @@ class Asker:
                 while pending:
                     self.progress(len(keys) - len(pending), len(keys))
                     done, pending = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
-                    for future in done:
+                    for future in sorted(done, key=lambda each: each.exception() is not None):
                         reply = future.result()
                         replies[reply.request] = reply
                         # The line break comes first, to close a line that a crash cut short.

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
+from unittest.mock import patch
 
 from tunegate import site
 from tunegate.accuracy import protocols
@@ -55,7 +56,8 @@ class _Server(LM):  # type: ignore[misc]
 def _evaluate(server: _Server, task: Any, rows: Sequence[int], ids: Sequence[str], chance: float) -> Evaluation:
     name = task.config.task
     task.set_fewshot_seed(seed=0)  # each arm must get the same examples
-    with warnings.catch_warnings(action="ignore"):
+    # The Asker shows the progress.
+    with warnings.catch_warnings(action="ignore"), patch("lm_eval.api.task.tqdm", lambda items, **_: items):
         logged = evaluator.evaluate(
             server, {"tasks": {name: task}, "groups": {}}, samples={name: list(rows)}, bootstrap_iters=0
         )["samples"][name]

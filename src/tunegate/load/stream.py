@@ -57,7 +57,18 @@ def server_words(body: bytes) -> str:
 
 
 class StreamReader:
-    __slots__ = ("_after_cr", "_data", "_events", "_is_error", "_partial", "_room", "_stray", "_whole", "done", "timing")
+    __slots__ = (
+        "_after_cr",
+        "_data",
+        "_events",
+        "_is_error",
+        "_partial",
+        "_room",
+        "_stray",
+        "_whole",
+        "done",
+        "timing",
+    )
 
     def __init__(self, timing: Timing) -> None:
         self.timing = timing

@@ -1,0 +1,68 @@
+import os
+import subprocess
+import sys
+
+import msgspec
+import pytest
+
+from tests.support.fakes import ROOT
+from tunegate import baselines
+from tunegate.files import write_record
+from tunegate.runs import Run
+
+
+@pytest.fixture(scope="module")
+def run(tiny_models, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scaled")
+    # The shipped, quoted baseline, moved to the scaled-down case.
+    shipped = baselines.load(ROOT / "baselines/h100/gemma4_dense.json")
+    identity = msgspec.structs.replace(shipped.identity, device="CPU", device_count=0, arms={}, workloads={})
+    write_record(folder / "cpu/gemma4_dense.json", msgspec.structs.replace(shipped, identity=identity))
+    # Without bytecode files, every start of an engine compiles it again.
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    options = ["-m", "cpu", f"--tunegate-run={folder}/run", f"--tunegate-baselines={folder}"]
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "engine_tests/scaled/claims.py", *options],
+        cwd=ROOT,
+        env=env | {"TUNEGATE_MODELS": str(tiny_models)},
+    )
+    return Run.open(folder / "run")
+
+
+def claims(run, *kinds):
+    return [claim for claim in run.record().claims if claim.kind in kinds]
+
+
+def test_every_launch_is_valid_and_every_test_is_judged(run):
+    assert [problem for launch in run.case("gemma4_dense").launches() for problem in launch.all_problems()] == []
+    assert run.record().finished
+    assert [o.test for o in run.record().outcomes if not o.claims and "MMLU" not in o.message] == []
+
+
+def test_the_tuning_is_in_effect_where_it_should_be_and_nowhere_else(run):
+    found = claims(run, "log", "setting", "drift")
+    assert {claim.arm for claim in found} == {"tuned", "moe", "explicit", "nested", "vllm"}
+    assert [claim for claim in found if not claim] == []
+    lines = [line for claim in found if claim.arm == "tuned" for line in claim.lines]
+    assert ["[gemma4 dense override] " in line for line in lines] == [True, True]
+
+
+def test_speed_claims_get_real_verdicts(run):
+    # Whether they pass says nothing: a CPU has no reason to gain as an H100 does.
+    found = claims(run, "comparison", "baseline", "gap")
+    assert len(found) == 11
+    assert all(claim.verdict != "invalid" and claim.low <= claim.ratio <= claim.high for claim in found)
+    assert all("vLLM's compilation" in " ".join(claim.notes) for claim in claims(run, "gap"))
+
+
+def test_speculated_tokens_are_counted_rightly(run):
+    launch = next(each for each in run.case("gemma4_dense").launches() if each.arm == "vllm")
+    metrics = launch.measurements["chat"].metrics
+    assert metrics["total_output_tokens"] == 16 * 100
+    assert 1.5 < metrics["accept_length"] <= 4
+
+
+def test_random_weights_do_not_pass_as_parity(run):
+    if not (found := claims(run, "accuracy")):
+        pytest.skip("MMLU could not be had: set TUNEGATE_MMLU_DIR")
+    assert "not clearly above chance" in found[0].notes[0]

@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from cases.llamacpp import MODEL
+from tests.support.fakes import ROOT, eventually
+from tunegate.engines import builtin
+from tunegate.runs import Run
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    builtin.ensure_server()  # now, since the cluster has no network
+    builtin.ensure_model(MODEL)
+    env = os.environ | {"SLURM_CLUSTER_DIR": str(tmp_path_factory.mktemp("slurm") / "c"), "PYTHON": sys.executable}
+
+    def call(*args):
+        command = [ROOT / "tools/slurm-cluster", *args]
+        return subprocess.run(command, env=env, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+    call("start")
+    yield call
+    call("stop")
+
+
+class Job:
+    def __init__(self, cluster, folder):
+        self._cluster, self.run = cluster, Run(folder / "run")
+        options = ["-m", "cpu", "engine_tests/two_nodes/claims.py", f"--tunegate-run={self.run.path}"]
+        self.id = cluster("run", "sbatch", "--parsable", f"--output={folder}/out", "ci/tunegate.sbatch", *options)
+
+    def has_ended(self):
+        return not self._cluster("run", "squeue", "--noheader")
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                variables = process.environ()
+                if variables.get("SLURM_JOB_ID") == self.id and str(self.run.path.parents[1]) in variables.get(
+                    "SLURM_CONF", ""
+                ):
+                    found.append(process)
+        return found
+
+    def engine(self):
+        """Once it is under load."""
+        log = self.run.path / "two_nodes/control-1.engine.log"
+        assert eventually(lambda: log.exists() and log.read_text().count("processing task") > 1)
+        return next(process for process in self.processes() if process.name() == "llama-server")
+
+
+def test_a_two_process_case_runs_to_a_verdict(cluster, tmp_path):
+    job = Job(cluster, tmp_path)
+    assert eventually(job.has_ended, 300)
+    assert job.run.record().verdict == "pass", (tmp_path / "out").read_text()
+    for launch in job.run.case("two_nodes").launches():
+        assert [command.node for command in launch.commands] == ["node0", "node1"]
+
+
+def test_a_killed_process_fails_the_launch_by_name(cluster, tmp_path):
+    job = Job(cluster, tmp_path)
+    engine = job.engine()
+    assert engine.environ()["SLURMD_NODENAME"] == "node1"
+    engine.kill()
+    assert eventually(job.has_ended)
+    assert "The engine process on node1" in job.run.record().claims[0].notes[0]
+    assert job.processes() == []
+
+
+def test_scancel_leaves_nothing(cluster, tmp_path):
+    job = Job(cluster, tmp_path)
+    job.engine()
+    cluster("run", "scancel", job.id)
+    assert eventually(lambda: job.has_ended() and not job.processes())
+    assert job.run.record().verdict == "invalid"

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import fakes
+from tunegate.cli import COMMANDS
+from tunegate.gate import config
+
+
+@pytest.fixture
+def ab(cli, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_INSTALL_LLAMACPP", fakes.ENGINE)
+    return lambda *args: cli("ab", "--model", fakes.ENGINE, "--output-len=2", "--num-prompts=1", "--launches=2", *args)
+
+
+def test_ab_fails_on_a_missing_line(ab):
+    result = ab("--control", "-np 1", "--expect-log", "never printed")
+    assert (result.status, "No line in the log of tuned matches" in result.out) == (1, True)
+
+
+def test_ab_measures_noise_only_when_asked(ab):
+    assert "--same" in ab().err
+    noise = ab("--same", "--json").json()["noise"]["output_throughput"]
+    assert 0 < noise["tolerance_at_8_launches"] < noise["tolerance_at_2_launches"]
+
+
+def test_help_lists_every_command(cli):
+    listed = cli("--help").out
+    assert all(f"  {name} " in listed for name in COMMANDS)
+
+
+@pytest.mark.parametrize("kind", [[], ["--checkout"]])
+def test_init_writes_a_suite_and_overwrites_nothing(cli, tmp_path, kind):
+    (mine := tmp_path / "ci/install-tunegate.sh").parent.mkdir()
+    mine.write_text("mine")
+    assert "kept  ci/install-tunegate.sh" in cli("init", "--workflows", *kind).out
+    assert mine.read_text() == "mine"
+    assert bool(config.load(tmp_path / "ci/gate.toml").build) == bool(kind)
+    workflow = Path(".github/workflows/tunegate.yml")
+    assert workflow.read_text() == (fakes.ROOT / workflow).read_text()
+    plan = subprocess.run(
+        [sys.executable, "-m", "pytest", "-m", "cpu", "--tunegate-plan"], capture_output=True, text=True
+    )
+    assert "4 to 16 launches" in plan.stdout

@@ -1,0 +1,46 @@
+import json
+import os
+from types import SimpleNamespace
+
+import hypothesis
+import pytest
+
+from tests.support.fakes import ROOT
+from tunegate.cli import main
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_site(monkeypatch, tmp_path_factory):
+    for name in list(os.environ):
+        if name.startswith(("TUNEGATE_", "SLURM_", "GITHUB_", "PYTEST_XDIST")) or name == "CUDA_VISIBLE_DEVICES":
+            monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("site")
+    monkeypatch.setenv("TUNEGATE_LOCKS", str(folder / "locks"))
+    monkeypatch.setenv("TUNEGATE_CACHE", str(folder / "cache"))
+    monkeypatch.setenv("FAKE_TRACES", str(folder))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*args):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, args)))
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err, json=lambda: json.loads(out))
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Other people's files, which the repository does not hold."""
+    if not (folder := ROOT.parent / "shared" / "data").is_dir():
+        pytest.skip(f"{folder} is absent")
+    return folder

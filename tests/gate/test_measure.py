@@ -1,0 +1,48 @@
+import pytest
+
+from tests.support import fakes
+from tunegate.runs import Run
+
+SUITE = """
+from pathlib import Path
+from tests.support import fakes
+from tunegate import Arm
+from tunegate.plugin import case_fixture
+
+args = Path("settings.txt").read_text()
+builds = {"control": "base", "tuned": "head"}
+arms = {arm: Arm("llamacpp", fakes.ENGINE, args, install=name) for arm, name in builds.items()}
+case = case_fixture(fakes.case(arms=arms))
+
+def test_it(case):
+    assert case.tuned.logs("head/bin/llama-server.*-np 3", unlike="control")
+"""
+CONFIG = """
+tests = ["test_it.py"]
+under_test = ["settings.txt"]
+build = ["sh", "-c", 'mkdir -p "$2/bin" && cp "$1/engine" "$2/bin/llama-server"', "build"]
+tiers.base = { labels = ["run-ci"], runners = { cpu = ["any"] } }
+"""
+
+
+@pytest.fixture
+def measure(cli, tmp_path):
+    for name, text in {"gate.toml": CONFIG, "test_it.py": SUITE, "settings.txt": "-np 2"}.items():
+        (tmp_path / name).write_text(text)
+    for name in ("base", "head"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "engine").symlink_to(fakes.ENGINE)
+    (tmp_path / "head/test_it.py").write_text("def test_loosened(): pass")
+    return lambda: cli("gate", "measure", "cpu", "--run=run", "--head=head", "--base=base", "--config=gate.toml")
+
+
+@pytest.mark.parametrize(("settings", "status"), [("-np 3", 0), ("-np 1", 1)])
+def test_the_base_harness_judges_what_the_pull_request_brings(measure, tmp_path, settings, status):
+    (tmp_path / "head/settings.txt").write_text(settings)
+    assert measure().status == status
+    assert Run(tmp_path / "run").record().strict
+
+
+def test_a_link_out_of_the_checkout_is_refused(measure, tmp_path):
+    (tmp_path / "head/settings.txt").symlink_to(tmp_path / "gate.toml")
+    assert "not a file inside" in measure().err

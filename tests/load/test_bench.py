@@ -1,0 +1,136 @@
+import json
+import resource
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tunegate import Workload
+from tunegate.load.job import Job, Result, Timing
+from tunegate.load.prompts import Requests
+from tunegate.load.summary import summarise
+
+LOAD = Workload(input_len=16, output_len=4, num_prompts=1)
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.requests, self.usage, self.before = [], lambda usage: usage, lambda handler: None
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(request | {"key": self.headers["Authorization"], "path": self.path})
+        if self.server.before(self) == "done":
+            return
+        prompt = request.get("prompt") or request["messages"][0]["content"]
+        counts = {"prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt)}
+        usage = self.server.usage(counts | {"completion_tokens": request["max_tokens"]})
+        self.send_response(200)
+        self.end_headers()
+        for data in ({"choices": [{"text": "x"}]}, {"usage": usage}):
+            self.wfile.write(b"data: %b\n\n" % json.dumps(data).encode())
+        self.wfile.write(b"data: [DONE]\n\n")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        running.args = ["bench", "--url", f"http://127.0.0.1:{running.server_port}", "--model", "m", "--json"]
+        running.args += ["--input-len", "16", "--output-len", "4", "--num-prompts", "10"]
+        yield running
+        running.shutdown()
+
+
+def work_problems(result):
+    """A loaded test machine may rightly be called the bottleneck."""
+    return [problem for problem in result.json()["problems"] if "bottleneck" not in problem]
+
+
+@pytest.mark.parametrize("more", [[], ["--endpoint", "chat"], ["--processes", "2"], ["--request-rate", "200"]])
+def test_the_work_asked_for_is_sent_and_counted(cli, server, more):
+    result = cli(*server.args, "--warmup", "2", "--api-key", "k", "--goodput", "ttft:60000", *more)
+    found = result.json()
+    assert work_problems(result) == []
+    assert (found["completed"], found["total_input_tokens"], found["total_output_tokens"]) == (10, 160, 40)
+    assert found["request_goodput"] == found["request_throughput"]
+    assert found["median_tpot_ms"] is None
+    assert len({json.dumps(request) for request in server.requests}) == 12
+    assert {request["key"] for request in server.requests} == {"Bearer k"}
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        (lambda usage: None, "without usage"),
+        (lambda usage: usage | {"completion_tokens": 2}, "context length"),
+        (lambda usage: usage | {"prompt_tokens": 8}, "wrong prompt length"),
+        (lambda usage: usage | {"prompt_tokens_details": {"cached_tokens": 15}}, "prefix cache"),
+    ],
+)
+def test_other_work_is_invalid(cli, server, change, problem):
+    server.usage = change
+    result = cli(*server.args)
+    assert (result.status, result.json()["valid"], problem in work_problems(result)[0]) == (3, False, True)
+
+
+def test_refusing_requests_does_not_look_fast(cli, server):
+    server.before = lambda handler: len(server.requests) > 3 and (handler.send_error(429) or "done")
+    assert "7 of 10 requests failed: HTTP 429" in work_problems(cli(*server.args, "--max-concurrency", "1"))[0]
+
+
+def test_a_stall_fails_the_request(cli, server):
+    server.before = lambda handler: time.sleep(3) or "done"
+    assert "stalled" in work_problems(cli(*server.args, "--timeout", "0.2"))[0]
+
+
+def test_the_server_sees_the_whole_concurrency_under_a_low_file_limit(server):
+    together = threading.Barrier(150, timeout=60)
+    server.before = lambda handler: together.wait()
+
+    def bench(hard):
+        command = [sys.executable, "-m", "tunegate", *server.args, "--num-prompts", "150"]
+        limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (100, hard))}
+        return subprocess.run(command, capture_output=True, text=True, **limit)
+
+    assert "hard limit is 100" in bench(100).stderr
+    assert json.loads(bench(1000).stdout)["completed"] == 150
+
+
+def test_prompts_from_a_file(cli, server, tmp_path):
+    path = tmp_path / "prompts.jsonl"
+    path.write_text('{"prompt": "a \\"b\\"", "output_len": 7}\n\n{"prompt": "c"}\n{"text": "d"}\n', "utf-16")
+    assert cli(*server.args, "--prompts", path, "--num-prompts", "2").json()["total_output_tokens"] == 11
+    assert {request["prompt"] for request in server.requests} == {'a "b"', "c"}
+    assert "line 4" in cli(*server.args, "--prompts", path).err
+
+
+def test_prompts_follow_the_seed():
+    def bodies(seed):
+        load = Workload(input_len=100, output_len=10, num_prompts=50, seed=seed)
+        requests = Requests(Job(url="", model="m", workload=load, range_ratio=0.5))
+        return [json.loads(requests.body(each))["prompt"] for each in requests.timed]
+
+    assert bodies(1) == bodies(1) != bodies(2)
+    assert 50 <= min(map(len, bodies(1))) < max(map(len, bodies(1))) <= 150
+
+
+@pytest.mark.parametrize(("cpu", "lag", "valid"), [(0.5, 0.001, True), (0.95, 0.001, False), (0.5, 0.05, False)])
+def test_metrics_and_the_clients_own_limits(cpu, lag, valid):
+    timing = Timing(16, 4, sent=10, first_token=10.2, last_token=12, ended=12.3, input_tokens=16, output_tokens=4)
+    result = Result(timings=[timing], started=10, cpu_share=cpu, mean_lag=lag, worst_lag=lag)
+    found = summarise(Job(url="", model="m", workload=LOAD), [result]).summary()
+    names = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "median_e2el_ms")
+    assert [found[name] for name in names] == pytest.approx([2, 200, 600, 2000])
+    assert found["valid"] is valid

@@ -1,0 +1,158 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import fakes
+from tunegate.runs import Run
+
+HEAD = """
+import os, pytest
+from tests.support import fakes
+from tunegate import *
+from tunegate.plugin import case_fixture
+"""
+IN_EFFECT = "assert case.tuned.resolves('n_parallel', 4)"
+
+
+@pytest.fixture
+def session(pytester):
+    def run(body, *args, cases="fakes.case()", mark=""):
+        pytester.makepyfile(test_it=f"{HEAD}\ncase = case_fixture({cases})\n{mark}\ndef test_it(case):\n    {body}\n")
+        result = pytester.runpytest_subprocess("-q", *args)
+        result.text = "\n".join([*result.outlines, *result.errlines])
+        return result
+
+    return run
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{fakes.ROOT}/tests/support/fake_nvml:{fakes.ROOT}")
+    return lambda *names: monkeypatch.setenv("FAKE_GPUS", ",".join(names))
+
+
+ON_H100 = "fakes.case(hardware=Hardware('h100', gpus=2))"
+H100 = "NVIDIA H100 80GB HBM3"
+
+
+def test_a_suite_that_does_not_use_the_plugin_loads_nothing_more(pytester):
+    pytester.makepyfile(
+        "import sys\ndef test_it():\n"
+        "    assert sorted(m for m in sys.modules if m.startswith('tunegate')) == ['tunegate', 'tunegate.plugin']"
+    )
+    result = pytester.runpytest_subprocess("-q")
+    assert (result.ret, "tunegate" in str(result.stdout)) == (0, False)
+
+
+def test_a_bare_pytest_launches_nothing(session):
+    assert "runs only with -m cpu" in session(IN_EFFECT).text
+    assert fakes.starts() == []
+
+
+def test_the_plan_launches_nothing(session):
+    result = session(IN_EFFECT, "-m", "h100", "--tunegate-plan", cases=ON_H100)
+    assert (result.ret, fakes.starts()) == (0, [])
+    assert "4 to 16 launches" in result.text
+    assert "-np 1" in result.text
+
+
+@pytest.mark.parametrize(
+    ("body", "args", "reason"),
+    [
+        ("assert case.tuned['load'].holds_baseline()", [], "tunegate baseline refresh -m cpu"),
+        ("assert case.tuned['load'].does_not_regress()", ["--tunegate-budget=0s"], "budget is spent"),
+        ("pytest.skip('not today')", [], "not today"),
+    ],
+)
+def test_what_was_not_measured_fails_in_strict_mode(session, body, args, reason):
+    lenient, strict = (session(body, "-m", "cpu", "-rsx", *args, *mode) for mode in ([], ["--tunegate-strict"]))
+    assert (lenient.ret, strict.ret) == (0, 1)
+    assert reason in lenient.text
+    assert reason in strict.text
+
+
+def test_an_empty_selection_fails_in_strict_mode(pytester):
+    pytester.makepyfile("def test_it(): assert 1")
+    assert pytester.runpytest_subprocess("--tunegate-strict").ret == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "cases", "message"),
+    [
+        ("assert True", "fakes.case()", "made no claim"),
+        ("case.tuned.resolves('n_parallel', 9)", "fakes.case()", "To reproduce: pytest -m cpu"),
+        (IN_EFFECT, "fakes.case(tuned='--fault dies')", "the weights are damaged"),
+        (
+            "assert case.tuned.answers('drift').agree()",
+            "fakes.case('--say a', '--say b', tasks=[Task('drift')])",
+            "FAIL",
+        ),
+    ],
+)
+def test_these_always_fail(session, body, cases, message):
+    result = session(body, "-m", "cpu", cases=cases)
+    assert (result.ret, message in result.text) == (1, True)
+
+
+def test_a_marker_cannot_disagree_with_the_case(session):
+    assert "its case runs on cpu" in session(IN_EFFECT, "-m", "h100", mark="@pytest.mark.h100").text
+
+
+def test_a_mistyped_variable_is_named(session, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_BASELINE", "x")
+    assert "Did you mean 'TUNEGATE_BASELINES'" in session(IN_EFFECT, "-m", "cpu").text
+
+
+def test_a_run_is_not_resumed_with_other_arms(session):
+    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-run=run").ret == 0
+    result = session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", cases="fakes.case(tuned='--say new')")
+    assert "cannot be resumed" in result.text
+
+
+@pytest.mark.parametrize(
+    ("names", "visible", "reason"),
+    [
+        (["NVIDIA A100", "NVIDIA GH100X"], None, "Needs 2 x H100, but"),
+        ([H100, H100], "1", "Needs 2 x H100, but"),
+        ([H100, H100 + "*"], None, "GPU-1 is in use by process 4242"),
+    ],
+)
+def test_gpus_that_do_not_fit_skip_with_the_reason(session, gpus, monkeypatch, names, visible, reason):
+    gpus(*names)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    result = session(IN_EFFECT, "-m", "h100", cases=ON_H100)
+    assert (result.parseoutcomes(), reason in result.text) == ({"skipped": 1}, True)
+
+
+def test_xdist_shares_eight_gpus_without_overlap(session, gpus, pytester):
+    gpus(*[H100] * 8)
+    cases = "*(fakes.case('', '--step-ms 300', f'c{n}', hardware=Hardware('h100', gpus=2 + n % 2)) for n in range(6))"
+    options = ["-m", "h100", "-n", "4", "--tunegate-run=run", "--benchmark-json=out.json", "--junit-xml=out.xml"]
+    twice = "@pytest.mark.parametrize('again', [1, 2])\n@pytest.mark.usefixtures('again')"
+    # The fake engine dies if another holds one of its GPUs.
+    assert session(IN_EFFECT, *options, cases=cases, mark=twice).parseoutcomes()["passed"] == 12
+    assert sorted(len(each["gpus"].split(",")) for each in fakes.starts()) == [2, 2, 2, 3, 3, 3]
+    run = Run(pytester.path / "run")
+    assert run.record().verdict == "pass"
+    assert run.case("c0").launches()[0].gpus[0]["throttling"] == ["power cap"]
+    benchmarks = json.loads((pytester.path / "out.json").read_text())["benchmarks"]
+    assert [len(each["extra_info"]["output_throughput"]) for each in benchmarks] == [1] * 6
+    assert 'n_parallel to 4: verdict" value="pass"' in (pytester.path / "out.xml").read_text()
+
+
+def test_a_crashed_worker_frees_its_gpus(session, gpus, pytester):
+    gpus(H100, H100)
+    cases = "*(fakes.case(name=name, hardware=Hardware('h100', gpus=2)) for name in 'ab')"
+    crash_once = f"{IN_EFFECT}\n    os.path.exists('crashed') or (open('crashed', 'w'), os._exit(1))"
+    result = session(crash_once, "-m", "h100", "-n", "2", "--tunegate-run=run", cases=cases)
+    assert (result.ret, result.parseoutcomes()["passed"] >= 1, len(fakes.starts())) == (1, True, 2)
+    assert Run(pytester.path / "run").record().verdict != "pass"
+
+
+def test_saved_benchmarks_can_be_compared(session, pytester):
+    session(IN_EFFECT, "-m", "cpu", "--benchmark-autosave")
+    listing = subprocess.run([sys.executable, "-m", "pytest_benchmark", "compare"], capture_output=True, text=True)
+    assert "fake[load-tuned]" in listing.stdout

@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Stands in for llama-server where a test needs a fault or a known speed. --fault names the fault."""
+
+import argparse
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+parser = argparse.ArgumentParser(allow_abbrev=False)
+for flag in ("-m", "--host", "--alias", "-lv", "--fault", "--api-key", "--say"):
+    parser.add_argument(flag, default="")
+parser.add_argument("--metrics", action="store_true")
+parser.add_argument("--port", type=int)
+parser.add_argument("-np", type=int, default=4)
+parser.add_argument("--step-ms", type=float, default=2)
+options = parser.parse_args()
+traces = Path(os.environ["FAKE_TRACES"])
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, document):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+    def do_GET(self):
+        slots = 4 if options.fault == "replaces-value" else options.np
+        self.reply({"data": [{"id": options.alias}], "total_slots": slots, "build_info": "fake"})
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if options.fault == "hangs":
+            time.sleep(600)
+        if not request.get("stream"):
+            return self.reply({"choices": [{"text": "A", "logprobs": {"top_logprobs": [{options.say: -0.1}]}}]})
+        if options.fault == "dies-under-load":
+            print("RuntimeError: CUDA out of memory", flush=True)
+            os._exit(1)
+        if options.fault == "stalls-under-load" and not (traces / "go-on").exists():
+            (traces / "stalled").touch()
+            time.sleep(600)
+        self.send_response(200)
+        self.end_headers()
+        for _ in range(request["max_tokens"]):
+            time.sleep(options.step_ms / 1000)
+            self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
+        usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": request["max_tokens"]}
+        return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())
+
+
+def trace(pid):
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    with (traces / "starts").open("a") as file:
+        print(json.dumps({"pid": pid, "gpus": gpus, "proxy": os.environ.get("no_proxy")}), file=file)
+
+
+trace(os.getpid())
+print(" ".join(sys.argv), flush=True)
+if options.fault in ("deaf", "stalls-under-load"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if options.fault == "deaf" else signal.SIG_DFL)
+    trace(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+if options.fault == "deaf":
+    print("still loading", flush=True)
+    time.sleep(600)
+if options.fault == "dies":
+    sys.exit("error: the weights are damaged")
+if options.fault in ("port-taken", "impostor") and not (traces / "tried").exists():
+    (traces / "tried").touch()
+    if options.fault == "port-taken":
+        sys.exit("error: couldn't bind HTTP server socket")
+    options.alias = "an-old-server"
+for gpu in filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")):
+    # Raises if another engine is on this GPU.
+    fcntl.flock(os.open(traces / gpu, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()

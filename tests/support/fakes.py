@@ -1,0 +1,45 @@
+"""Cases on the fake engine, and what it leaves behind."""
+
+import json
+import os
+import socket
+import time
+from pathlib import Path
+
+import psutil
+
+from tunegate import Arm, Case, Hardware, Workload
+
+ROOT = Path(__file__).parents[2]
+ENGINE = str(Path(__file__).with_name("fake_engine.py"))
+LOAD = Workload(input_len=8, output_len=4, num_prompts=2, warmup=0)
+
+
+def arm(args="", **fields):
+    return Arm("llamacpp", ENGINE, args, install=ENGINE, **fields)
+
+
+def case(control="-np 1", tuned="", name="fake", **fields):
+    defaults = {"hardware": Hardware("cpu"), "workloads": {"load": LOAD}, "ready_timeout": 60}
+    return Case(name, **{"arms": {"control": arm(control), "tuned": arm(tuned)}, **defaults, **fields})
+
+
+def starts():
+    path = Path(os.environ["FAKE_TRACES"], "starts")
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def survivors():
+    return [each["pid"] for each in starts() if psutil.pid_exists(each["pid"])]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return found
