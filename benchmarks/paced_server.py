@@ -113,7 +113,9 @@ class Server:
         prompt = str(request["messages"][-1]["content"]) if chat else request["prompt"]
         read = len(prompt.split() if isinstance(prompt, str) else prompt)
         usage = {"prompt_tokens": read, "completion_tokens": count, "total_tokens": read + count}
-        closing = event({"object": "text_completion", "choices": [], "usage": usage}) + event(b"[DONE]")
+        closing = event(b"[DONE]")
+        if (request.get("stream_options") or {}).get("include_usage"):
+            closing = event({"object": "text_completion", "choices": [], "usage": usage}) + closing
         stream = Stream(peer, count, TOKENS[chat, False], TOKENS[chat, True] + closing + b"0\r\n\r\n")
         peer.send(STREAM_HEAD)
         heapq.heappush(self.due, (arrived + self.ttft, id(stream), stream))

@@ -145,3 +145,4 @@ def test_recorded_logs_name_their_engine(data):
         ), path
     for path in data.glob("captures/failed-starts/*.log"):
         assert "rror" in failure_cause(path), path
+        assert (read_log(path).engine, read_log(path).ready) == (path.name.split("_")[0], False)

@@ -1,5 +1,6 @@
 """The `tunegate` command."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -44,8 +45,13 @@ def main(args: list[str] | None = None) -> None:
             app.add_typer(command, name=name)
         else:
             app.command(name)(command)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(args, prog_name="tunegate")
+    except OSError as error:
+        print(printable(f"tunegate: {error}"), file=sys.stderr)
+        sys.exit(2)
     except TunegateError as error:
         print(printable(f"tunegate: {error}"), file=sys.stderr)
         sys.exit(error.exit_status)

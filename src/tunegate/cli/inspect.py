@@ -24,7 +24,7 @@ def command(
         raise typer.Exit(3 if any(result.measurement.problems for result in results) else 0)
     if (summary := read_log(file)) is None:
         raise InputError(
-            f"{file} is neither a log of SGLang, vLLM or llama.cpp that reaches the engine's settings, nor a "
+            f"{file} is neither a log of SGLang, vLLM or llama.cpp, nor a "
             f"result of `vllm bench serve` or SGLang's client. It ends with:\n{printable(failure_cause(file))}"
         )
     if not summary.ready:

@@ -1,5 +1,6 @@
 """What the commands' output has in common."""
 
+import json
 from typing import Annotated
 
 import msgspec
@@ -14,7 +15,7 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.
 
 def to_json(document: object) -> str:
     """Infinities and NaN come out as null."""
-    return msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+    return json.dumps(json.loads(msgspec.json.encode(document)), indent=2)
 
 
 def print_json(document: object) -> None:

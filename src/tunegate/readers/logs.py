@@ -40,15 +40,16 @@ def read_log(path: Path) -> LogSummary | None:
         for owner, needle, pattern, handle in rules:
             if needle in line and (match := pattern.search(line)):
                 handle(match)
-                owner.matches += needle not in _SHARED_NEEDLES
+                owner.matches += needle not in _WEAK_NEEDLES
                 if owner.matches == 20:
                     rules = [rule for rule in rules if rule[0] is owner]
-    best = max(formats, key=lambda owner: owner.matches)
-    return best.summary if best.matches else None
+    best = max(formats, key=lambda owner: (owner.matches, owner.named))
+    return best.summary if best.matches or best.named else None
 
 
 _Rule = tuple[str, re.Pattern[str], Callable[[re.Match[str]], None]]
-_SHARED_NEEDLES = ("Application startup complete",)
+# These can be in another engine's log too.
+_WEAK_NEEDLES = ("Application startup complete", "sglang", "vllm")
 
 
 def _rule(needle: str, pattern: str, handle: Callable[[re.Match[str]], None]) -> _Rule:
@@ -60,7 +61,7 @@ class _Format:
     engine: str
 
     def __init__(self) -> None:
-        self.matches = 0
+        self.matches = self.named = 0
         self.summary = LogSummary(self.engine)
 
     def rules(self) -> list[_Rule]:
@@ -68,6 +69,14 @@ class _Format:
 
     def restart(self) -> None:
         self.summary = LogSummary(self.engine, notes=["The log holds several starts; this is the last."])
+
+    def name_rule(self) -> _Rule:
+        """A start that fails early shows its engine only in a usage message or a traceback."""
+
+        def count(_: re.Match[str]) -> None:
+            self.named += 1
+
+        return _rule(self.engine, rf'^usage: {self.engine}\b|File "[^"]*/{self.engine}/', count)
 
     def ready(self, _: re.Match[str]) -> None:
         self.summary.ready = True
@@ -100,6 +109,7 @@ class _SGLang(_Format):
             _rule("max_total_num_tokens=", r"(?<!\S)max_total_num_tokens=(\d+),.*", self.resolved),
             _rule("#running-req", r"(?:Decode|Prefill) batch.*?#running-req: (\d+),", self.batch),
             _rule("fired up and ready", "", self.ready),
+            self.name_rule(),
         ]
 
     def arguments(self, match: re.Match[str]) -> None:
@@ -128,6 +138,7 @@ class _Vllm(_Format):
             _rule("PU blocks: ", r"# (?:GPU|cuda) blocks: (\d+),", self.blocks),
             _rule("Running: ", r"Running: (\d+) reqs", lambda match: self.running(int(match[1]))),
             _rule("Application startup complete", "", self.ready),
+            self.name_rule(),
         ]
 
     def arguments(self, match: re.Match[str]) -> None:

@@ -1,0 +1,135 @@
+"""Each installed load generator against a server with known timings. `make bench` runs it."""
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+from tunegate.report.terminal import table
+
+TTFT_MS, TPOT_MS, INPUT, OUTPUT = 100, 25, 128, 400
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+Figures = tuple[float, float, float]  # output tok/s, median TTFT and median TPOT
+
+
+def flat(found: dict) -> Figures:
+    return found["output_throughput"], found["median_ttft_ms"], found["median_tpot_ms"]
+
+
+def aiperf(found: dict) -> Figures:
+    return (
+        found["output_token_throughput"]["avg"],
+        found["time_to_first_token"]["p50"],
+        found["inter_token_latency"]["p50"],
+    )
+
+
+def guidellm(found: dict) -> Figures:
+    metrics = {name: each.get("successful") for name, each in found["benchmarks"][0]["metrics"].items() if each}
+    latencies = (metrics[name]["median"] for name in ("time_to_first_token_ms", "inter_token_latency_ms"))
+    return metrics["output_tokens_per_second"]["mean"], *latencies
+
+
+# The program that shows a client to be installed, its command, its result file, and how to read that.
+CLIENTS = {
+    "tunegate": (
+        "tunegate",
+        "tunegate bench --url {url} --model paced --input-len {input} --output-len {output} --num-prompts {n} --json",
+        "stdout",
+        flat,
+    ),
+    "vllm bench serve": (
+        "vllm",
+        "vllm bench serve --base-url {url} --model paced --tokenizer {tokenizer} --dataset-name random --disable-tqdm "
+        "--random-input-len {input} --random-output-len {output} --num-prompts {n} --save-result --result-filename r",
+        "r",
+        flat,
+    ),
+    "SGLang": (
+        "sglang",
+        "python -m sglang.benchmark.server_traffic --backend vllm --base-url {url} --model {tokenizer} --disable-tqdm "
+        "--dataset-name random-ids --random-range-ratio 1 --random-input-len {input} --random-output-len {output} "
+        "--num-prompts {n} --warmup-requests 0 --output-file r",
+        "r",
+        flat,
+    ),
+    "AIPerf": (
+        "aiperf",
+        "aiperf profile --url {url} --model paced --tokenizer {tokenizer} --endpoint-type completions --streaming "
+        "--isl {input} --osl {output} --concurrency {n} --request-count {n} --use-server-token-count --ui-type none "
+        "--no-gpu-telemetry --no-server-metrics --artifact-dir .",
+        "profile_export_aiperf.json",
+        aiperf,
+    ),
+    "GuideLLM": (
+        "guidellm",
+        "guidellm run --backend kind=openai_http,target={url},model=paced --tokenizer kind=hf_auto,model={tokenizer} "
+        "--profile kind=concurrent,streams={n} --constraint kind=max_requests,count={n} --disable-console "
+        "--data kind=synthetic_text,prompt_tokens={input},output_tokens={output} --output kind=json,path=r.json",
+        "r.json",
+        guidellm,
+    ),
+}
+CLIENTS["SGLang --rust-client"] = ("sglang", CLIENTS["SGLang"][1] + " --rust-client", "r", flat)
+
+
+def measure(name: str, url: str, streams: int) -> list[str]:
+    program, template, result, read = CLIENTS[name]
+    command = shlex.split(template.format(url=url, n=streams, input=INPUT, output=OUTPUT, tokenizer=TOKENIZER))
+    command[0] = str(Path(shutil.which(program)).with_name(command[0]))
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "stdout").open("w") as output:
+        started = time.time()
+        with subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL) as client:
+            usage = os.wait4(client.pid, 0)[2]
+        server = httpx.get(f"{url}/stats", trust_env=False).json()
+        if not Path(folder, result).exists():
+            print(f"{name} gave no result. To see why: {shlex.join(command)}", file=sys.stderr)
+            return [name, str(streams), "failed", *["-"] * 7]
+        found = json.loads(Path(folder, result).read_text())
+    throughput, ttft, tpot = read(found)
+    truth = streams * OUTPUT / (TTFT_MS + (OUTPUT - 1) * TPOT_MS) * 1000
+    return [
+        name + " (says invalid)" * (found.get("valid") is False),
+        str(streams),
+        f"{throughput:,.0f}",
+        f"{throughput / truth:.2%}",
+        f"{ttft:.1f}",
+        f"{tpot:.3f}",
+        f"{server['first'] - started:.2f}",
+        f"{usage.ru_utime + usage.ru_stime:.1f}",
+        f"{usage.ru_maxrss / 1024:.0f}",
+        f"{server['mean_late_ms']:.1f}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--streams", type=int, nargs="+", default=[80, 1024])
+    parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=list(CLIENTS))
+    options = parser.parse_args()
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    os.environ |= {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+    installed = [name for name in options.clients if shutil.which(CLIENTS[name][0])]
+    paced = [Path(__file__).with_name("paced_server.py"), f"--ttft-ms={TTFT_MS}", f"--tpot-ms={TPOT_MS}"]
+    with subprocess.Popen([sys.executable, *paced], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = f"http://127.0.0.1:{server.stdout.readline().strip()}"
+            rows = [measure(name, url, streams) for streams in options.streams for name in installed]
+        finally:
+            server.kill()
+    header = "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,first request s,CPU s,peak MB,server late ms"
+    print(table(header.split(","), rows))
+    print(f"Not installed: {', '.join(sorted({*options.clients} - {*installed})) or 'none'}")
+
+
+if __name__ == "__main__":
+    main()
