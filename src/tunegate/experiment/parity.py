@@ -11,7 +11,7 @@ from tunegate.records import Answer, Claim, Evaluation, Flip, Verdict
 
 MARGIN = 0.03
 # Between the harmless and the harmful changes that docs/accuracy.md measures.
-DRIFT_LIMIT = 0.12
+DRIFT_LIMIT = 0.06
 
 
 class Answers(Subject):
