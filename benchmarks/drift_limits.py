@@ -10,7 +10,6 @@ CHANGES = {
     "control": "-np 1",
     "same": "-np 1",
     "four_slots": "",
-    "micro_batch_8": "-np 1 -ub 8",
     "no_flash_attention": "-np 1 -fa off",
     "kv_q8": "-np 1 -ctk q8_0 -ctv q8_0",
     "kv_q4": "-np 1 -ctk q4_0 -ctv q4_0",

@@ -136,6 +136,11 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     driver: str = ""
     knob: Knob | None = None
 
+    @property
+    def machine(self) -> str:
+        count, device = self.identity.device_count, self.identity.device
+        return f"{count} {'x' if self.hardware.gpus else 'cores of'} {device}" if count else device
+
 
 class Flip(Struct, kw_only=True, frozen=True):
     """A question that one arm got right and the other wrong."""

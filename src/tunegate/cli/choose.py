@@ -62,7 +62,7 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
     for folder in Run.open(path).cases():
         if (knob := (case := folder.record()).knob) is None:
             continue
-        hardware = f"{case.identity.device_count} x {case.identity.device}"
+        hardware = case.machine
         if other := next((c.knob.name for c in swept.values() if c.knob and c.knob.name != knob.name), None):
             raise InputError(f"{path} sweeps {knob.name}, and another run sweeps {other}.")
         earlier = swept.setdefault(hardware, case).identity

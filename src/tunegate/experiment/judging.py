@@ -16,6 +16,11 @@ _MAX_SHOWN_SETTINGS = 12
 _NOT_A_CHOICE = "kv_cache_tokens"
 
 
+def _brief(value: object) -> str:
+    text = str(value)
+    return text if len(text) <= 50 else f"{text[:24]}...{text[-23:]}"
+
+
 class Subject:
     """An arm that claims are made about."""
 
@@ -47,9 +52,9 @@ class Subject:
         last = [made[-1] for arm in (against, self._arm) if (made := self._schedule.made(arm))]
         notes = []
         if len(last) == 2 and last[0].engine == last[1].engine and last[0].settings and last[1].settings:
-            parts = [f"{name} {old} -> {new}" for name, (old, new) in differing_settings(*last).items()]
+            parts = [f"{name} {_brief(old)} -> {_brief(new)}" for name, (old, new) in differing_settings(*last).items()]
             more = f", and {len(parts) - _MAX_SHOWN_SETTINGS} more" * (len(parts) > _MAX_SHOWN_SETTINGS)
-            listing = "; ".join(part[:120] for part in parts[:_MAX_SHOWN_SETTINGS]) or "none"
+            listing = "; ".join(parts[:_MAX_SHOWN_SETTINGS]) or "none"
             notes.append(f"Settings that differ ({against} -> {self._arm}): {listing}{more}")
         for launch in last:
             if reasons := sorted({reason for gpu in launch.gpus for reason in gpu["throttling"]}):

@@ -23,8 +23,7 @@ class Section(Struct, kw_only=True):
 
     @property
     def title(self) -> str:
-        identity = self.case.identity
-        return f"{self.case.name} on {identity.device_count} x {identity.device}"
+        return f"{self.case.name} on {self.case.machine}"
 
     @property
     def first_launches(self) -> dict[str, Launch]:
@@ -68,7 +67,9 @@ class Document(Struct, kw_only=True):
 
     @property
     def unproved(self) -> list[Claim]:
-        return [claim for run in self.runs for claim in run.claims if not claim]
+        """Failures first."""
+        found = [claim for run in self.runs for claim in run.claims if not claim]
+        return sorted(found, key=lambda claim: claim.verdict is Verdict.INCONCLUSIVE)
 
     @property
     def unjudged(self) -> list[Outcome]:

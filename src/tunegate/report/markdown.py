@@ -13,6 +13,7 @@ _HARMLESS = re.compile(
 )
 _MAX_TEXT = 300
 _MAX_ROWS = 40
+_MAX_REASONS = 10
 _CUT = "The report is cut short here. `tunegate report` on the run folder gives all of it."
 
 
@@ -51,6 +52,8 @@ def _case(section: Section) -> Iterator[str]:
         yield _table(("claim", "verdict"), rows)
     if rows := section.sweep_rows:
         yield _table(sweeps.HEADER, rows)
+    if reasons := [block(claims.explain(claim).splitlines()) for claim in section.claims if not claim]:
+        yield _folded("What did not pass, and why", "\n\n".join(reasons[:_MAX_REASONS]))
     if section.remarks:
         yield block(section.remarks)
     if section.settings:
@@ -65,9 +68,9 @@ def _case(section: Section) -> Iterator[str]:
 def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
     """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
     parts = [f"## {_MARKS[document.verdict]} {title}: {document.verdict}", f"Claims: {document.tally}."]
-    parts += [block(claims.explain(claim).splitlines()) for claim in document.unproved]
-    if document.unjudged:
-        parts.append(block([f"{o.status}: {o.test}: {o.message[-300:]}" for o in document.unjudged]))
+    headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
+    if headlines := headlines + [f"{o.status}: {o.test}: {o.message[-300:]}" for o in document.unjudged]:
+        parts.append(block(headlines))
     parts += [part for section in document.sections for part in _case(section)]
     room = limit - len(_CUT) - 3
     for count, part in enumerate(parts):
