@@ -1,6 +1,6 @@
 """Checks the one-token MMLU protocol against lm-eval's own log-likelihood scoring. See docs/accuracy.md.
 
-As a test module, it scores SmolLM2-1.7B on vLLM. As a script, it writes the same questions and prompts as an lm-eval task.
+As a test module, it scores SmolLM2-1.7B on vLLM. As a script, it writes the same prompts as an lm-eval task.
 """
 
 import json
@@ -19,7 +19,7 @@ ARM = Arm(
 )
 TASK = Task("mmlu", n=500, protocol="one-token", concurrency=4)
 case = case_fixture(Case("smollm2", hardware=Hardware("cpu"), arms={"tuned": ARM}, tasks=[TASK]))
-LOG_LIKELIHOOD_SCORE = 0.48
+LOG_LIKELIHOOD_SCORE = 0.474
 
 
 def test_the_one_token_form_agrees_with_log_likelihoods(case):

@@ -133,7 +133,7 @@ def from_result(
         raise unknown("workload", workload, case.workloads)
     if problems := result.measurement.problems:
         raise InvalidError(f"The result is invalid, so it cannot be a baseline: {problems[0]}.")
-    wanted = shape_of(case.workloads[workload])
+    wanted = {"model": case.arms[arm].model, **shape_of(case.workloads[workload])}
     if differences := shape_differences(wanted, result.shape()):
         raise InputError(f"The workload {workload} and the result are unlike: {'; '.join(differences)}.")
     identity = Identity(
@@ -170,9 +170,27 @@ def best_ever(baseline: Baseline, workload: str, metric: str) -> float:
     return max(values) if HIGHER_IS_BETTER.get(metric, True) else min(values)
 
 
+def other_arms(baseline: Baseline) -> dict[tuple[str, str], float]:
+    """The throughput of each arm but the tuned one, by arm and workload."""
+    return {
+        (arm, workload): typical(found["output_throughput"])
+        for arm, workloads in baseline.launches.items()
+        for workload, found in workloads.items()
+        if arm != "tuned" and "output_throughput" in found
+    }
+
+
+def _gaps(baseline: Baseline) -> dict[str, float]:
+    return {
+        f"{workload} gap to {arm}": typical(tuned) / throughput
+        for (arm, workload), throughput in other_arms(baseline).items()
+        if arm != "control" and (tuned := baseline.samples("tuned", workload, "output_throughput"))
+    }
+
+
 def worsened(old: Baseline, new: Baseline) -> list[str]:
-    before = old.history[-1].figures
-    return [
+    before, gaps = old.history[-1].figures, _gaps(old)
+    return [name for name, ratio in _gaps(new).items() if ratio < gaps.get(name, 0)] + [
         f"{workload} {metric}"
         for workload, figures in new.history[-1].figures.items()
         for metric, value in figures.items()

@@ -19,6 +19,11 @@ def _require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
+def check_fraction(name: str, value: float, below: float = 1) -> None:
+    """A percentage given for a fraction would pass anything."""
+    _require(0 <= value < below, f"{name} is a fraction such as 0.05, not {value!r}.")
+
+
 def _check_name(kind: str, name: str) -> None:
     # Names become file names.
     _require(
@@ -198,7 +203,7 @@ class Case:
     max_launches: int = MAX_LAUNCHES
     same_against_same: bool = False
     ready_timeout: float = 1800  # seconds
-    launch_minutes: float = 5  # a guess at one launch, for the plan and the budget
+    launch_minutes: float = 5  # a guess at one launch, for the plan
 
     def __post_init__(self) -> None:
         _check_name("case", self.name)
@@ -214,7 +219,7 @@ class Case:
             if name not in self.arms:
                 raise unknown("arm", name, self.arms)
         _require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
-        _require(self.latency_tolerance is None or self.latency_tolerance > 0, "latency_tolerance must be > 0.")
+        _require(0 < (self.latency_tolerance or self.tolerance) <= 10, "latency_tolerance is a fraction up to 10.")
         _require(2 <= self.max_launches <= MAX_LAUNCHES, f"max_launches must be from 2 to {MAX_LAUNCHES}.")
         for name, arm in self.arms.items():
             _require(

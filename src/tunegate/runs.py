@@ -1,5 +1,6 @@
 """The run folder: run.json, and for each case a folder with case.json, its launches and their logs."""
 
+import re
 import secrets
 import shlex
 import subprocess
@@ -70,11 +71,12 @@ class Run:
         return cls(parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
     @classmethod
-    def open(cls, path: Path) -> "Run":
+    def open(cls, path: Path, made_by: str = "") -> "Run":
         run = cls(path)
         if not run.exists():
             raise InputError(f"{path} is not a run folder: it has no run.json.")
-        run.record()
+        if not run.record().command.startswith(made_by):
+            raise InputError(f"{path} was not made by `{made_by}`, so that cannot resume it.")
         return run
 
     @classmethod
@@ -87,13 +89,16 @@ class Run:
         return (self.path / "run.json").is_file()
 
     def start(self, argv: Sequence[str], *, strict: bool = False) -> None:
-        """Make the folder, or take it up again. Launches stay; verdicts are judged afresh."""
-        hidden = secrets_in([word for arg in argv for word in arg.replace("=", " ").split()], {})
+        """Make the folder, or take it up again."""
+        text = " ".join(argv)
+        hidden = secrets_in(text.replace("=", " ").split(), dict(re.findall(r"(\w+)=(?=([^\s=]+))", text)))
+        earlier = self.record() if self.exists() else None
         record = RunRecord(
-            started=self.record().started if self.exists() else now(),
+            started=earlier.started if earlier else now(),
             command=shlex.join(redact(argv, hidden)),
             tunegate_version=__version__,
-            commit=_commit(),
+            commit=earlier.commit if earlier else _commit(),
+            outcomes=earlier.outcomes if earlier else [],
             strict=strict,
         )
         write_record(self.path / "run.json", record)

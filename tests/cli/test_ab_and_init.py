@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes
+from tests.support.stored import run_folder
 from tunegate.cli import COMMANDS
 from tunegate.gate import config
 
@@ -44,3 +45,15 @@ def test_init_writes_a_suite_and_overwrites_nothing(cli, tmp_path, kind):
         [sys.executable, "-m", "pytest", "-m", "cpu", "--tunegate-plan"], capture_output=True, text=True
     )
     assert "4 to 16 launches" in plan.stdout
+
+
+def test_ab_stores_no_secret_and_takes_none_for_a_tuning(ab, tmp_path, monkeypatch):
+    option = "--tuned-env=HF_TOKEN=hunter2-token"
+    monkeypatch.setattr(sys, "argv", ["tunegate", "ab", option])
+    assert "resolved to the same settings" in ab(option).out
+    assert [path for path in tmp_path.rglob("*.json") if "hunter2" in path.read_text()] == []
+
+
+def test_ab_refuses_a_margin_that_would_pass_anything_and_a_foreign_run(ab, tmp_path):
+    assert "is a fraction" in ab("--control", "-np 1", "--gains=-5").err
+    assert "was not made by" in ab("--control", "-np 1", "--resume", run_folder(tmp_path).path).err

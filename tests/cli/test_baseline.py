@@ -86,3 +86,6 @@ def test_a_result_is_imported_as_quoted(cli, tmp_path, monkeypatch):
     assert "mean_input_len 1000 against 8000" in cli(*command, "--workload", "chat").err
     assert cli(*command, "--workload", "summ").status == 0
     assert "quoted: source a post" in cli("baseline", "show").out
+    assert cli(*command, "--workload", "summ", "--arm", "vllm").status == 0
+    (tmp_path / "r.json").write_text(json.dumps(result | {"output_throughput": 5000}))
+    assert "summ gap to vllm" in cli(*command, "--workload", "summ", "--arm", "vllm").err

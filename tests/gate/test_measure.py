@@ -46,3 +46,8 @@ def test_the_base_harness_judges_what_the_pull_request_brings(measure, tmp_path,
 def test_a_link_out_of_the_checkout_is_refused(measure, tmp_path):
     (tmp_path / "head/settings.txt").symlink_to(tmp_path / "gate.toml")
     assert "not a file inside" in measure().err
+
+
+def test_a_gate_that_takes_nothing_from_the_pull_request_is_refused(measure, tmp_path):
+    (tmp_path / "gate.toml").write_text(CONFIG.splitlines()[-1])
+    assert "Nothing of the pull request" in measure().err

@@ -156,3 +156,30 @@ def test_saved_benchmarks_can_be_compared(session, pytester):
     session(IN_EFFECT, "-m", "cpu", "--benchmark-autosave")
     listing = subprocess.run([sys.executable, "-m", "pytest_benchmark", "compare"], capture_output=True, text=True)
     assert "fake[load-tuned]" in listing.stdout
+
+
+def test_a_module_that_skips_itself_fails_in_strict_mode(session, pytester):
+    pytester.makepyfile(test_more="import pytest\npytest.importorskip('absent')")
+    result = session(IN_EFFECT, "-m", "cpu", "--tunegate-strict", "--tunegate-run=run")
+    assert (result.ret, "test_more.py was skipped whole" in result.text) == (1, True)
+    assert Run(pytester.path / "run").record().verdict == "fail"
+
+
+def test_resuming_other_tests_keeps_a_failure(session, pytester):
+    failing = "def test_bad(case):\n    assert case.tuned.resolves('n_parallel', 9)"
+    session(IN_EFFECT, "-m", "cpu", "--tunegate-run=run", mark=failing)
+    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", "-k", "not bad", mark=failing).ret == 0
+    assert Run(pytester.path / "run").record().verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("body", "mark"),
+    [
+        (IN_EFFECT, "@pytest.fixture(autouse=True)\ndef early(case): case.tuned.resolves('n_parallel', 9)"),
+        ("case.tuned.resolves('n_parallel', 9); pytest.skip()", ""),
+        ("assert case.tuned.resolves('n_parallel', 9)", "@pytest.mark.xfail"),
+    ],
+)
+def test_a_failed_claim_cannot_be_hidden(session, body, mark):
+    assert (session(body, mark=mark).ret, fakes.starts()) == (0, [])
+    assert session(body, "-m", "cpu", mark=mark).ret == 1

@@ -91,6 +91,7 @@ def test_a_time_that_was_not_measured_is_absent(cli, tmp_path):
         ([100, 100.2, 100.1], {}, "pass", 0),
         ([80, 80.2, 80.1], {}, "fail", 1),
         ([100, 100.2, 100.1], {"median_ttft_ms": 90}, "fail", 1),
+        ([100, 100.2], {"median_ttft_ms": 0}, "invalid", 3),
         ([200], {}, "inconclusive", 3),
         ([100, 100.2], {"total_output_tokens": 100}, "invalid", 3),
         ([100, 100.2], {"num_prompts": 11}, "invalid", 3),

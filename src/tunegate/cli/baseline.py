@@ -154,6 +154,10 @@ def import_result(
 def _load_case(reference: str) -> Case:
     file, _, name = reference.rpartition(":")
     sys.path.insert(0, str(site.suite_root()))
-    if not (Path(file).is_file() and isinstance(found := runpy.run_path(file).get(name), Case)):
+    try:
+        found = runpy.run_path(file).get(name) if Path(file).is_file() else None
+    except Exception as error:  # whatever the user's file raises
+        raise InputError(f"{file} could not be loaded: {type(error).__name__}: {error}") from error
+    if not isinstance(found, Case):
         raise InputError(f"--case takes FILE.py:VARIABLE for a Case, and {reference} is none.")
     return found

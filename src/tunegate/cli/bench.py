@@ -65,10 +65,12 @@ def command(
     )
     url = _base_url(url)
     try:
+        extra = _json_object(extra_body)
+        model = model or _first_model(url, api_key)
         job = Job(
             url=url,
-            extra_body=_json_object(extra_body),
-            model=model or _first_model(url, api_key),
+            extra_body=extra,
+            model=model,
             workload=workload,
             endpoint="chat" if endpoint is Endpoint.CHAT else "completions",
             api_key=api_key,
@@ -81,7 +83,8 @@ def command(
     except InvalidError as error:
         found = Measurement(metrics={"completed": 0, "failed": num_prompts}, problems=[str(error)])
     if as_json:
-        print_json({**found.summary(), "seed": workload.seed})
+        shape = {"model_id": model, "max_concurrency": max_concurrency, "request_rate": workload.request_rate}
+        print_json({**found.summary(), **shape, "seed": workload.seed})
     else:
         print_measurement(found)
     raise typer.Exit(3 if found.problems else 0)
@@ -95,7 +98,7 @@ def _show(completed: int, total: int) -> None:
 def _base_url(url: str) -> str:
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
     except ValueError:
         usable = False
     if not usable or parts.query or parts.username:

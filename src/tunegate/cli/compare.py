@@ -27,9 +27,11 @@ def command(
     """Judge stored results for a regression in throughput or latency. Each result is one launch."""
     arms = [_read(control), _read(tuned)]
     problems = _problems(arms[0] | arms[1])
+    if min(map(len, arms)) > 1 and (both := {p.resolve() for p in control} & {p.resolve() for p in tuned}):
+        problems.append(f"{min(both)} is in both arms, so it was compared with itself")
     metrics = {} if problems else {m: found for m in GUARDED if (found := _judge(arms, m, tolerance))}
     verdict = Verdict.worst(each["verdict"] for each in metrics.values())
-    notes = [f"{name} is not in every result, and was not judged." for name in GUARDED if name not in metrics]
+    notes = [f"{name} is in no result, and was not judged." for name in GUARDED if name not in metrics]
     if min(map(len, arms)) < 2:
         notes.append("One launch says nothing of the noise: give at least two results for each arm.")
     if problems:
@@ -61,6 +63,10 @@ def _read(paths: list[Path]) -> Results:
 def _problems(results: Results) -> list[str]:
     if invalid := [f"{name}: {p}" for name, result in results.items() for p in result.measurement.problems]:
         return invalid
+    for metric in GUARDED:
+        lacking = [name for name, result in results.items() if metric not in result.measurement.metrics]
+        if 0 < len(lacking) < len(results):
+            return [f"{lacking[0]} has no {metric}, which other results have"]
     (first, reference), *others = results.items()
     return [
         f"{first} and {name} are unlike workloads: {'; '.join(differences)}"

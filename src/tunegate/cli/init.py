@@ -12,6 +12,7 @@ from tunegate.errors import InputError
 from tunegate.files import write_atomically
 
 _STARTER = Path(__file__).parents[1] / "starter"
+_TUNED_ARGS = "perf_tests/tuned-args.txt"
 _REQUIREMENTS = "ci/tunegate-requirements.txt"
 
 
@@ -23,8 +24,7 @@ def command(
     """Write a small working suite. A file that exists is never overwritten."""
     suite = "checkout" if checkout else "defaults"
     sources = {f"perf_tests/test_tunegate_{suite}.py": f"{suite}.py"}
-    if checkout:
-        sources["ci/build-engine.sh"] = "build-engine.sh"
+    sources |= {"ci/build-engine.sh": "build-engine.sh"} if checkout else {_TUNED_ARGS: "tuned-args.txt"}
     if workflows:
         sources |= {f".github/workflows/{path.name}": path.name for path in sorted(_STARTER.glob("*.yml"))}
         sources |= {f"ci/{name}": name for name in ("gate.toml", "install-tunegate.sh", "propose-baselines.sh")}
@@ -32,7 +32,9 @@ def command(
     if workflows:
         files[_REQUIREMENTS] = f"tunegate[cpu] @ {_origin() or 'git+https://HOST/OWNER/tunegate@COMMIT'}\n"
         if checkout:
-            files["ci/gate.toml"] = files["ci/gate.toml"].replace("# build = ", "build = ")
+            files["ci/gate.toml"] = (
+                files["ci/gate.toml"].replace("# build = ", "build = ").replace(f'"{_TUNED_ARGS}"', "")
+            )
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
     for name, text in files.items():

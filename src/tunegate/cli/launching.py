@@ -28,7 +28,7 @@ SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quot
 HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")]
 Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware is cpu.")]
 Concurrency = Annotated[int | None, Option(min=1, help="Default: all at once.")]
-Budget = Annotated[float | None, Option(min=0, help="Minutes. No launch starts that would end later.")]
+Budget = Annotated[float | None, Option(min=0, help="Stop launching within this many minutes.")]
 Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]
 
 
@@ -45,7 +45,11 @@ def running(
 ) -> Iterator[Schedule]:
     """The run's record is finished only if the block ends without an error."""
     site.check()
-    run = Run.open(resume.absolute()) if resume else Run.new(site.runs(site.suite_root()))
+    run = (
+        Run.open(resume.absolute(), made_by=f"tunegate {case.name}")
+        if resume
+        else Run.new(site.runs(site.suite_root()))
+    )
     claims: list[Claim] = []
     progress = Progress(sys.stderr)
     deadline = None if budget is None else time.time() + 60 * budget
@@ -56,7 +60,7 @@ def running(
         if retry_invalid:
             schedule.folder.set_aside_invalid()
         schedule.hold()
-        run.start(["tunegate", *sys.argv[1:]])
+        run.start(["tunegate", case.name, *sys.argv[2:]])
         print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
         yield schedule
         outcome = Outcome(

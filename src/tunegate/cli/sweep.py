@@ -79,6 +79,8 @@ def command(
         ]
         print(table((knob.name, "read back", *sweeps.HEADER[1:]), rows))
         print(printable(" ".join([f"{record.claims[0].statement}.", *record.claims[0].notes])))
+        if not any(read_back.values()):
+            print(f"Warning: the engine does not report {printable(knob.name)}, which may have had no effect.")
         print(f"{len(made)} launches; the full grid has {len(grid) * launches}. Run folder: {shown(run.path)}")
     raise typer.Exit(record.verdict.exit_status)
 

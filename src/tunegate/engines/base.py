@@ -49,6 +49,12 @@ class Engine(ABC):
         candidates = (path / "bin" / self.program, path / self.program)
         return str(next((found for found in candidates if found.is_file()), path))
 
+    def build_stamp(self, arm: Arm) -> object:
+        """Changes when the engine is installed again, or the injected tuning is edited."""
+        program = Path(self.executable(arm))
+        written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
+        return [str(program), written, self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]]
+
     def prepare(self, arm: Arm) -> None:
         """Check what takes seconds to check, and fetch what the first launch needs."""
         given = flags([*arm.args, *(arg for p in arm.processes if not p.command for arg in p.args)])

@@ -20,7 +20,7 @@ from tunegate.load import runner
 from tunegate.load.job import Job
 from tunegate.readers.logs import log_lines
 from tunegate.records import Evaluation, Launch, Measurement, Settings
-from tunegate.redaction import redact
+from tunegate.redaction import is_secret, redact
 from tunegate.runs import CaseFolder, now
 
 Tasks = Mapping[str, Callable[[Asker], Evaluation]]
@@ -137,7 +137,9 @@ class _Work:
                 )
             self.problems += self._engine.log_problems(arm, log) if log else []
             given = self._deployment.arm.env
-            resolved |= {f"env.{name}": value for name, value in given.items() if name not in resolved}
+            resolved |= {
+                f"env.{name}": value for name, value in given.items() if not (name in resolved or is_secret(name))
+            }
             prefix = f"{member.process.role}." if member and number else ""
             self.settings |= {prefix + name: value for name, value in resolved.items()}
 

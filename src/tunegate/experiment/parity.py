@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from tunegate import paired
+from tunegate.cases import check_fraction
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.experiment.judging import Subject
 from tunegate.records import Answer, Claim, Evaluation, Flip, Verdict
@@ -17,6 +18,7 @@ DRIFT_LIMIT = 0.06
 class Answers(Subject):
     def match(self, other: str = "control", *, margin: float = MARGIN) -> Claim:
         """Question by question, accuracy is not `margin` or more below the other arm's."""
+        check_fraction("margin", margin)
 
         def decide() -> dict[str, Any]:
             mine, theirs = self._pair(other)
@@ -26,6 +28,7 @@ class Answers(Subject):
         return self._claim(decide, kind="accuracy", statement=statement, metric="accuracy", against=other)
 
     def match_baseline(self, *, margin: float = MARGIN) -> Claim:
+        check_fraction("margin", margin)
         refresh = f"To store them from this run: tunegate baseline refresh -m {self._case.hardware.name}"
         stored = self._schedule.baseline().answers.get(self._arm, {}).get(self._part)
         if stored is None:
@@ -47,6 +50,8 @@ class Answers(Subject):
 
     def score_about(self, quoted: float, *, within: float) -> Claim:
         """Fails further below a published score than `within`, and warns as far above it."""
+        check_fraction("quoted", quoted)
+        check_fraction("within", within)
 
         def decide() -> dict[str, Any]:
             mine = self._own()
@@ -71,6 +76,7 @@ class Answers(Subject):
 
     def agree(self, other: str = "control", *, limit: float = DRIFT_LIMIT) -> Claim:
         """The mean total-variation distance between next-token distributions is at most `limit`."""
+        check_fraction("limit", limit)
 
         def decide() -> dict[str, Any]:
             mine, theirs = self._pair(other)

@@ -1,5 +1,6 @@
 """Claims about an arm's throughput and latency on one workload."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from statistics import fmean
@@ -7,6 +8,7 @@ from typing import Any
 
 from tunegate import verdicts
 from tunegate.baselines import QUOTED_TOLERANCE
+from tunegate.cases import check_fraction
 from tunegate.errors import InputError, InvalidError, OutOfLaunchesError, TunegateError, UnavailableError
 from tunegate.experiment.judging import Subject
 from tunegate.metrics import figure, higher_is_better
@@ -24,6 +26,7 @@ _Groups = Sequence[Sequence[float]]
 class Performance(Subject):
     def gains(self, metric: str = THROUGHPUT, *, at_least: float, over: str = "control") -> Claim:
         better = higher_is_better(metric)
+        check_fraction("at_least", at_least, below=math.inf if better else 1)
 
         def rule(groups: _Groups) -> Comparison:
             found = estimate(groups[:1], groups[1:])
@@ -46,6 +49,7 @@ class Performance(Subject):
 
     def is_near_best(self, metric: str = THROUGHPUT, *, within: float) -> Claim:
         """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""
+        check_fraction("within", within)
         swept = self._case.knob.values if self._case.knob else self._case.serving_arms
         rivals = [arm for arm in swept if arm != self._arm]
         if not rivals:

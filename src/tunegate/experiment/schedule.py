@@ -125,7 +125,7 @@ class Schedule:
         device, count = lease.device() if lease.nodes else ("attached server", 0)
         engines = {name: engine_named(arm.engine) for name, arm in case.arms.items()}
         arms = {n: ArmIdentity(e.name, e.model_identity(case.arms[n])) for n, e in engines.items()}
-        installs = [engine.configured_install(case.arms[name])[1] for name, engine in engines.items()]
+        installs = [engine.build_stamp(case.arms[name]) for name, engine in engines.items()]
         self.record = CaseRecord(
             name=case.name,
             hardware=case.hardware,
@@ -140,7 +140,7 @@ class Schedule:
             write_record(self.folder.record_path, self.record)
         elif msgspec.structs.replace(self.record, driver=known.driver) != known:
             raise InputError(
-                f"{shown(self.folder.path)} was measured with other arms, workloads or hardware than "
+                f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
                 f"{case.name} has now, so it cannot be resumed. Start a new run."
             )
 
@@ -189,6 +189,8 @@ class Schedule:
                     self._start_the_others_once(arm)
                     self.launch(arm)
                 _require_valid(self.made(arm, part)[number - 1], part)
+                if len(versions := {each.version for each in self.made(arm, part)[:number]}) > 1:
+                    raise InvalidError(f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}.")
         return [self.made(arm, part)[:count] for arm in arms]
 
     def _start_the_others_once(self, arm: str) -> None:

@@ -36,12 +36,16 @@ def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
             pull.withdraw(each)
     decision, parts = Decision(pull.sha), {}
     for name, tier in config.tiers.items():
+        if label and label not in tier.labels:
+            continue
         if obstacle := pull.obstacle(tier):
-            decision.stop += tier.runners
+            if action in ("opened", "labeled") and not pull.draft and pull.labels >= {*tier.labels}:
+                continue  # another label's event is on its way, and will decide
+            decision.stop += tier.runners if action != "opened" else ()
             if not pull.closed:
-                pull.set_status(name, "failure", refusal if refusal and label in tier.labels else obstacle)
+                pull.set_status(name, "failure", refusal or obstacle)
                 parts[name] = f"## tunegate {name}: no result for {pull.sha[:10]}\n\n{obstacle}."
-        elif (label in tier.labels and action == "labeled") or action in ("ready_for_review", "reopened"):
+        elif action in ("labeled", "ready_for_review", "reopened"):
             pull.set_status(name, "pending", f"Measuring on {', '.join(tier.runners)}")
             decision.start.append({"tier": name, "jobs": jobs(config, name)})
             parts[name] = f"## tunegate {name}: measuring {pull.sha[:10]}"

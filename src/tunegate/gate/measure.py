@@ -14,6 +14,8 @@ from tunegate.gate.config import Config
 
 def measure(config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str]) -> int:
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
+    if head.resolve() != Path.cwd() and not (config.under_test or config.build):
+        raise InputError("Nothing of the pull request would be tested: set `under_test` or `build` in ci/gate.toml.")
     for name in config.under_test:
         source = head / name
         if not source.is_file() or not source.resolve().is_relative_to(head.resolve()):

@@ -41,7 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="Fail on a skip, an inconclusive claim or an empty run.",
     )
-    add("--tunegate-budget", metavar="TIME", help="Start no launch that would end after TIME: 90m, 2h or 45s.")
+    add("--tunegate-budget", metavar="TIME", help="Stop launching within TIME: 90m, 2h or 45s.")
     add("--tunegate-resume", metavar="RUN", type=Path, help="Go on from the launches in a run folder.")
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
     add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")

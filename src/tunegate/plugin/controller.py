@@ -1,5 +1,6 @@
 """The half that sees every result: it keeps the run's record, prints the closing table and sets the status."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Generator
@@ -25,6 +26,7 @@ class Controller:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config, self._options, self._run = config, options, options.run
         self._outcomes: dict[str, Outcome] = {}
+        self._earlier: dict[str, Outcome] = {}
         self._started = False
         self._ended_tests = 0
         if options.plan:
@@ -61,15 +63,25 @@ class Controller:
 
     def _start(self) -> None:
         if not self._started:
+            try:
+                self._run.start(["pytest", *self._config.invocation_params.args], strict=self._options.strict)
+            except TunegateError as error:
+                pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
             self._started = True
-            self._run.start(["pytest", *self._config.invocation_params.args], strict=self._options.strict)
+            # What a resumed run judged before stands, until its test runs again.
+            self._earlier = {outcome.test: outcome for outcome in self._run.record().outcomes}
             for folder in self._run.cases() if self._config.option.tunegate_resume else ():
                 folder.set_aside_invalid()
 
     def pytest_runtest_logstart(self) -> None:
         # Under xdist, a worker's folder is the first sign that a case runs.
-        if self._run.path.exists():
+        if self._run.path.is_dir():
             self._start()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if self._options.strict and report.skipped:
+            reason = f"Strict mode allows no skip, and {report.nodeid} was skipped whole: it may hold claims."
+            self._outcomes[report.nodeid] = Outcome(test=report.nodeid, status="failed", message=reason)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._ended_tests += report.when not in ("setup", "call")
@@ -79,17 +91,20 @@ class Controller:
         claims = msgspec.json.decode(carried["claims"], type=list[Claim]) if carried else []
         status: Literal["passed", "failed", "skipped", "xfailed"] = report.outcome
         message = str(report.longrepr[2]) if isinstance(report.longrepr, tuple) else report.longreprtext
-        earlier = self._outcomes.get(report.nodeid)
-        self._outcomes[report.nodeid] = Outcome(
-            test=report.nodeid,
+        test = re.sub(r"(?<=\])@[^\]]*$", "", report.nodeid)  # xdist adds the group
+        earlier = self._outcomes.get(test)
+        if earlier and earlier.status == "failed":
+            return  # xdist runs a test again after its worker has crashed
+        self._outcomes[test] = Outcome(
+            test=test,
             status="xfailed" if hasattr(report, "wasxfail") else status,
-            message=message.removeprefix("Skipped: ")[-2000:] if all(claims) else "",
+            message=message.removeprefix("Skipped: ")[-2000:] if all(claims) and not report.passed else "",
             reproduce=carried["reproduce"] if carried else "",
             claims=[*(earlier.claims if earlier else ()), *claims],
         )
         self.pytest_runtest_logstart()
         if self._started:
-            self._run.update(outcomes=list(self._outcomes.values()))
+            self._run.update(outcomes=list((self._earlier | self._outcomes).values()))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
@@ -105,7 +120,9 @@ class Controller:
             finished = exitstatus in (0, 1) and self._ended_tests >= session.testscollected
             self._run.update(finished=finished, history=history)
             hand_over(self._config, self._run)
-        if self._options.strict and not claims and exitstatus == 0 and not self._options.plan:
+        proved = claims and all(outcome.status == "passed" for outcome in self._outcomes.values())
+        listing = self._options.plan or self._config.option.collectonly
+        if self._options.strict and exitstatus == 0 and not (proved or listing):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         return (yield)
 
@@ -120,14 +137,16 @@ class Controller:
         claims = [claim for outcome in outcomes for claim in outcome.claims]
         if claims:
             write(closing_table(claims) + "\n")
-        reasons = Counter((o.status, o.message) for o in outcomes if o.message and o.reproduce)
+        reasons = Counter((o.status, o.message) for o in outcomes if o.message and (o.reproduce or "::" not in o.test))
         for (status, message), count in reasons.items():
             write(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
         if not claims:
             write("Nothing was measured.", red=True)
         if self._started and self._run.cases():
             record, folder = self._run.record(), shown(self._run.path)
-            tally = ", ".join(f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in claims).items())
+            tally = ", ".join(
+                f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in record.claims).items()
+            )
             write(f"Verdict: {record.verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
             if not record.finished:
                 write(f"The run did not finish. To go on from it, add: --tunegate-resume {shlex.quote(folder)}")

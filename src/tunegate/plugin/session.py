@@ -47,13 +47,15 @@ def _options(config: pytest.Config) -> Options:
     site.check()
     option = config.option
     if not 0 <= option.tunegate_launches <= MAX_LAUNCHES:
-        raise InputError(f"--tunegate-launches takes at most {MAX_LAUNCHES}.")
+        raise InputError(f"--tunegate-launches takes a count from 0 to {MAX_LAUNCHES}.")
+    if option.tunegate_run and option.tunegate_resume:
+        raise InputError("--tunegate-resume goes on in the run's own folder, so it takes no --tunegate-run.")
     deadline = time.time() + _seconds(option.tunegate_budget) if option.tunegate_budget else None
     if shared := getattr(config, "workerinput", {}).get("tunegate"):
         run, deadline = Run(Path(shared["run"])), shared["deadline"]
         config.option.loadgroup = shared["grouped"]
     elif option.tunegate_resume:
-        run = Run.open(option.tunegate_resume.absolute())
+        run = Run.open(option.tunegate_resume.absolute(), made_by="pytest")
     elif option.tunegate_run:
         run = Run(option.tunegate_run.absolute())
         if run.exists():

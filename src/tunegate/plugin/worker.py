@@ -63,6 +63,8 @@ class Worker:
         from tunegate.experiment.schedule import Context, Schedule
 
         options = self._options
+        if case.hardware.name not in named_markers(self._config):
+            pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
         if case.name not in self._schedules:
             context = Context(
                 options.run,
@@ -104,17 +106,21 @@ class Worker:
         order = {name: place for place, name in enumerate(self.needs)}
         items.sort(key=lambda item: min((order[case.name] for case in cases_of(item)), default=-1))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self) -> None:
+        # Here, because a fixture can make claims too.
+        self._claims.clear()
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if not cases_of(item):
             return (yield)
-        self._claims.clear()
         main = threading.current_thread() is threading.main_thread()
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if main else None
-        stopped: Exception | None = None
+        stopped: BaseException | None = None
         try:
             yield
-        except (TunegateError, AssertionError) as error:
+        except (TunegateError, AssertionError, pytest.skip.Exception, pytest.xfail.Exception) as error:
             stopped = error
         finally:
             self._progress.clear()
@@ -126,8 +132,6 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         for case in cases_of(pyfuncitem):
-            if case.hardware.name not in named_markers(self._config):
-                raise UnavailableError(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
             self._schedules[case.name].check()
             if self._options.launches:
                 self._schedules[case.name].launch_each(self._options.launches)
@@ -136,7 +140,7 @@ class Worker:
         test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")
         return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, test])
 
-    def _conclude(self, item: pytest.Item, stopped: Exception | None) -> None:
+    def _conclude(self, item: pytest.Item, stopped: BaseException | None) -> None:
         """The claims decide, whether or not the test asserted them."""
         for claim in self._claims:
             item.user_properties += properties(claim)
@@ -163,6 +167,11 @@ class Worker:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if cases_of(item):
+            # An xfail mark would hide a claim that failed.
+            refuted = any(claim.verdict in (Verdict.FAIL, Verdict.INVALID) for claim in self._claims)
+            if report.skipped and refuted and call.when == "call":
+                report.outcome = "failed"
+                vars(report).pop("wasxfail", None)
             if self._options.strict and report.skipped:
                 report.outcome, report.longrepr = "failed", f"Strict mode allows no skip: {report.longrepr}"
                 vars(report).pop("wasxfail", None)

@@ -1,6 +1,6 @@
 """Baselines as terminal text."""
 
-from tunegate.baselines import best_ever
+from tunegate.baselines import best_ever, other_arms
 from tunegate.metrics import GUARDED, figure
 from tunegate.records import Baseline
 from tunegate.report.terminal import table
@@ -19,13 +19,17 @@ def _drift(baseline: Baseline, workload: str, metric: str) -> str:
 def old_against_new(old: Baseline | None, new: Baseline) -> str:
     before = old.history[-1].figures if old else {}
     rows = [
-        [workload, metric, figure(was), figure(value), _change(value, was), _drift(new, workload, metric)]
+        ["tuned", workload, metric, figure(was), figure(value), _change(value, was), _drift(new, workload, metric)]
         for workload, figures in new.history[-1].figures.items()
         for metric, value in figures.items()
         for was in [before.get(workload, {}).get(metric)]
     ]
+    others = other_arms(old) if old else {}
+    for (arm, workload), value in other_arms(new).items():
+        was = others.get((arm, workload))
+        rows.append([arm, workload, "output_throughput", figure(was), figure(value), _change(value, was), "-"])
     headings = ("old (quoted)" if old and old.quoted else "old", "new (quoted)" if new.quoted else "new")
-    return table(("workload", "metric", *headings, "change", "from the best"), rows)
+    return table(("arm", "workload", "metric", *headings, "change", "from the best"), rows)
 
 
 def describe(baseline: Baseline) -> str:

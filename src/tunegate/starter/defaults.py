@@ -3,19 +3,23 @@
 Run it with: pytest -m cpu perf_tests
 """
 
+from pathlib import Path
+
 import pytest
 
 from tunegate import Arm, Case, Hardware, Task, Workload
 from tunegate.plugin import case_fixture
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# In a file of its own, because the label gate takes it from the pull request, and this one from the base branch.
+TUNING = Path(__file__).with_name("tuned-args.txt").read_text()
 
 MICRO_BATCH = Case(
     "micro_batch",
     hardware=Hardware("cpu"),  # or Hardware("h100", gpus=2)
     arms={
         "control": Arm("llamacpp", MODEL, "--threads 1 --ctx-size 2048 -ub 32"),
-        "tuned": Arm("llamacpp", MODEL, "--threads 1 --ctx-size 2048"),
+        "tuned": Arm("llamacpp", MODEL, f"--threads 1 --ctx-size 2048 {TUNING}"),
     },
     workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0)},
     tasks=[Task("drift")],
