@@ -24,9 +24,10 @@ def test_the_slot_override_is_logged_and_in_effect(slots):
 
 
 @pytest.mark.needs
-def test_four_prompts_fit_in_one_micro_batch(slots):
-    # The slots gain by prefilling together.
+def test_the_slots_can_prefill_together(slots):
+    # The gain comes from four prompts in one micro-batch, and is lost without flash attention.
     assert slots.tuned.resolves("n_ubatch", 512)
+    assert slots.tuned.resolves("flash_attn", "enabled")
 
 
 def test_the_default_micro_batch_beats_a_small_one(ubatch):
@@ -45,4 +46,5 @@ def test_the_micro_batch_holds_its_baseline(ubatch):
 @pytest.mark.needs
 def test_the_micro_batch_is_in_effect(ubatch):
     assert ubatch.tuned.resolves("n_ubatch", 512)
+    assert ubatch.tuned.resolves("flash_attn", "enabled")
     assert ubatch.tuned.never_logs("failed to find a memory slot|Context size has been exceeded")

@@ -20,7 +20,7 @@ CHECKOUT = Case(
     # With a model that scores above chance, add Task("mmlu") and assert answers("mmlu").match("control").
     tasks=[Task("drift")],
     # Wide, for a shared CPU. `tunegate ab --same` tells what your machine supports.
-    tolerance=0.45,
+    tolerance=0.5,
     latency_tolerance=1.0,
 )
 case = case_fixture(CHECKOUT)

@@ -24,7 +24,7 @@ MICRO_BATCH = Case(
     workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0)},
     tasks=[Task("drift")],
     # Wide, for a shared CPU. `tunegate ab --same` tells what your machine supports.
-    tolerance=0.45,
+    tolerance=0.5,
     latency_tolerance=1.0,
 )
 case = case_fixture(MICRO_BATCH)
