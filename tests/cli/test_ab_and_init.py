@@ -42,7 +42,9 @@ def test_init_writes_a_suite_and_overwrites_nothing(cli, tmp_path, kind):
     workflow = Path(".github/workflows/tunegate.yml")
     assert workflow.read_text() == (fakes.ROOT / workflow).read_text()
     plan = subprocess.run(
-        [sys.executable, "-m", "pytest", "-m", "cpu", "--tunegate-plan"], capture_output=True, text=True
+        [sys.executable, "-m", "pytest", "-m", "cpu", "--tunegate-plan", "--strict-markers", "-Werror"],
+        capture_output=True,
+        text=True,
     )
     assert "4 to 16 launches" in plan.stdout
 

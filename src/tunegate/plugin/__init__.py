@@ -17,11 +17,16 @@ __all__ = ["case_fixture"]
 
 _HARDWARE = {"cpu", "gpu", "h100", "gb200", "gb300"}
 _declared: set[str] = set()
+_collecting: list[pytest.Config] = []
 
 
 def case_fixture(*cases: Case) -> Any:
     """A fixture that runs a test once for each case. The test takes its hardware marker from the case."""
     _declared.update(case.hardware.name for case in cases)
+    for config in _collecting[-1:]:
+        # Now, because the rest of the module that is being imported may use the markers.
+        _activate(config)
+        config.pluginmanager.getplugin("tunegate-worker").pytest_collectstart()
     params = [pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name)) for case in cases]
 
     @pytest.fixture(params=params)
@@ -73,11 +78,10 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None]:
     return (yield)
 
 
-def pytest_collectstart(collector: pytest.Collector) -> None:
-    if _declared:
-        _activate(collector.config)
-
-
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if _declared:
-        _activate(metafunc.config)
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    _collecting.append(session.config)
+    try:
+        return (yield)
+    finally:
+        _collecting.pop()
