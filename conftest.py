@@ -17,4 +17,4 @@ disaggregated = case_fixture(deepseek_v4.DISAGGREGATED)
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
     # The library's own tests have no hardware marker, and take seconds to import.
     hardware_only = config.option.markexpr and "not" not in config.option.markexpr.split()
-    return True if hardware_only and collection_path.is_relative_to(config.rootpath / "tests") else None
+    return True if hardware_only and collection_path.is_relative_to(Path(__file__).with_name("tests")) else None

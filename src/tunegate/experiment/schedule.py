@@ -90,7 +90,7 @@ class Schedule:
             action()
         except TunegateError as error:
             self._obstacles[kind, name] = error
-            if kind != "hardware":
+            if kind != "hardware" and isinstance(error, UnavailableError):
                 self.context.progress(f"{self.case.name}: {name} cannot run: {error}", "")
         return (kind, name) not in self._obstacles
 

@@ -149,4 +149,4 @@ class Controller:
             )
             write(f"Verdict: {record.verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
             if not record.finished:
-                write(f"The run did not finish. To go on from it, add: --tunegate-resume {shlex.quote(folder)}")
+                write(f"The run did not finish. To go on from it, add: --tunegate-resume={shlex.quote(folder)}")

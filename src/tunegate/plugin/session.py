@@ -50,6 +50,8 @@ def _options(config: pytest.Config) -> Options:
         raise InputError(f"--tunegate-launches takes a count from 0 to {MAX_LAUNCHES}.")
     if option.tunegate_run and option.tunegate_resume:
         raise InputError("--tunegate-resume goes on in the run's own folder, so it takes no --tunegate-run.")
+    # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
+    root = config.rootpath if config.inipath else site.suite_root()
     deadline = time.time() + _seconds(option.tunegate_budget) if option.tunegate_budget else None
     if shared := getattr(config, "workerinput", {}).get("tunegate"):
         run, deadline = Run(Path(shared["run"])), shared["deadline"]
@@ -61,10 +63,10 @@ def _options(config: pytest.Config) -> Options:
         if run.exists():
             raise InputError(f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
     else:
-        run = Run.new(site.runs(config.rootpath))
+        run = Run.new(site.runs(root))
     return Options(
         run=run,
-        baselines=(option.tunegate_baselines or site.baselines(config.rootpath)).absolute(),
+        baselines=(option.tunegate_baselines or site.baselines(root)).absolute(),
         deadline=deadline,
         launches=option.tunegate_launches,
         plan=option.tunegate_plan,

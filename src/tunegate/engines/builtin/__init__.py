@@ -81,13 +81,13 @@ def _install(prefix: Path) -> None:
 def _convert(name: str, target: Path) -> None:
     _require_extra()
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
     from tunegate.engines.builtin.convert import write_gguf
 
     try:
         source = snapshot_download(name, allow_patterns=["config.json", "tokenizer*.json", "model*.safetensors"])
-    except (HFValidationError, HfHubHTTPError) as error:
+    except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError) as error:
         raise InputError(
             f"The model {name!r} is neither a GGUF file nor to be had from huggingface.co: "
             f"{str(error).strip().splitlines()[0]}"
