@@ -13,7 +13,10 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _own_site(monkeypatch, tmp_path_factory):
+def _own_site(request, monkeypatch, tmp_path_factory):
+    # Where pytest has not found the root folder, it applies this to the real suite too.
+    if not request.path.is_relative_to(ROOT / "tests"):
+        return
     for name in list(os.environ):
         if name.startswith(("TUNEGATE_", "SLURM_", "GITHUB_", "PYTEST_XDIST")) or name == "CUDA_VISIBLE_DEVICES":
             monkeypatch.delenv(name)
