@@ -2,14 +2,17 @@ import json
 import os
 from types import SimpleNamespace
 
-import hypothesis
 import pytest
 
 from tests.support.fakes import ROOT
-from tunegate.cli import main
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
-hypothesis.settings.load_profile("seeded")
+
+def pytest_pycollect_makemodule():
+    # Imported late, since pytest loads this file for the real suite too.
+    from hypothesis import settings
+
+    settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+    settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +32,8 @@ def _own_site(request, monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
+    from tunegate.cli import main
+
     monkeypatch.chdir(tmp_path)
 
     def call(*args):
