@@ -80,14 +80,14 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
     _check_usable(run, case, launches)
     measured: dict[str, dict[str, dict[str, list[float]]]] = {}
     answers = {arm: dict(tasks) for arm, tasks in old.answers.items()} if old else {}
+    for arm, workload in dict.fromkeys((each.arm, name) for each in launches for name in each.measurements):
+        found = {metric: series(launches, arm, workload, metric) for metric in HIGHER_IS_BETTER}
+        measured.setdefault(arm, {})[workload] = {
+            metric: [float(f"{value:.6g}") for value in values]
+            for metric, values in found.items()
+            if values and min(values) > 0
+        }
     for launch in launches:
-        for workload in launch.measurements:
-            found = {metric: series(launches, launch.arm, workload, metric) for metric in HIGHER_IS_BETTER}
-            measured.setdefault(launch.arm, {})[workload] = {
-                metric: [float(f"{value:.6g}") for value in values]
-                for metric, values in found.items()
-                if values and min(values) > 0
-            }
         for task, evaluation in launch.evaluations.items():
             if any(answer.expected for answer in evaluation.answers):
                 answers.setdefault(launch.arm, {})[task] = _marks(evaluation)
@@ -105,7 +105,7 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
     }
     figures = figures_of(measured.get("tuned", {}))
     for task, stored in answers.get("tuned", {}).items():
-        figures[task] = {"accuracy": round(stored.marks.count("1") / len(stored.marks), 6)}
+        figures[task] = {"accuracy": round(stored.accuracy, 6)}
     revision = Revision(
         date=run.started,
         kind="measured",

@@ -238,6 +238,10 @@ class StoredAnswers(Struct, kw_only=True, frozen=True):
         if len(self.ids.split()) != len(self.marks):
             raise ValueError("there must be one mark for each id")
 
+    @property
+    def accuracy(self) -> float:
+        return self.marks.count("1") / len(self.marks)
+
 
 Samples = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]
 

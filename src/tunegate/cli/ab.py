@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tunegate.cases import MAX_LAUNCHES, Arm, Case, Cost, Hardware, Workload
+from tunegate.cases import MAX_LAUNCHES, Arm, Case, Cost, Workload
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
@@ -76,7 +76,7 @@ def command(
     )
     case = Case(
         "ab",
-        hardware=Hardware(hardware, gpus=gpus or int(hardware != "cpu")),
+        hardware=shared.hardware(hardware, gpus),
         arms=arms,
         workloads={_WORKLOAD: workload},
         costs=list(map(_cost, cost or ())),

@@ -56,6 +56,7 @@ def refresh(
         run = _measure(str(marker), case, launches, folder)
     source, cases = _find_run(run, marker, case)
     print(f"From {shown(source.path)}")
+    run_record = source.record()
     fresh, objections = {}, []
     for each in cases:
         record = each.record()
@@ -68,13 +69,13 @@ def refresh(
                 "Use another folder with --baselines, or start afresh with --replace."
             )
         kept = None if unlike or (old and old.relative) else old
-        new = fresh[path] = baselines.from_run(source.record(), record, each.launches(), kept, reason.strip())
+        new = fresh[path] = baselines.from_run(run_record, record, each.launches(), kept, reason.strip())
         print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
         if kept and not replace and (missing := baselines.dropped(kept, new)):
             raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
         if kept and (worse := baselines.worsened(kept, new)):
             objections.append(f"{record.name} gets worse in {', '.join(worse)}")
-        if any(c.verdict is Verdict.FAIL and c.case == record.name for c in source.record().claims):
+        if any(c.verdict is Verdict.FAIL and c.case == record.name for c in run_record.claims):
             objections.append(f"a claim about {record.name} failed in this run")
     if objections and not reason.strip():
         raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")

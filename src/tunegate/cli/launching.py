@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from tunegate import site
-from tunegate.cases import Case
+from tunegate.cases import Case, Hardware
 from tunegate.errors import InputError
 from tunegate.experiment.schedule import Context, Schedule
 from tunegate.files import shown
@@ -30,6 +30,10 @@ Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware
 Concurrency = Annotated[int | None, Option(min=1, help="Default: all at once.")]
 Budget = Annotated[float | None, Option(min=0, help="Stop launching within this many minutes.")]
 Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]
+
+
+def hardware(name: str, gpus: int | None) -> Hardware:
+    return Hardware(name, gpus=gpus or int(name != "cpu"))
 
 
 def assignment(text: str, option: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tunegate.cases import MAX_LAUNCHES, Arm, Case, Hardware, Knob, Workload
+from tunegate.cases import MAX_LAUNCHES, Arm, Case, Knob, Workload
 from tunegate.choice import standings, throughputs
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
@@ -58,7 +58,7 @@ def command(
     )
     case = Case(
         "sweep",
-        hardware=Hardware(hardware, gpus=gpus or int(hardware != "cpu")),
+        hardware=shared.hardware(hardware, gpus),
         arms={a: replace(base, args=[*base.args, *own.args], env={**base.env, **own.env}) for a, own in varied.items()},
         workloads={knob.workload: workload},
         knob=knob,

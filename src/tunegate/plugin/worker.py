@@ -83,7 +83,6 @@ class Worker:
             self._config.addinivalue_line("markers", f"{name}: tunegate cases for this hardware")
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self.pytest_collectstart()
         for case in cases_of(item):
             item.add_marker(case.hardware.name)
 

@@ -43,7 +43,7 @@ def describe(baseline: Baseline) -> str:
         for drift in [_drift(baseline, workload, metric) if arm == "tuned" else "-"]
     ]
     rows += [
-        [arm, task, "accuracy", figure(stored.marks.count("1") / len(stored.marks)), "1", "-"]
+        [arm, task, "accuracy", figure(stored.accuracy), "1", "-"]
         for arm, tasks in baseline.answers.items()
         for task, stored in tasks.items()
         if stored.marks
