@@ -1,17 +1,46 @@
 """The gate's error rates, by seeded simulation. Run from the repository root: python -m benchmarks.error_rates"""
 
+import argparse
 import math
 import random
-import sys
+import tempfile
 from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
 from statistics import fmean
 
+from benchmarks import machines
+from benchmarks.machines import Machine
 from tests.support import h100
-from tunegate import compare, paired
+from tunegate import compare
+from tunegate.files import write_record
 from tunegate.report.terminal import table
+from tunegate.stats.parity import parity
+
+VERDICTS = ("pass", "fail", "inconclusive")
+MACHINES = {
+    "normal, 1.5%": machines.normal(0.015),
+    "normal, 3%": machines.normal(0.03),
+    "wanders 2% a launch": machines.wandering(0.02),
+    "two speeds 20% apart, changing at one launch in 5": machines.two_speeds(0.2, 0.2),
+    "two speeds 20% apart, at random": machines.two_speeds(0.2, 0.5),
+}
 
 
-def sequential(noise: float, drop: float, draw: random.Random) -> tuple[str, int]:
+def paired(machine: Machine, drop: float, draw: random.Random) -> tuple[str, int]:
+    """One claim as the suite judges it: the order alternates, and the first verdict stands."""
+    launches, control, tuned = machine(draw), [], []
+    for pairs in range(1, 17):
+        first, second = math.exp(next(launches)), math.exp(next(launches))
+        control.append(first if pairs % 2 else second)
+        tuned.append((1 - drop) * (second if pairs % 2 else first))
+        if (verdict := compare(control, tuned, paired=True).verdict) != "inconclusive":
+            return verdict, pairs
+    return "inconclusive", 16
+
+
+def unpaired(noise: float, drop: float, draw: random.Random) -> tuple[str, int]:
     control, tuned = [], []
     for launches in range(1, 9):
         control.append(math.exp(draw.gauss(0, noise)))
@@ -21,45 +50,112 @@ def sequential(noise: float, drop: float, draw: random.Random) -> tuple[str, int
     return "inconclusive", 8
 
 
-def single_run(noise: float, drop: float, threshold: float, draw: random.Random) -> tuple[str, int]:
-    ratio = (1 - drop) * math.exp(draw.gauss(0, noise) - draw.gauss(0, noise))
-    return "fail" if ratio < 1 - threshold else "pass", 1
+def single_run(machine: Machine, drop: float, draw: random.Random) -> tuple[str, int]:
+    control, tuned = islice(machine(draw), 2)
+    return "fail" if (1 - drop) * math.exp(tuned - control) < 0.95 else "pass", 1
 
 
 def accuracy(drop: float, flips: float, draw: random.Random) -> str:
     """Of 500 questions, a share flips by chance, either way, and a further share is lost."""
     kinds = [(True, False), (False, True), (True, True)]
     pairs = draw.choices(kinds, [flips / 2 + drop, flips / 2, 1 - flips - drop], k=500)
-    return paired.parity(*zip(*pairs, strict=True), margin=0.03).verdict
+    return parity(*zip(*pairs, strict=True), margin=0.03).verdict
 
 
-def shares(verdicts: list[str]) -> list[str]:
+def shares(verdicts: Sequence[str]) -> list[str]:
     counts = Counter(verdicts)
-    return [f"{counts[name] / len(verdicts):.1%}" for name in ("pass", "fail", "inconclusive")]
+    return [f"{counts[name] / len(verdicts):.1%}" for name in VERDICTS]
 
 
-def main(trials: int) -> None:
-    draw, header = random.Random(0), ("pass", "fail", "inconclusive")
-    rules = {
-        "tunegate": lambda noise, drop: sequential(noise, drop, draw),
-        "one run, fails below -5%": lambda noise, drop: single_run(noise, drop, 0.05, draw),
-        "one run, fails below -2.5%": lambda noise, drop: single_run(noise, drop, 0.025, draw),
+def one_claim(trials: int, noises: dict[str, Machine]) -> None:
+    rules: list[tuple[str, str, Callable, object]] = [("paired", name, paired, noise) for name, noise in noises.items()]
+    rules += [("unpaired", f"normal, {noise:.1%}", unpaired, noise) for noise in (0.015, 0.03)]
+    rules += [("one run", name, single_run, noises[name]) for name in ("normal, 1.5%", "nightly") if name in noises]
+    rows = []
+    for rule_name, noise_name, rule, noise in rules:
+        for drop in (0, 0.05):
+            draw = random.Random(0)
+            verdicts, pairs = zip(*(rule(noise, drop, draw) for _ in range(trials)), strict=True)
+            rows.append([rule_name, noise_name, f"{drop:.0%}", *shares(verdicts), f"{fmean(pairs):.1f}"])
+    print(table(("rule", "noise", "true drop", *VERDICTS, "pairs"), rows), end="\n\n")
+
+
+def on_machine(machine: Machine, seed: int) -> dict:
+    """The machine moves all of a launch's figures together."""
+    logs = list(islice(machine(random.Random(seed)), 200))
+    return {"machine": lambda slot, nth: math.exp(logs[nth])}
+
+
+def on_each_figure(machine: Machine, seed: int) -> dict:
+    """Every figure has noise of its own, which is the worst for false alarms."""
+    launches = machine(random.Random(seed))
+    return {"noise": lambda draw: next(launches)}
+
+
+def with_measured_baseline(seed: int) -> h100.Result:
+    with tempfile.TemporaryDirectory() as folder:
+        write_record(Path(folder, "h100/gemma4_dense.json"), h100.run(-1 - seed, refresh=4))
+        return h100.run(seed, stored=Path(folder))
+
+
+def whole_case(trials: int, noises: dict[str, Machine]) -> None:
+    worlds = {
+        "normal, 0.5%": lambda seed: h100.run(seed, noise=0.005),
+        "normal, 1.5%": h100.run,
+        "normal, 1.5%, on 8 GPUs": lambda seed: h100.run(seed, slots=4),
+        "normal, 1.5%, baseline of 4 blocks": with_measured_baseline,
     }
+    if "nightly" in noises:
+        worlds["nightly"] = lambda seed: h100.run(seed, **on_each_figure(noises["nightly"], seed))
     rows = []
-    for name, rule in rules.items():
-        for noise, drop in ((0.015, 0), (0.015, 0.05), (0.03, 0), (0.03, 0.05)):
-            verdicts, launches = zip(*(rule(noise, drop) for _ in range(trials)), strict=True)
-            rows.append([name, f"{noise:.1%}", f"{drop:.0%}", *shares(list(verdicts)), f"{fmean(launches):.2f}"])
-    print(table(("rule", "noise", "true drop", *header, "launches"), rows), end="\n\n")
+    for name, world in worlds.items():
+        runs = [world(seed) for seed in range(trials)]
+        cost = [f"{fmean(run.launches for run in runs):.1f}", f"{fmean(run.minutes for run in runs):.0f}"]
+        rows.append([name, *shares([run.verdict for run in runs]), *cost])
+    print(table(("whole H100 case", *VERDICTS, "launches", "minutes"), rows), end="\n\n")
+
+
+def orders(trials: int) -> None:
+    """The whole case on a machine that wanders 1% a launch, with its tests in several orders."""
+    reorderings = {
+        "as written": lambda seed: None,
+        "reversed": lambda seed: list.reverse,
+        "baselines first": lambda seed: lambda tests: tests.sort(key=lambda test: "baseline" not in test[0]),
+        "shuffled": lambda seed: random.Random(seed).shuffle,
+    }
+    slower = h100.quoted_figures()
+    slower["tuned"]["chat"]["output_throughput"] = 0.95 * slower["control"]["chat"]["output_throughput"]
+    machine, rows = machines.wandering(0.01, 0), []
+    for name, reorder in reorderings.items():
+        healthy, slowed = (
+            [
+                h100.run(seed, figures=figures, reorder=reorder(seed), **on_machine(machine, seed))
+                for seed in range(trials)
+            ]
+            for figures in (None, slower)
+        )
+        caught = [run.unproved.get("test_chat_does_not_lose", "pass") for run in slowed]
+        rows.append([name, *shares([run.verdict for run in healthy]), *shares(caught)[:2]])
+    print(table(("order of the tests", *VERDICTS, "5% loss passes", "5% loss fails"), rows), end="\n\n")
+
+
+def accuracy_rates(trials: int) -> None:
+    draw = random.Random(0)
     rows = [[f"{drop:.0%}", *shares([accuracy(drop, 0.02, draw) for _ in range(trials)])] for drop in (0, 0.03, 0.05)]
-    print(table(("accuracy drop", *header), rows), end="\n\n")
-    rows = []
-    for noise in (0.005, 0.015):
-        runs = [h100.run(seed, noise=noise) for seed in range(trials // 20)]
-        verdicts = ["fail" if "fail" in bad.values() else "inconclusive" if bad else "pass" for bad, _ in runs]
-        rows.append([f"{noise:.1%}", *shares(verdicts), f"{fmean(count for _, count in runs):.1f}"])
-    print(table(("whole H100 case, noise", *header, "launches of all arms"), rows))
+    print(table(("accuracy drop", *VERDICTS), rows))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("trials", type=int, nargs="?", default=5000, help="For one claim. The case gets a tenth.")
+    parser.add_argument("--nightly", type=Path, help="ATOM's nightly results, as a CSV.")
+    options = parser.parse_args()
+    noises = {"nightly": machines.nightly(options.nightly)} if options.nightly else {}
+    one_claim(options.trials, noises | MACHINES)
+    whole_case(options.trials // 10, noises)
+    orders(options.trials // 10)
+    accuracy_rates(4 * options.trials)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 20_000)
+    main()

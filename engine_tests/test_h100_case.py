@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from tests.support.fakes import ROOT
-from tunegate import baselines
 from tunegate.files import write_record
-from tunegate.runs import Run
+from tunegate.store import baselines
+from tunegate.store.runs import Run
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 from cases.llamacpp import MODEL
 from tests.support.fakes import ROOT, eventually
 from tunegate.engines import builtin
-from tunegate.runs import Run
+from tunegate.store.runs import Run
 
 
 @pytest.fixture(scope="module")

@@ -46,6 +46,22 @@ def cli(capsys, tmp_path, monkeypatch):
     return call
 
 
+@pytest.fixture
+def real_loop(tmp_path, monkeypatch):
+    """Makes loops on the real rig, and checks that they leave no process."""
+    from tests.support import fakes
+    from tunegate.experiment.loop import Context, Loop
+    from tunegate.experiment.rigs.engines import EngineRig, RigChoice
+    from tunegate.hardware import processes
+    from tunegate.store.runs import Run
+
+    monkeypatch.setattr(processes, "GRACE_SECONDS", 0.5)
+    context = Context(Run(tmp_path))
+    yield lambda case, rig="auto": Loop(case, context, EngineRig(case, context, RigChoice(rig)))
+    context.held.close()
+    assert fakes.survivors() == []
+
+
 @pytest.fixture(scope="session")
 def data():
     """Other people's files, which the repository does not hold."""

@@ -3,35 +3,28 @@ import pytest
 from cases import deepseek_v4
 from perf_tests import test_deepseek_v4
 from tests.support import fakes
-from tests.support.simulation import simulated
-from tunegate import Knob, Task, baselines
+from tests.support.simulation import baseline_of, launches_of, order_of, simulated, speeds
+from tunegate import Knob, Task
+from tunegate.claims.ranking import Ranks
 from tunegate.errors import InputError, UnavailableError
-from tunegate.experiment.sweep import race
 from tunegate.files import write_record
+from tunegate.model.records import Answer, Evaluation
 from tunegate.readers.sweeps import read_sweep_table
-from tunegate.records import Answer, Evaluation, RunRecord
 from tunegate.report.claims import explain
-
-
-def speeds(**arms):
-    return {arm: {"load": {"output_throughput": value}} for arm, value in arms.items()}
-
-
-def order(experiment):
-    return "".join(launch.arm[0] for launch in experiment._schedule._launches)
+from tunegate.studies.sweep import SweepPlanner
 
 
 def test_arms_alternate_and_launches_are_shared_between_claims(tmp_path):
     with simulated(fakes.case(), speeds(control=100, tuned=150), tmp_path) as (case, _):
         assert case.tuned["load"].gains(at_least=0.2)
         assert case.tuned["load"].does_not_regress()
-        assert order(case) == "cttc"
+        assert order_of(case) == "ct tc ct"
 
 
 def test_noise_ends_inconclusive_at_the_limit(tmp_path):
     with simulated(fakes.case(max_launches=3), speeds(control=100, tuned=100), tmp_path, noise=0.3) as (case, _):
         assert case.tuned["load"].does_not_regress().verdict == "inconclusive"
-        assert len(order(case)) == 6
+        assert order_of(case) == "ct tc ct"
 
 
 @pytest.mark.parametrize(("declared", "verdict"), [(False, "invalid"), (True, "pass")])
@@ -45,7 +38,7 @@ def test_equal_arms_are_invalid_unless_declared(tmp_path, declared, verdict):
 def test_a_failure_is_enough_to_act_on(tmp_path):
     with simulated(fakes.case(), speeds(control=100, tuned=50), tmp_path, noise=0) as (case, _):
         text = explain(case.tuned["load"].does_not_regress())
-    for part in ("FAIL", "within 5%", "tuned 50, control 100", "ratio 0.500 [", "arm control -> tuned", "tuned-2.log"):
+    for part in ("FAIL", "within 5%", "tuned 50, control 100", "ratio 0.500 [", "arm control -> tuned", "tuned-3.log"):
         assert part in text
 
 
@@ -66,10 +59,7 @@ def test_a_missed_baseline_says_whether_the_control_fell_too(tmp_path, control, 
     with simulated(fakes.case(), speeds(control=100, tuned=200), tmp_path) as (case, _):
         with pytest.raises(UnavailableError, match="tunegate baseline refresh -m cpu"):
             case.tuned["load"].holds_baseline()
-        schedule = case._schedule
-        schedule.launch_each(3)
-        run = RunRecord(started="2026", command="", tunegate_version="", finished=True)
-        stored = baselines.from_run(run, schedule.record, schedule.folder.launches(), None, "")
+        stored = baseline_of(case, 3)
     write_record(tmp_path / "cpu/fake.json", stored)
     with simulated(fakes.case(), speeds(control=control, tuned=100), tmp_path, baselines=tmp_path) as (case, _):
         claim = case.tuned["load"].holds_baseline()
@@ -101,7 +91,7 @@ def test_parity_is_judged_question_by_question(tmp_path, control, tuned, verdict
     answers = {"control": scoring(control), "tuned": scoring(tuned)}
     with simulated(fakes.case(tasks=[Task("mmlu")]), {}, tmp_path, answers=answers) as (case, _):
         claim = case.tuned.answers("mmlu").match()
-        assert order(case) == "ct"
+        assert order_of(case) == "ct"
     assert claim.verdict == verdict
     assert [(f.control_reply, f.tuned_reply) for f in claim.flips] == [("of 390", f"of {tuned}")] * (control - tuned)
 
@@ -119,8 +109,9 @@ def test_a_sweep_stops_launching_values_that_are_clearly_behind(tmp_path):
     figures = speeds(a=50, b=100, c=100, d=70)
     knob = Knob("-x", {arm: arm for arm in figures}, "load")
     swept = fakes.case(arms={arm: fakes.arm() for arm in figures}, knob=knob)
-    with simulated(swept, figures, tmp_path) as (case, claims):
-        race(case._schedule, knob, seed=0)
-        assert [order(case).count(arm) for arm in "abcd"] == [2, 8, 8, 2]
-        assert order(case)[:4] != order(case)[4:8]
+    with simulated(swept, figures, tmp_path, planner=SweepPlanner(seed=0)) as (case, claims):
+        case._loop.ask([Ranks(knob=knob, limit=8)])
+        blocks = order_of(case).split()
+        assert [sum(launch.arm == arm for launch in launches_of(case)) for arm in "abcd"] == [2, 8, 8, 2]
+    assert blocks[1] == blocks[0][::-1]
     assert "tied within noise" in claims[0].statement

@@ -4,7 +4,13 @@ from tests.support import h100
 
 
 def test_the_quoted_figures_pass_at_least_95_times_in_100():
-    assert sum(not h100.run(seed)[0] for seed in range(100)) >= 95
+    assert sum(not h100.run(seed).unproved for seed in range(100)) >= 95
+
+
+def test_eight_gpus_take_at_most_two_fifths_of_the_time_of_two():
+    on_two, on_eight = ([h100.run(seed, slots=slots) for seed in range(20)] for slots in (1, 4))
+    assert sum(run.verdict == "pass" for run in on_eight) >= 19
+    assert sum(run.minutes for run in on_eight) <= 0.4 * sum(run.minutes for run in on_two)
 
 
 def changed(workload, metric, value):
@@ -32,4 +38,4 @@ def changed(workload, metric, value):
     ],
 )
 def test_the_right_test_fails(fault, tests):
-    assert h100.run(0, **fault)[0] == dict.fromkeys(tests, "fail")
+    assert h100.run(0, **fault).unproved == dict.fromkeys(tests, "fail")

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import tunegate
-from benchmarks.error_rates import accuracy, sequential
-from tunegate import TunegateError, compare, paired, verdicts
-from tunegate.statistics import estimate
+from benchmarks.error_rates import accuracy, unpaired
+from tunegate import TunegateError, compare
+from tunegate.stats import verdicts
+from tunegate.stats.parity import parity
+from tunegate.stats.student import estimate
 
 launches = st.lists(st.floats(1, 1000), min_size=2, max_size=8)
 
@@ -42,7 +44,7 @@ def test_the_interval_is_students():
     control, tuned = [100, 103, 98], [110, 104, 108, 107]
     logs = [[math.log(x) for x in group] for group in (tuned, control)]
     expected = [math.exp(bound) for bound in stats.ttest_ind(*logs).confidence_interval(0.95)]
-    assert estimate([tuned], [control]).bounds(0.025, 0.025) == pytest.approx(expected)
+    assert estimate(tuned, control).bounds(0.025, 0.025) == pytest.approx(expected)
 
 
 @given(launches, launches, st.floats(0.001, 1000))
@@ -53,19 +55,18 @@ def test_units_and_order_change_nothing(control, tuned, unit):
 
 
 def test_a_declared_cost_moves_the_line():
-    found = estimate([[115, 114.5, 114.7]], [[100, 100.2, 99.9]])
-    rule = {"tolerance": 0.05, "higher_is_better": False}
-    assert verdicts.no_regression(found, **rule).verdict == "fail"
-    assert verdicts.no_regression(found, **rule, cost=0.147).verdict == "pass"
+    pairs = [(115, 100.1), (114.5, 100.2), (114.7, 99.9), (114.9, 100)]
+    assert verdicts.judge_pairs(pairs, verdicts.no_regression(0.05, False)).verdict == "fail"
+    assert verdicts.judge_pairs(pairs, verdicts.no_regression(0.05, False, cost=0.147)).verdict == "pass"
 
 
 def rates(noise, drop):
     draw = random.Random(1)
-    found, counts = zip(*(sequential(noise, drop, draw) for _ in range(2000)), strict=True)
+    found, counts = zip(*(unpaired(noise, drop, draw) for _ in range(2000)), strict=True)
     return {name: count / 2000 for name, count in Counter(found).items()}, fmean(counts)
 
 
-def test_error_rates_of_the_sequential_rule():
+def test_error_rates_of_the_unpaired_rule():
     unchanged, launches = rates(0.015, 0)
     assert unchanged.get("fail", 0) <= 0.01
     assert launches <= 4
@@ -84,6 +85,6 @@ def test_error_rates_of_accuracy_parity():
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=200))
 def test_the_paired_interval_holds_the_difference(pairs):
-    found = paired.parity(*zip(*pairs, strict=True), margin=0.03)
+    found = parity(*zip(*pairs, strict=True), margin=0.03)
     assert -1 <= found.low <= found.difference + 1e-9
     assert found.difference - 1e-9 <= found.high <= 1

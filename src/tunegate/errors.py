@@ -24,13 +24,11 @@ class InvalidError(TunegateError):
 
 
 class LaunchError(InvalidError):
-    """An engine did not start, or died."""
+    """An engine did not start, or stopped serving."""
 
 
-class OutOfLaunchesError(TunegateError):
-    """The time budget or the server allows no further launch, so an open claim stays inconclusive."""
-
-    exit_status = 3
+class CrashError(LaunchError):
+    """An engine's process ended by itself."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

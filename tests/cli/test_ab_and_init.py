@@ -46,7 +46,7 @@ def test_init_writes_a_suite_and_overwrites_nothing(cli, tmp_path, kind):
         capture_output=True,
         text=True,
     )
-    assert "4 to 16 launches" in plan.stdout
+    assert "4 to 32 launches" in plan.stdout
 
 
 def test_ab_stores_no_secret_and_takes_none_for_a_tuning(ab, tmp_path, monkeypatch):
@@ -59,3 +59,19 @@ def test_ab_stores_no_secret_and_takes_none_for_a_tuning(ab, tmp_path, monkeypat
 def test_ab_refuses_a_margin_that_would_pass_anything_and_a_foreign_run(ab, tmp_path):
     assert "is a fraction" in ab("--control", "-np 1", "--gains=-5").err
     assert "was not made by" in ab("--control", "-np 1", "--resume", run_folder(tmp_path).path).err
+
+
+def test_ab_calibrates_a_case_of_ones_own(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from tests.support import fakes\n"
+        "CASE = fakes.case(tuned='--say mine', workloads=dict(a=fakes.LOAD, b=fakes.LOAD))"
+    )
+    calibrate = ["ab", "--same", "--case", "mine.py:CASE", "--launches=2"]
+    result = cli(*calibrate, "--json").json()
+    assert {name: "p99_ttft_ms" in noise for name, noise in result["noise_by_workload"].items()} == {
+        "a": True,
+        "b": True,
+    }
+    assert [("--say mine" in log.read_text()) for log in tmp_path.rglob("*.log")] == [True] * 4
+    assert "--input-len does not go with --case" in cli(*calibrate, "--input-len=9").err
+    assert "Did you mean 'control'" in cli(*calibrate, "--arm=contrl").err

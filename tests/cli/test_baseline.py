@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import fakes
 from tests.support.stored import run_folder
-from tunegate import baselines
-from tunegate.records import Identity
+from tunegate.model.records import Identity
+from tunegate.store import baselines
 
 
 @pytest.fixture

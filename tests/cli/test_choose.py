@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import fakes
-from tunegate.choice import choose
-from tunegate.runs import Run
+from tunegate.stats.choice import choose
+from tunegate.store.runs import Run
 
 
 def test_the_published_tables(cli):
@@ -69,6 +69,6 @@ def test_a_sweep_records_crashes_resumes_and_feeds_choose(cli, tmp_path, monkeyp
     found = cli(*sweep, "--resume", run.path).json()
     assert [(each["read_back"], each["launches"]) for each in found["values"]] == [({"n_parallel": 2}, 2), ({}, 0)]
     assert cli(*sweep, "--resume", run.path).json() == found
-    assert len(run.case("sweep").launches()) == 3
+    assert len(run.case("sweep").launches()) == 4
     assert cli("choose", run.path, "--json").json()["value"] == 2
     assert "invalid int value" in cli("report", run.path, "--format", "html").out

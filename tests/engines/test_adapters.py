@@ -3,12 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from prometheus_client.samples import Sample
 
 from tunegate import Arm, TunegateError
-from tunegate.engines import engine_named, sglang
+from tunegate.engines import engine_named
 from tunegate.engines.builtin import make_once
+from tunegate.engines.tunings import sglang_plugins
 
-PLUGIN = runpy.run_path(str(sglang.PLUGIN / "tunegate_sglang.py"))
+PLUGIN = runpy.run_path(str(sglang_plugins()["gemma4-dense"]))
 DENSE = {"explicit": False, "architecture": "Gemma4ForConditionalGeneration", "experts": None}
 
 
@@ -50,6 +52,16 @@ def test_a_refused_flush_is_tried_again(engine, busy):
     with httpx.Client(base_url="http://127.0.0.1", transport=httpx.MockTransport(lambda _: replies.pop())) as client:
         engine_named(engine).flush(client)
     assert replies == []
+
+
+def test_the_share_of_steps_under_the_threshold_comes_from_the_installed_tunings():
+    def scrape(under, steps):
+        name = "vllm:iteration_tokens_total"
+        return [Sample(f"{name}_bucket", {"le": "1024.0"}, under), Sample(f"{name}_count", {}, steps)]
+
+    settings = {"VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD": 1024}
+    metrics = engine_named("vllm").load_metrics([scrape(5, 10), scrape(35, 50)], settings)
+    assert metrics["steps_under_threshold"] == 0.75
 
 
 def test_a_set_up_is_whole_or_absent_and_made_once(tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import fakes
-from tunegate.runs import Run
+from tunegate.store.runs import Run
 
 SUITE = """
 from pathlib import Path

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support import fakes
-from tunegate.runs import Run
+from tunegate.store.runs import Run
 
 HEAD = """
 import os, pytest
@@ -54,7 +54,7 @@ def test_a_bare_pytest_launches_nothing(session):
 def test_the_plan_launches_nothing(session):
     result = session(IN_EFFECT, "-m", "h100", "--tunegate-plan", cases=ON_H100)
     assert (result.ret, fakes.starts()) == (0, [])
-    assert "4 to 16 launches" in result.text
+    assert "4 to 32 launches" in result.text
     assert "-np 1" in result.text
 
 
@@ -183,3 +183,83 @@ def test_resuming_other_tests_keeps_a_failure(session, pytester):
 def test_a_failed_claim_cannot_be_hidden(session, body, mark):
     assert (session(body, mark=mark).ret, fakes.starts()) == (0, [])
     assert session(body, "-m", "cpu", mark=mark).ret == 1
+
+
+SPEED = "assert case.tuned['load'].gains(at_least=0.5)"
+FASTER = "fakes.case('-np 1 --step-ms 200', '{}')"
+
+
+@pytest.mark.parametrize("workers", [[], ["-n", "2"]])
+def test_a_forbidden_line_in_a_later_launch_turns_an_earlier_test_red(session, pytester, workers):
+    earlier = "def test_log(case):\n    assert case.tuned.never_logs('slow kernel')"
+    cases = FASTER.format("--fault warns --on-start 2")
+    result = session(
+        SPEED, "-m", "cpu", "--tunegate-run=run", "--junit-xml=out.xml", *workers, cases=cases, mark=earlier
+    )
+    assert (result.ret, Run(pytester.path / "run").record().verdict) == (1, "fail")
+    assert "Log: falling back to a slow kernel" in result.text
+    assert 'errors="1"' in (pytester.path / "out.xml").read_text()
+
+
+def test_a_crash_among_the_launches_asked_for_is_no_plain_pass(session, pytester):
+    cases = FASTER.format("--fault dies-under-load --on-start 3")
+    result = session(IN_EFFECT, "-m", "cpu", "--tunegate-launches=4", "--tunegate-run=run", cases=cases)
+    assert "Verdict: pass, with 1 engine crash" in result.text
+    assert "Launch 3 of tuned crashed" in result.text
+    sound = [launch.block for launch in Run(pytester.path / "run").case("fake").launches() if not launch.problems]
+    assert sum(sound.count(block) == 2 for block in set(sound)) == 4
+
+
+def test_an_arm_that_cannot_give_the_launches_asked_for_is_invalid(session):
+    result = session(IN_EFFECT, "-m", "cpu", "--tunegate-launches=2", cases="fakes.case('--fault dies')")
+    assert (result.ret, "control crashed twice" in result.text) == (1, True)
+
+
+def test_one_test_can_use_two_cases_on_the_same_hardware(session):
+    body = "\n    ".join([IN_EFFECT, IN_EFFECT.replace("case", "other"), IN_EFFECT])
+    both = f"other = case_fixture(fakes.case(name='other'))\ndef test_both(case, other):\n    {body}"
+    assert session(IN_EFFECT, "-m", "cpu", mark=both).parseoutcomes() == {"passed": 2}
+
+
+@pytest.mark.parametrize(("slots", "used"), [("auto", 3), ("2", 2)])
+def test_blocks_run_side_by_side_each_within_one_slot(session, gpus, pytester, slots, used):
+    gpus(*[H100] * 6, "NVIDIA H100 PCIe", H100 + "*", H100)
+    cases = "fakes.case('-np 1 --step-ms 200', hardware=Hardware('h100', gpus=2))"
+    result = session(SPEED, "-m", "h100", f"--tunegate-slots={slots}", "--tunegate-run=run", cases=cases)
+    assert (result.ret, f"side by side on {used} slots" in result.text) == (0, True)
+    devices = {}
+    for launch in Run(pytester.path / "run").case("fake").launches():
+        devices.setdefault(launch.block, set()).add(launch.commands[0].env["CUDA_VISIBLE_DEVICES"])
+    assert [devices[block + 1] for block in range(used)] == [{f"GPU-{2 * n},GPU-{2 * n + 1}"} for n in range(used)]
+
+
+@pytest.mark.parametrize("slots", ["0", "-1", "many"])
+def test_a_bad_number_of_slots_is_named(session, slots):
+    assert "--tunegate-slots takes a count" in session(IN_EFFECT, "-m", "cpu", f"--tunegate-slots={slots}").text
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_run_is_judged_again_without_hardware_and_left_as_it_was(session, gpus, pytester):
+    gpus(H100, H100)
+    cases = "fakes.case('-np 1 --step-ms 200', '{}', hardware=Hardware('h100', gpus=2))"
+    mistyped = SPEED.replace("0.5", "5000")
+    assert session(mistyped, "-m", "h100", "--tunegate-run=run", cases=cases.format("")).ret == 1
+    before, starts = contents(pytester.path / "run"), fakes.starts()
+    gpus("no such card")
+
+    def rejudge(body, *args, tuned=""):
+        return session(body, "--tunegate-rejudge=run", "-rx", *args, cases=cases.format(tuned))
+
+    result = rejudge(f"{SPEED} and case.tuned.logs('alias', unlike=None)", "-m", "h100", "--tunegate-run=again")
+    assert (result.ret, "Judged again from run" in result.text) == (0, True)
+    assert Run(pytester.path / "again").record().verdict == "pass"
+    ratio = Run(pytester.path / "run").record().claims[0].ratio
+    unsettled = rejudge(SPEED.replace("0.5", str(ratio - 1)))
+    assert (unsettled.parseoutcomes(), "Verdict: inconclusive" in unsettled.text) == ({"xfailed": 1}, True)
+    changed = rejudge(SPEED, "--tunegate-strict", tuned="--say new")
+    assert (changed.ret, "Changed since that run, and so not judged: tuned" in changed.text) == (1, True)
+    assert "must go elsewhere" in rejudge(SPEED, "--tunegate-run=run/inside").text
+    assert (contents(pytester.path / "run"), fakes.starts()) == (before, starts)

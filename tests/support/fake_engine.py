@@ -19,8 +19,24 @@ parser.add_argument("--metrics", action="store_true")
 parser.add_argument("--port", type=int)
 parser.add_argument("-np", type=int, default=4)
 parser.add_argument("--step-ms", type=float, default=2)
+parser.add_argument("--works-by", choices=["sleeping", "computing", "spinning"], default="sleeping")
+parser.add_argument(
+    "--on-start", type=int, help="The fault comes only on this start of an engine with these arguments."
+)
 options = parser.parse_args()
 traces = Path(os.environ["FAKE_TRACES"])
+
+
+def step(tokens):
+    seconds = options.step_ms / 1000
+    if options.works_by == "sleeping" or (options.fault == "sleeps-on-long-outputs" and tokens > 8):
+        return time.sleep(seconds)
+    # Spinning keeps a core busy, as waiting for a GPU does, but ends by the machine's clock.
+    clock = time.thread_time if options.works_by == "computing" else time.monotonic
+    end = clock() + seconds
+    while clock() < end:
+        pass
+    return None
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -48,10 +64,12 @@ class Handler(BaseHTTPRequestHandler):
         if options.fault == "stalls-under-load" and not (traces / "go-on").exists():
             (traces / "stalled").touch()
             time.sleep(600)
+        if request["max_tokens"] > 8:
+            (traces / "loaded").touch()
         self.send_response(200)
         self.end_headers()
         for _ in range(request["max_tokens"]):
-            time.sleep(options.step_ms / 1000)
+            step(request["max_tokens"])
             self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
         usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": request["max_tokens"]}
         return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())
@@ -64,6 +82,15 @@ def trace(pid):
 
 
 trace(os.getpid())
+if options.on_start:
+    with (traces / "counted").open("ab") as counter:
+        counter.write(b".")
+        if counter.tell() != options.on_start:
+            options.fault = ""
+if options.fault == "warns":
+    print("falling back to a slow kernel", flush=True)
+if options.fault == "needs-the-machine":
+    fcntl.flock(os.open(traces / "machine", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
 print(" ".join(sys.argv), flush=True)
 if options.fault in ("deaf", "stalls-under-load"):
     signal.signal(signal.SIGTERM, signal.SIG_IGN if options.fault == "deaf" else signal.SIG_DFL)

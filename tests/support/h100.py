@@ -2,18 +2,21 @@
 
 import random
 import tempfile
+from collections import Counter
+from dataclasses import dataclass
 
 from accuracy_tests import test_gemma4_parity
 from cases.gemma4_dense import H100
 from perf_tests import test_gemma4_dense
 from tests.support.fakes import ROOT
-from tests.support.simulation import calls_of, simulated
-from tunegate import baselines
+from tests.support.simulation import baseline_of, calls_of, launches_of, simulated
 from tunegate.errors import UnavailableError
-from tunegate.records import Answer, Evaluation
+from tunegate.model.records import Answer, Evaluation, Verdict
+from tunegate.store import baselines
 
 CAPPING = "Capping chunked_prefill_size at 4096 for Gemma4ForConditionalGeneration (was 8192)\n"
 BUMPING = "Bumping mem_fraction_static from 0.778 to 0.88 for Gemma4ForConditionalGeneration\n"
+ANSWERING_MINUTES = 3  # a guess at 500 questions
 STOCK = {"chunked_prefill_size": 8192, "mem_fraction_static": 0.778, "kv_cache_tokens": 68_000}
 TUNED = {"chunked_prefill_size": 4096, "mem_fraction_static": 0.88, "kv_cache_tokens": 106_600}
 
@@ -33,9 +36,34 @@ def answers(draw, flips):
     return Evaluation(protocol="p", chance=0.27, answers=marked)
 
 
-def run(seed, *, figures=None, log=CAPPING + BUMPING, noise=0.015, stored=ROOT / "baselines"):
-    """The verdict of each test that did not pass, and how many launches served."""
+@dataclass
+class Result:
+    unproved: dict  # the verdict of each test that did not pass
+    launches: int  # of the arms that serve
+    minutes: float
+
+    @property
+    def verdict(self):
+        return Verdict.worst([Verdict.PASS, *self.unproved.values()])
+
+
+def minutes_of(launches):
+    """Blocks in different slots run side by side, and the next ones wait for them all."""
+    waves = []
+    for launch in launches:
+        if launch.slot == 0 and launch.position == 0:
+            waves.append(Counter())
+        answering = ANSWERING_MINUTES if launch.evaluations else 0
+        waves[-1][launch.slot] += H100.launch_minutes + answering if launch.measurements else 0.5
+    return sum(max(wave.values()) for wave in waves)
+
+
+def run(seed, *, figures=None, log=CAPPING + BUMPING, stored=ROOT / "baselines", reorder=None, refresh=0, **world):
+    """`reorder` changes the list of tests in place. With `refresh`, that many blocks are made into a baseline."""
     draw, unproved = random.Random(seed), {}
+    tests = [*calls_of(test_gemma4_dense), *calls_of(test_gemma4_parity)]
+    if reorder:
+        reorder(tests)
     with (
         tempfile.TemporaryDirectory() as folder,
         simulated(
@@ -43,18 +71,21 @@ def run(seed, *, figures=None, log=CAPPING + BUMPING, noise=0.015, stored=ROOT /
             figures or quoted_figures(),
             folder,
             seed=seed,
-            noise=noise,
             baselines=stored,
             logs={"tuned": log},
             settings={"control": STOCK, "moe": STOCK, "explicit": STOCK, "tuned": TUNED},
             answers={"control": answers(draw, 0.02), "tuned": answers(draw, 0), "vllm": answers(draw, 0.04)},
+            **world,
         ) as (experiment, claims),
     ):
-        for name, test in (*calls_of(test_gemma4_dense), *calls_of(test_gemma4_parity)):
+        if refresh:
+            return baseline_of(experiment, refresh)
+        for name, test in tests:
             try:
                 test(experiment)
             except AssertionError:
                 unproved[name] = claims[-1].verdict
             except UnavailableError:
                 assert "matches_its_baseline" in name, "only stored answers are not quoted"
-        return unproved, sum(len(experiment._schedule.made(arm)) for arm in H100.serving_arms)
+        launches = launches_of(experiment)
+        return Result(unproved, sum(bool(launch.measurements) for launch in launches), minutes_of(launches))

@@ -1,57 +1,126 @@
-"""Launches drawn from a table of figures, in place of an engine. Everything above a launch is the real code."""
+"""A rig that draws launches from a table of figures. Everything above the rig is the real code."""
 
 import math
 import random
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
-from unittest import mock
 
-from tunegate.experiment import schedule
+from tunegate.claims.repeats import Repeats
 from tunegate.experiment.arms import Experiment
-from tunegate.launch.gpus import Gpu
-from tunegate.launch.leases import Lease, Node
-from tunegate.records import Launch, Measurement
-from tunegate.runs import Run, now
+from tunegate.experiment.loop import Context, Loop
+from tunegate.experiment.rigs import Bench, Obstacles
+from tunegate.experiment.rigs.describing import describe
+from tunegate.hardware.gpus import Gpu
+from tunegate.hardware.leases import Lease, Node
+from tunegate.model.records import Launch, Measurement, RunRecord, Setback
+from tunegate.store import revisions
+from tunegate.store.runs import Run, now
+
+
+class SimulatedRig:
+    """`figures` is by arm, workload and metric; `logs`, `settings` and `answers` are by arm.
+
+    `noise` is a deviation or a function that draws a logarithm. `machine` gives the speed of a slot at its nth launch.
+    `crashes` has pairs of arm and index. A log is text, or a function of the index.
+    """
+
+    def __init__(self, case, folder, figures, *, noise=0.015, seed=0, machine=None, slots=1, rig="turns", **given):
+        self.case, self.folder, self.figures, self.slots, self.rig = case, folder, figures, slots, rig
+        self.seed, self.noise, self.machine = seed, noise, machine or (lambda slot, nth: 1)
+        self.logs, self.settings, self.answers, self.crashes = (
+            given.pop(name, None) or {} for name in ("logs", "settings", "answers", "crashes")
+        )
+        assert not given
+        self.launched = Counter()
+
+    def check(self, parts):
+        return Obstacles()
+
+    def hold(self, known):
+        hardware = self.case.hardware
+        gpus = [Gpu(f"GPU-{n}", f"NVIDIA {hardware.name.upper()}", "580", "") for n in range(hardware.gpus)]
+        lease = Lease([Node(f"node{n}", gpus=gpus) for n in range(hardware.nodes)])
+        return Bench(describe(self.case, [lease]), self.slots)
+
+    def release(self):
+        pass
+
+    def run(self, block, progress, cancelled):
+        for position, start in enumerate(block.starts):
+            arm, index = start.arm, start.index
+            log = self.logs.get(arm, "")
+            (self.folder / f"{arm}-{index}.log").write_text(log(index) if callable(log) else log)
+            crashed = (arm, index) in self.crashes
+            serves = not (crashed or self.case.arms[arm].resolve_only)
+            yield Launch(
+                arm=arm,
+                index=index,
+                block=block.number,
+                position=position,
+                slot=block.slot,
+                rig=self.rig,
+                started=now(),
+                seconds=60 * self.case.launch_minutes,
+                engine=self.case.arms[arm].engine,
+                logs=[f"{arm}-{index}.log"],
+                settings=self.settings.get(arm, {"arm": arm}),
+                measurements=self._measure(arm, index, block.slot) if serves else {},
+                evaluations={task: self.answers[arm] for task in start.tasks if serves},
+                problems=["The engine exited with status 1."] if crashed else [],
+                setback=Setback.CRASH if crashed else None,
+            )
+
+    def _measure(self, arm, index, slot):
+        if arm not in self.figures:
+            return {}
+        # Seeded for each launch, since slots run in threads.
+        draw, speed = random.Random(f"{self.seed} {arm} {index}"), self.machine(slot, self.launched[slot])
+        self.launched[slot] += 1
+
+        def drawn(metric, value):
+            noise = self.noise(draw) if callable(self.noise) else draw.gauss(0, self.noise)
+            return value * math.exp(noise) * (1 / speed if metric.endswith("_ms") else speed)
+
+        return {
+            workload: Measurement(metrics={metric: drawn(metric, value) for metric, value in metrics.items()})
+            for workload, metrics in self.figures[arm].items()
+        }
 
 
 @contextmanager
-def simulated(case, figures, folder, *, noise=0.015, seed=0, baselines=None, logs=None, settings=None, answers=None):
-    """`figures` is by arm, workload and metric; the others are by arm. Yields the experiment and its claims."""
-    draw, claims = random.Random(seed), []
+def simulated(case, figures, folder, *, baselines=None, deadline=None, planner=None, run=None, **world):
+    """Yields the experiment, and the list that its judged claims go into."""
+    claims, run = [], run or Run.new(Path(folder))
+    context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(judged))
+    loop = Loop(case, context, SimulatedRig(case, run.case(case.name).path, figures, **world), planner=planner)
+    try:
+        yield Experiment(loop), claims
+    finally:
+        loop.release()
 
-    def launch(case, name, workloads, tasks, lease, folder, progress):
-        index = folder.next_index(name)
-        (folder.path / f"{name}-{index}.log").write_text((logs or {}).get(name, ""))
-        measurements = {
-            workload: Measurement(metrics={m: x * math.exp(draw.gauss(0, noise)) for m, x in metrics.items()})
-            for workload, metrics in figures.get(name, {}).items()
-        }
-        return Launch(
-            arm=name,
-            index=index,
-            started=now(),
-            engine=case.arms[name].engine,
-            logs=[f"{name}-{index}.log"],
-            settings=(settings or {}).get(name, {"arm": name}),
-            measurements=measurements,
-            evaluations={task: answers[name] for task in tasks if name in (answers or {})},
-        )
 
-    gpus = [Gpu(f"GPU-{n}", f"NVIDIA {case.hardware.name.upper()}", "580", "") for n in range(case.hardware.gpus)]
-    lease = Lease([Node(f"node{n}", gpus=gpus) for n in range(case.hardware.nodes)])
-    run = Run.new(Path(folder))
-    with (
-        mock.patch.multiple(schedule, launch_arm=launch, accuracy=mock.Mock()),
-        mock.patch.multiple(schedule.leases, survey=lambda _: [], lease=lambda *_: lease),
-        mock.patch.object(Lease, "check_idle"),
-        mock.patch("tunegate.engines.base.Engine.prepare"),
-        mock.patch("os.fsync"),
-    ):
-        launches = schedule.Schedule(case, schedule.Context(run, baselines, on_claim=claims.append))
-        try:
-            yield Experiment(launches), claims
-        finally:
-            launches.release()
+def launches_of(experiment):
+    return experiment._loop.evidence().history
+
+
+def order_of(experiment):
+    """The blocks, as the first letters of their arms."""
+    blocks = {}
+    for launch in launches_of(experiment):
+        blocks[launch.block] = blocks.get(launch.block, "") + launch.arm[0]
+    return " ".join(blocks.values())
+
+
+def baseline_of(experiment, blocks):
+    loop = experiment._loop
+    loop.settle([Repeats(arms=loop.usable_arms(), count=blocks)])
+    run = RunRecord(started="2026", command="", tunegate_version="", finished=True)
+    return revisions.from_run(run, loop.evidence().case, list(launches_of(experiment)), None, "")
+
+
+def speeds(**arms):
+    return {arm: {"load": {"output_throughput": value}} for arm, value in arms.items()}
 
 
 def calls_of(module):

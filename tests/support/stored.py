@@ -2,13 +2,16 @@
 
 from tests.support import fakes
 from tests.support.simulation import simulated
-from tunegate.records import Outcome
+from tunegate.model.records import Outcome
 
 
-def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n", strict=True, case=None):
+def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n", strict=True, case=None, **world):
     figures = {arm: {"load": {"output_throughput": x}} for arm, x in (("control", control), ("tuned", tuned))}
-    with simulated(case or fakes.case(), figures, parent, noise=noise, logs={"tuned": log}) as (experiment, claims):
-        run = experiment._schedule.context.run
+    with simulated(case or fakes.case(), figures, parent, noise=noise, logs={"tuned": log}, **world) as (
+        experiment,
+        claims,
+    ):
+        run = experiment._loop.context.run
         run.start(["pytest", "-m", "cpu"], strict=strict)
         experiment.tuned["load"].gains(at_least=0.2)
         experiment.tuned.logs("(?P<line>tuned.*)")

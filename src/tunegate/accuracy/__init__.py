@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 from tunegate.accuracy import drift, mmlu
 from tunegate.accuracy.asker import Asker
-from tunegate.cases import Task
 from tunegate.errors import UnavailableError
-from tunegate.records import Evaluation
+from tunegate.model.cases import Task
+from tunegate.model.records import Evaluation
 
 
 def prepare(task: Task) -> Callable[[Asker], Evaluation]:

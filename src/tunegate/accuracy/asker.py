@@ -14,7 +14,7 @@ import msgspec
 
 from tunegate.errors import InvalidError
 from tunegate.files import FORMAT, Versioned
-from tunegate.records import Distribution
+from tunegate.model.records import Distribution
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tunegate.accuracy.asker import Asker, digest, next_token
-from tunegate.records import Answer, Evaluation
+from tunegate.model.records import Answer, Evaluation
 
 
 def evaluate(asker: Asker) -> Evaluation:

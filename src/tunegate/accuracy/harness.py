@@ -13,9 +13,9 @@ from tunegate import site
 from tunegate.accuracy import protocols
 from tunegate.accuracy.asker import Asker, Reply, digest, next_token
 from tunegate.accuracy.mmlu import Question
-from tunegate.cases import Task
 from tunegate.errors import InputError, UnavailableError, unknown
-from tunegate.records import Answer, Evaluation
+from tunegate.model.cases import Task
+from tunegate.model.records import Answer, Evaluation
 
 with warnings.catch_warnings(action="ignore"):
     import datasets

@@ -3,7 +3,7 @@
 import re
 
 from tunegate.accuracy.mmlu import LETTERS, Question
-from tunegate.records import Distribution
+from tunegate.model.records import Distribution
 
 _THOUGHT = re.compile(r"^.*(?:</think>|<channel\|>)|(?:<think>|<\|channel>).*", re.DOTALL)
 _DRESSING = re.compile(r"[*_`$]|\\(?:text|mathbf|mathrm|textbf)\b|\\[()\[\]]")

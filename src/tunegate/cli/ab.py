@@ -1,36 +1,47 @@
-"""`tunegate ab`: judge two arms given on the command line."""
+"""`tunegate ab`: judge two arms given on the command line, or one arm against itself."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from tunegate.cases import MAX_LAUNCHES, Arm, Case, Cost, Workload
+from tunegate.claims.base import Claim
+from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
-from tunegate.errors import InputError
-from tunegate.experiment.arms import Experiment
-from tunegate.experiment.schedule import Schedule
+from tunegate.errors import InputError, unknown
+from tunegate.experiment.arms import claims_about
+from tunegate.experiment.loop import Loop
+from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
-from tunegate.metrics import GUARDED, LATENCIES
-from tunegate.records import series
+from tunegate.model import roles
+from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost, Workload
+from tunegate.model.metrics import LATENCIES
+from tunegate.model.records import Verdict
+from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
-from tunegate.report.terminal import table
-from tunegate.statistics import spread
-from tunegate.verdicts import supported_tolerance
+from tunegate.report.terminal import printable, table
+from tunegate.store.runs import Run
+from tunegate.studies.noise import Noise, noise_of
+from tunegate_tunings import DEFAULT_MODEL
 
 _WORKLOAD = "load"
+_CALIBRATION_BLOCKS = 8
+# A case brings its own arms, hardware, workloads and tolerances.
+_ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", "rig", "budget", "resume", "as_json"}
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE. Repeat it.")]
 _Install = Annotated[str | None, Option(help="The engine's environment or program.")]
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
 
 
 def command(
+    context: typer.Context,
     control: Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")] = "",
     tuned: Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")] = "",
     args: shared.SharedArgs = "",
     engine: shared.EngineName = "llamacpp",
-    model: shared.Model = shared.BUILT_IN_MODEL,
+    model: shared.Model = DEFAULT_MODEL,
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
     control_env: _Env = None,
@@ -49,55 +60,87 @@ def command(
     latency_tolerance: Annotated[float | None, Option(help="Default: the tolerance.")] = None,
     cost: Annotated[list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15.")] = None,
     expect_log: Annotated[list[str] | None, Option(help="A pattern that only the tuned arm logs.")] = None,
-    same: Annotated[bool, Option("--same", help="Launch equal arms in full, to measure this site's noise.")] = False,
-    launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="The most for each arm.")] = MAX_LAUNCHES,
+    same: Annotated[bool, Option("--same", help="Launch equal arms, to measure this site's noise.")] = False,
+    case_reference: Annotated[
+        str | None, Option("--case", help="With --same: calibrate a case of your own, given as FILE.py:VARIABLE.")
+    ] = None,
+    case_arm: Annotated[str | None, Option("--arm", help="With --case: the arm. Default: the one under test.")] = None,
+    launches: Annotated[
+        int | None,
+        Option(min=2, max=MAX_LAUNCHES, help="The most blocks. Default: 16. --same runs them all, or 8 by default."),
+    ] = None,
+    rig: shared.Rig = RigChoice.AUTO,
     budget: shared.Budget = None,
     resume: shared.Resume = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Launch two arms in turn, and judge throughput and latency."""
+    """Launch two arms in blocks, and judge throughput and latency."""
 
     def arm(own: str, env: list[str] | None, install: str | None, url: str | None) -> Arm:
         variables = dict(shared.assignment(each, "An environment option") for each in env or ())
         return Arm(engine, model, f"{args} {own}", env=variables, install=install and f"{install}/", url=url)
 
-    arms = {
-        "control": arm(control, control_env, control_install, control_url),
-        "tuned": arm(tuned, tuned_env, tuned_install, tuned_url),
-    }
-    if same != (arms["control"] == arms["tuned"]):
-        raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
-    workload = Workload(
-        input_len=input_len,
-        output_len=output_len,
-        num_prompts=num_prompts,
-        max_concurrency=max_concurrency,
-        warmup=warmup,
-    )
-    case = Case(
-        "ab",
-        hardware=shared.hardware(hardware, gpus),
-        arms=arms,
-        workloads={_WORKLOAD: workload},
-        costs=list(map(_cost, cost or ())),
-        tolerance=tolerance,
-        latency_tolerance=latency_tolerance,
-        max_launches=launches,
-        same_against_same=same,
-    )
-    with shared.running(case, resume, budget, retry_invalid=True) as schedule:
-        _make_claims(schedule, gains, expect_log or [])
-    record, folder = schedule.context.run.record(), shown(schedule.context.run.path)
-    noise = _noise(schedule) if same else {}
-    if as_json:
-        print_json({"verdict": record.verdict, "run": folder, "claims": record.claims, "noise": noise})
+    if case_reference or case_arm:
+        _check_options_beside_case(context, same, case_reference)
+        case = _against_itself(shared.load_case(str(case_reference)), case_arm)
     else:
-        invalid = [claim for claim in record.claims if claim.verdict == "invalid"]
-        print(*map(explain, invalid[:1] or [c for c in record.claims if not c]), closing_table(record.claims), sep="\n")
-        if noise:
-            print(f"\nNoise between launches, and the tolerance that it supports:\n{_noise_table(noise)}")
-        print(f"Verdict: {record.verdict}. Run folder: {folder}")
-    raise typer.Exit(record.verdict.exit_status)
+        arms = {
+            "control": arm(control, control_env, control_install, control_url),
+            "tuned": arm(tuned, tuned_env, tuned_install, tuned_url),
+        }
+        if same != (arms["control"] == arms["tuned"]):
+            raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
+        workload = Workload(
+            input_len=input_len,
+            output_len=output_len,
+            num_prompts=num_prompts,
+            max_concurrency=max_concurrency,
+            warmup=warmup,
+        )
+        case = Case(
+            "ab",
+            hardware=shared.hardware(hardware, gpus),
+            arms=arms,
+            workloads={_WORKLOAD: workload},
+            costs=list(map(_cost, cost or ())),
+            tolerance=tolerance,
+            latency_tolerance=latency_tolerance,
+            same_against_same=same,
+        )
+    case = replace(case, max_launches=launches or case.max_launches)
+    noise: dict[str, Noise] = {}
+    with shared.running(case, resume, budget, rig, retry_invalid=True) as loop:
+        claims = _claims(loop, gains, expect_log or [])
+        if same:
+            loop.settle([Repeats(arms=list(case.arms), count=launches or min(_CALIBRATION_BLOCKS, case.max_launches))])
+        loop.ask(claims)
+        if same:
+            noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in case.workloads}
+    run = loop.context.run
+    if as_json:
+        _print_json(run, noise)
+    else:
+        _print_text(run, noise)
+    raise typer.Exit(run.record().verdict.exit_status)
+
+
+def _check_options_beside_case(context: typer.Context, same: bool, reference: str | None) -> None:
+    if not (same and reference):
+        raise InputError("To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest.")
+    for parameter in context.command.params:
+        source = context.get_parameter_source(parameter.name or "")
+        if parameter.name not in _ALLOWED_WITH_CASE and source and source.name == "COMMANDLINE":
+            raise InputError(f"{parameter.opts[0]} does not go with --case, which has its own arms and workloads.")
+
+
+def _against_itself(case: Case, name: str | None) -> Case:
+    name = name or roles.subject(case.serving_arms) or case.reference
+    if name not in case.serving_arms:
+        raise unknown("serving arm", name, case.serving_arms)
+    if not case.workloads:
+        raise InputError(f"{case.name} has no workload, so it has no speed to calibrate.")
+    arms = dict.fromkeys(("control", "tuned"), case.arms[name])
+    return replace(case, name="ab", arms=arms, tasks=(), costs=(), knob=None, same_against_same=True)
 
 
 def _cost(text: str) -> Cost:
@@ -107,29 +150,48 @@ def _cost(text: str) -> Cost:
     return Cost(_WORKLOAD, metric, float(size), "given with --cost")
 
 
-def _make_claims(schedule: Schedule, gains: float | None, patterns: list[str]) -> None:
-    if schedule.case.same_against_same:
-        schedule.launch_each(schedule.case.max_launches)
-    arm = Experiment(schedule).tuned
-    for pattern in patterns:
-        arm.logs(pattern)
-    load = arm[_WORKLOAD]
-    load.does_not_regress() if gains is None else load.gains(at_least=gains)
-    for metric in LATENCIES if schedule.case.workloads[_WORKLOAD].output_len > 1 else LATENCIES[:1]:
-        load.does_not_regress(metric)
+def _claims(loop: Loop, gains: float | None, patterns: list[str]) -> list[Claim]:
+    tuned = claims_about(loop, "tuned")
+    claims = [tuned.logs(pattern) for pattern in patterns]
+    for name, workload in loop.case.workloads.items():
+        claims.append(tuned[name].does_not_regress() if gains is None else tuned[name].gains(at_least=gains))
+        # One token has no time per token.
+        latencies = LATENCIES if workload.output_len > 1 else LATENCIES[:1]
+        claims += [tuned[name].does_not_regress(metric) for metric in latencies]
+    return claims
 
 
-def _noise(schedule: Schedule) -> dict[str, dict[str, float]]:
-    found, launches = {}, schedule.folder.launches()
-    for metric in GUARDED:
-        values = [value for arm in schedule.case.arms for value in series(launches, arm, _WORKLOAD, metric)]
-        if len(values) > 2:
-            deviation = spread([values])[0]
-            supported = {f"tolerance_at_{n}_launches": supported_tolerance(deviation, n) for n in (2, 3, 4, 6, 8)}
-            found[metric] = {"noise": deviation, **supported}
-    return found
+def _print_json(run: Run, noise: dict[str, Noise]) -> None:
+    record, folder = run.record(), run.case("ab")
+    print_json(
+        {
+            "verdict": record.verdict,
+            "run": shown(run.path),
+            "claims": record.claims,
+            "noise": next(iter(noise.values()), {}),
+            "noise_by_workload": noise,
+            "rig": words.rigs_used(folder.launches()),
+            "incidents": words.incidents(folder.spoiled()),
+        }
+    )
 
 
-def _noise_table(noise: dict[str, dict[str, float]]) -> str:
-    header = [name.removeprefix("tolerance_").replace("_", " ") for name in next(iter(noise.values()))]
-    return table(["metric", *header], [[name, *(f"{x:.1%}" for x in found.values())] for name, found in noise.items()])
+def _print_text(run: Run, noise: dict[str, Noise]) -> None:
+    record = run.record()
+    unproved = [claim for claim in record.claims if not claim]
+    # An invalid launch makes every claim invalid for the same reason.
+    invalid = [claim for claim in unproved if claim.verdict is Verdict.INVALID]
+    print(*map(explain, invalid[:1] or unproved), closing_table(record.claims), sep="\n")
+    rows = [
+        [workload, metric, *(f"{value:.1%}" if value < 10 else "none" for value in figures.values())]
+        for workload, metrics in noise.items()
+        for metric, figures in metrics.items()
+    ]
+    if rows:
+        names = next(figures for metrics in noise.values() for figures in metrics.values())
+        header = [name.removeprefix("tolerance_").replace("_launches", " blocks").replace("_", " ") for name in names]
+        print("\nThe noise of one launch, and the tolerance that it supports:")
+        print(table(["workload", "metric", *header], rows))
+    for line in words.account(run):
+        print(printable(line))
+    print(f"Verdict: {record.verdict}{words.crashes([run])}. Run folder: {shown(run.path)}")

@@ -1,6 +1,5 @@
 """`tunegate baseline`: refresh, show and import baselines."""
 
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,16 +8,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tunegate import baselines, site
-from tunegate.cases import MAX_LAUNCHES, Case
+from tunegate import site
+from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
 from tunegate.files import shown, write_record
+from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.records import Baseline, Setback, Verdict
 from tunegate.readers.results import read_results
-from tunegate.records import Baseline, Verdict
 from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable
-from tunegate.runs import CaseFolder, Run
+from tunegate.store import baselines, revisions
+from tunegate.store.runs import CaseFolder, Run
 
 command = typer.Typer(no_args_is_help=True, help="Keep the figures that later runs must hold.")
 
@@ -69,14 +70,16 @@ def refresh(
                 "Use another folder with --baselines, or start afresh with --replace."
             )
         kept = None if unlike or (old and old.relative) else old
-        new = fresh[path] = baselines.from_run(run_record, record, each.launches(), kept, reason.strip())
+        new = fresh[path] = revisions.from_run(run_record, record, each.launches(), kept, reason.strip())
         print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
-        if kept and not replace and (missing := baselines.dropped(kept, new)):
+        if kept and not replace and (missing := revisions.dropped(kept, new)):
             raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
-        if kept and (worse := baselines.worsened(kept, new)):
+        if kept and (worse := revisions.worsened(kept, new)):
             objections.append(f"{record.name} gets worse in {', '.join(worse)}")
         if any(c.verdict is Verdict.FAIL and c.case == record.name for c in run_record.claims):
             objections.append(f"a claim about {record.name} failed in this run")
+        if crashed := [launch for launch in each.spoiled() if launch.setback is Setback.CRASH]:
+            objections.append(f"{record.name}'s {crashed[0].arm} arm crashed in this run")
     if objections and not reason.strip():
         raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
     for path, new in () if dry_run else fresh.items():
@@ -104,7 +107,8 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
             for each in run.cases()
             if marker in (None, each.record().hardware.name) and case in (None, each.record().name)
         ]
-        if cases and run.record().command.startswith("pytest"):
+        # A run that was judged again is as old as its launches, so it is taken only by name.
+        if cases and run.record().command.startswith("pytest") and (given or not run.record().rejudged):
             return run, cases
     raise InputError(
         f"{shown(given or parent)} has no pytest run with a case{_selection(marker, case)}. "
@@ -131,7 +135,7 @@ def show(marker: _Marker = None, case: _CaseName = None, folder: _Folder = None,
 @command.command("import")
 def import_result(
     file: Annotated[Path, Argument(help="One result of `vllm bench serve` or SGLang's client.")],
-    case: Annotated[str, Option(help="Where the case is defined, such as cases/gemma4_dense.py:H100.")],
+    case: Annotated[str, Option(help="Where the case is defined, such as cases/mine.py:CASE.")],
     workload: Annotated[str, Option(help="The case's workload that the result stands for.")],
     source: Annotated[str, Option(help="Where the result was published.")],
     arm: str = "tuned",
@@ -141,24 +145,12 @@ def import_result(
     """Store another tool's result as a quoted baseline."""
     if len(results := read_results(file)) != 1:
         raise InputError(f"{file} holds {len(results)} results, and a quoted baseline is exactly one.")
-    found = _load_case(case)
+    found = load_case(case)
     path = baselines.path_of(_folder(folder), found.hardware.name, found.name)
     old = baselines.load(path)
-    new = baselines.from_result(results[0], found, arm, workload, old, source, reason.strip())
+    new = revisions.from_result(results[0], found, arm, workload, old, source, reason.strip())
     print(old_against_new(old, new))
-    if old and (worse := baselines.worsened(old, new)) and not reason.strip():
+    if old and (worse := revisions.worsened(old, new)) and not reason.strip():
         raise InputError(f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason.")
     write_record(path, new)
     print(f"Written, as quoted: {shown(path)}")
-
-
-def _load_case(reference: str) -> Case:
-    file, _, name = reference.rpartition(":")
-    sys.path.insert(0, str(site.suite_root()))
-    try:
-        found = runpy.run_path(file).get(name) if Path(file).is_file() else None
-    except Exception as error:  # whatever the user's file raises
-        raise InputError(f"{file} could not be loaded: {type(error).__name__}: {error}") from error
-    if not isinstance(found, Case):
-        raise InputError(f"--case takes FILE.py:VARIABLE for a Case, and {reference} is none.")
-    return found

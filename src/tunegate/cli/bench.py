@@ -12,12 +12,12 @@ import msgspec
 import typer
 from typer import Option
 
-from tunegate.cases import Workload
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
 from tunegate.errors import InputError, InvalidError
 from tunegate.load import runner
 from tunegate.load.job import Job
-from tunegate.records import Measurement
+from tunegate.model.cases import Workload
+from tunegate.model.records import Measurement
 
 
 class Endpoint(StrEnum):

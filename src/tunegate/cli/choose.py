@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from tunegate.choice import Choice, choose, throughputs
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.ranking import Race
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
+from tunegate.model.records import CaseRecord
 from tunegate.readers.sweeps import read_sweep_table
-from tunegate.records import CaseRecord
 from tunegate.report.terminal import printable, table
-from tunegate.runs import Run
+from tunegate.stats.choice import Choice, choose
+from tunegate.store.runs import Run
 
 
 def command(
@@ -68,7 +70,7 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
         earlier = swept.setdefault(hardware, case).identity
         if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
             raise InputError(f"{path} has another workload or model than an earlier run on {hardware}.")
-        found.append((hardware, throughputs(knob, folder.launches())))
+        found.append((hardware, Race(knob, Evidence.stored_in(folder)).throughputs()))
     if not found:
         raise InputError(f"{path} holds no sweep.")
     return found

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from tunegate import verdicts
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
-from tunegate.metrics import GUARDED, figure, higher_is_better
+from tunegate.model.metrics import GUARDED, figure, higher_is_better
+from tunegate.model.records import Verdict
 from tunegate.readers.results import Result, read_results, shape_differences
-from tunegate.records import Verdict
 from tunegate.report.terminal import printable, table
-from tunegate.statistics import estimate, typical
+from tunegate.stats import verdicts
+from tunegate.stats.student import estimate, typical
 
 Results = dict[str, Result]  # by where each came from
 
@@ -79,12 +79,8 @@ def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any]
     control, tuned = ([result.measurement.metrics.get(metric, 0) for result in arm.values()] for arm in arms)
     if not all([*control, *tuned]):
         return None
-    found = verdicts.no_regression(
-        estimate([tuned], [control]),
-        tolerance=tolerance,
-        higher_is_better=higher_is_better(metric),
-        claims=len(GUARDED),
-    )
+    lines = verdicts.no_regression(tolerance, higher_is_better(metric))
+    found = verdicts.decide(estimate(tuned, control), lines, verdicts.UNPAIRED.shared_by(len(GUARDED)))
     bounded = min(len(control), len(tuned)) > 1
     return {
         "control": typical(control),

@@ -1,5 +1,6 @@
 """What `ab` and `sweep` share: the options that describe a case, and a run outside pytest."""
 
+import runpy
 import shlex
 import signal
 import sys
@@ -12,15 +13,15 @@ from typing import Annotated
 from typer import Option
 
 from tunegate import site
-from tunegate.cases import Case, Hardware
 from tunegate.errors import InputError
-from tunegate.experiment.schedule import Context, Schedule
+from tunegate.experiment.loop import Context, Loop
+from tunegate.experiment.planner import Planner
+from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.files import shown
-from tunegate.records import Claim, Outcome
+from tunegate.model.cases import Case, Hardware
+from tunegate.model.records import JudgedClaim, Outcome
 from tunegate.report.progress import Progress
-from tunegate.runs import Run
-
-BUILT_IN_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tunegate.store.runs import Run
 
 EngineName = Annotated[str, Option(help="llamacpp, sglang or vllm.")]
 Model = Annotated[str, Option(help="A hub name, a folder or a GGUF file.")]
@@ -29,6 +30,7 @@ HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")
 Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware is cpu.")]
 Concurrency = Annotated[int | None, Option(min=1, help="Default: all at once.")]
 Budget = Annotated[float | None, Option(min=0, help="Stop launching within this many minutes.")]
+Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
 Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]
 
 
@@ -43,10 +45,28 @@ def assignment(text: str, option: str) -> tuple[str, str]:
     return name, value
 
 
+def load_case(reference: str) -> Case:
+    file, _, name = reference.rpartition(":")
+    sys.path.insert(0, str(site.suite_root()))
+    try:
+        case = runpy.run_path(file).get(name) if Path(file).is_file() else None
+    except Exception as error:  # whatever the user's file raises
+        raise InputError(f"{file} could not be loaded: {type(error).__name__}: {error}") from error
+    if not isinstance(case, Case):
+        raise InputError(f"--case takes FILE.py:VARIABLE for a Case, and {reference} is none.")
+    return case
+
+
 @contextmanager
 def running(
-    case: Case, resume: Path | None, budget: float | None, *, retry_invalid: bool = False
-) -> Iterator[Schedule]:
+    case: Case,
+    resume: Path | None,
+    budget: float | None,
+    rig: RigChoice,
+    *,
+    planner: Planner | None = None,
+    retry_invalid: bool = False,
+) -> Iterator[Loop]:
     """The run's record is finished only if the block ends without an error."""
     site.check()
     run = (
@@ -54,19 +74,21 @@ def running(
         if resume
         else Run.new(site.runs(site.suite_root()))
     )
-    claims: list[Claim] = []
+    claims: list[JudgedClaim] = []
     progress = Progress(sys.stderr)
     deadline = None if budget is None else time.time() + 60 * budget
-    schedule = Schedule(case, Context(run, None, deadline, progress, claims.append))
+    context = Context(run, None, deadline, progress, lambda claim, judged: claims.append(judged))
+    loop = Loop(case, context, EngineRig(case, context, rig), planner=planner)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        schedule.require_arms()
+        for error in loop.check().arms.values():
+            raise error
         if retry_invalid:
-            schedule.folder.set_aside_invalid()
-        schedule.hold()
+            loop.folder.set_aside_invalid()
+        loop.hold()
         run.start(["tunegate", case.name, *sys.argv[2:]])
         print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
-        yield schedule
+        yield loop
         outcome = Outcome(
             test=f"tunegate {case.name}",
             status="passed" if all(claims) else "failed",
@@ -76,6 +98,6 @@ def running(
         run.update(finished=True, outcomes=[outcome])
     finally:
         signal.signal(signal.SIGTERM, previous)
-        schedule.release()
+        loop.release()
         progress.clear()
         print(file=sys.stderr)

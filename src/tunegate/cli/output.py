@@ -6,8 +6,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from tunegate.metrics import figure
-from tunegate.records import Measurement
+from tunegate.model.metrics import figure
+from tunegate.model.records import Measurement
 from tunegate.report.terminal import printable, table
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

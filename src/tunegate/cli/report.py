@@ -11,7 +11,7 @@ from typer import Argument, Option
 from tunegate.cli.output import JsonFlag, to_json
 from tunegate.files import write_atomically
 from tunegate.report import document, html, junit, markdown
-from tunegate.runs import Run
+from tunegate.store.runs import Run
 
 
 class Format(StrEnum):

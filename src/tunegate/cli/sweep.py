@@ -10,17 +10,20 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tunegate.cases import MAX_LAUNCHES, Arm, Case, Knob, Workload
-from tunegate.choice import standings, throughputs
+from tunegate.claims.ranking import Race, Ranks
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.engines import engine_named
 from tunegate.errors import InputError
-from tunegate.experiment.sweep import race
+from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
-from tunegate.records import Launch, Settings
+from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob, Workload
+from tunegate.model.records import Launch, Settings
+from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.terminal import printable, table
+from tunegate.studies.sweep import SweepPlanner
+from tunegate_tunings import DEFAULT_MODEL
 
 MAX_COMBINATIONS = 256
 
@@ -30,7 +33,7 @@ def command(
     args: shared.SharedArgs = "",
     env: Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")] = None,
     engine: shared.EngineName = "llamacpp",
-    model: shared.Model = shared.BUILT_IN_MODEL,
+    model: shared.Model = DEFAULT_MODEL,
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
     input_len: int = 128,
@@ -40,6 +43,7 @@ def command(
     warmup: int = 1,
     launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="The most for each value.")] = 5,
     seed: Annotated[int, Option(help="For the order of launches.")] = 0,
+    rig: shared.Rig = RigChoice.AUTO,
     budget: shared.Budget = None,
     resume: shared.Resume = None,
     as_json: JsonFlag = False,
@@ -64,21 +68,34 @@ def command(
         knob=knob,
         max_launches=launches,
     )
-    with shared.running(case, resume, budget) as schedule:
-        race(schedule, knob, seed)
-    run, made = schedule.context.run, schedule.folder.launches()
+    with shared.running(case, resume, budget, rig, planner=SweepPlanner(seed)) as loop:
+        loop.ask([Ranks(knob=knob, limit=launches)])
+        evidence = loop.evidence()
+    run, made = loop.context.run, evidence.history
     record = run.record()
-    read_back = {knob.values[each.arm]: _read_back(varied[each.arm], each) for each in made}
+    read_back: dict[str, Settings] = {}
+    for launch in made:
+        read_back.setdefault(knob.values[launch.arm], {}).update(_read_back(varied[launch.arm], launch))
     if as_json:
-        values = [{**vars(each), "read_back": read_back[each.value]} for each in standings(throughputs(knob, made))]
-        print_json({"verdict": record.verdict, "run": shown(run.path), "launches": len(made), "values": values})
+        standings = Race(knob, evidence).standings().values()
+        print_json(
+            {
+                "verdict": record.verdict,
+                "run": shown(run.path),
+                "launches": len(made),
+                "values": [{**vars(standing), "read_back": read_back[standing.value]} for standing in standings],
+                "rig": words.rigs_used(made),
+                "incidents": words.incidents(loop.folder.spoiled()),
+            }
+        )
     else:
         rows = [
             [value, " ".join(f"{name}={found}" for name, found in read_back[value].items()) or "not reported", *rest]
-            for value, *rest in sweeps.rows(knob, made)
+            for value, *rest in sweeps.rows(knob, evidence)
         ]
         print(table((knob.name, "read back", *sweeps.HEADER[1:]), rows))
         print(printable(" ".join([f"{record.claims[0].statement}.", *record.claims[0].notes])))
+        print(printable("\n".join(words.account(run))))
         if not any(read_back.values()):
             print(f"Warning: the engine does not report {printable(knob.name)}, which may have had no effect.")
         print(f"{len(made)} launches; the full grid has {len(grid) * launches}. Run folder: {shown(run.path)}")

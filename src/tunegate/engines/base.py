@@ -13,10 +13,10 @@ import httpx
 from prometheus_client.samples import Sample
 
 from tunegate import site
-from tunegate.cases import Arm
 from tunegate.engines.models import check_model
 from tunegate.errors import InputError, InvalidError, UnavailableError
-from tunegate.records import Settings
+from tunegate.model.cases import Arm
+from tunegate.model.records import Settings
 
 Scrape = Sequence[Sample]
 

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
-from tunegate.cases import Arm
 from tunegate.engines import builtin
 from tunegate.engines.base import Engine, flags
 from tunegate.errors import InputError
+from tunegate.model.cases import Arm
+from tunegate.model.records import Settings
 from tunegate.readers.logs import read_log
-from tunegate.records import Settings
 
 _SETTINGS = {
     flag: setting

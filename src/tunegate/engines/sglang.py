@@ -12,15 +12,15 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
-from tunegate.cases import Arm
 from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
 from tunegate.engines.builtin import make_once
+from tunegate.engines.tunings import sglang_plugins
 from tunegate.errors import unknown
+from tunegate.model.cases import Arm
+from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
-from tunegate.records import Settings
 
-PLUGIN = Path(__file__).with_name("sglang-plugin")
-_TUNINGS = ("gemma4-dense",)
+_RESOLVER = Path(__file__).with_name("scripts") / "resolve_arguments.py"
 _PLUGIN_LINE = "[tunegate] tuned defaults are on"
 _DRAFT_FLAG = "--speculative-draft-model-path"
 _ALIASES = {
@@ -59,17 +59,14 @@ class SGLang(Engine):
         program = Path(self.executable(arm))
         beside = program.resolve().with_name("python3")
         python = str(beside) if program.is_absolute() and beside.exists() else "python3"
-        return [python, str(_plugin_folder() / "resolve_arguments.py"), *self._model_args(arm)]
+        return [python, str(_plugin_folder(arm) / _RESOLVER.name), *self._model_args(arm)]
 
     def environment(self, arm: Arm) -> dict[str, str]:
-        for tuning in arm.tunings:
-            if tuning not in _TUNINGS:
-                raise unknown("tuning", tuning, _TUNINGS)
         # Set even when empty, so that a value in the shell cannot tune the control arm.
         env = {"TUNEGATE_TUNINGS": ",".join(arm.tunings)}
         if arm.tunings:
             inherited = arm.env.get("PYTHONPATH") or (None if arm.prefix else os.environ.get("PYTHONPATH"))
-            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder()), inherited]))
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder(arm)), inherited]))
         return env
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
@@ -117,9 +114,13 @@ class SGLang(Engine):
         return found | ({"accept_length": fmean(lengths)} if lengths else {})
 
 
-def _plugin_folder() -> Path:
-    """A folder for PYTHONPATH that shows the plugin as installed, and leaves the engine's own alone."""
-    sources = sorted(PLUGIN.glob("*.py"))
+def _plugin_folder(arm: Arm) -> Path:
+    """A folder for PYTHONPATH that shows the arm's plugins as installed, and leaves the engine's own alone."""
+    for tuning in arm.tunings:
+        if tuning not in sglang_plugins():
+            raise unknown("tuning", tuning, sglang_plugins())
+    plugins = sorted({sglang_plugins()[tuning] for tuning in arm.tunings})
+    sources = [_RESOLVER, *plugins]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
     def make(draft: Path) -> None:
@@ -128,7 +129,8 @@ def _plugin_folder() -> Path:
         metadata = draft / "tunegate_sglang-0.dist-info"
         metadata.mkdir()
         (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tunegate-sglang\nVersion: 0\n")
-        (metadata / "entry_points.txt").write_text("[sglang.srt.plugins]\ntunegate = tunegate_sglang:register\n")
+        entries = [f"{path.stem.removesuffix('_sglang')} = {path.stem}:register\n" for path in plugins]
+        (metadata / "entry_points.txt").write_text("".join(["[sglang.srt.plugins]\n", *entries]))
 
     folder = site.cache() / f"sglang-plugin-{digest}"
     make_once(folder, make)

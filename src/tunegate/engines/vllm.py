@@ -9,14 +9,14 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
-from tunegate.cases import Arm
 from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
+from tunegate.model.cases import Arm
+from tunegate.model.records import Settings
 from tunegate.readers.logs import read_log
-from tunegate.records import Settings
 from tunegate.redaction import is_secret
 
-THRESHOLD = "VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD"
 _ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
 _SECTIONS = ("scheduler_config", "cache_config", "parallel_config", "model_config")
 _PER_LAUNCH = re.compile(
@@ -106,10 +106,12 @@ class Vllm(Engine):
         found = {"preemptions": growth(scrapes, "vllm:num_preemptions_total")}
         if drafts := growth(scrapes, "vllm:spec_decode_num_drafts_total"):
             found["accept_length"] = 1 + growth(scrapes, "vllm:spec_decode_num_accepted_tokens_total") / drafts
-        edge, buckets = f"{settings.get(THRESHOLD)}.0", "vllm:iteration_tokens_total_bucket"
+        buckets = "vllm:iteration_tokens_total_bucket"
         steps = growth(scrapes, "vllm:iteration_tokens_total_count")
-        if steps and any(s.name == buckets and s.labels.get("le") == edge for s in scrapes[-1]):
-            found["steps_under_threshold"] = growth(scrapes, buckets, le=edge) / steps
+        for metric, setting in vllm_step_thresholds().items():
+            edge = f"{settings.get(setting)}.0"
+            if steps and any(s.name == buckets and s.labels.get("le") == edge for s in scrapes[-1]):
+                found[metric] = growth(scrapes, buckets, le=edge) / steps
         return found
 
     def highlights(self, settings: Settings) -> list[str]:

@@ -1,1 +1,1 @@
-"""Combines engines, launchers, load and baselines: launches a case's arms, and judges claims about them."""
+"""The one loop, its planner and its rigs."""

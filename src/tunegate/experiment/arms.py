@@ -1,145 +1,271 @@
-"""What a test holds: an experiment, its arms, and claims about an arm's log and settings."""
+"""What a test holds: a case and its arms. Their methods build a claim, and have the loop settle it."""
 
+import math
 import re
-from typing import Any
+from collections.abc import Callable
+from types import EllipsisType
+from typing import Generic, TypeVar
 
-from tunegate.engines.base import same_value
-from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
-from tunegate.experiment.judging import Subject
-from tunegate.experiment.parity import Answers
-from tunegate.experiment.performance import Performance
-from tunegate.experiment.schedule import Schedule
-from tunegate.readers.logs import log_lines
-from tunegate.records import Claim, Launch, Verdict
+from tunegate.claims import accuracy, baseline, logs, settings, speed
+from tunegate.claims.base import Claim
+from tunegate.errors import InputError, UnavailableError, unknown
+from tunegate.experiment.loop import Loop
+from tunegate.model import roles
+from tunegate.model.cases import Case, check_fraction, check_tolerance
+from tunegate.model.metrics import higher_is_better
+from tunegate.model.records import JudgedClaim
 
-_MAX_EVIDENCE = 400
+THROUGHPUT = "output_throughput"
+MARGIN = 0.03
+# Between the harmless and the harmful changes that docs/accuracy.md measures.
+DRIFT_LIMIT = 0.06
+
+# What a claim's method gives back: a verdict in a test, or the claim itself where several are settled together.
+T = TypeVar("T")
 
 
 class Experiment:
     """A case under test. Its arms are its attributes and its items: `case.tuned`, `case["tuned"]`."""
 
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
 
-    def __getitem__(self, arm: str) -> "ArmUnderTest":
-        return ArmUnderTest(self._schedule, arm)
+    def __getitem__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
+        return ArmUnderTest(self._loop, lambda claim: self._loop.ask([claim])[0], arm)
 
-    def __getattr__(self, arm: str) -> "ArmUnderTest":
+    def __getattr__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
         if arm.startswith("_"):
             raise AttributeError(arm)
         return self[arm]
 
     def __repr__(self) -> str:
-        return f"<case {self._schedule.case.name}>"
+        return f"<case {self._loop.case.name}>"
 
 
-class ArmUnderTest(Subject):
-    def __getitem__(self, workload: str) -> Performance:
+def claims_about(loop: Loop, arm: str) -> "ArmUnderTest[Claim]":
+    """The same methods as a test has, giving claims that are not settled yet."""
+    return ArmUnderTest(loop, lambda claim: claim, arm)
+
+
+class _Subject(Generic[T]):
+    def __init__(self, loop: Loop, ask: Callable[[Claim], T], arm: str, part: str = "") -> None:
+        self._loop, self._ask, self._part = loop, ask, part
+        self._case: Case = loop.case
+        self._arm = self._known(arm)
+
+    def _known(self, arm: str | None) -> str:
+        """None stands for the case's reference."""
+        name = (self._case.reference or "control") if arm is None else arm
+        if name not in self._case.arms:
+            raise unknown("arm", name, self._case.arms)
+        return name
+
+    def _serving(self, arm: str | None) -> str:
+        name = self._known(arm)
+        if self._case.arms[name].resolve_only:
+            raise InputError(f"{name} only resolves its arguments, so it has no measurements.")
+        return name
+
+    def _other(self, arm: str | None) -> str:
+        if (name := self._serving(arm)) == self._arm:
+            raise InputError(f"{name} cannot be compared with itself. Name another arm of {self._case.name}.")
+        return name
+
+    def _must_differ_from(self, *others: str) -> list[str]:
+        if self._case.same_against_same:
+            return []
+        return [other for other in others if self._case.arms[other].model == self._case.arms[self._arm].model]
+
+
+class ArmUnderTest(_Subject[T]):
+    def __getitem__(self, workload: str) -> "Performance[T]":
         if workload not in self._case.workloads:
             raise unknown("workload", workload, self._case.workloads)
-        return Performance(self._schedule, self._serving(), workload)
+        return Performance(self._loop, self._ask, self._serving(self._arm), workload)
 
-    def answers(self, task: str) -> Answers:
+    def answers(self, task: str) -> "Answers[T]":
         if task not in (names := [each.name for each in self._case.tasks]):
             raise unknown("task", task, names)
-        return Answers(self._schedule, self._serving(), task)
+        return Answers(self._loop, self._ask, self._serving(self._arm), task)
 
-    def logs(self, pattern: str, *, unlike: str | None = "control") -> Claim:
-        """A regular expression matches in every launch of this arm, and in none of the arm `unlike`."""
-        other = "" if unlike in (None, self._arm) else self._known(unlike or "")
+    def logs(self, pattern: str, *, unlike: str | EllipsisType | None = ...) -> T:
+        """A regular expression matches in every launch of this arm, and in none of the arm `unlike`.
 
-        def decide() -> dict[str, Any]:
-            mine = self._search(self._arm, pattern)
-            theirs = list(filter(None, self._search(other, pattern))) if other else []
-            found = list(filter(None, mine))
-            notes = [f"No line in the log of {self._arm} matches."] if len(found) < len(mine) else []
-            notes += [f"The log of {other} has the line too: {_evidence(match)}" for match in theirs[:1]]
-            return {
-                "verdict": Verdict.FAIL if notes else Verdict.PASS,
-                "notes": notes,
-                "lines": [_evidence(match) for match in found[:1]],
-                "values": found[0].groupdict("") if found else {},
-                "launches": len(mine),
-            }
+        That is the case's reference unless it is given, and no arm if it is None.
+        """
+        if unlike is ...:
+            unlike = self._case.reference or None
+        other = "" if unlike is None or unlike == self._arm else self._known(unlike)
+        return self._ask(logs.Logs(arm=self._arm, against=other, pattern=self._pattern(pattern, other)))
 
-        statement = f"logs /{pattern}/" + (f", and {other} does not" if other else "")
-        return self._claim(decide, kind="log", statement=statement, against=other)
+    def never_logs(self, pattern: str) -> T:
+        return self._ask(logs.NeverLogs(arm=self._arm, pattern=self._pattern(pattern, "")))
 
-    def never_logs(self, pattern: str) -> Claim:
-        def decide() -> dict[str, Any]:
-            matches = self._search(self._arm, pattern)
-            lines = [_evidence(match) for match in matches if match][:1]
-            return {
-                "verdict": Verdict.FAIL if lines else Verdict.PASS,
-                "lines": lines,
-                "launches": len(matches),
-            }
+    def resolves(self, setting: str, value: object) -> T:
+        return self._ask(settings.Resolves(arm=self._arm, setting=setting, value=value))
 
-        return self._claim(decide, kind="log", statement=f"never logs /{pattern}/")
-
-    def resolves(self, setting: str, value: object) -> Claim:
-        def decide() -> dict[str, Any]:
-            found = [_setting(launch, setting) for launch in self._launches(self._arm)]
-            wrong = [each for each in found if each != value and not same_value(value, each)]
-            return {
-                "verdict": Verdict.FAIL if wrong else Verdict.PASS,
-                "notes": [f"The engine resolved it to {each!r}." for each in wrong[:1]],
-                "launches": len(found),
-            }
-
-        return self._claim(decide, kind="setting", statement=f"resolves {setting} to {value}")
-
-    def raises(self, setting: str, *, over: str = "control") -> Claim:
+    def raises(self, setting: str, *, over: str | None = None) -> T:
         """A resolved number, such as `kv_cache_tokens`, is larger than in another arm."""
+        return self._ask(settings.Raises(arm=self._arm, against=self._known(over), metric=setting))
 
-        def decide() -> dict[str, Any]:
-            mine, theirs = (_setting(self._launches(arm)[0], setting) for arm in (self._arm, self._known(over)))
-            if not (isinstance(mine, int | float) and isinstance(theirs, int | float)):
-                raise InvalidError(f"{setting} is not a number in both arms: {theirs!r} and {mine!r}.")
-            verdict = Verdict.PASS if mine > theirs else Verdict.FAIL
-            ratio = mine / theirs if theirs else None
-            return {"verdict": verdict, "tuned": mine, "control": theirs, "ratio": ratio, "launches": 1}
-
-        return self._claim(decide, kind="setting", statement=f"is above {over}", metric=setting, against=over)
-
-    def _serving(self) -> str:
-        if self._case.arms[self._arm].resolve_only:
-            raise InputError(f"{self._arm} only resolves its arguments, so it has no measurements.")
-        return self._arm
-
-    def _launches(self, arm: str) -> list[Launch]:
-        """All so far, and at least one."""
-        return self._schedule.valid([arm], max(1, len(self._schedule.made(arm))))[0]
-
-    def _search(self, arm: str, pattern: str) -> list[re.Match[str] | None]:
-        """The first match in each launch."""
+    def _pattern(self, pattern: str | re.Pattern[str], other: str) -> str:
+        """As text, which a run folder can keep."""
         try:
-            search = re.compile(pattern).search
+            compiled = re.compile(pattern)
         except re.error as error:
             raise InputError(f"/{pattern}/ is not a regular expression: {error}.") from error
-        if self._case.arms[arm].url:
-            raise UnavailableError(f"{arm} is an attached server, so there is no log to check.")
-        folder = self._schedule.folder.path
-        return [
-            next(filter(None, (search(line) for log in launch.logs for line in log_lines(folder / log))), None)
-            for launch in self._launches(arm)
-        ]
+        for arm in filter(None, (self._arm, other)):
+            if self._case.arms[arm].url:
+                raise UnavailableError(f"{arm} is an attached server, so there is no log to check.")
+        if isinstance(pattern, str):
+            return pattern
+        letters = "".join(letter for letter in "aimsx" if compiled.flags & re.RegexFlag[letter.upper()])
+        return f"(?{letters}){compiled.pattern}" if letters else compiled.pattern
 
 
-def _evidence(match: re.Match[str]) -> str:
-    start = max(0, match.start() - 100)
-    return match.string[start : start + _MAX_EVIDENCE].strip()
+class Performance(_Subject[T]):
+    def gains(self, metric: str = THROUGHPUT, *, at_least: float, over: str | None = None) -> T:
+        check_fraction("at_least", at_least, below=math.inf if higher_is_better(metric) else 1)
+        other = self._other(over)
+        claim = speed.Gains(
+            arm=self._arm,
+            against=other,
+            part=self._part,
+            metric=metric,
+            at_least=at_least,
+            limit=self._case.max_launches,
+            must_differ_from=self._must_differ_from(other),
+        )
+        return self._ask(claim)
+
+    def does_not_regress(
+        self, metric: str = THROUGHPUT, *, against: str | None = None, tolerance: float | None = None
+    ) -> T:
+        other = self._other(against)
+        cost = self._case.cost_of(self._part, metric, self._arm, other)
+        claim = speed.DoesNotRegress(
+            arm=self._arm,
+            against=other,
+            part=self._part,
+            metric=metric,
+            tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
+            cost=cost.size if cost else 0,
+            cost_note=f"Declared cost: {cost.reason}" if cost else self._unassigned_cost(metric),
+            limit=self._case.max_launches,
+            must_differ_from=self._must_differ_from(other),
+        )
+        return self._ask(claim)
+
+    def is_near_best(self, metric: str = THROUGHPUT, *, within: float) -> T:
+        """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""
+        check_fraction("within", within)
+        higher_is_better(metric)
+        swept = self._case.knob.values if self._case.knob else self._case.serving_arms
+        rivals = [self._serving(arm) for arm in swept if arm != self._arm]
+        if not rivals:
+            raise InputError(f"{self._case.name} has no other arm for {self._arm} to be near.")
+        claim = speed.NearBest(
+            arm=self._arm,
+            part=self._part,
+            metric=metric,
+            rivals=rivals,
+            within=within,
+            limit=self._case.max_launches,
+            must_differ_from=self._must_differ_from(*rivals),
+        )
+        return self._ask(claim)
+
+    def holds_baseline(
+        self,
+        metric: str = THROUGHPUT,
+        *,
+        against: str | None = None,
+        tolerance: float | None = None,
+        ratio_tolerance: float | None = None,
+    ) -> T:
+        """The arm keeps its stored figure within `tolerance`, and its stored ratio to the arm `against`."""
+        other = self._companion() if against is None else self._other(against)
+        sharp = _given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric)
+        claim = baseline.HoldsBaseline(
+            arm=self._arm,
+            against=other,
+            part=self._part,
+            metric=metric,
+            tolerance=_given_or(sharp, "ratio_tolerance", ratio_tolerance, metric),
+            baseline_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
+            explicit=tolerance is not None,
+            limit=self._case.max_launches,
+        )
+        return self._ask(claim)
+
+    def holds_gap(self, metric: str = THROUGHPUT, *, to: str, tolerance: float | None = None) -> T:
+        """The ratio to another arm is no worse than the baseline's. The claim's `ratio` is now over then."""
+        other = self._other(to)
+        claim = baseline.HoldsGap(
+            arm=self._arm,
+            against=other,
+            part=self._part,
+            metric=metric,
+            tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
+            baseline_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
+            explicit=tolerance is not None,
+            limit=self._case.max_launches,
+            must_differ_from=self._must_differ_from(other),
+        )
+        return self._ask(claim)
+
+    def measures(self, metric: str, *, at_least: float | None = None, at_most: float | None = None) -> T:
+        """A figure that hardly varies, such as a share of steps, is reported and within any bounds given."""
+        return self._ask(
+            speed.Measures(arm=self._arm, part=self._part, metric=metric, at_least=at_least, at_most=at_most)
+        )
+
+    def _companion(self) -> str:
+        """The case's reference, if it can be launched beside this arm again and again."""
+        other = self._case.reference
+        if other == self._arm or other not in self._loop.usable_arms() or self._case.arms[other].url:
+            return ""
+        return other
+
+    def _unassigned_cost(self, metric: str) -> str:
+        unnamed = any((cost.workload, cost.metric, cost.arm) == (self._part, metric, None) for cost in self._case.costs)
+        if unnamed and not roles.subject(self._case.serving_arms):
+            return f"The declared cost in {metric} excuses no arm, because it could mean several. Give it `arm=`."
+        return ""
 
 
-def _setting(launch: Launch, name: str) -> Any:
-    """By its whole name, or by the end of a dotted one."""
-    if name in launch.settings:
-        return launch.settings[name]
-    if not launch.settings:
-        raise UnavailableError(f"The attached server of {launch.arm} does not show its settings.")
-    matches = [key for key in launch.settings if key.endswith(f".{name}")]
-    if len(matches) > 1:
-        raise InputError(f"The setting {name!r} could be any of {', '.join(matches)}.")
-    if not matches:
-        raise unknown(f"setting of {launch.engine}", name, launch.settings)
-    return launch.settings[matches[0]]
+def _given_or(default: float, name: str, given: float | None, metric: str) -> float:
+    if given is None:
+        return default
+    check_tolerance(name, given, metric)
+    return given
+
+
+class Answers(_Subject[T]):
+    def match(self, other: str | None = None, *, margin: float = MARGIN) -> T:
+        """Question by question, accuracy is not `margin` or more below the other arm's."""
+        check_fraction("margin", margin)
+        other = self._other(other)
+        claim = accuracy.Matches(
+            arm=self._arm, against=other, part=self._part, margin=margin, must_differ_from=self._must_differ_from(other)
+        )
+        return self._ask(claim)
+
+    def match_baseline(self, *, margin: float = MARGIN) -> T:
+        check_fraction("margin", margin)
+        return self._ask(accuracy.MatchesBaseline(arm=self._arm, part=self._part, margin=margin))
+
+    def score_about(self, quoted: float, *, within: float) -> T:
+        """Fails when the score is more than `within` below a published one, and warns when it is that far above."""
+        check_fraction("quoted", quoted)
+        check_fraction("within", within)
+        return self._ask(accuracy.ScoresAbout(arm=self._arm, part=self._part, quoted=quoted, within=within))
+
+    def agree(self, other: str | None = None, *, limit: float = DRIFT_LIMIT) -> T:
+        """The mean total-variation distance between next-token distributions is at most `limit`."""
+        check_fraction("limit", limit)
+        other = self._other(other)
+        claim = accuracy.Agrees(
+            arm=self._arm, against=other, part=self._part, limit=limit, must_differ_from=self._must_differ_from(other)
+        )
+        return self._ask(claim)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tunegate.cases import Arm, Process
 from tunegate.engines import engine_named
 from tunegate.errors import unknown
-from tunegate.launch.leases import Node
-from tunegate.launch.processes import Spec
-from tunegate.records import Command
+from tunegate.hardware.leases import Node
+from tunegate.hardware.processes import Spec
+from tunegate.model.cases import Arm, Process
+from tunegate.model.records import Command
 from tunegate.redaction import redact
 
 LOOPBACK = "127.0.0.1"

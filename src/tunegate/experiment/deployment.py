@@ -14,15 +14,16 @@ from typing import TypeVar
 
 import httpx
 
-from tunegate.cases import Arm
 from tunegate.engines import engine_named
 from tunegate.engines.base import flags
-from tunegate.errors import LaunchError
+from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
+from tunegate.experiment.threads import Cancelled
 from tunegate.files import shown
-from tunegate.launch.leases import Lease
-from tunegate.launch.processes import Group, free_ports
+from tunegate.hardware.leases import Lease
+from tunegate.hardware.processes import Group, free_ports
 from tunegate.load.stream import server_words
+from tunegate.model.cases import Arm
 from tunegate.readers.logs import failure_cause
 
 T = TypeVar("T")
@@ -36,10 +37,12 @@ class _PortTakenError(LaunchError):
 
 
 class Deployment:
-    def __init__(self, arm: Arm, lease: Lease, stem: Path, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, arm: Arm, lease: Lease, stem: Path, progress: Callable[[str], None], cancelled: threading.Event
+    ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
-        self._lease, self._stem = lease, stem
-        self._created = time.monotonic()
+        self._lease, self._stem, self._cancelled = lease, stem, cancelled
+        self._created = 0.0
         self._group: Group | None = None
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
@@ -64,7 +67,23 @@ class Deployment:
             return [(self.url, None)]
         return [(member.url, member) for member in self.members if member.is_engine_server]
 
+    def pids(self) -> list[int]:
+        return self._group.pids() if self._group else []
+
+    def secrets(self) -> list[str]:
+        known = [secret for member in self.members for secret in member.spec.secrets()]
+        return [*known, self.api_key] if self.api_key else known
+
+    def flush(self) -> None:
+        """Empty the prefix caches, unless they are someone else's."""
+        if self.arm.url:
+            return
+        for url, _ in self.servers():
+            with self.client(url) as client:
+                self.watched(lambda: self.engine.flush(client))
+
     def _lay_out(self) -> Group:
+        self._created = time.monotonic()
         self.model = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
         self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
@@ -98,7 +117,15 @@ class Deployment:
             if ended[1]:
                 self.check_alive()
 
+    def check_alive_soon(self) -> None:
+        """A dying engine drops its connections a moment before it exits, and its log has the cause."""
+        for _ in range(15 if self._group else 0):
+            self.check_alive()
+            time.sleep(0.1)
+
     def check_alive(self) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
         if not (ended := self._group.ended() if self._group else None):
             return
         spec, status = ended
@@ -107,7 +134,7 @@ class Deployment:
             how = f"ended on signal {status - 128} ({signal.strsignal(status - 128)})"
         who = f"The {spec.role} process on {spec.node.name}" if len(self.members) > 1 else "The engine"
         cause = failure_cause(spec.log)
-        error = _PortTakenError if _PORT_TAKEN.search(cause) else LaunchError
+        error = _PortTakenError if _PORT_TAKEN.search(cause) else CrashError
         raise error(f"{who} {how}. From {shown(spec.log)}:\n{cause}")
 
     def watched(self, action: Callable[[], T]) -> T:
@@ -126,6 +153,8 @@ class Deployment:
         return future.result()
 
     def _pause(self, deadline: float, goal: str, member: Member) -> None:
+        if self._cancelled.is_set():
+            raise Cancelled
         if time.monotonic() > deadline:
             log = member.spec.log
             raise LaunchError(f"The engine did not {goal}. From {shown(log)}:\n{failure_cause(log)}")
@@ -146,6 +175,7 @@ class Deployment:
                 patience = max(1, deadline - time.monotonic())
                 reply = self.watched(lambda: client.post("/v1/completions", json=body, timeout=patience))
             except httpx.HTTPError as error:
+                self.check_alive_soon()
                 raise LaunchError(f"{self.url} completed no request: {type(error).__name__}: {error}") from error
         if reply.status_code != 200:
             raise LaunchError(f"The first request failed: HTTP {reply.status_code}: {server_words(reply.content)}")

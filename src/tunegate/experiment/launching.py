@@ -1,189 +1,234 @@
-"""One launch: start an arm, read its settings back, run its workloads and tasks, and stop it."""
+"""One launch, in the steps that a rig puts in order: start an arm, measure its workloads, ask its tasks, stop it."""
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from threading import Barrier, Event
+from typing import Any, Self
 
 import httpx
-import msgspec
+from msgspec.structs import replace
 
 from tunegate.accuracy.asker import Asker
-from tunegate.cases import Case
-from tunegate.engines.base import flatten, same_value
-from tunegate.errors import InvalidError, LaunchError
+from tunegate.errors import CrashError, InvalidError, LaunchError
 from tunegate.experiment.deployment import Deployment
 from tunegate.experiment.monitor import Monitor, summarise_gpus
-from tunegate.launch.leases import Lease
+from tunegate.experiment.readback import Resolved, read_printed, read_served
+from tunegate.hardware.leases import Lease
+from tunegate.hardware.pauses import PauseWatch
+from tunegate.hardware.slicing import Lane
 from tunegate.load import runner
 from tunegate.load.job import Job
-from tunegate.readers.logs import log_lines
-from tunegate.records import Evaluation, Launch, Measurement, Settings
-from tunegate.redaction import is_secret, redact
-from tunegate.runs import CaseFolder, now
-
-Tasks = Mapping[str, Callable[[Asker], Evaluation]]
+from tunegate.model.blocks import MAX_GAP_SECONDS, Block
+from tunegate.model.cases import Case, Workload
+from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
+from tunegate.redaction import redact
+from tunegate.store.runs import now
 
 # Long enough for the kernels that an engine compiles on its first large batch.
 _STALL_SECONDS = 600
+# A pause up to this share of a load's time is lost in the noise.
+_HARMLESS_PAUSE = 0.01
 
 
-def launch_arm(
-    case: Case,
-    name: str,
-    workloads: Sequence[str],
-    tasks: Tasks,
-    lease: Lease,
-    folder: CaseFolder,
-    progress: Callable[[str], None],
-) -> Launch:
-    """An engine that fails gives a launch with problems, not an exception."""
-    arm, index = case.arms[name], folder.next_index(name)
-    started, clock = now(), time.monotonic()
-    deployment = Deployment(arm, lease, folder.path / f"{name}-{index}", progress)
-    work = _Work(case, deployment, lease)
-    try:
-        if arm.resolve_only:
-            deployment.run_to_end(case.ready_timeout)
-            work.read_resolved()
-        else:
-            with deployment.serving(case.ready_timeout):
-                work.on_server(workloads, tasks, folder.path / name)
-    except InvalidError as error:
-        work.problems.append(str(error))
-    launch = Launch(
-        arm=name,
-        index=index,
-        started=started,
-        seconds=round(time.monotonic() - clock, 2),
-        engine=arm.engine,
-        version=work.version,
-        install=arm.url or " ".join([*arm.prefix, str(Path(deployment.engine.executable(arm)))]),
-        attached=bool(arm.url),
-        commands=[member.record() for member in deployment.members],
-        logs=[member.spec.log.name for member in deployment.members],
-        settings=redact(work.settings),
-        gpus=summarise_gpus(work.gpu_samples),
-        measurements=work.measurements,
-        evaluations=work.evaluations,
-        problems=work.problems,
-    )
-    secrets = [secret for member in deployment.members for secret in member.spec.secrets()]
-    secrets += [deployment.api_key] if deployment.api_key else []
-    if not secrets:
-        return launch
-    clean = {field: redact(getattr(launch, field), secrets) for field in ("install", "settings", "problems")}
-    return msgspec.structs.replace(launch, **clean)
+@dataclass(frozen=True)
+class Stage:
+    """What the launches of one block share."""
+
+    case: Case
+    block: Block
+    lease: Lease
+    folder: Path
+    tasks: Mapping[str, Callable[[Asker], Evaluation]]
+    pauses: PauseWatch
+    progress: Callable[[str], None]
+    cancelled: Event
 
 
-class _Work:
-    def __init__(self, case: Case, deployment: Deployment, lease: Lease) -> None:
-        self._case, self._deployment, self._lease = case, deployment, lease
-        self._engine = deployment.engine
-        self.version = ""
-        self.settings: Settings = {}
+class Launcher:
+    """After a step has failed, the later ones do nothing, and the record has the problem."""
+
+    def __init__(self, stage: Stage, position: int) -> None:
+        self._stage, self._position, self._start = stage, position, stage.block.starts[position]
+        self.arm = self._start.arm
+        self.deployment = Deployment(
+            stage.case.arms[self.arm],
+            stage.lease,
+            stage.folder / f"{self.arm}-{self._start.index}",
+            lambda text: stage.progress(f"{self.arm} {text}"),
+            stage.cancelled,
+        )
+        self._running = ExitStack()
+        self._started, self._since, self._paused_before = "", 0.0, 0.0
+        self._resolved = Resolved()
+        self._evaluations: dict[str, Evaluation] = {}
+        self._gpu_samples: list[dict[str, Any]] = []
         self.measurements: dict[str, Measurement] = {}
-        self.evaluations: dict[str, Evaluation] = {}
-        self.gpu_samples: list[dict[str, Any]] = []
         self.problems: list[str] = []
+        self.setback: Setback | None = None
+        self.is_up = False
 
-    def on_server(self, workloads: Sequence[str], tasks: Tasks, journal_stem: Path) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def start(self) -> None:
+        self._started, self._since, self._paused_before = now(), time.monotonic(), self._stage.pauses.total()
+        deployment, timeout = self.deployment, self._stage.case.ready_timeout
+        with self.step():
+            if deployment.arm.resolve_only:
+                deployment.run_to_end(timeout)
+                self._resolved = read_printed(deployment)
+            else:
+                self._running.enter_context(deployment.serving(timeout))
+                self.is_up = True
+                self._resolved = read_served(deployment)
+            self.problems += self._resolved.problems
+
+    @property
+    def can_work(self) -> bool:
+        return self.is_up and not self.problems
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """Turns a failure into a problem of the launch. If the engine has died, that is the problem."""
         try:
-            self._read_settings()
-            if self.problems:
-                return
-            for workload in workloads:
-                self.measurements[workload] = self._measure(workload)
-            for task, evaluate in tasks.items():
-                self.evaluations[task] = self._evaluate(task, evaluate, journal_stem)
-        except (httpx.HTTPError, json.JSONDecodeError) as error:
-            self._check_alive_after_failure()
-            raise LaunchError(f"The engine's settings or cache could not be reached: {error}") from error
-        if any(part.problems for part in self.measurements.values()):
-            self._check_alive_after_failure()
-        self._deployment.check_alive()
+            try:
+                yield
+            except CrashError:
+                raise
+            except (InvalidError, httpx.HTTPError, json.JSONDecodeError) as error:
+                if self.is_up:
+                    self.deployment.check_alive_soon()
+                if isinstance(error, InvalidError):
+                    raise
+                raise LaunchError(f"The engine's settings or cache could not be reached: {error}") from error
+        except InvalidError as error:
+            self.spoil(Setback.CRASH if isinstance(error, CrashError) else None, str(error))
 
-    def _check_alive_after_failure(self) -> None:
-        """A dying engine drops its connections a moment before it exits, and its log has the cause."""
-        for _ in range(15):
-            self._deployment.check_alive()
-            time.sleep(0.1)
+    def spoil(self, setback: Setback | None, problem: str) -> None:
+        self.problems.append(problem)
+        self.setback = self.setback or setback
 
-    def read_resolved(self) -> None:
-        member = self._deployment.members[0]
-        log = member.spec.log
-        printed = [line.removeprefix("RESOLVED ") for line in log_lines(log) if line.startswith("RESOLVED ")]
-        if not printed:
-            raise LaunchError(f"The engine printed no resolved arguments in {log}.")
-        found = json.loads(printed[-1])
-        self.version, self.settings = found["version"], flatten(found["settings"])
-        self.problems += self._engine.log_problems(member.arm, log)
-
-    def _read_settings(self) -> None:
-        servers = self._deployment.servers()
-        for number, (url, member) in enumerate(servers):
-            arm, log = (member.arm, member.spec.log) if member else (self._deployment.arm, None)
-            with self._deployment.client(url) as client:
-                self.version, resolved = self._engine.describe(arm, client, log)
-            for name, asked in self._engine.asked(arm.args, arm.env, resolved).items():
-                if name.rpartition(".")[2] in arm.adjustable or same_value(asked, resolved.get(name)):
-                    continue
-                self.problems.append(
-                    f"{name} was given as {asked}, but the engine resolved it to {resolved[name]}. "
-                    "If that is expected, list it in the arm's `adjustable`"
-                    if name in resolved
-                    else f"{name} was given, but the engine has no such setting"
-                )
-            self.problems += self._engine.log_problems(arm, log) if log else []
-            given = self._deployment.arm.env
-            resolved |= {
-                f"env.{name}": value for name, value in given.items() if not (name in resolved or is_secret(name))
-            }
-            prefix = f"{member.process.role}." if member and number else ""
-            self.settings |= {prefix + name: value for name, value in resolved.items()}
-
-    def _measure(self, name: str) -> Measurement:
-        deployment, workload = self._deployment, self._case.workloads[name]
-        if not deployment.arm.url:
-            for url, _ in deployment.servers():
-                with deployment.client(url) as client:
-                    deployment.watched(lambda: self._engine.flush(client))
+    def send(self, workload: Workload, salt: str, lane: Lane | None, on_start: Callable[[], None]) -> Measurement:
+        deployment = self.deployment
 
         def progress(completed: int) -> None:
             deployment.check_alive()
-            deployment.progress(f"{name} {completed}/{workload.num_prompts}")
+            if lane:
+                lane.check_alive()
+            deployment.progress(f"{salt} {completed}/{workload.num_prompts}")
 
         job = Job(
             url=deployment.url,
             model=deployment.model,
             workload=workload,
             api_key=deployment.api_key,
-            extra_body=self._engine.request_fields | self._engine.load_fields,
+            extra_body=deployment.engine.request_fields | deployment.engine.load_fields,
             # Someone else's cache is not ours to flush, so such a server gets prompts it has never seen.
-            salt=now() if deployment.arm.url else name,
+            salt=now() if deployment.arm.url else salt,
             stall_seconds=_STALL_SECONDS,
+            clock=lane.clock.path if lane else None,
         )
-        monitor = Monitor(deployment, [gpu.uuid for gpu in self._lease.gpus])
-        with monitor.until_done():
-            found = runner.run(job, on_start=monitor.start, progress=progress, isolated=True)
-        self.gpu_samples += monitor.gpu_samples
-        return monitor.added_to(found, self.settings)
+        measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True)
+        if measurement.problems:
+            deployment.check_alive_soon()
+        return measurement
 
-    def _evaluate(self, name: str, evaluate: Callable[[Asker], Evaluation], stem: Path) -> Evaluation:
-        deployment = self._deployment
+    def measure(self, name: str, lane: Lane | None = None, others: Barrier | None = None) -> None:
+        """With a lane, on the arm's own clock. The timed requests start when the `others` are ready for theirs."""
+        if not self.can_work:
+            return
+        monitor = Monitor(self.deployment, [gpu.uuid for gpu in self._stage.lease.gpus], lane)
+        pauses, paused_before = self._stage.pauses, self._stage.pauses.total()
+
+        def on_start() -> None:
+            nonlocal paused_before
+            if lane and others:
+                lane.line_up(others)
+            paused_before = pauses.total()
+            monitor.start()
+
+        with self.step():
+            self.deployment.flush()
+            with monitor.until_done():
+                measurement = self.send(self._stage.case.workloads[name], name, lane, on_start)
+            self._gpu_samples += monitor.gpu_samples
+            self.measurements[name] = monitor.added_to(measurement, self._resolved.settings)
+            paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)
+            if paused > _HARMLESS_PAUSE * measurement.metrics.get("duration", 0):
+                self._spoil_by_pause(paused, f"during {name}")
+
+    def evaluate(self) -> None:
+        """The last step."""
+        for name in self._start.tasks:
+            if self.can_work:
+                with self.step():
+                    self._evaluations[name] = self._ask(name)
+        if self.can_work:
+            with self.step():
+                self.deployment.check_alive()
+
+    def _ask(self, name: str) -> Evaluation:
+        deployment = self.deployment
 
         def progress(done: int, total: int) -> None:
             deployment.check_alive()
             deployment.progress(f"{name} {done}/{total}")
 
-        concurrency = next(task.concurrency for task in self._case.tasks if task.name == name)
-        fields = {"model": deployment.model, **self._engine.request_fields}
+        concurrency = next(task.concurrency for task in self._stage.case.tasks if task.name == name)
+        fields = {"model": deployment.model, **deployment.engine.request_fields}
+        journal = self._stage.folder / f"{self.arm}.{name}.replies.jsonl"
         with deployment.client() as client:
             try:
-                return evaluate(Asker(client, fields, Path(f"{stem}.{name}.replies.jsonl"), concurrency, progress))
+                return self._stage.tasks[name](Asker(client, fields, journal, concurrency, progress))
             except LaunchError:
                 raise
             except InvalidError as error:
-                self._check_alive_after_failure()
+                deployment.check_alive_soon()
                 return Evaluation(protocol="", problems=[str(error)])
+
+    def _spoil_by_pause(self, seconds: float, when: str) -> None:
+        self.spoil(Setback.PAUSE, f"tunegate or the machine stood still for {seconds:.1f} s {when}")
+
+    def finish(self, rig: RigName, note: str, seconds: float | None = None) -> Launch:
+        """Stops the engine. `seconds` is the launch's share of time that it spent together with others."""
+        self._running.close()
+        paused = self._stage.pauses.total() - self._paused_before
+        # A pause can run out a timeout, and a long one parts a launch from the rest of its block.
+        if not self.setback and ((paused and self.problems) or (paused > MAX_GAP_SECONDS and rig == "turns")):
+            self._spoil_by_pause(paused, "during the launch")
+        deployment, block = self.deployment, self._stage.block
+        arm = deployment.arm
+        launch = Launch(
+            arm=self.arm,
+            index=self._start.index,
+            block=block.number,
+            position=self._position,
+            slot=block.slot,
+            rig=rig,
+            rig_note=note,
+            started=self._started,
+            seconds=round(time.monotonic() - self._since if seconds is None else seconds, 2),
+            engine=arm.engine,
+            version=self._resolved.version,
+            install=arm.url or " ".join([*arm.prefix, str(Path(deployment.engine.executable(arm)))]),
+            attached=bool(arm.url),
+            commands=[member.record() for member in deployment.members],
+            logs=[member.spec.log.name for member in deployment.members],
+            settings=redact(self._resolved.settings),
+            gpus=summarise_gpus(self._gpu_samples),
+            measurements=self.measurements,
+            evaluations=self._evaluations,
+            problems=self.problems,
+            setback=self.setback,
+        )
+        if not (secrets := deployment.secrets()):
+            return launch
+        clean = {field: redact(getattr(launch, field), secrets) for field in ("install", "settings", "problems")}
+        return replace(launch, **clean)

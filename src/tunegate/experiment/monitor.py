@@ -12,22 +12,24 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tunegate.engines.base import Scrape, total
 from tunegate.experiment.deployment import Deployment
-from tunegate.launch import gpus
-from tunegate.records import Measurement, Settings
+from tunegate.hardware import gpus
+from tunegate.hardware.slicing import Lane
+from tunegate.model.records import Measurement, Settings
 
 
 class Monitor:
-    def __init__(self, deployment: Deployment, gpu_uuids: Sequence[str]) -> None:
+    def __init__(self, deployment: Deployment, gpu_uuids: Sequence[str], lane: Lane | None) -> None:
+        self._now = lane.clock.now if lane else time.monotonic
         self._deployment, self._engine, self._uuids = deployment, deployment.engine, gpu_uuids
         self._scrapes: dict[str, list[Scrape]] = {url: [] for url, _ in deployment.servers()}
         self._running: list[tuple[float, float]] = []
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
-        self._started = 0.0
+        self._started: float | None = None
         self.gpu_samples: list[dict[str, Any]] = []
 
     def start(self) -> None:
-        self._started = time.monotonic()
+        self._started = self._now()
         self._thread.start()
 
     @contextlib.contextmanager
@@ -44,10 +46,21 @@ class Monitor:
 
     def _sample_until_stopped(self) -> None:
         # Often enough to catch a short load's peak, and seldom enough not to disturb a long one.
-        while not self._stop.wait(min(2, 0.2 + (time.monotonic() - self._started) / 50)):
+        while self._wait(min(2, 0.2 + self._elapsed() / 50)):
             self._sample()
             if self._uuids:
                 self.gpu_samples += gpus.sample(self._uuids)
+
+    def _wait(self, seconds: float) -> bool:
+        """On the arm's own clock, so that sampling costs every arm the same share. False once the load is done."""
+        due = self._now() + seconds
+        while (left := due - self._now()) > 0:
+            if self._stop.wait(max(left, 0.01)):
+                return False
+        return not self._stop.is_set()
+
+    def _elapsed(self) -> float:
+        return self._now() - (self._started or 0)
 
     def _sample(self) -> None:
         engine = self._engine
@@ -60,8 +73,8 @@ class Monitor:
                 scrapes.append([sample for family in families for sample in family.samples])
                 if (count := total(scrapes[-1], engine.running_series)) is not None:
                     counts.append(count)
-        if counts and self._started:
-            self._running.append((round(time.monotonic() - self._started, 2), sum(counts)))
+        if counts and self._started is not None:
+            self._running.append((round(self._elapsed(), 2), sum(counts)))
 
     def added_to(self, measurement: Measurement, settings: Settings) -> Measurement:
         metrics = dict(measurement.metrics)

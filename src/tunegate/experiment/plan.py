@@ -5,9 +5,9 @@ from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
-from tunegate.cases import Case
 from tunegate.experiment.commands import members
-from tunegate.launch.leases import Node
+from tunegate.hardware.leases import Node
+from tunegate.model.cases import Case
 
 
 def plan(case: Case, needs: Collection[str], at_least: int = 0) -> list[str]:
@@ -18,7 +18,7 @@ def plan(case: Case, needs: Collection[str], at_least: int = 0) -> list[str]:
     serving, quick = len(case.serving_arms), len(case.arms) - len(case.serving_arms)
     # A verdict on speed takes two launches. Logs, settings and answers take one.
     least, most = (max(each, at_least) for each in ((2, case.max_launches) if workloads else (1, 1)))
-    likely = min(max(3, least), most)
+    likely = min(max(5, least), most)
     minutes = [each * serving * case.launch_minutes for each in (least, likely, most)]
     lines = [
         f"{case.name} on {f'{hardware.nodes} nodes of ' if several else ''}"

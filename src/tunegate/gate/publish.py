@@ -6,9 +6,9 @@ from tunegate.errors import InputError, TunegateError
 from tunegate.gate.config import Config
 from tunegate.gate.github import MAX_LISTED_FILES, GitHub
 from tunegate.gate.pull import Pull
-from tunegate.records import Verdict
+from tunegate.model.records import Verdict
 from tunegate.report import document, markdown
-from tunegate.runs import Run
+from tunegate.store.runs import Run
 
 # GitHub takes 65,536 characters in a comment.
 _COMMENT_BYTES = 60_000
@@ -62,6 +62,8 @@ def _objection(found: document.Document, job: str) -> str:
         return ""
     if job != "success":
         return f"The measuring job ended as: {job}"
+    if any(run.rejudged for run in found.runs):
+        return "The run judged stored launches, and measured nothing"
     return "The run was not strict" if found.unjudged or not all(run.strict for run in found.runs) else ""
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from time import monotonic
+from collections.abc import Callable
 from typing import cast
 
 import httptools
@@ -38,8 +38,8 @@ class Connection(asyncio.Protocol):
     reader: StreamReader
     _transport: asyncio.Transport
 
-    def __init__(self, backlog: Backlog) -> None:
-        self._backlog = backlog
+    def __init__(self, backlog: Backlog, now: Callable[[], float]) -> None:
+        self._backlog, self._now = backlog, now
         self._http = httptools.HttpResponseParser(self)
         self._ended: asyncio.Future[None] | None = None
         self._refusal: bytes | None = None  # the body of a response that is not 200
@@ -82,7 +82,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._stamp = monotonic()
+        self._stamp = self._now()
         if self._ended is None:
             return self.close()
         self._unframed += len(data)
@@ -97,7 +97,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed = True
         if self._ended is not None:
-            self._backlog.add(self, None, monotonic())
+            self._backlog.add(self, None, self._now())
         # The parser points back here, and the cycle collector is off while the clock runs.
         del self._http
 

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tunegate.cases import Workload
+from tunegate.model.cases import Workload
 
 
 class Job(Struct, kw_only=True, frozen=True):
@@ -19,6 +19,7 @@ class Job(Struct, kw_only=True, frozen=True):
     prompts_file: str | None = None
     salt: str = ""  # varies the prompts without changing the seed
     stall_seconds: float = 120
+    clock: str | None = None  # the path of an ArmClock, in place of the machine's clock
     shard: int = 0  # this process sends every `shards`-th request
     shards: int = 1
 
@@ -33,7 +34,7 @@ class Job(Struct, kw_only=True, frozen=True):
 
 
 class Timing(Struct, array_like=True, gc=False):
-    """One request. Times are on the machine's monotonic clock, and None where nothing was measured."""
+    """One request. Times are on the job's clock, and None where nothing was measured."""
 
     asked_input: int | None
     asked_output: int

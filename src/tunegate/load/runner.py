@@ -16,7 +16,7 @@ from tunegate.load.job import Job, Result
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
 from tunegate.load.worker import Message
-from tunegate.records import Measurement
+from tunegate.model.records import Measurement
 from tunegate.redaction import redact
 
 _STREAMS_PER_PROCESS = 1024

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import uvloop
 
+from tunegate.clocks import ArmClock
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Job, Result, Timing
@@ -60,9 +61,9 @@ async def _run(
     wait_for_start()
     await asyncio.sleep(0.001)  # to notice connections that the server has closed meanwhile
     sender.reset()
-    started, cpu = monotonic(), process_time()
+    started, real_start, cpu = sender.now(), monotonic(), process_time()
     await sender.send_all(requests.timed, streams, started if job.workload.request_rate else None)
-    elapsed = monotonic() - started
+    elapsed = monotonic() - real_start
     sender.note_lag()
     watch.cancel()
     return Result(
@@ -82,6 +83,9 @@ class _Sender:
     def __init__(self, job: Job, requests: Requests) -> None:
         url = urlsplit(job.url)
         self._job, self._requests = job, requests
+        self._clock = ArmClock(job.clock) if job.clock else None
+        # Requests run on this clock. The watch on this process's own lag runs on the machine's.
+        self.now = self._clock.now if self._clock else monotonic
         self._address = (url.hostname or "", url.port or (443 if url.scheme == "https" else 80))
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
         route = "chat/completions" if job.endpoint == "chat" else "completions"
@@ -100,8 +104,8 @@ class _Sender:
     def reset(self) -> None:
         self.timings: list[Timing] = []
         self.squared_lag = self.worst_lag = 0.0
-        self._last_progress = monotonic()
-        self._due = self._last_progress + _TICK
+        self._last_progress = self.now()
+        self._due = monotonic() + _TICK
 
     async def connect_ahead(self, count: int) -> None:
         async def some(count: int) -> None:
@@ -127,7 +131,7 @@ class _Sender:
             free = asyncio.Semaphore(streams)
             for request in requests:
                 # uvloop's timers count whole milliseconds and may fire early.
-                while (wait := start + request.at - monotonic()) > 0 and not self._given_up:
+                while (wait := start + request.at - self.now()) > 0 and not self._given_up:
                     await asyncio.sleep(max(wait, 0.001))
                 await free.acquire()
                 task = tasks.create_task(self._exchange(request, start + request.at))
@@ -140,7 +144,7 @@ class _Sender:
             self.note_lag()
             if monotonic() - checked > 0.5:
                 checked = monotonic()
-                self._end_stalled(checked)
+                self._end_stalled(self.now())
                 progress(len(self.timings))
 
     def note_lag(self) -> None:
@@ -163,11 +167,30 @@ class _Sender:
                     self._given_up = "not sent, because the server had stalled"
 
     async def _connect(self) -> Connection:
-        async with asyncio.timeout(_CONNECT_SECONDS):
-            _, connection = await asyncio.get_running_loop().create_connection(
-                lambda: Connection(self._backlog), *self._address, ssl=self._tls
-            )
+        loop, deadline = asyncio.get_running_loop(), self.now() + _CONNECT_SECONDS
+
+        timer: asyncio.TimerHandle
+
+        def check_deadline() -> None:
+            nonlocal timer
+            if (left := deadline - self.now()) > 0:
+                timer = loop.call_later(max(left, _TICK), check_deadline)
+            else:
+                timeout.reschedule(loop.time())
+
+        async with asyncio.timeout(None) as timeout:
+            timer = loop.call_later(_CONNECT_SECONDS, check_deadline)
+            try:
+                _, connection = await loop.create_connection(
+                    lambda: Connection(self._backlog, self.now), *self._address, ssl=self._tls
+                )
+            finally:
+                timer.cancel()
         return connection
+
+    def _note_in_flight(self) -> None:
+        if self._clock and self._job.shard == 0:
+            self._clock.note_in_flight(len(self._open))
 
     async def _exchange(self, request: Request, due: float | None) -> None:
         timing = Timing(request.input_len, request.output_len, error=self._given_up)
@@ -186,10 +209,12 @@ class _Sender:
     async def _on(self, connection: Connection, request: Request, timing: Timing, due: float | None) -> None:
         body = self._requests.body(request)
         message = b"%b%d\r\n\r\n%b" % (self._headers, len(body), body)
-        timing.sent = due or monotonic()
+        timing.sent = self.now() if due is None else due
         ended = connection.send(message, StreamReader(timing))
         del body, message
         self._open.add(connection)
+        self._note_in_flight()
         await ended
         self._open.remove(connection)
+        self._note_in_flight()
         self._last_progress = max(self._last_progress, timing.last_token or 0)

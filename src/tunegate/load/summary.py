@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.prompts import UNIQUE_WITHIN
-from tunegate.records import Measurement
+from tunegate.model.records import Measurement
 from tunegate.redaction import redact
 
 MAX_CPU_SHARE = 0.9

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from tunegate.cases import Case
     from tunegate.experiment.arms import Experiment
+    from tunegate.model.cases import Case
 
 __all__ = ["case_fixture"]
 
@@ -51,6 +51,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
     add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")
     add("--tunegate-launches", metavar="N", type=int, default=0, help="Launch every arm at least N times.")
+    add("--tunegate-slots", metavar="N|auto", help="Run blocks side by side on up to N sets of GPUs. Default: 1.")
+    add(
+        "--tunegate-rig",
+        choices=("auto", "turns", "slices"),
+        help="How the arms share a CPU. Default: auto, which takes time slices where they are right.",
+    )
+    add("--tunegate-rejudge", metavar="RUN", type=Path, help="Judge the launches in a run folder, and start nothing.")
 
 
 def named_markers(config: pytest.Config) -> set[str]:

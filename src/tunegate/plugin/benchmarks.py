@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tunegate.records import series
-from tunegate.runs import Run
+from tunegate.model.records import series
+from tunegate.store.runs import Run
 
 
 def hand_over(config: pytest.Config, run: Run) -> None:

@@ -10,16 +10,17 @@ from typing import Any, Literal
 import msgspec
 import pytest
 
-from tunegate import baselines
 from tunegate.errors import TunegateError
 from tunegate.files import shown
+from tunegate.model.records import JudgedClaim, Outcome
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.session import Options
 from tunegate.plugin.worker import WORKER
-from tunegate.records import Claim, Outcome
-from tunegate.report.claims import closing_table
+from tunegate.report import launches
+from tunegate.report.claims import closing_table, explain
 from tunegate.report.terminal import printable
+from tunegate.store import baselines
 
 
 class Controller:
@@ -43,6 +44,34 @@ class Controller:
             "grouped": self._config.option.dist == "loadgroup",
         }
 
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtestloop")
+    def pytest_runtestloop_review(self) -> Generator[None, object, object]:
+        result = yield
+        if self._started:
+            self._review()
+        return result
+
+    def _review(self) -> None:
+        """A test that has ended fails after all, if launches that were made later refute one of its claims."""
+        from tunegate.claims.review import overturned
+
+        outcomes = self._earlier | self._outcomes
+        for outcome in overturned(list(outcomes.values()), self._run, self._options.baselines):
+            self._outcomes[outcome.test] = outcome
+            self._run.update(outcomes=list((self._earlier | self._outcomes).values()))
+            reasons = [explain(claim) for claim in outcome.claims if not claim]
+            file, _, name = outcome.test.partition("::")
+            report = pytest.TestReport(
+                nodeid=outcome.test,
+                location=(file, None, name),
+                keywords={},
+                outcome="failed",
+                longrepr="\n".join(["Judged again, on launches that were made after this test:", *reasons]),
+                when="teardown",
+                tunegate_review=True,
+            )
+            self._config.hook.pytest_runtest_logreport(report=report)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         config, worker = self._config, self._config.stash[WORKER]
@@ -64,7 +93,8 @@ class Controller:
     def _start(self) -> None:
         if not self._started:
             try:
-                self._run.start(["pytest", *self._config.invocation_params.args], strict=self._options.strict)
+                argv = ["pytest", *self._config.invocation_params.args]
+                self._run.start(argv, strict=self._options.strict, rejudged=self._options.rejudge)
             except TunegateError as error:
                 pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
             self._started = True
@@ -84,11 +114,14 @@ class Controller:
             self._outcomes[report.nodeid] = Outcome(test=report.nodeid, status="failed", message=reason)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "tunegate_review"):
+            return
         self._ended_tests += report.when not in ("setup", "call")
         carried = getattr(report, "tunegate", None)
         if not (report.failed or (carried and (report.when == "call" or report.skipped))):
             return
-        claims = msgspec.json.decode(carried["claims"], type=list[Claim]) if carried else []
+        claims = msgspec.json.decode(carried["claims"], type=list[JudgedClaim]) if carried else []
+        asked = msgspec.json.decode(carried["asked"]) if carried else []
         status: Literal["passed", "failed", "skipped", "xfailed"] = report.outcome
         message = str(report.longrepr[2]) if isinstance(report.longrepr, tuple) else report.longreprtext
         test = re.sub(r"(?<=\])@[^\]]*$", "", report.nodeid)  # xdist adds the group
@@ -101,6 +134,7 @@ class Controller:
             message=message.removeprefix("Skipped: ")[-2000:] if all(claims) and not report.passed else "",
             reproduce=carried["reproduce"] if carried else "",
             claims=[*(earlier.claims if earlier else ()), *claims],
+            asked=[*(earlier.asked if earlier else ()), *asked],
         )
         self.pytest_runtest_logstart()
         if self._started:
@@ -147,6 +181,9 @@ class Controller:
             tally = ", ".join(
                 f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in record.claims).items()
             )
-            write(f"Verdict: {record.verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
+            for line in launches.account(self._run):
+                write(printable(line))
+            verdict = f"{record.verdict}{launches.crashes([self._run])}"
+            write(f"Verdict: {verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
             if not record.finished:
                 write(f"The run did not finish. To go on from it, add: --tunegate-resume={shlex.quote(folder)}")

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tunegate import site
-from tunegate.cases import MAX_LAUNCHES
 from tunegate.errors import InputError, TunegateError
-from tunegate.runs import Run
+from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Options:
     launches: int
     plan: bool
     strict: bool
+    slots: int
+    rig: str
+    rejudge: Run | None
 
 
 def register(config: pytest.Config) -> None:
@@ -41,6 +44,29 @@ def _seconds(budget: str) -> float:
     if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", budget.strip())):
         raise InputError(f"--tunegate-budget takes a time such as 90m, 2h or 45s, not {budget!r}.")
     return float(match[1]) * {"s": 1, "h": 3600}.get(match[2], 60)
+
+
+def _slots(text: str | None) -> int:
+    if text is None:
+        return 1
+    if text.strip().lower() == "auto":
+        return MAX_LAUNCHES
+    if not re.fullmatch(r"0*[1-9]\d{0,3}", text.strip(), re.ASCII):
+        raise InputError(f"--tunegate-slots takes a count of at least 1, or auto, not {text!r}.")
+    return min(int(text), MAX_LAUNCHES)
+
+
+def _rejudged(config: pytest.Config, run: Run) -> Run | None:
+    option = config.option
+    if not option.tunegate_rejudge:
+        return None
+    for name in ("resume", "launches", "plan"):
+        if getattr(option, f"tunegate_{name}"):
+            raise InputError(f"--tunegate-rejudge starts nothing, so it takes no --tunegate-{name}.")
+    source = Run.open(option.tunegate_rejudge.absolute())
+    if run.path.resolve().is_relative_to(source.path.resolve()):
+        raise InputError(f"--tunegate-rejudge leaves {source.path} as it is, so the new run must go elsewhere.")
+    return source
 
 
 def _options(config: pytest.Config) -> Options:
@@ -71,4 +97,7 @@ def _options(config: pytest.Config) -> Options:
         launches=option.tunegate_launches,
         plan=option.tunegate_plan,
         strict=option.tunegate_strict,
+        slots=_slots(option.tunegate_slots),
+        rig=option.tunegate_rig or "auto",
+        rejudge=_rejudged(config, run),
     )

@@ -6,23 +6,25 @@ import signal
 import threading
 import warnings
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pytest
 
-from tunegate.cases import Case
 from tunegate.errors import TunegateError, UnavailableError
+from tunegate.files import shown
+from tunegate.model.cases import Case
+from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.session import Options
-from tunegate.records import Claim, Verdict
 from tunegate.report.claims import explain, properties
 from tunegate.report.progress import Progress
 
 if TYPE_CHECKING:
+    from tunegate.claims.base import Claim
     from tunegate.experiment.arms import Experiment
-    from tunegate.experiment.schedule import Schedule
+    from tunegate.experiment.loop import Loop
 
 
 def _params(item: pytest.Item | None) -> dict[str, Any]:
@@ -44,8 +46,11 @@ def _needs_of(item: pytest.Item, case: Case) -> set[str]:
 class Worker:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config, self._options = config, options
-        self._schedules: dict[str, Schedule] = {}
-        self._claims: list[Claim] = []
+        self._loops: dict[str, Loop] = {}
+        self._held = ExitStack()
+        self._repeated: set[str] = set()  # cases that have had the launches that were asked for
+        self._asked: list[dict[str, Any]] = []
+        self._claims: list[JudgedClaim] = []
         self.cases: dict[str, Case] = {}
         self.needs: dict[str, set[str]] = {}
         with self._uncaptured():
@@ -60,22 +65,37 @@ class Worker:
 
     def experiment(self, case: Case) -> "Experiment":
         from tunegate.experiment.arms import Experiment
-        from tunegate.experiment.schedule import Context, Schedule
+
+        source = self._options.rejudge
+        is_stored = source is not None and source.case(case.name).record_path.exists()
+        if case.hardware.name not in named_markers(self._config) and not is_stored:
+            if source:
+                pytest.skip(f"{shown(source.path)} has no launches of {case.name}.")
+            pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
+        if case.name not in self._loops:
+            self._loops[case.name] = self._loop(case)
+        return Experiment(self._loops[case.name])
+
+    def _loop(self, case: Case) -> "Loop":
+        from tunegate.experiment.loop import Context, Loop
+        from tunegate.experiment.rigs import Rig
+        from tunegate.experiment.rigs.engines import EngineRig, RigChoice
+        from tunegate.experiment.rigs.stored import StoredRig
 
         options = self._options
-        if case.hardware.name not in named_markers(self._config):
-            pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
-        if case.name not in self._schedules:
-            context = Context(
-                options.run,
-                options.baselines,
-                options.deadline,
-                self._progress,
-                self._claims.append,
-                self._uncaptured,
-            )
-            self._schedules[case.name] = Schedule(case, context, self.needs[case.name])
-        return Experiment(self._schedules[case.name])
+        context = Context(options.run, options.baselines, options.deadline, self._progress, self._note, self._held)
+        rig: Rig
+        if options.rejudge:
+            rig = StoredRig(case, options.rejudge, options.run)
+        else:
+            rig = EngineRig(case, context, RigChoice(options.rig), options.slots, self._uncaptured)
+        return Loop(case, context, rig, self.needs[case.name])
+
+    def _note(self, claim: "Claim", judged: JudgedClaim) -> None:
+        from tunegate.claims.review import as_data
+
+        self._claims.append(judged)
+        self._asked.append(as_data(claim))
 
     def pytest_collectstart(self) -> None:
         known = {line.split(":")[0] for line in self._config.getini("markers")}
@@ -109,6 +129,7 @@ class Worker:
     def pytest_runtest_setup(self) -> None:
         # Here, because a fixture can make claims too.
         self._claims.clear()
+        self._asked.clear()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
@@ -131,9 +152,19 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         for case in cases_of(pyfuncitem):
-            self._schedules[case.name].check()
-            if self._options.launches:
-                self._schedules[case.name].launch_each(self._options.launches)
+            self._loops[case.name].check()
+            if self._options.launches and case.name not in self._repeated:
+                self._repeat(self._loops[case.name])
+
+    def _repeat(self, loop: "Loop") -> None:
+        """The launches of --tunegate-launches. They are no test's claim, unless they went wrong."""
+        from tunegate.claims.repeats import Repeats
+
+        claim = Repeats(arms=loop.usable_arms(), count=self._options.launches)
+        (judged,) = loop.settle([claim])
+        self._repeated.add(loop.case.name)
+        if judged.verdict is Verdict.INVALID:
+            self._note(claim, judged)
 
     def _reproduce(self, item: pytest.Item) -> str:
         test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")
@@ -176,14 +207,15 @@ class Worker:
                 vars(report).pop("wasxfail", None)
             # Plain data, which xdist carries to the controller.
             claims = msgspec.json.encode(self._claims if call.when == "call" else []).decode()
-            vars(report)["tunegate"] = {"claims": claims, "reproduce": self._reproduce(item)}
+            asked = msgspec.json.encode(self._asked if call.when == "call" else []).decode()
+            vars(report)["tunegate"] = {"claims": claims, "asked": asked, "reproduce": self._reproduce(item)}
         return report
 
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
         coming = {case.name for case in cases_of(nextitem)}
-        for name, schedule in self._schedules.items():
+        for name, loop in self._loops.items():
             if name not in coming:
-                schedule.release()
+                loop.release()
 
     def pytest_unconfigure(self) -> None:
         self.pytest_runtest_teardown(None)

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from tunegate.files import text_lines
+from tunegate.model.records import Settings
 from tunegate.readers import reprs
-from tunegate.records import Settings
 
 MAX_LINE = 2**20
 _MAX_TRACKED = 4096

@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from tunegate.cases import Workload
 from tunegate.errors import InputError
 from tunegate.files import text_lines
-from tunegate.metrics import HIGHER_IS_BETTER
+from tunegate.model.cases import Workload
+from tunegate.model.metrics import HIGHER_IS_BETTER
+from tunegate.model.records import Measurement
 from tunegate.readers.logs import log_lines
-from tunegate.records import Measurement
 
 MAX_JSON_BYTES = 512 * 2**20
 # Clients' own tokenisers move a mean length by a token or two.

@@ -6,20 +6,43 @@ from typing import Any
 
 from msgspec import Struct
 
-from tunegate.records import CaseRecord, Claim, Launch, Outcome, Revision, RunRecord, Verdict, differing_settings
+from tunegate.claims.evidence import Evidence
+from tunegate.model.records import (
+    CaseRecord,
+    JudgedClaim,
+    Launch,
+    Outcome,
+    Revision,
+    RunRecord,
+    Verdict,
+    differing_settings,
+)
+from tunegate.report import launches as words
 from tunegate.report import sweeps
-from tunegate.runs import CaseFolder, Run
+from tunegate.store.runs import CaseFolder, Run
 
 
 class Section(Struct, kw_only=True):
     """One case of one run."""
 
-    case: CaseRecord
+    evidence: Evidence
     verdict: Verdict
-    claims: list[Claim]
-    launches: list[Launch]
+    claims: list[JudgedClaim]
+    incidents: list[str]  # launches that went wrong, even if a later one made up for them
     history: list[Revision]
     reproduce: list[str]
+
+    @property
+    def case(self) -> CaseRecord:
+        return self.evidence.case
+
+    @property
+    def launches(self) -> Sequence[Launch]:
+        return self.evidence.history
+
+    @property
+    def rig(self) -> str:
+        return words.rigs_used(self.launches)
 
     @property
     def title(self) -> str:
@@ -29,6 +52,7 @@ class Section(Struct, kw_only=True):
     def first_launches(self) -> dict[str, Launch]:
         """By arm, in the case's order."""
         first = {launch.arm: launch for launch in reversed(self.launches)}
+        first |= {launch.arm: launch for launch in reversed(self.launches) if not launch.problems}
         return {arm: first[arm] for arm in self.case.identity.arms if arm in first}
 
     @property
@@ -39,7 +63,7 @@ class Section(Struct, kw_only=True):
 
     @property
     def sweep_rows(self) -> list[list[str]]:
-        return sweeps.rows(self.case.knob, self.launches) if self.case.knob else []
+        return sweeps.rows(self.case.knob, self.evidence) if self.case.knob else []
 
     @property
     def settings(self) -> list[tuple[str, str, str, str]]:
@@ -57,16 +81,22 @@ class Document(Struct, kw_only=True):
     verdict: Verdict
     runs: list[RunRecord]
     sections: list[Section]
+    crashes: str  # follows the verdict wherever that is shown
 
     @property
     def tally(self) -> str:
         counts = Counter(str(claim.verdict) for run in self.runs for claim in run.claims)
         counts.update("not judged" for _ in self.unjudged)
         text = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing was measured"
-        return text + "; a run did not finish" * any(not run.finished for run in self.runs)
+        if not all(run.finished for run in self.runs):
+            text += "; a run did not finish"
+        for run in self.runs:
+            if run.rejudged:
+                text += f"; judged again from {run.rejudged}"
+        return text
 
     @property
-    def unproved(self) -> list[Claim]:
+    def unproved(self) -> list[JudgedClaim]:
         """Failures first."""
         found = [claim for run in self.runs for claim in run.claims if not claim]
         return sorted(found, key=lambda claim: claim.verdict is Verdict.INCONCLUSIVE)
@@ -85,6 +115,8 @@ class Document(Struct, kw_only=True):
                 "identity": section.case.identity,
                 "verdict": section.verdict,
                 "claims": section.claims,
+                "rig": section.rig,
+                "incidents": section.incidents,
                 "differing_settings": [
                     dict(zip(("arm", "setting", "first_arm", "value"), row, strict=True)) for row in section.settings
                 ],
@@ -92,6 +124,10 @@ class Document(Struct, kw_only=True):
                     {
                         "arm": launch.arm,
                         "index": launch.index,
+                        "block": launch.block,
+                        "slot": launch.slot,
+                        "rig": launch.rig,
+                        "setback": launch.setback,
                         "version": launch.version,
                         "problems": launch.all_problems(),
                         "workloads": {name: found.summary() for name, found in launch.measurements.items()},
@@ -106,14 +142,15 @@ class Document(Struct, kw_only=True):
 
 
 def _section(record: RunRecord, folder: CaseFolder) -> Section:
-    case = folder.record()
+    evidence = Evidence.stored_in(folder)
+    case = evidence.case
     claims = [claim for claim in record.claims if claim.case == case.name]
     failures = [o.reproduce for o in record.outcomes if any(c.case == case.name and not c for c in o.claims)]
     return Section(
-        case=case,
+        evidence=evidence,
         verdict=Verdict.worst(claim.verdict for claim in claims),
         claims=claims,
-        launches=folder.launches(),
+        incidents=words.incidents(folder.spoiled()),
         history=record.history.get(case.name, []),
         reproduce=list(dict.fromkeys([record.command, *failures])),
     )
@@ -124,5 +161,6 @@ def read(runs: Sequence[Run]) -> Document:
     return Document(
         verdict=Verdict.worst(record.verdict for record in records.values()),
         runs=list(records.values()),
+        crashes=words.crashes(runs),
         sections=[_section(record, folder) for run, record in records.items() for folder in run.cases()],
     )

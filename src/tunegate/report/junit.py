@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tunegate.records import Outcome, RunRecord
+from tunegate.model.records import Outcome, RunRecord
 from tunegate.report.claims import explain, properties
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
@@ -37,5 +37,8 @@ def render(document: Document) -> str:
                 counts[tag] += 1
         suite.attrib |= {"tests": str(len(suite) - 1), "failures": str(counts["failure"])}
         suite.attrib |= {"skipped": str(counts["skipped"]), "errors": "0"}
+    facts = [f"{section.case.name}: {fact}" for section in document.sections for fact in section.incidents]
+    if facts:
+        SubElement(root[0], "system-err").text = "\n".join(facts)
     indent(root)
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(tostring(root, encoding="unicode"))) + "\n"

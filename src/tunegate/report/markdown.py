@@ -46,6 +46,8 @@ def _folded(title: str, body: str) -> str:
 
 def _case(section: Section) -> Iterator[str]:
     yield f"### {_MARKS[section.verdict]} {text(section.title)}"
+    if facts := [fact for fact in (section.rig, *section.incidents) if fact]:
+        yield block(facts)
     if rows := claims.figure_rows(section.claims):
         yield _table(claims.HEADER, rows)
     if rows := claims.other_rows(section.claims):
@@ -67,7 +69,10 @@ def _case(section: Section) -> Iterator[str]:
 
 def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
     """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
-    parts = [f"## {_MARKS[document.verdict]} {title}: {document.verdict}", f"Claims: {document.tally}."]
+    parts = [
+        f"## {_MARKS[document.verdict]} {title}: {document.verdict}{document.crashes}",
+        f"Claims: {text(document.tally)}.",
+    ]
     headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
     if headlines := headlines + [f"{o.status}: {o.test}: {o.message[-300:]}" for o in document.unjudged]:
         parts.append(block(headlines))

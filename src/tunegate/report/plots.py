@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tunegate.choice import standings, throughputs
-from tunegate.records import series
+from tunegate.claims.ranking import Race
+from tunegate.model.records import series
 from tunegate.report.document import Section
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 150
@@ -111,7 +111,7 @@ def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
 
 def plots(section: Section) -> Iterator[Plot]:
     if knob := section.case.knob:
-        ranked = standings(throughputs(knob, section.launches))
+        ranked = list(Race(knob, section.evidence).standings().values())
         yield from _plot(
             "sweep: share of the best throughput",
             knob.name,

@@ -1,25 +1,26 @@
 """A knob's values as table rows."""
 
-from collections.abc import Sequence
-
-from tunegate.cases import Knob
-from tunegate.choice import standings, throughputs
-from tunegate.metrics import figure
-from tunegate.records import Launch
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.ranking import Race
+from tunegate.model.cases import Knob
+from tunegate.model.metrics import figure
 
 HEADER = ("value", "launches", "output tok/s", "share of the best [interval]", "result")
 
 
-def rows(knob: Knob, launches: Sequence[Launch]) -> list[list[str]]:
-    found = []
-    for each in standings(throughputs(knob, launches)):
-        own = [launch for launch in launches if knob.values.get(launch.arm) == each.value]
-        share = "-" if each.ratio is None else f"{each.ratio:.3f}"
-        if each.low and each.high:
-            share += f" [{each.low:.3f}, {each.high:.3f}]"
-        if problems := [problem for launch in own for problem in launch.all_problems()]:
-            result = f"failed: {problems[0].splitlines()[-1].strip()[:160]}"
+def rows(knob: Knob, evidence: Evidence) -> list[list[str]]:
+    race, table = Race(knob, evidence), []
+    for arm, standing in race.standings().items():
+        share = "-" if standing.ratio is None else f"{standing.ratio:.3f}"
+        if standing.low and standing.high:
+            share += f" [{standing.low:.3f}, {standing.high:.3f}]"
+        if arm in race.faults:
+            result = f"failed: {race.faults[arm].splitlines()[-1].strip()[:160]}"
+        elif standing.ratio is None:
+            result = "not compared"
+        elif arm == race.leader:
+            result = "best"
         else:
-            result = "behind" if each.behind else "best" if each.ratio == 1 else "tied within noise"
-        found.append([each.value, str(len(own)), figure(each.throughput), share, result])
-    return found
+            result = "behind" if standing.behind else "tied within noise"
+        table.append([standing.value, str(len(evidence.made(arm))), figure(standing.throughput), share, result])
+    return table

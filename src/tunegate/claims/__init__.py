@@ -1,0 +1,1 @@
+"""Claims as values. Each judges evidence, and starts nothing."""

@@ -1,0 +1,187 @@
+"""Claims about an arm's answers to one task. Each arm answers once, and answers do not depend on the block."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from tunegate.claims.base import Claim, Open, holds
+from tunegate.claims.evidence import Evidence
+from tunegate.errors import InputError, InvalidError, UnavailableError
+from tunegate.model.records import Answer, ClaimKind, Evaluation, Finding, Flip
+from tunegate.stats.parity import beats_chance, parity, total_variation
+from tunegate.stats.verdicts import Risk
+
+
+class _AnswersClaim(Claim, kw_only=True, frozen=True):
+    kind: ClassVar[ClaimKind] = "accuracy"
+
+    metric: str = "accuracy"
+    must_differ_from: list[str] = []
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        launches = {arm: evidence.launches(arm, self.part) for arm in self.needs()}
+        if unasked := [arm for arm in launches if not launches[arm]]:
+            return Open(unasked)
+        if self.against in self.must_differ_from:
+            evidence.require_different(self.arm, self.against)
+        evaluations = [launches[arm][0].evaluations[self.part] for arm in self.needs()]
+        if len({evaluation.protocol for evaluation in evaluations}) > 1:
+            raise InvalidError(f"{self.arm} and {self.against} were asked different questions.")
+        return self._judge_answers(evaluations, evidence)
+
+    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
+        """`evaluations` has the arm's own, and then the other arm's if there is one."""
+        raise NotImplementedError
+
+
+class Matches(_AnswersClaim, kw_only=True, frozen=True):
+    margin: float
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is within {self.margin * 100:g} points of {self.against}"
+
+    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
+        own, theirs = evaluations
+        return _parity(own, theirs.answers, self.margin)
+
+
+class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
+    margin: float
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is within {self.margin * 100:g} points of its baseline"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        if self.part not in evidence.baseline.answers.get(self.arm, {}):
+            raise UnavailableError(f"The baseline has no answers of {self.arm} to {self.part}. {_hint(evidence)}")
+        return super().judge(evidence, risk)
+
+    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
+        (own,) = evaluations
+        stored = evidence.baseline.answers[self.arm][self.part]
+        if stored.protocol != own.protocol or len(stored.marks) != len(own.answers):
+            raise UnavailableError(f"The baseline's answers are to other questions or wording. {_hint(evidence)}")
+        theirs = [
+            Answer(id=name, correct=mark == "1", choice=None if mark == "?" else "", reply="(not stored)")
+            for name, mark in zip(stored.ids.split(), stored.marks, strict=True)
+        ]
+        finding = _parity(own, theirs, self.margin)
+        return replace(finding, control=None, baseline=finding.control)
+
+
+class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
+    quoted: float
+    within: float
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is about {self.quoted:.3f}, give or take {self.within:g}"
+
+    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
+        (own,) = evaluations
+        _require_scored(own)
+        difference = round(own.accuracy - self.quoted, 9)
+        warning = ""
+        if difference > self.within:
+            warning = (
+                f"{self.arm} scores {own.accuracy:.3f}, far above the quoted {self.quoted:.3f}: "
+                "check that the model and the protocol are the intended ones."
+            )
+        return Finding(
+            verdict=holds(difference >= -self.within),
+            tuned=own.accuracy,
+            baseline=self.quoted,
+            quoted=True,
+            difference=difference,
+            launches=1,
+            notes=[f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed."],
+            warning=warning,
+        )
+
+
+class Agrees(_AnswersClaim, kw_only=True, frozen=True):
+    kind = "drift"
+
+    metric: str = "mean_distance"
+    limit: float
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is at most {self.limit:g} from {self.against}"
+
+    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
+        own, theirs = evaluations
+        if not all(answer.distribution for answer in (*own.answers, *theirs.answers)):
+            raise InputError(f"{self.part} has no distributions: only drift and one-token MMLU do.")
+        pairs = list(zip(own.answers, theirs.answers, strict=True))
+        distances = [total_variation(answer.distribution, other.distribution) for answer, other in pairs]
+        answer, other = pairs[distances.index(max(distances))]
+        furthest = (
+            f"Furthest, at {max(distances):.3f}: {answer.id}, "
+            f"with {other.reply!r} from {self.against} and {answer.reply!r} here."
+        )
+        warning = ""
+        if own.answers[0].expected and not _above_chance(theirs.answers, theirs.chance):
+            warning = (
+                f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} and {self.arm} {own.accuracy:.3f}. "
+                "That is not clearly above chance, so the score itself proves nothing: only the answer "
+                "distributions were compared."
+            )
+        distance = fmean(distances)
+        return Finding(
+            verdict=holds(distance <= self.limit), tuned=distance, launches=1, notes=[furthest], warning=warning
+        )
+
+
+def _hint(evidence: Evidence) -> str:
+    return f"To store them from this run: tunegate baseline refresh -m {evidence.case.hardware.name}"
+
+
+def _unparsed(answers: Sequence[Answer]) -> int:
+    return sum(answer.choice is None for answer in answers)
+
+
+def _above_chance(answers: Sequence[Answer], chance: float) -> bool:
+    return beats_chance(sum(answer.correct for answer in answers), len(answers), chance)
+
+
+def _require_scored(evaluation: Evaluation) -> None:
+    if not any(answer.expected for answer in evaluation.answers):
+        raise InputError("This task has no right answers to score: use `agree`.")
+
+
+def _parity(own: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding:
+    _require_scored(own)
+    reference = fmean(answer.correct for answer in theirs)
+    if not _above_chance(theirs, own.chance):
+        raise InvalidError(
+            f"The reference scores {reference:.3f} on {len(theirs)} questions ({_unparsed(theirs)} not parsed), "
+            f"which is not clearly above chance ({own.chance:.3f}), so equal scores prove nothing. "
+            "Use a stronger model or more questions, or compare distributions with `agree`."
+        )
+    result = parity([answer.correct for answer in theirs], [answer.correct for answer in own.answers], margin)
+    return Finding(
+        verdict=result.verdict,
+        tuned=own.accuracy,
+        control=reference,
+        difference=result.difference,
+        low=result.low,
+        high=result.high,
+        launches=1,
+        notes=[
+            f"Of {len(theirs)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
+            f"that this run could have found is {result.detectable * 100:.1f} points. Not parsed: "
+            f"{_unparsed(own.answers)} here, {_unparsed(theirs)} in the reference."
+        ],
+        flips=[
+            Flip(
+                id=answer.id,
+                expected=answer.expected,
+                lost=other.correct,
+                control_reply=other.reply,
+                tuned_reply=answer.reply,
+            )
+            for answer, other in zip(own.answers, theirs, strict=True)
+            if answer.correct != other.correct
+        ],
+    )

@@ -1,0 +1,51 @@
+"""What every claim is: a value that says what it needs, and what the evidence makes of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from msgspec import Struct
+
+from tunegate.claims.evidence import Evidence
+from tunegate.model.records import ClaimKind, Finding, Verdict
+from tunegate.stats.verdicts import Risk
+
+
+@dataclass(frozen=True)
+class Open:
+    """The evidence does not settle a claim yet."""
+
+    arms: Sequence[str]  # a block of these would help
+    blocks: int = 1  # the most such blocks that the claim could use
+    so_far: Finding = field(default_factory=lambda: Finding(verdict=Verdict.INCONCLUSIVE))
+
+
+class Claim(Struct, kw_only=True, frozen=True, tag=True):
+    """Run folders keep claims under their class's name and fields, so both are part of the stored format."""
+
+    kind: ClassVar[ClaimKind]
+
+    arm: str = ""
+    against: str = ""
+    part: str = ""  # a workload or a task
+    metric: str = ""
+
+    def needs(self) -> list[str]:
+        """The arms that must be able to start."""
+        return [arm for arm in (self.arm, self.against) if arm]
+
+    def statement(self, evidence: Evidence) -> str:
+        """What is claimed, in the words that follow the arm and the metric."""
+        raise NotImplementedError
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        """Raises InvalidError where the launches were not the work that was asked for."""
+        raise NotImplementedError
+
+
+def holds(condition: object) -> Verdict:
+    return Verdict.PASS if condition else Verdict.FAIL
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction * 100:.4g}%"

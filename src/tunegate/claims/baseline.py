@@ -1,0 +1,171 @@
+"""Claims that hold today's launches to stored ones, with which they share no block."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from tunegate.claims.base import Open, percent
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
+from tunegate.claims.speed import SpeedClaim
+from tunegate.engines import engine_named
+from tunegate.errors import UnavailableError
+from tunegate.model.metrics import higher_is_better
+from tunegate.model.records import Baseline, Finding, Verdict, series
+from tunegate.stats import verdicts
+from tunegate.stats.robust import typical
+from tunegate.stats.verdicts import Lines, Risk
+
+QUOTED_TOLERANCE = 0.15
+
+
+class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
+    tolerance: float  # for a stored ratio of two arms, in which the machine cancels
+    baseline_tolerance: float  # for a stored figure, in which it does not
+    explicit: bool = False  # the claim gave its own tolerance, so a quoted baseline does not widen it
+
+    def _loose_tolerance(self, baseline: Baseline) -> float:
+        if baseline.quoted and not self.explicit:
+            return max(self.baseline_tolerance, QUOTED_TOLERANCE)
+        return self.baseline_tolerance
+
+    def _ratio_tolerance(self, evidence: Evidence) -> float:
+        """The machine does not fully cancel in a ratio that is quoted, or that the other rig measured."""
+        baseline, launches = evidence.baseline, evidence.made(self.arm)
+        rig = "slices" if any(launch.rig == "slices" and not launch.setback for launch in launches) else "turns"
+        if baseline.quoted or rig != baseline.rig:
+            return max(self.tolerance, self._loose_tolerance(baseline))
+        return self.tolerance
+
+    def _lines(self, tolerance: float) -> Lines:
+        """Half of what `tolerance` allows beyond the sharp one may be the machine's doing, and raises no alarm."""
+        higher = higher_is_better(self.metric)
+        passes = verdicts.no_regression(tolerance, higher).passes
+        sharp = verdicts.no_regression(min(tolerance, self.tolerance), higher).passes
+        return Lines(passes, math.sqrt(passes / sharp), higher)
+
+    def _require(self, stored: Sequence[float], of: str, evidence: Evidence) -> None:
+        if len(stored) < (1 if evidence.baseline.quoted else 2):
+            raise UnavailableError(
+                f"The baseline has too few launches of {of} for {self.metric} on {self.part}. {_hint(evidence)}"
+            )
+
+    def _stored_ratios(self, evidence: Evidence) -> list[float]:
+        return evidence.baseline.ratios(self.arm, self.against, self.part, self.metric)
+
+    def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Finding:
+        """The finding's `ratio` is today's ratio of the two arms over the stored one."""
+        pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
+        today, stored = verdicts.ratios(pairs) if pairs else [], self._stored_ratios(evidence)
+        lines = self._lines(self._ratio_tolerance(evidence))
+        finding = first_verdict(
+            [(self.arm, [own for own, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],
+            lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk),
+        )
+        if not pairs:
+            return finding
+        now = typical(today[: finding.launches])
+        return with_notes(finding, f"{self.arm} is at {now:.3f} of {self.against}; it was at {typical(stored):.3f}.")
+
+
+class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
+    """The arm keeps its stored figure. Where the baseline measured it beside `against`, it keeps that ratio too."""
+
+    kind = "baseline"
+
+    def _holds_ratio(self, evidence: Evidence) -> bool:
+        return len(self._stored_ratios(evidence)) > 1 and not evidence.baseline.quoted
+
+    def statement(self, evidence: Evidence) -> str:
+        within = f"is within {percent(self._loose_tolerance(evidence.baseline))} of its baseline"
+        if self._holds_ratio(evidence):
+            return f"{within}, and {percent(self._ratio_tolerance(evidence))} of its ratio to {self.against}"
+        return within
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        baseline = evidence.baseline
+        stored = baseline.samples(self.arm, self.part, self.metric)
+        self._require(stored, self.arm, evidence)
+        if baseline.relative:
+            raise UnavailableError(f"The quoted baseline has only ratios. {_hint(evidence)}")
+        today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
+        lines = self._lines(self._loose_tolerance(baseline))
+        finding = first_verdict(
+            [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
+        )
+        if others := series(evidence.history, self.against, self.part, self.metric):
+            finding = replace(finding, control=typical(others))
+        finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
+        if finding.verdict is not Verdict.PASS:
+            finding = with_notes(finding, *self._blame(finding, baseline))
+        if self._holds_ratio(evidence) and finding.verdict is not Verdict.FAIL:
+            finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
+        if finding.verdict is not Verdict.PASS:
+            finding = with_notes(finding, _origin(baseline))
+        return open_or_final(finding, self._arms_to_launch(evidence), self.limit)
+
+    def _arms_to_launch(self, evidence: Evidence) -> list[str]:
+        """The other arm comes too, unless it is broken: other claims can use these launches only as pairs."""
+        if self.against and evidence.fault(self.against, self.part):
+            return [self.arm]
+        return self.needs()
+
+    def _with_ratio(self, figure: Finding, ratio: Finding) -> Finding:
+        """The interval shown is that of the part that decides."""
+        if ratio.verdict is Verdict.PASS:
+            return figure
+        at_limit = ratio.verdict is Verdict.INCONCLUSIVE and ratio.launches >= self.limit
+        if at_limit and figure.verdict is Verdict.INCONCLUSIVE:
+            return figure
+        explanation = f"The ratio shown is today's ratio to {self.against}, over the stored one."
+        return replace(
+            figure,
+            verdict=ratio.verdict,
+            ratio=ratio.ratio,
+            low=ratio.low,
+            high=ratio.high,
+            launches=ratio.launches,
+            notes=[explanation, *ratio.notes],
+        )
+
+    def _blame(self, finding: Finding, baseline: Baseline) -> list[str]:
+        if not (finding.control and finding.control_baseline):
+            return []
+        ratio = finding.control / finding.control_baseline
+        loss = 1 - ratio if higher_is_better(self.metric) else ratio - 1
+        if loss > self._loose_tolerance(baseline) / 2:
+            return [
+                f"The {self.against} arm fell too, to {ratio:.3f} of its baseline: suspect the machine or the build."
+            ]
+        return [f"The {self.against} arm held, at {ratio:.3f} of its baseline: suspect the tuning."]
+
+
+class HoldsGap(_StoredClaim, kw_only=True, frozen=True):
+    kind = "gap"
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"keeps its gap to {self.against} within {percent(self._ratio_tolerance(evidence))}"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
+        finding = self._judge_ratio(evidence, risk)
+        if self.against in self.must_differ_from:
+            evidence.require_different(self.arm, self.against)
+        for launch in evidence.launches(self.against)[:1]:
+            finding = with_notes(finding, *engine_named(launch.engine).highlights(launch.settings))
+        finding = with_notes(finding, _origin(evidence.baseline))
+        finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
+        return open_or_final(finding, self.needs(), self.limit)
+
+
+def _hint(evidence: Evidence) -> str:
+    return f"To measure one: tunegate baseline refresh -m {evidence.case.hardware.name} --measure"
+
+
+def _origin(baseline: Baseline) -> str:
+    revision = baseline.history[-1]
+    details = "; ".join(f"{name} {value}" for name, value in revision.provenance.items())
+    if baseline.quoted:
+        return f"The baseline is quoted: it came from another build, and was not measured here ({details})."
+    return f"The baseline was measured on {revision.date[:10]} ({details})."

@@ -1,0 +1,105 @@
+"""What a case's launches show. It is read-only, and the same for a live run and a stored one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tunegate.errors import InvalidError
+from tunegate.model.records import Baseline, CaseRecord, Launch, Setback, differing_settings
+from tunegate.stats.verdicts import Pair
+from tunegate.store import baselines
+from tunegate.store.runs import CaseFolder
+
+_MAX_PAUSED_LAUNCHES = 3
+# It follows from free memory, and so moves a little between launches of the same settings.
+_NOT_A_CHOICE = "kv_cache_tokens"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    case: CaseRecord
+    history: Sequence[Launch]  # every launch, in the order of their blocks
+    folder: Path  # holds the logs
+    baselines: Path | None = None
+
+    @classmethod
+    def stored_in(cls, folder: CaseFolder, baselines: Path | None = None) -> "Evidence":
+        return cls(folder.record(), folder.launches(), folder.path, baselines)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        return baselines.for_case(self.baselines, self.case)
+
+    def made(self, arm: str) -> list[Launch]:
+        """Every launch of an arm, whatever became of it."""
+        return [launch for launch in self.history if launch.arm == arm]
+
+    def fault(self, arm: str, part: str = "") -> str:
+        """Why nothing can be concluded about an arm on a workload or task. Empty if all is well."""
+        made = self.made(arm)
+        crashed = [launch for launch in made if launch.setback is Setback.CRASH]
+        if len(crashed) > 1:
+            return f"{arm} crashed twice. Launch {crashed[1].index}: {'; '.join(crashed[1].problems)}"
+        paused = [launch for launch in made if launch.setback is Setback.PAUSE]
+        if len(paused) >= _MAX_PAUSED_LAUNCHES and 2 * len(paused) > len(made):
+            return f"Most launches of {arm} were spoiled. Launch {paused[-1].index}: {paused[-1].problems[-1]}"
+        counted = [launch for launch in made if not launch.setback]
+        for launch in counted:
+            work = launch.measurements.get(part) or launch.evaluations.get(part)
+            if problems := [*launch.problems, *(work.problems if work else ())]:
+                return f"Launch {launch.index} of {arm} is invalid: {'; '.join(problems)}"
+        if len(versions := {launch.version for launch in counted}) > 1:
+            return f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}."
+        return ""
+
+    def launches(self, arm: str, part: str = "") -> list[Launch]:
+        """The launches that count, and that served `part` if one is named. Raises if the arm has a fault."""
+        if fault := self.fault(arm, part):
+            raise InvalidError(fault)
+        counted = [launch for launch in self.made(arm) if not launch.setback]
+        if not part:
+            return counted
+        return [launch for launch in counted if part in launch.measurements or part in launch.evaluations]
+
+    def blocks(self, arm: str, other: str, part: str = "") -> list[tuple[Launch, Launch]]:
+        """The two arms' launches in each block that they share."""
+        own = self.launches(arm, part)
+        partners = {launch.block: launch for launch in self.launches(other, part)}
+        return [(launch, partners[launch.block]) for launch in own if launch.block in partners]
+
+    def values(self, arm: str, workload: str, metric: str) -> list[float]:
+        return [_value(launch, workload, metric) for launch in self.launches(arm, workload)]
+
+    def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
+        pairs = [
+            (_value(own, workload, metric), _value(partner, workload, metric))
+            for own, partner in self.blocks(arm, other, workload)
+        ]
+        if any(min(pair) <= 0 for pair in pairs):
+            raise InvalidError(f"{metric} was 0 in a launch of {arm} or {other} on {workload}, so there is no ratio.")
+        return pairs
+
+    def require_different(self, arm: str, other: str) -> None:
+        """Two arms that serve the same model must differ in their build or in a resolved setting."""
+        own, theirs = self.launches(arm), self.launches(other)
+        if not own or not theirs or _build(own[0]) != _build(theirs[0]):
+            return
+        # A setting that changes between launches of one arm is no difference between arms.
+        restless = {name for group in (own, theirs) for each in group for name in differing_settings(group[0], each)}
+        if not differing_settings(own[0], theirs[0]).keys() - restless - {_NOT_A_CHOICE}:
+            raise InvalidError(
+                f"{arm} and {other} resolved to the same settings on the same build, so there is no "
+                "tuning to judge. If that is meant, declare the case same_against_same."
+            )
+
+
+def _build(launch: Launch) -> tuple[str, str, str]:
+    return launch.engine, launch.version, launch.install
+
+
+def _value(launch: Launch, workload: str, metric: str) -> float:
+    metrics = launch.measurements[workload].metrics
+    if metric not in metrics:
+        raise InvalidError(f"{metric} was not measured in every launch of {launch.arm} on {workload}.")
+    return metrics[metric]

@@ -1,0 +1,77 @@
+"""Claims about the server's log, in every launch of an arm."""
+
+import re
+
+from tunegate.claims.base import Claim, Open, holds
+from tunegate.claims.evidence import Evidence
+from tunegate.model.records import Finding
+from tunegate.readers.logs import log_lines
+from tunegate.stats.verdicts import Risk
+
+_MAX_EXCERPT = 400
+
+
+class Logs(Claim, kw_only=True, frozen=True):
+    kind = "log"
+
+    pattern: str
+
+    def statement(self, evidence: Evidence) -> str:
+        if self.against:
+            return f"logs /{self.pattern}/, and {self.against} does not"
+        return f"logs /{self.pattern}/"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        if unstarted := [arm for arm in self.needs() if not evidence.launches(arm)]:
+            return Open(unstarted)
+        launches = evidence.launches(self.arm)
+        own = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
+        matches = [match for match in own if match]
+        notes = []
+        if not matches:
+            notes.append(f"No line in the log of {self.arm} matches.")
+        elif len(matches) < len(own):
+            notes.append(f"No line in the log of launch {launches[own.index(None)].index} of {self.arm} matches.")
+        if self.against and (theirs := _anywhere(evidence, self.against, self.pattern)):
+            notes.append(f"The log of {self.against} has the line too: {_excerpt(theirs)}")
+        return Finding(
+            verdict=holds(not notes),
+            notes=notes,
+            lines=[_excerpt(match) for match in matches[:1]],
+            values=matches[0].groupdict("") if matches else {},
+            launches=len(launches),
+        )
+
+
+class NeverLogs(Claim, kw_only=True, frozen=True):
+    kind = "log"
+
+    pattern: str
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"never logs /{self.pattern}/"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        if not (launches := evidence.launches(self.arm)):
+            return Open(self.needs())
+        match = _anywhere(evidence, self.arm, self.pattern)
+        return Finding(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
+
+
+def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | None:
+    """In launches that crashed too: a line that must never appear is likeliest there."""
+    return _first_match(evidence, [log for launch in evidence.made(arm) for log in launch.logs], pattern)
+
+
+def _first_match(evidence: Evidence, logs: list[str], pattern: str) -> re.Match[str] | None:
+    search = re.compile(pattern).search
+    for log in logs:
+        for line in log_lines(evidence.folder / log):
+            if match := search(line):
+                return match
+    return None
+
+
+def _excerpt(match: re.Match[str]) -> str:
+    start = max(0, match.start() - 100)
+    return match.string[start : start + _MAX_EXCERPT].strip()

@@ -1,0 +1,42 @@
+"""The claim behind a set number of launches, as a baseline or a calibration needs."""
+
+from collections import Counter
+
+from tunegate.claims.base import Claim, Open
+from tunegate.claims.evidence import Evidence
+from tunegate.errors import InvalidError
+from tunegate.model.records import Finding, Verdict
+from tunegate.stats.verdicts import Risk
+
+
+class Repeats(Claim, kw_only=True, frozen=True):
+    """The arms share `count` valid blocks. One that is broken drops out, and the others go on."""
+
+    kind = "launch"
+
+    arms: list[str]
+    count: int
+
+    def needs(self) -> list[str]:
+        return self.arms
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"every arm gives {self.count} valid launches"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        faults = {arm: _fault(evidence, arm) for arm in self.arms}
+        # An attached server counts as one launch, however often it is asked.
+        attached = {launch.arm for launch in evidence.history if launch.attached and not launch.setback}
+        going = [arm for arm in self.arms if not faults[arm] and arm not in attached]
+        present = Counter(launch.block for arm in going for launch in evidence.launches(arm))
+        whole = sum(arms == len(going) for arms in present.values())
+        if going and whole < self.count:
+            return Open(going, self.count - whole)
+        if any(faults.values()):
+            raise InvalidError(" ".join(filter(None, faults.values())))
+        return Finding(verdict=Verdict.PASS, launches=whole)
+
+
+def _fault(evidence: Evidence, arm: str) -> str:
+    faults = (evidence.fault(arm, part) for part in ("", *evidence.case.identity.workloads))
+    return next(filter(None, faults), "")

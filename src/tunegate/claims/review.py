@@ -1,0 +1,60 @@
+"""Judges a run's claims once more when it closes, since launches made for later tests bear on earlier ones."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tunegate.claims.accuracy import Agrees, Matches, MatchesBaseline, ScoresAbout
+from tunegate.claims.base import Claim, Open
+from tunegate.claims.baseline import HoldsBaseline, HoldsGap
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.judging import conclude, judge
+from tunegate.claims.logs import Logs, NeverLogs
+from tunegate.claims.repeats import Repeats
+from tunegate.claims.settings import Raises, Resolves
+from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
+from tunegate.errors import TunegateError, UnavailableError
+from tunegate.model.records import JudgedClaim, Outcome, Verdict
+from tunegate.store.runs import Run
+
+_AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap
+_AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats
+_AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees
+
+
+def as_data(claim: Claim) -> dict[str, Any]:
+    data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(claim, enc_hook=str))
+    return data
+
+
+def overturned(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) -> list[Outcome]:
+    """The outcomes that all of the run's launches turn into failures."""
+    evidence = {folder.path.name: Evidence.stored_in(folder, baselines) for folder in run.cases()}
+    failures = []
+    for outcome in outcomes:
+        if not outcome.asked:
+            continue
+        claims = [
+            _again(data, judged, evidence[judged.case])
+            for data, judged in zip(outcome.asked, outcome.claims, strict=True)
+        ]
+        if claims != outcome.claims:
+            failures.append(msgspec.structs.replace(outcome, status="failed", claims=claims))
+    return failures
+
+
+def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> JudgedClaim:
+    if judged.verdict in (Verdict.FAIL, Verdict.INVALID):
+        return judged
+    claim: Claim = msgspec.convert(data, _AboutSpeed | _AboutLaunches | _AboutAnswers, strict=False)
+    try:
+        finding = judge(claim, evidence)
+    except UnavailableError:
+        return judged  # its baseline has been moved since
+    except TunegateError as error:
+        return msgspec.structs.replace(judged, verdict=Verdict.INVALID, notes=[str(error)])
+    if isinstance(finding, Open) or finding.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
+        return judged
+    return conclude(claim, finding, evidence)

@@ -1,0 +1,65 @@
+"""Claims about the settings that an engine resolved, in every launch of an arm."""
+
+from typing import Any
+
+from tunegate.claims.base import Claim, Open, holds
+from tunegate.claims.evidence import Evidence
+from tunegate.engines.base import same_value
+from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
+from tunegate.model.records import Finding, Launch
+from tunegate.stats.verdicts import Risk
+
+
+class Resolves(Claim, kw_only=True, frozen=True):
+    kind = "setting"
+
+    setting: str
+    value: Any
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"resolves {self.setting} to {self.value}"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        resolved = [_setting(launch, self.setting) for launch in evidence.launches(self.arm)]
+        if not resolved:
+            return Open(self.needs())
+        wrong = [value for value in resolved if value != self.value and not same_value(self.value, value)]
+        notes = [f"The engine resolved it to {value!r}." for value in wrong[:1]]
+        return Finding(verdict=holds(not wrong), notes=notes, launches=len(resolved))
+
+
+class Raises(Claim, kw_only=True, frozen=True):
+    """`metric` is the setting. It may follow from the device's memory, so it is compared within blocks."""
+
+    kind = "setting"
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is above {self.against}"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        pairs = [self._numbers(*launches) for launches in evidence.blocks(self.arm, self.against)]
+        if not pairs:
+            return Open(self.needs())
+        own, theirs = min(pairs, key=lambda pair: pair[0] - pair[1])
+        ratio = own / theirs if theirs else None
+        return Finding(verdict=holds(own > theirs), tuned=own, control=theirs, ratio=ratio, launches=len(pairs))
+
+    def _numbers(self, launch: Launch, partner: Launch) -> tuple[float, float]:
+        own, theirs = _setting(launch, self.metric), _setting(partner, self.metric)
+        if not (isinstance(own, int | float) and isinstance(theirs, int | float)):
+            raise InvalidError(f"{self.metric} is not a number in both arms: {theirs!r} and {own!r}.")
+        return own, theirs
+
+
+def _setting(launch: Launch, name: str) -> Any:
+    """By its whole name, or by the end of a dotted one."""
+    if name in launch.settings:
+        return launch.settings[name]
+    if not launch.settings:
+        raise UnavailableError(f"The attached server of {launch.arm} does not show its settings.")
+    matches = [key for key in launch.settings if key.endswith(f".{name}")]
+    if len(matches) > 1:
+        raise InputError(f"The setting {name!r} could be any of {', '.join(matches)}.")
+    if not matches:
+        raise unknown(f"setting of {launch.engine}", name, launch.settings)
+    return launch.settings[matches[0]]

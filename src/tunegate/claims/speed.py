@@ -1,0 +1,109 @@
+"""Claims that compare arms' throughput or latency within blocks."""
+
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from tunegate.claims.base import Claim, Open, holds, percent
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
+from tunegate.model.metrics import figure, higher_is_better
+from tunegate.model.records import ClaimKind, Finding, Verdict
+from tunegate.stats import verdicts
+from tunegate.stats.verdicts import Lines, Risk
+
+
+class SpeedClaim(Claim, kw_only=True, frozen=True):
+    kind: ClassVar[ClaimKind] = "comparison"
+
+    limit: int  # blocks
+    must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
+
+    def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Finding:
+        pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]
+        if other in self.must_differ_from:
+            evidence.require_different(self.arm, other)
+        finding = first_verdict(
+            [(self.arm, [own for own, _ in pairs]), (other, [theirs for _, theirs in pairs])],
+            lambda count: verdicts.judge_pairs(pairs[:count], lines, risk),
+        )
+        if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
+            finding = with_notes(finding, "The arms gave exactly the same figure in every block.")
+        return with_context(replace(finding, against=other), evidence, self.arm, other, self.part, self.metric)
+
+
+class Gains(SpeedClaim, kw_only=True, frozen=True):
+    at_least: float
+
+    def statement(self, evidence: Evidence) -> str:
+        if self.at_least:
+            return f"gains at least {percent(self.at_least)} over {self.against}"
+        return f"beats {self.against}"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        lines = verdicts.gain(self.at_least, higher_is_better(self.metric))
+        return open_or_final(self.compare_with(self.against, lines, evidence, risk), self.needs(), self.limit)
+
+
+class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
+    tolerance: float
+    cost: float = 0
+    cost_note: str = ""
+
+    def statement(self, evidence: Evidence) -> str:
+        within = f"is within {percent(self.tolerance)} of {self.against}"
+        return f"{within} at a cost of {percent(self.cost)}" if self.cost else within
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        lines = verdicts.no_regression(self.tolerance, higher_is_better(self.metric), self.cost)
+        finding = self.compare_with(self.against, lines, evidence, risk)
+        if self.cost_note:
+            finding = with_notes(finding, self.cost_note)
+        return open_or_final(finding, self.needs(), self.limit)
+
+
+class NearBest(SpeedClaim, kw_only=True, frozen=True):
+    rivals: list[str]
+    within: float
+
+    def needs(self) -> list[str]:
+        return [self.arm, *self.rivals]
+
+    def statement(self, evidence: Evidence) -> str:
+        return f"is within {percent(self.within)} of the best arm"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        higher = higher_is_better(self.metric)
+        lines, shared = verdicts.gain(-self.within, higher), risk.shared_by(len(self.rivals))
+        findings = [self.compare_with(rival, lines, evidence, shared) for rival in self.rivals]
+        worst = Verdict.worst(finding.verdict for finding in findings)
+        deciding = [finding for finding in findings if finding.verdict is worst]
+        furthest_behind = min if higher else max
+        closest = furthest_behind(deciding, key=lambda finding: finding.ratio or 1)
+        notes = [f"Against {each.against}: {figure(each.ratio)}, {each.verdict}." for each in findings]
+        closest = with_notes(closest, *notes)
+        unsettled = [finding for finding in deciding if finding.launches < self.limit]
+        if worst is Verdict.INCONCLUSIVE and unsettled:
+            room = self.limit - max(finding.launches for finding in unsettled)
+            return Open([self.arm, *(finding.against for finding in unsettled)], room, closest)
+        return open_or_final(closest, self.needs(), self.limit)
+
+
+class Measures(Claim, kw_only=True, frozen=True):
+    kind = "setting"
+
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def statement(self, evidence: Evidence) -> str:
+        limits = {"at least": self.at_least, "at most": self.at_most}
+        bounds = " and ".join(f"{words} {limit:g}" for words, limit in limits.items() if limit is not None)
+        return f"is {bounds or 'measured'}"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        values = evidence.values(self.arm, self.part, self.metric)
+        if not values:
+            return Open(self.needs())
+        too_low = self.at_least is not None and values[0] < self.at_least
+        too_high = self.at_most is not None and values[0] > self.at_most
+        return Finding(verdict=holds(not (too_low or too_high)), tuned=values[0], launches=1)

@@ -1,0 +1,185 @@
+"""The one loop: judge the open claims on the evidence, plan blocks, run them, store them."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from tunegate.claims.base import Claim, Open
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.judging import conclude, judge
+from tunegate.errors import InputError, UnavailableError
+from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave
+from tunegate.experiment.rigs import Bench, Obstacles, Rig
+from tunegate.experiment.threads import side_by_side
+from tunegate.files import shown, write_record
+from tunegate.model.blocks import Block, Start
+from tunegate.model.cases import Case
+from tunegate.model.records import CaseRecord, JudgedClaim, Launch
+from tunegate.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the cases of one run share."""
+
+    run: Run
+    baselines: Path | None = None
+    deadline: float | None = None  # as time.time() counts
+    progress: Callable[[str, str], None] = lambda subject, detail: None
+    on_judged: Callable[[Claim, JudgedClaim], None] = lambda claim, judged: None
+    # Holds one case's folder and hardware at a time, since a case that waited for another here would wait for ever.
+    held: ExitStack = field(default_factory=ExitStack)
+
+
+class Loop:
+    def __init__(
+        self,
+        case: Case,
+        context: Context,
+        rig: Rig,
+        needs: Collection[str] | None = None,
+        planner: Planner | None = None,
+    ) -> None:
+        """`needs` are the workloads and tasks that launches serve. The default is all."""
+        self.case, self.context = case, context
+        self.folder = context.run.case(case.name)
+        self._rig, self._planner = rig, planner or ClaimPlanner(case)
+        self._needs = {*case.workloads, *(task.name for task in case.tasks)} if needs is None else set(needs)
+        self._bench: Bench | None = None
+        self._launches: list[Launch] = []
+        self._set_aside: list[Launch] = []
+
+    def settle(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
+        """Run blocks until each claim has a verdict, or no further block can help."""
+        for claim in claims:
+            self._require(claim)
+        while True:
+            evidence = self.evidence()
+            states = [judge(claim, evidence) for claim in claims]
+            open_claims = [state for state in states if isinstance(state, Open)]
+            step = self._plan(open_claims, evidence) if open_claims else Stop("")
+            if isinstance(step, Stop):
+                return [
+                    conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
+                ]
+            self._run(step)
+
+    def ask(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
+        """Settle claims, and put them on the run's record."""
+        results = self.settle(claims)
+        for claim, judged in zip(claims, results, strict=True):
+            self.context.on_judged(claim, judged)
+        return results
+
+    def check(self) -> Obstacles:
+        """Raises for missing hardware, and for a mistake in any arm."""
+        obstacles = self._rig.check(self._needs)
+        for error in obstacles.arms.values():
+            if not isinstance(error, UnavailableError):
+                raise error
+        return obstacles
+
+    def usable_arms(self) -> list[str]:
+        blocked = self.check().arms
+        return [arm for arm in self.case.serving_arms if arm not in blocked]
+
+    def evidence(self) -> Evidence:
+        return Evidence(self.hold().record, tuple(self._launches), self.folder.path, self.context.baselines)
+
+    def hold(self) -> Bench:
+        """Take the case's folder and its hardware, until `release` or until another case takes its own."""
+        if self._bench is None:
+            self.check()
+            self.context.held.close()
+            with ExitStack() as stack:
+                self.folder.path.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(FileLock(self.folder.path / ".lock"))
+                known = self.folder.record() if self.folder.record_path.exists() else None
+                stack.callback(self._let_go)
+                bench = self._rig.hold(known)
+                self._launches, self._set_aside = self.folder.launches(), self.folder.set_aside()
+                self._keep_record(bench.record, known)
+                self._bench = bench
+                self.context.held.push(stack.pop_all())
+        return self._bench
+
+    def release(self) -> None:
+        if self._bench is not None:
+            self.context.held.close()
+
+    def _let_go(self) -> None:
+        self._bench = None
+        self._rig.release()
+
+    def _keep_record(self, record: CaseRecord, known: CaseRecord | None) -> None:
+        if known and self._launches:
+            # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
+            if replace(record, driver=known.driver, gpu_uuids=known.gpu_uuids, digests=known.digests) != known:
+                raise InputError(
+                    f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
+                    f"{self.case.name} has now, so it cannot be resumed. Start a new run."
+                )
+            record = replace(record, gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])))
+        if record != known:
+            write_record(self.folder.record_path, record)
+
+    def _require(self, claim: Claim) -> None:
+        if claim.part:
+            self._needs.add(claim.part)
+        obstacles = self.check()
+        for arm in claim.needs():
+            if arm in obstacles.arms:
+                raise obstacles.arms[arm]
+        if claim.part in obstacles.tasks:
+            raise obstacles.tasks[claim.part]
+
+    def _plan(self, open_claims: Sequence[Open], evidence: Evidence) -> Wave | Stop:
+        bench, deadline = self.hold(), self.context.deadline
+        if not bench.slots:
+            return Stop(bench.why_no_slot)
+        seconds = math.inf if deadline is None else deadline - time.time()
+        return self._planner.next(open_claims, evidence, Room(self.usable_arms(), bench.slots, seconds))
+
+    def _run(self, wave: Wave) -> None:
+        blocks, cancelled = self._blocks(wave), Event()
+        first, last = blocks[0].number, blocks[-1].number
+        which = f"block {first}" if first == last else f"blocks {first} to {last}"
+        progress = partial(self.context.progress, f"{self.case.name}: {which}")
+
+        def run_block(block: Block) -> None:
+            for launch in self._rig.run(block, progress, cancelled):
+                self.folder.add(launch)
+                self._launches.append(launch)
+
+        try:
+            side_by_side([partial(run_block, block) for block in blocks], cancelled)
+        finally:
+            self._launches.sort(key=lambda launch: (launch.block, launch.position))
+
+    def _blocks(self, wave: Wave) -> list[Block]:
+        earlier = [*self._launches, *self._set_aside]
+        first = 1 + max([0, *(launch.block for launch in earlier)])
+        indices = {arm: max([0, *(each.index for each in earlier if each.arm == arm)]) for arm in self.case.arms}
+        answered = {(each.arm, task) for each in self._launches if not each.setback for task in each.evaluations}
+        blocked = self.check().tasks
+        tasks = [task.name for task in self.case.tasks if task.name in self._needs and task.name not in blocked]
+        workloads = [name for name in self.case.workloads if name in self._needs]
+        blocks = []
+        for slot, arms in enumerate(wave):
+            starts = []
+            for arm in arms:
+                indices[arm] += 1
+                # Each arm answers once. The slots share that work, so that none waits for one that has it all.
+                answers_here = slot == wave[0].index(arm) % len(wave)
+                unanswered = [task for task in tasks if answers_here and (arm, task) not in answered]
+                starts.append(Start(arm, indices[arm], unanswered))
+            blocks.append(Block(first + slot, slot, starts, workloads))
+        return blocks

@@ -1,0 +1,62 @@
+"""Reads back what an engine made of its arguments."""
+
+import json
+from dataclasses import dataclass, field
+
+from tunegate.engines.base import flatten, same_value
+from tunegate.errors import LaunchError
+from tunegate.experiment.deployment import Deployment
+from tunegate.model.cases import Arm
+from tunegate.model.records import Settings
+from tunegate.readers.logs import log_lines
+from tunegate.redaction import is_secret
+
+
+@dataclass
+class Resolved:
+    version: str = ""
+    settings: Settings = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def read_printed(deployment: Deployment) -> Resolved:
+    """From an arm that only resolves its arguments, and has ended."""
+    member = deployment.members[0]
+    log = member.spec.log
+    printed = [line.removeprefix("RESOLVED ") for line in log_lines(log) if line.startswith("RESOLVED ")]
+    if not printed:
+        raise LaunchError(f"The engine printed no resolved arguments in {log}.")
+    document = json.loads(printed[-1])
+    return Resolved(document["version"], flatten(document["settings"]), deployment.engine.log_problems(member.arm, log))
+
+
+def read_served(deployment: Deployment) -> Resolved:
+    result, engine = Resolved(), deployment.engine
+    for number, (url, member) in enumerate(deployment.servers()):
+        arm, log = (member.arm, member.spec.log) if member else (deployment.arm, None)
+        with deployment.client(url) as client:
+            result.version, settings = engine.describe(arm, client, log)
+        result.problems += _mismatches(arm, engine.asked(arm.args, arm.env, settings), settings)
+        if log:
+            result.problems += engine.log_problems(arm, log)
+        for name, value in deployment.arm.env.items():
+            if name not in settings and not is_secret(name):
+                settings[f"env.{name}"] = value
+        prefix = f"{member.process.role}." if member and number else ""
+        result.settings |= {prefix + name: value for name, value in settings.items()}
+    return result
+
+
+def _mismatches(arm: Arm, asked: Settings, settings: Settings) -> list[str]:
+    problems = []
+    for name, value in asked.items():
+        if name.rpartition(".")[2] in arm.adjustable or same_value(value, settings.get(name)):
+            continue
+        if name in settings:
+            problems.append(
+                f"{name} was given as {value}, but the engine resolved it to {settings[name]}. "
+                "If that is expected, list it in the arm's `adjustable`"
+            )
+        else:
+            problems.append(f"{name} was given, but the engine has no such setting")
+    return problems

@@ -1,0 +1,40 @@
+"""The record of what a case is measured with, by which a run is resumed or judged again."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tunegate.accuracy.asker import digest
+from tunegate.engines import engine_named
+from tunegate.hardware.leases import Lease
+from tunegate.model.cases import Case
+from tunegate.model.records import ArmIdentity, CaseRecord, Identity
+from tunegate.redaction import redact
+
+
+def describe(case: Case, slots: Sequence[Lease]) -> CaseRecord:
+    lease = slots[0]
+    device, count = lease.device() if lease.nodes else ("attached server", 0)
+    arms, installs = {}, []
+    for name, arm in case.arms.items():
+        engine = engine_named(arm.engine)
+        arms[name] = ArmIdentity(engine.name, engine.model_identity(arm))
+        installs.append(engine.build_stamp(arm))
+    return CaseRecord(
+        name=case.name,
+        hardware=case.hardware,
+        identity=Identity(device=device, device_count=count, arms=arms, workloads=dict(case.workloads)),
+        fingerprint=digest([case.arms, case.tasks, installs]),
+        digests=digests(case),
+        hosts=[node.name for node in lease.nodes],
+        gpu_uuids=[gpu.uuid for slot in slots for gpu in slot.gpus],
+        driver=lease.gpus[0].driver if lease.gpus else "",
+        knob=case.knob,
+    )
+
+
+def digests(case: Case) -> dict[str, str]:
+    """Of the arms and tasks as they are written, and so the same on a machine that has no engine."""
+    written: dict[str, object] = {f"arm {name}": arm for name, arm in case.arms.items()}
+    written |= {f"task {task.name}": task for task in case.tasks}
+    return {name: digest(redact(msgspec.to_builtins(value))) for name, value in written.items()}

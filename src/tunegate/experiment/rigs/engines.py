@@ -1,0 +1,141 @@
+"""The rig for real engines: it checks and leases what a case needs, and runs each block in turns or in slices."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from enum import StrEnum
+from functools import cached_property
+from threading import Event
+
+from tunegate import accuracy
+from tunegate.accuracy.asker import Asker
+from tunegate.engines import engine_named
+from tunegate.errors import InputError, TunegateError, UnavailableError
+from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.loop import Context
+from tunegate.experiment.rigs import Bench, Obstacles
+from tunegate.experiment.rigs.describing import describe
+from tunegate.experiment.rigs.slices import Slices
+from tunegate.experiment.rigs.turns import in_turns
+from tunegate.hardware import leases
+from tunegate.hardware.leases import Lease
+from tunegate.hardware.pauses import PauseWatch
+from tunegate.model.blocks import Block
+from tunegate.model.cases import Case, Task
+from tunegate.model.records import CaseRecord, Evaluation, Launch
+
+
+class RigChoice(StrEnum):
+    AUTO = "auto"
+    TURNS = "turns"
+    SLICES = "slices"
+
+
+class EngineRig:
+    def __init__(
+        self,
+        case: Case,
+        context: Context,
+        choice: RigChoice = RigChoice.AUTO,
+        slots: int = 1,
+        uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """`slots` is the most to use. `uncaptured` is entered while a set-up shows its own progress bars."""
+        self._case, self._context, self._choice, self._most_slots = case, context, choice, slots
+        self._uncaptured = uncaptured
+        self._tasks: dict[str, Callable[[Asker], Evaluation]] = {}
+        self._task_obstacles: dict[str, TunegateError] = {}
+        self._slices = Slices(forced=choice is RigChoice.SLICES)
+        self._slots: list[Lease] = []
+
+    def check(self, parts: Collection[str]) -> Obstacles:
+        if self._hardware_obstacle:
+            raise self._hardware_obstacle
+        if self._choice is RigChoice.SLICES and (reason := self._why_never_sliced(self._case.serving_arms)):
+            raise InputError(f"{self._case.name} cannot run in time slices: {reason}.")
+        arms = self._arm_obstacles
+        for task in self._case.tasks:
+            if task.name in parts and task.name not in self._tasks and task.name not in self._task_obstacles:
+                self._prepare_task(task)
+        return Obstacles(arms, self._task_obstacles)
+
+    def hold(self, known: CaseRecord | None) -> Bench:
+        self._slots = [Lease([])]
+        if self._starts_engines:
+            self._slots = leases.lease(
+                self._case.hardware,
+                known.gpu_uuids if known else (),
+                lambda: self._say("waiting for hardware that is leased"),
+                self._most_slots,
+            )
+        return Bench(describe(self._case, self._slots), len(self._slots))
+
+    def release(self) -> None:
+        while self._slots:
+            self._slots.pop().release()
+
+    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Iterator[Launch]:
+        lease, folder = self._slots[block.slot], self._context.run.case(self._case.name).path
+        lease.check_idle()
+        arms = [start.arm for start in block.starts]
+        with PauseWatch() as pauses:
+            stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled)
+            launchers = [Launcher(stage, position) for position in range(len(arms))]
+            timed = [arm for arm in arms if arm in self._case.serving_arms]
+            if self._case.hardware.gpus or len(timed) < 2 or not block.workloads:
+                yield from in_turns(stage, launchers)
+            elif self._choice is RigChoice.TURNS:
+                yield from in_turns(stage, launchers, "turns were asked for")
+            elif reason := self._why_never_sliced(timed):
+                yield from in_turns(stage, launchers, reason)
+            else:
+                yield from self._slices.run(stage, launchers)
+
+    def _why_never_sliced(self, arms: Collection[str]) -> str:
+        if self._case.hardware.gpus:
+            return "a GPU goes on while its engine is stopped"
+        if attached := [arm for arm in arms if self._case.arms[arm].url]:
+            return f"{attached[0]} is an attached server, which is not ours to stop"
+        if leases.in_slurm():
+            return "Slurm starts the engines, so they are not ours to stop"
+        return ""
+
+    @property
+    def _starts_engines(self) -> bool:
+        return not all(arm.url for arm in self._case.arms.values())
+
+    @cached_property
+    def _hardware_obstacle(self) -> TunegateError | None:
+        try:
+            if self._starts_engines:
+                leases.survey(self._case.hardware)
+        except TunegateError as error:
+            return error
+        return None
+
+    @cached_property
+    def _arm_obstacles(self) -> dict[str, TunegateError]:
+        obstacles = {}
+        with self._uncaptured():
+            for name, arm in self._case.arms.items():
+                try:
+                    if not arm.url:
+                        engine_named(arm.engine).prepare(arm)
+                except TunegateError as error:
+                    obstacles[name] = self._noted(name, error)
+        return obstacles
+
+    def _prepare_task(self, task: Task) -> None:
+        with self._uncaptured():
+            self._say(f"loading {task.name}")
+            try:
+                self._tasks[task.name] = accuracy.prepare(task)
+            except TunegateError as error:
+                self._task_obstacles[task.name] = self._noted(task.name, error)
+
+    def _noted(self, name: str, error: TunegateError) -> TunegateError:
+        if isinstance(error, UnavailableError):
+            self._say(f"{name} cannot run: {error}")
+        return error
+
+    def _say(self, text: str) -> None:
+        self._context.progress(f"{self._case.name}: {text}", "")

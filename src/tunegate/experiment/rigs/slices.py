@@ -1,0 +1,136 @@
+"""A block in time slices: its arms are up together, and take the same cores in turns of milliseconds."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from threading import Barrier
+
+from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.rigs import probe
+from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
+from tunegate.experiment.threads import side_by_side
+from tunegate.hardware import memory
+from tunegate.hardware.slicing import Lane, sliced
+from tunegate.model.records import Launch, Setback
+
+# An engine takes more memory under load than when it has just started.
+_GROWTH = 0.5
+
+
+class Slices:
+    """Runs blocks in slices where that is right and in turns where it is not, and remembers which arms are which."""
+
+    def __init__(self, *, forced: bool) -> None:
+        self._forced = forced
+        self._objections: dict[str, str] = {}  # by arm, for those that have been probed; empty if there is none
+        self._idleness: dict[str, probe.Idleness] = defaultdict(probe.Idleness)
+        self._has_shared: set[str] = set()  # arms that have come through a block beside others
+        self._durations: dict[tuple[str, str], float] = {}  # by arm and workload, in its latest block
+
+    def run(self, stage: Stage, launchers: Sequence[Launcher]) -> Iterator[Launch]:
+        if note := self._objection(launchers):
+            yield from in_turns(stage, launchers, note)
+            return
+        began = time.monotonic()
+        with ExitStack() as stack:
+            started: list[Launcher] = []
+            for launcher in launchers:
+                started.append(stack.enter_context(launcher))
+                launcher.start()
+                self._probe(stage, launcher)
+                note = self._objection(started) or self._lack_of_memory(started, len(launchers) - len(started))
+                if note or leaves_no_pair(stage, launcher):
+                    break
+            working = [launcher for launcher in started if launcher.can_work]
+            together = not note and len(working) > 1
+            for workload in stage.block.workloads:
+                self._measure(stage, workload, [launcher for launcher in working if launcher.can_work], together)
+            if together:
+                note = self._check_idleness(working)
+            self._learn_from_failures(started)
+            share = (time.monotonic() - began) / len(started)
+            for launcher in started:
+                began = time.monotonic()
+                launcher.evaluate()
+                yield launcher.finish("slices" if together else "turns", note, share + time.monotonic() - began)
+        if not leaves_no_pair(stage, started[-1]):
+            yield from in_turns(stage, launchers[len(started) :], note)
+
+    def _objection(self, launchers: Sequence[Launcher]) -> str:
+        if self._forced:
+            return ""
+        return next(filter(None, (self._objections.get(launcher.arm) for launcher in launchers)), "")
+
+    def _probe(self, stage: Stage, launcher: Launcher) -> None:
+        if launcher.can_work and not self._forced and launcher.arm not in self._objections:
+            with launcher.step():
+                workload = stage.case.workloads[stage.block.workloads[0]]
+                self._objections[launcher.arm] = probe.objection(launcher, workload)
+
+    def _lack_of_memory(self, started: Sequence[Launcher], to_come: int) -> str:
+        sizes = [memory.resident(launcher.deployment.pids()) for launcher in started]
+        needed = _GROWTH * sum(sizes) + (1 + _GROWTH) * max(sizes) * to_come
+        if self._forced or not to_come or needed <= (free := memory.available()):
+            return ""
+        return f"the arms do not fit in memory together: they need {needed / 2**30:.1f} GiB more, of {free / 2**30:.1f}"
+
+    def _measure(self, stage: Stage, workload: str, launchers: Sequence[Launcher], together: bool) -> None:
+        if len(launchers) < 2:
+            for launcher in launchers:
+                launcher.measure(workload)
+            return
+        with sliced([launcher.deployment.pids() for launcher in launchers]) as lanes:
+            if together:
+                self._measure_together(stage, workload, launchers, lanes)
+                return
+            # The others stay stopped, since an engine may spin while it has nothing to do.
+            for launcher, lane in zip(launchers, lanes, strict=True):
+                with lane.running():
+                    launcher.measure(workload, lane)
+
+    def _measure_together(self, stage: Stage, workload: str, launchers: Sequence[Launcher], lanes: list[Lane]) -> None:
+        barrier = Barrier(len(launchers))
+        # A slower arm gets more slices, so that all end together and have met the same machine.
+        weights = [self._durations.get((launcher.arm, workload), 0) for launcher in launchers]
+        if not all(weights):
+            weights = [1] * len(launchers)
+
+        def measure(launcher: Launcher, lane: Lane, weight: float) -> None:
+            try:
+                with lane.running(weight):
+                    launcher.measure(workload, lane, barrier)
+            finally:
+                barrier.abort()
+            self._idleness[launcher.arm].add(*lane.clock.looks)
+            if launcher.can_work:
+                self._durations[launcher.arm, workload] = launcher.measurements[workload].metrics.get("duration", 0)
+
+        actions = [partial(measure, *arm) for arm in zip(launchers, lanes, weights, strict=True)]
+        side_by_side(actions, stage.cancelled)
+
+    def _check_idleness(self, launchers: Sequence[Launcher]) -> str:
+        """The real workloads may wait where the probe did not. Then the block is void, unless slices were forced."""
+        reasons = {launcher.arm: self._idleness[launcher.arm].objection(launcher.arm) for launcher in launchers}
+        reason = next(filter(None, reasons.values()), "")
+        if reason and self._forced:
+            return f"slices were forced, and hide part of each wait. {reason}"
+        if reason:
+            self._objections |= reasons
+            for launcher in launchers:
+                launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {reason}")
+        return reason
+
+    def _learn_from_failures(self, started: Sequence[Launcher]) -> None:
+        """An arm that fails the first time it has company may need a port, a lock or memory that another holds."""
+        for position, launcher in enumerate(started):
+            # One that did not come up met only those before it.
+            met = started if launcher.is_up else started[:position]
+            if self._forced or not any(other.is_up for other in met if other is not launcher):
+                continue
+            if not launcher.problems:
+                self._has_shared.add(launcher.arm)
+            elif launcher.arm not in self._has_shared and (launcher.setback is Setback.CRASH or not launcher.is_up):
+                self._objections[launcher.arm] = f"{launcher.arm} failed while another arm was up"
+                launcher.setback = launcher.setback or Setback.RIG

@@ -1,0 +1,119 @@
+"""The rig that judges a stored run again. It copies the launches that still stand for the case, and runs nothing."""
+
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from itertools import count
+from pathlib import Path
+from threading import Event
+
+from msgspec.structs import replace
+
+from tunegate.engines import engine_named
+from tunegate.engines.base import flags
+from tunegate.errors import InputError
+from tunegate.experiment.commands import members
+from tunegate.experiment.rigs import Bench, Obstacles
+from tunegate.experiment.rigs.describing import digests
+from tunegate.files import shown
+from tunegate.hardware.leases import Node
+from tunegate.model.blocks import Block
+from tunegate.model.cases import Arm, Case
+from tunegate.model.records import CaseRecord, Identity, Launch
+from tunegate.redaction import HIDDEN
+from tunegate.store.runs import Run
+
+
+class StoredRig:
+    def __init__(self, case: Case, source: Run, target: Run) -> None:
+        self._case, self._run = case, source
+        self._source, self._target = source.case(case.name), target.case(case.name)
+
+    def check(self, parts: Collection[str]) -> Obstacles:
+        return Obstacles()
+
+    def hold(self, known: CaseRecord | None) -> Bench:
+        case, reason = self._case, f"The launches in {shown(self._run.path)} do not settle it, and none is started."
+        if not self._source.record_path.exists():
+            identity = Identity(device="no machine", device_count=0, arms={}, workloads=dict(case.workloads))
+            record = CaseRecord(name=case.name, hardware=case.hardware, identity=identity, fingerprint="")
+            return Bench(record, 0, f"{reason} That run did not measure {case.name}.")
+        record = self._source.record()
+        arms, parts = self._changed_arms(record), self._changed_parts(record)
+        if known is None:
+            self._copy(arms, parts)
+        if record.hardware != case.hardware:
+            reason += f" {case.name} had other hardware then."
+        elif arms or parts:
+            reason += f" Changed since that run, and so not judged: {', '.join([*arms, *parts])}."
+        return Bench(record, 0, reason)
+
+    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Iterator[Launch]:
+        raise AssertionError("a bench without slots is given no block")
+
+    def release(self) -> None:
+        pass
+
+    def _changed_arms(self, record: CaseRecord) -> list[str]:
+        if record.hardware != self._case.hardware:
+            return list(record.identity.arms)
+        if record.digests:
+            today = digests(self._case)
+            return [arm for arm in self._case.arms if record.digests.get(f"arm {arm}") != today[f"arm {arm}"]]
+        launches = {launch.arm: launch for launch in self._source.launches()}
+        return [
+            name
+            for name, arm in self._case.arms.items()
+            if name in launches and not _was_started_as(arm, launches[name], record)
+        ]
+
+    def _changed_parts(self, record: CaseRecord) -> list[str]:
+        case, today = self._case, digests(self._case)
+        changed = [name for name, load in case.workloads.items() if record.identity.workloads.get(name) != load]
+        for task in case.tasks:
+            key = f"task {task.name}"
+            if record.digests and record.digests.get(key) != today[key]:
+                changed.append(task.name)
+        return changed
+
+    def _copy(self, changed_arms: Collection[str], changed_parts: Collection[str]) -> None:
+        stored = [(launch, False) for launch in self._source.launches()]
+        stored += [(launch, True) for launch in self._source.set_aside()]
+        for launch, set_aside in stored:
+            if launch.arm in changed_arms or launch.arm not in self._case.arms:
+                continue
+            measurements = {name: work for name, work in launch.measurements.items() if name not in changed_parts}
+            evaluations = {name: work for name, work in launch.evaluations.items() if name not in changed_parts}
+            self._target.add(replace(launch, measurements=measurements, evaluations=evaluations), set_aside=set_aside)
+            for log in launch.logs:
+                if Path(log).name != log:
+                    raise InputError(f"{shown(self._source.path)} names a log outside itself: {log}.")
+                # A claim about a log that is gone says so.
+                if (self._source.path / log).is_file():
+                    shutil.copyfile(self._source.path / log, self._target.path / log)
+
+
+def _was_started_as(arm: Arm, launch: Launch, record: CaseRecord) -> bool:
+    """For a run without digests, by its commands. Paths, addresses and secrets differ by site, and are left out."""
+    engine, identity = engine_named(arm.engine), record.identity.arms[launch.arm]
+    if (identity.engine, identity.model) != (engine.name, engine.model_identity(arm)):
+        return False
+    if arm.url or launch.attached:
+        return arm.url == launch.install
+    nodes = [Node(f"node{number}") for number in range(record.hardware.nodes)]
+    today = members(arm, nodes, map(str, count(1)), "", Path())
+    if len(today) != len(launch.commands):
+        return False
+    for member, command in zip(today, launch.commands, strict=True):
+        written = {**flags([*arm.args, *member.process.args]), **arm.env, **member.process.env}
+        given, then = flags(member.spec.argv), {**flags(command.argv), **command.env}
+        wrapped = arm.prefix or command.argv[:1] == ["srun"]
+        if given.keys() - then.keys() or (not wrapped and flags(command.argv).keys() - given.keys()):
+            return False
+        written["TUNEGATE_TUNINGS"] = member.spec.env.get("TUNEGATE_TUNINGS")
+        for name, value in written.items():
+            by_site = any(mark in f"{value} {then.get(name)}" for mark in ("/", ".host}", "port}", HIDDEN))
+            if value != then.get(name) and not (by_site and name in then):
+                return False
+        if any(name.startswith("env.") and name[4:] not in arm.env for name in launch.settings):
+            return False
+    return True

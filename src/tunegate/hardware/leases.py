@@ -1,0 +1,184 @@
+"""Exclusive use of hardware, through file locks that the kernel frees when their holder dies."""
+
+import contextlib
+import fcntl
+import os
+import platform
+import random
+import re
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tunegate import site
+from tunegate.errors import UnavailableError
+from tunegate.hardware import gpus, slurm
+from tunegate.hardware.gpus import Gpu
+from tunegate.model.cases import Hardware
+
+# An engine that has just been stopped takes a moment to give its memory back.
+_SETTLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    address: str = "127.0.0.1"
+    here: bool = True
+    slurm: bool = False
+    gpus: Sequence[Gpu] = ()
+
+
+@dataclass
+class Lease:
+    """One slot: the devices that hold one arm."""
+
+    nodes: list[Node]
+    files: list[int] = field(default_factory=list)
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return [gpu for node in self.nodes for gpu in node.gpus]
+
+    def device(self) -> tuple[str, int]:
+        """The full device name, and how many."""
+        if self.gpus:
+            return " + ".join(sorted({gpu.name for gpu in self.gpus})), len(self.gpus)
+        model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return model[1] if model else platform.machine(), len(os.sched_getaffinity(0))
+
+    def check_idle(self) -> None:
+        """Another program may have taken a GPU since it was leased."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        mine = {gpu.uuid for gpu in self.gpus}
+        while mine:
+            states = [gpu for node in self.nodes for gpu in _gpus_of(node.name, node.slurm)]
+            if not (busy := [gpu for gpu in states if gpu.uuid in mine and gpu.used_by]):
+                return
+            if time.monotonic() > deadline:
+                raise UnavailableError(_in_use(busy))
+            time.sleep(1)
+
+    def release(self) -> None:
+        while self.files:
+            os.close(self.files.pop())
+
+
+def _in_use(busy: Sequence[Gpu]) -> str:
+    return "; ".join(f"{gpu.uuid} is in use by {gpu.used_by}" for gpu in busy) + ". Free it, or use others."
+
+
+def _gpus_of(node: str, through_slurm: bool) -> list[Gpu]:
+    return slurm.gpus_of(node) if through_slurm else gpus.visible()
+
+
+def in_slurm() -> bool:
+    return site.launcher() == "slurm"
+
+
+def survey(hardware: Hardware) -> list[Node]:
+    """The nodes, each with all its GPUs of the right family. Takes no lock."""
+    try:
+        addresses = slurm.addresses() if in_slurm() else {socket.gethostname(): "127.0.0.1"}
+        if len(addresses) < hardware.nodes:
+            raise UnavailableError(f"there is {len(addresses)} node here: run inside a Slurm allocation")
+        nodes = []
+        for name, address in list(addresses.items())[: hardware.nodes]:
+            present = _gpus_of(name, in_slurm()) if hardware.gpus else []
+            fitting = [gpu for gpu in present if gpu.is_a(hardware.name)]
+            if len(fitting) < hardware.gpus:
+                raise UnavailableError(f"{name} shows {', '.join(gpu.name for gpu in present) or 'no GPU'}")
+            here = name in (os.environ.get("SLURMD_NODENAME"), socket.gethostname())
+            nodes.append(Node(name, address, here, in_slurm(), fitting))
+    except UnavailableError as error:
+        what = f"{hardware.gpus} x {hardware.name.upper()}" if hardware.gpus else "a CPU"
+        where = f" on each of {hardware.nodes} nodes" if hardware.nodes > 1 else ""
+        raise UnavailableError(f"Needs {what}{where}, but {error}.") from error
+    return nodes
+
+
+def lease(hardware: Hardware, used: Sequence[str], waiting: Callable[[], None], slots: int = 1) -> list[Lease]:
+    """Wait for one slot, and take up to `slots` if more are free. `used` are the GPUs that the case had before."""
+    while True:
+        nodes = survey(hardware)
+        if nodes[0].slurm or not hardware.gpus:
+            # The allocation, or the machine's CPU, goes to one case at a time.
+            name = f"slurm-{os.environ.get('SLURM_JOB_ID')}" if nodes[0].slurm else "cpu"
+            if (file := try_lock(name)) is not None:
+                return _divide(nodes, hardware.gpus, slots, file)
+        elif first := _lock_gpus(nodes[0], hardware.gpus, used):
+            return _add_slots(first, nodes[0], used, slots)
+        waiting()
+        time.sleep(random.uniform(0.1, 0.3))
+
+
+def _divide(nodes: list[Node], gpus: int, slots: int, lock: int) -> list[Lease]:
+    """Slots within what one lock covers. Each has its own handle on that lock."""
+    leases = [Lease([replace(node, gpus=node.gpus[:gpus]) for node in nodes], [lock])]
+    room = min(len(node.gpus) for node in nodes) // gpus if gpus else 1
+    for number in range(1, room):
+        further = Lease([replace(node, gpus=node.gpus[number * gpus : (number + 1) * gpus]) for node in nodes])
+        if len(leases) < slots and further.device() == leases[0].device() and not any(g.used_by for g in further.gpus):
+            further.files.append(os.dup(lock))
+            leases.append(further)
+    return leases
+
+
+def _add_slots(first: Lease, node: Node, used: Sequence[str], slots: int) -> list[Lease]:
+    """Only GPUs of the first slot's model, since a baseline is for one model. Locks skip the ones that are taken."""
+    alike = replace(node, gpus=[gpu for gpu in node.gpus if gpu.name == first.device()[0]])
+    leases = [first]
+    with contextlib.suppress(UnavailableError):
+        while len(leases) < slots and (further := _lock_gpus(alike, len(first.gpus), used)):
+            leases.append(further)
+    return leases
+
+
+def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
+    """All or none. None means that other cases hold them, and will let go."""
+    models = {gpu.name for gpu in node.gpus if gpu.uuid in used}
+    candidates = [gpu for gpu in node.gpus if not models or gpu.name in models]
+    candidates.sort(key=lambda gpu: gpu.uuid not in used)
+    taken: list[Gpu] = []
+    found, foreign = Lease([]), []
+    for gpu in candidates:
+        if len(taken) == count or (file := try_lock(gpu.uuid)) is None:
+            continue
+        # Read again under the lock: the survey may have seen the last holder's engine.
+        state = next((fresh for fresh in gpus.visible() if fresh.uuid == gpu.uuid), gpu)
+        # The case's own last engine may still be giving memory back. `check_idle` waits for that.
+        if state.used_by and gpu.uuid not in used:
+            foreign.append(state)
+            os.close(file)
+        else:
+            taken.append(state)
+            found.files.append(file)
+    if len(taken) == count:
+        return Lease([replace(node, gpus=taken)], found.files)
+    found.release()
+    if len(candidates) < count:
+        raise UnavailableError(f"This run began on {', '.join(used)}, and too few such GPUs are visible now.")
+    if len(candidates) - len(foreign) < count:
+        raise UnavailableError(_in_use(foreign))
+    return None
+
+
+def try_lock(name: str) -> int | None:
+    folder = site.locks()
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    path = folder / f"{name}.lock"
+    # Created apart from opening, because O_CREAT is refused on another user's file in a shared folder.
+    with contextlib.suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(file)
+        return None
+    return file

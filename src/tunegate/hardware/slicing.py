@@ -1,0 +1,78 @@
+"""Runs the slicer over some arms' processes."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from tunegate.clocks import ArmClock
+from tunegate.errors import InvalidError
+from tunegate.hardware.slicer import signal_groups
+
+# Long beside the cost of a switch, which is refilling the core's caches, and short beside the machine's moods.
+SLICE_SECONDS = 0.02
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One arm's place under the slicer. Its processes stay stopped except while it is `running`."""
+
+    clock: ArmClock
+    slicer: "subprocess.Popen[bytes]"
+
+    @contextmanager
+    def running(self, weight: float = 1) -> Iterator[None]:
+        self.clock.weight = weight
+        try:
+            yield
+        finally:
+            self.clock.weight = 0
+
+    def line_up(self, barrier: threading.Barrier) -> None:
+        """Sit out until the other arms are ready too, or one of them has given up."""
+        weight, self.clock.weight = self.clock.weight, 0
+        with contextlib.suppress(threading.BrokenBarrierError):
+            barrier.wait()
+        self.clock.weight = weight
+
+    def check_alive(self) -> None:
+        if self.slicer.poll() is not None:
+            raise InvalidError("The process that hands out the time slices was killed.")
+
+
+@contextmanager
+def sliced(arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS) -> Iterator[list[Lane]]:
+    """`arms` has the process ids of each arm. Afterwards they all run again."""
+    with ExitStack() as stack:
+        clocks = [stack.enter_context(ArmClock.new()) for _ in arms]
+        groups = [_groups_of(pids) for pids in arms]
+        # In case the slicer is killed before it can do this itself.
+        stack.callback(signal_groups, [group for own in groups for group in own], signal.SIGCONT)
+        command = [sys.executable, "-P", "-m", "tunegate.hardware.slicer"]
+        slicer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        stack.enter_context(slicer)
+        orders = [
+            {"clock": clock.path, "pids": list(pids), "groups": own}
+            for clock, pids, own in zip(clocks, arms, groups, strict=True)
+        ]
+        assert slicer.stdin
+        assert slicer.stdout
+        slicer.stdin.write(json.dumps({"arms": orders, "seconds": seconds}).encode() + b"\n")
+        slicer.stdin.flush()
+        slicer.stdout.readline()
+        yield [Lane(clock, slicer) for clock in clocks]
+
+
+def _groups_of(pids: Sequence[int]) -> list[int]:
+    """Groups, so that a process that starts later is stopped too. An engine's session holds nothing else."""
+    groups = set()
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            groups.add(os.getpgid(pid))
+    return sorted(groups)

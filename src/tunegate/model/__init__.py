@@ -1,0 +1,1 @@
+"""Frozen values, metrics and stored records."""

@@ -1,0 +1,60 @@
+"""How a case's launches went, in words: which rig ran them, and what went wrong on the way."""
+
+from collections.abc import Sequence
+
+from tunegate.model.records import Launch, Setback
+from tunegate.store.runs import Run
+
+_RIGS = {"turns": "in turns", "slices": "in time slices"}
+_SETBACKS = {
+    Setback.CRASH: "crashed",
+    Setback.PAUSE: "was paused, and does not count",
+    Setback.RIG: "does not count",
+    None: "was invalid",
+}
+
+
+def rigs_used(launches: Sequence[Launch]) -> str:
+    """Empty if nothing was timed."""
+    timed = [launch for launch in launches if launch.measurements and not launch.setback]
+    parts = []
+    for rig, words in _RIGS.items():
+        own = [launch for launch in timed if launch.rig == rig]
+        if blocks := len({launch.block for launch in own}):
+            note = next((f" ({launch.rig_note})" for launch in own if launch.rig_note), "")
+            parts.append(f"{counted(blocks, 'block', 'blocks')} {words}{note}")
+    if (slots := len({launch.slot for launch in timed})) > 1:
+        parts.append(f"side by side on {slots} slots")
+    return f"Rig: {', '.join(parts)}." if parts else ""
+
+
+def incidents(spoiled: Sequence[Launch]) -> list[str]:
+    lines = []
+    for launch in spoiled:
+        problem = " ".join(" ".join(launch.all_problems()[:1]).split())
+        if len(problem) > 400:
+            problem = f"{problem[:200]} ... {problem[-195:]}"
+        lines.append(f"Launch {launch.index} of {launch.arm} {_SETBACKS[launch.setback]}: {problem}")
+    return lines
+
+
+def crashes(runs: Sequence[Run]) -> str:
+    """What a verdict line adds, so that a run with a crash is no plain pass."""
+    spoiled = [launch for run in runs for folder in run.cases() for launch in folder.spoiled()]
+    count = sum(launch.setback is Setback.CRASH for launch in spoiled)
+    return f", with {counted(count, 'engine crash', 'engine crashes')}" if count else ""
+
+
+def account(run: Run) -> list[str]:
+    """For the terminal, above the verdict."""
+    lines = []
+    for folder in run.cases():
+        facts = [rigs_used(folder.launches()), *incidents(folder.spoiled())]
+        lines += [f"{folder.path.name}: {fact}" for fact in facts if fact]
+    if source := run.record().rejudged:
+        lines.append(f"Judged again from {source}. Nothing was launched.")
+    return lines
+
+
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count} {one if count == 1 else several}"

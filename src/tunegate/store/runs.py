@@ -1,0 +1,128 @@
+"""The run folder: run.json, and for each case a folder with case.json, its launches and their logs."""
+
+import re
+import secrets
+import shlex
+import subprocess
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from tunegate import __version__
+from tunegate.errors import InputError
+from tunegate.files import read_record, shown, write_record
+from tunegate.model.blocks import in_blocks
+from tunegate.model.records import CaseRecord, Launch, RunRecord, Setback
+from tunegate.redaction import redact, secrets_in
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+def _commit() -> str:
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+    return done.stdout.strip()
+
+
+@dataclass(frozen=True)
+class CaseFolder:
+    path: Path
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / "case.json"
+
+    def record(self) -> CaseRecord:
+        return read_record(self.record_path, CaseRecord)
+
+    def launches(self) -> list[Launch]:
+        """Finished launches, in the order of their blocks."""
+        return in_blocks([read_record(path, Launch) for path in self.path.glob("*.launch.json")])
+
+    def set_aside(self) -> list[Launch]:
+        """Invalid launches that a resumed run tried again."""
+        return in_blocks([read_record(path, Launch) for path in self.path.glob("*.invalid.json")])
+
+    def spoiled(self) -> list[Launch]:
+        """Every launch that went wrong, whether or not a later one made up for it."""
+        return [*self.set_aside(), *(launch for launch in self.launches() if launch.all_problems())]
+
+    def set_aside_invalid(self) -> None:
+        """So that a resumed run tries them again. They stay in the folder."""
+        launches = self.launches()
+        crashes = Counter(launch.arm for launch in launches if launch.setback is Setback.CRASH)
+        for launch in launches:
+            # A single crash has had its retry, and must still count if the arm crashes again.
+            if launch.all_problems() and not (launch.setback is Setback.CRASH and crashes[launch.arm] == 1):
+                stem = f"{launch.arm}-{launch.index}"
+                (self.path / f"{stem}.launch.json").rename(self.path / f"{stem}.invalid.json")
+
+    def add(self, launch: Launch, *, set_aside: bool = False) -> None:
+        kind = "invalid" if set_aside else "launch"
+        write_record(self.path / f"{launch.arm}-{launch.index}.{kind}.json", launch)
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+
+    @classmethod
+    def new(cls, parent: Path) -> "Run":
+        """Names a folder that `start` will make."""
+        return cls(parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
+
+    @classmethod
+    def open(cls, path: Path, made_by: str = "") -> "Run":
+        run = cls(path)
+        if not run.exists():
+            raise InputError(f"{path} is not a run folder: it has no run.json.")
+        if not run.record().command.startswith(made_by):
+            raise InputError(f"{path} was not made by `{made_by}`, so that cannot resume it.")
+        return run
+
+    @classmethod
+    def all_in(cls, parent: Path) -> list["Run"]:
+        """Newest first."""
+        files = sorted(parent.glob("*/run.json"), key=lambda path: path.stat().st_mtime, reverse=True)
+        return [cls(path.parent) for path in files]
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def start(self, argv: Sequence[str], *, strict: bool = False, rejudged: "Run | None" = None) -> None:
+        """Make the folder, or take it up again. A run that judges another keeps that one's date and commit."""
+        text = " ".join(argv)
+        hidden = secrets_in(text.replace("=", " ").split(), dict(re.findall(r"(\w+)=(?=([^\s=]+))", text)))
+        earlier = self.record() if self.exists() else None
+        if rejudged:
+            earlier = msgspec.structs.replace(rejudged.record(), outcomes=[], rejudged=shown(rejudged.path))
+        record = RunRecord(
+            started=earlier.started if earlier else now(),
+            command=shlex.join(redact(argv, hidden)),
+            tunegate_version=__version__,
+            commit=earlier.commit if earlier else _commit(),
+            outcomes=earlier.outcomes if earlier else [],
+            strict=strict,
+            rejudged=earlier.rejudged if earlier else "",
+        )
+        write_record(self.path / "run.json", record)
+
+    def record(self) -> RunRecord:
+        return read_record(self.path / "run.json", RunRecord)
+
+    def update(self, **changes: object) -> None:
+        write_record(self.path / "run.json", msgspec.structs.replace(self.record(), **changes))
+
+    def case(self, name: str) -> CaseFolder:
+        return CaseFolder(self.path / name)
+
+    def cases(self) -> list[CaseFolder]:
+        return [CaseFolder(path.parent) for path in sorted(self.path.glob("*/case.json"))]

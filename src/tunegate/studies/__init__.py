@@ -1,0 +1,1 @@
+"""Questions that take more than one claim, asked on the same loop."""

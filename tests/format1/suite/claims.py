@@ -1,0 +1,50 @@
+import pytest
+
+LATENCIES = ["median_ttft_ms", "median_tpot_ms"]
+
+
+def test_automatic_slots_beat_one_slot(slots):
+    assert slots.tuned["burst"].gains("output_throughput", at_least=0.4)
+
+
+@pytest.mark.parametrize("metric", LATENCIES)
+def test_slots_keep_latency(slots, metric):
+    assert slots.tuned["burst"].does_not_regress(metric)
+
+
+def test_slots_hold_their_baseline(slots):
+    assert slots.tuned["burst"].holds_baseline("output_throughput")
+
+
+@pytest.mark.needs
+def test_the_slot_override_is_logged_and_in_effect(slots):
+    logged = slots.tuned.logs(r"n_parallel is set to auto, using n_parallel = (?P<slots>\d+)")
+    assert logged
+    assert slots.tuned.resolves("n_parallel", int(logged.values["slots"]))
+
+
+@pytest.mark.needs
+def test_the_slots_can_prefill_together(slots):
+    # The gain comes from four prompts in one micro-batch, and is lost without flash attention.
+    assert slots.tuned.resolves("n_ubatch", 512)
+    assert slots.tuned.resolves("flash_attn", "enabled")
+
+
+def test_the_default_micro_batch_beats_a_small_one(ubatch):
+    assert ubatch.tuned["prefill"].gains("output_throughput", at_least=0.4)
+
+
+@pytest.mark.parametrize("metric", LATENCIES)
+def test_the_micro_batch_keeps_latency(ubatch, metric):
+    assert ubatch.tuned["prefill"].does_not_regress(metric)
+
+
+def test_the_micro_batch_holds_its_baseline(ubatch):
+    assert ubatch.tuned["prefill"].holds_baseline("output_throughput")
+
+
+@pytest.mark.needs
+def test_the_micro_batch_is_in_effect(ubatch):
+    assert ubatch.tuned.resolves("n_ubatch", 512)
+    assert ubatch.tuned.resolves("flash_attn", "enabled")
+    assert ubatch.tuned.never_logs("failed to find a memory slot|Context size has been exceeded")
