@@ -5,6 +5,10 @@ from tunegate import Arm, Case, Cost, Hardware, Task, Workload
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # One thread: with more, whichever arm meets a busy core loses.
 COMMON = "--threads 1 --ctx-size 2048"
+# Time slices cancel the machine between arms. Between runs, a shared machine can lose half its speed.
+TOLERANCES = {"tolerance": 0.05, "latency_tolerance": 0.15, "baseline_tolerance": 0.5}
+# One stream, on which neither default has a say. The arms then do the same work at the same moments.
+DECODE = Workload(input_len=2, output_len=16, num_prompts=1, warmup=0)
 
 SLOTS = Case(
     "llamacpp_slots",
@@ -13,13 +17,16 @@ SLOTS = Case(
         "control": Arm("llamacpp", MODEL, f"{COMMON} -np 1"),
         "tuned": Arm("llamacpp", MODEL, COMMON),
     },
-    workloads={"burst": Workload(input_len=30, output_len=3, num_prompts=8, warmup=0)},
+    workloads={
+        # Staggered, so that the first prompt always starts alone. Sent at once, they race for the first step.
+        "wave": Workload(input_len=24, output_len=4, num_prompts=4, request_rate=100, warmup=0),
+        "decode": DECODE,
+    },
     tasks=[Task("drift", concurrency=4), Task("mmlu", n=8, protocol="one-token", concurrency=2)],
-    costs=[Cost("burst", "median_tpot_ms", 4.0, "four streams share each step with each other's prompts")],
-    tolerance=0.5,
-    latency_tolerance=1.0,
+    costs=[Cost("wave", "median_tpot_ms", 3.0, "four streams share each step: measured at up to 4 times one stream's")],
     ready_timeout=120,
     launch_minutes=0.1,
+    **TOLERANCES,
 )
 
 UBATCH = Case(
@@ -29,9 +36,8 @@ UBATCH = Case(
         "control": Arm("llamacpp", MODEL, f"{COMMON} -ub 32"),
         "tuned": Arm("llamacpp", MODEL, COMMON),
     },
-    workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0)},
-    tolerance=0.5,
-    latency_tolerance=1.0,
+    workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0), "decode": DECODE},
     ready_timeout=120,
     launch_minutes=0.1,
+    **TOLERANCES,
 )

@@ -62,13 +62,15 @@ def test_a_two_process_case_runs_to_a_verdict(cluster, tmp_path):
         assert [command.node for command in launch.commands] == ["node0", "node1"]
 
 
-def test_a_killed_process_fails_the_launch_by_name(cluster, tmp_path):
+def test_a_killed_process_is_a_crash_by_name_and_its_block_is_retried(cluster, tmp_path):
     job = Job(cluster, tmp_path)
     engine = job.engine()
     assert engine.environ()["SLURMD_NODENAME"] == "node1"
     engine.kill()
-    assert eventually(job.has_ended)
-    assert "The engine process on node1" in job.run.record().claims[0].notes[0]
+    assert eventually(job.has_ended, 300)
+    (crashed,) = job.run.case("two_nodes").spoiled()
+    assert (crashed.setback, "The engine process on node1" in crashed.problems[0]) == ("crash", True)
+    assert job.run.record().verdict == "pass"
     assert job.processes() == []
 
 

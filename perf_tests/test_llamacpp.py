@@ -1,19 +1,25 @@
 import pytest
 
-LATENCIES = ["median_ttft_ms", "median_tpot_ms"]
+# On prompts the arms use different attention kernels, whose ratio moves with the machine's state.
+KERNEL_RATIO_TOLERANCE = 0.2
 
 
 def test_automatic_slots_beat_one_slot(slots):
-    assert slots.tuned["burst"].gains("output_throughput", at_least=0.4)
+    assert slots.tuned["wave"].gains("output_throughput", at_least=0.5)
 
 
-@pytest.mark.parametrize("metric", LATENCIES)
+@pytest.mark.parametrize("metric", ["median_ttft_ms", "median_tpot_ms"])
 def test_slots_keep_latency(slots, metric):
-    assert slots.tuned["burst"].does_not_regress(metric)
+    assert slots.tuned["wave"].does_not_regress(metric)
+
+
+@pytest.mark.parametrize("metric", ["output_throughput", "median_tpot_ms"])
+def test_slots_cost_a_single_stream_nothing(slots, metric):
+    assert slots.tuned["decode"].does_not_regress(metric)
 
 
 def test_slots_hold_their_baseline(slots):
-    assert slots.tuned["burst"].holds_baseline("output_throughput")
+    assert slots.tuned["wave"].holds_baseline("output_throughput", ratio_tolerance=KERNEL_RATIO_TOLERANCE)
 
 
 @pytest.mark.needs
@@ -25,22 +31,26 @@ def test_the_slot_override_is_logged_and_in_effect(slots):
 
 @pytest.mark.needs
 def test_the_slots_can_prefill_together(slots):
-    # The gain comes from four prompts in one micro-batch, and is lost without flash attention.
+    # The gain comes from several prompts in one micro-batch, and is lost without flash attention.
     assert slots.tuned.resolves("n_ubatch", 512)
     assert slots.tuned.resolves("flash_attn", "enabled")
 
 
 def test_the_default_micro_batch_beats_a_small_one(ubatch):
-    assert ubatch.tuned["prefill"].gains("output_throughput", at_least=0.4)
+    assert ubatch.tuned["prefill"].gains("output_throughput", at_least=0.8)
 
 
-@pytest.mark.parametrize("metric", LATENCIES)
-def test_the_micro_batch_keeps_latency(ubatch, metric):
-    assert ubatch.tuned["prefill"].does_not_regress(metric)
+def test_the_micro_batch_keeps_latency(ubatch):
+    assert ubatch.tuned["prefill"].does_not_regress("median_ttft_ms")
+
+
+@pytest.mark.parametrize("metric", ["output_throughput", "median_tpot_ms"])
+def test_the_micro_batch_costs_decoding_nothing(ubatch, metric):
+    assert ubatch.tuned["decode"].does_not_regress(metric)
 
 
 def test_the_micro_batch_holds_its_baseline(ubatch):
-    assert ubatch.tuned["prefill"].holds_baseline("output_throughput")
+    assert ubatch.tuned["prefill"].holds_baseline("output_throughput", ratio_tolerance=KERNEL_RATIO_TOLERANCE)
 
 
 @pytest.mark.needs

@@ -14,6 +14,7 @@ case = case_fixture(
     replace(
         UBATCH,
         name="two_nodes",
+        workloads={"prefill": UBATCH.workloads["prefill"]},
         hardware=Hardware("cpu", nodes=2),
         arms={name: replace(arm, processes=PROCESSES) for name, arm in UBATCH.arms.items()},
     )

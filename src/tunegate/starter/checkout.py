@@ -19,9 +19,9 @@ CHECKOUT = Case(
     workloads={"mixed": Workload(input_len=160, output_len=16, num_prompts=1, warmup=0)},
     # With a model that scores above chance, add Task("mmlu") and assert answers("mmlu").match("control").
     tasks=[Task("drift")],
-    # Wide, for a shared CPU. `tunegate ab --same` tells what your machine supports.
-    tolerance=0.5,
-    latency_tolerance=1.0,
+    # `tunegate ab --same --case THIS_FILE:CHECKOUT` tells what your machine supports.
+    tolerance=0.05,
+    latency_tolerance=0.15,
 )
 case = case_fixture(CHECKOUT)
 

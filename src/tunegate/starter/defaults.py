@@ -21,11 +21,15 @@ MICRO_BATCH = Case(
         "control": Arm("llamacpp", MODEL, "--threads 1 --ctx-size 2048 -ub 32"),
         "tuned": Arm("llamacpp", MODEL, f"--threads 1 --ctx-size 2048 {TUNING}"),
     },
-    workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0)},
+    workloads={
+        "prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0),
+        "decode": Workload(input_len=2, output_len=16, num_prompts=1, warmup=0),
+    },
     tasks=[Task("drift")],
-    # Wide, for a shared CPU. `tunegate ab --same` tells what your machine supports.
-    tolerance=0.5,
-    latency_tolerance=1.0,
+    # `tunegate ab --same --case THIS_FILE:MICRO_BATCH` tells what your machine supports.
+    tolerance=0.05,
+    latency_tolerance=0.15,
+    baseline_tolerance=0.5,  # between runs, a shared CPU can lose half its speed
 )
 case = case_fixture(MICRO_BATCH)
 
@@ -34,13 +38,18 @@ def test_the_tuning_gains(case):
     assert case.tuned["prefill"].gains("output_throughput", at_least=0.4)
 
 
-@pytest.mark.parametrize("metric", ["median_ttft_ms", "median_tpot_ms"])
-def test_latency_holds(case, metric):
-    assert case.tuned["prefill"].does_not_regress(metric)
+@pytest.mark.parametrize(("workload", "metric"), [("prefill", "median_ttft_ms"), ("decode", "median_tpot_ms")])
+def test_latency_holds(case, workload, metric):
+    assert case.tuned[workload].does_not_regress(metric)
+
+
+def test_decoding_does_not_slow_down(case):
+    assert case.tuned["decode"].does_not_regress("output_throughput")
 
 
 def test_throughput_holds_its_baseline(case):
-    assert case.tuned["prefill"].holds_baseline("output_throughput")
+    # The arms use different kernels, whose ratio moves with the machine's state.
+    assert case.tuned["prefill"].holds_baseline("output_throughput", ratio_tolerance=0.2)
 
 
 def test_the_tuning_is_in_effect(case):
