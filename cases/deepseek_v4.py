@@ -44,7 +44,7 @@ def swept(name: str, hardware: Hardware, arm: Arm, others: list[int], costs: lis
         workloads=_load(hardware.gpus * hardware.nodes),
         knob=Knob(THRESHOLD, {key: str(value) for key, value in values.items()}, "long"),
         costs=costs,
-        # 1% cannot be decided in eight launches at 1.5% noise. This can.
+        # 1% cannot be decided in 16 blocks at 1.5% noise. This can.
         tolerance=0.04,
         latency_tolerance=0.08,
         ready_timeout=3600,

@@ -12,10 +12,15 @@ from tests.support.simulation import baseline_of, launches_of, order_of, simulat
 from tests.support.stored import run_folder
 from tunegate import Cost, Knob, TunegateError
 from tunegate.claims.ranking import Race, Ranks
+from tunegate.claims.review import as_data
+from tunegate.claims.settings import Resolves
+from tunegate.errors import UnavailableError
+from tunegate.experiment.rigs import Obstacles
 from tunegate.files import write_record
 from tunegate.model.records import Outcome
 from tunegate.report.claims import closing_table, explain
 from tunegate.stats.choice import choose
+from tunegate.store.runs import Run
 from tunegate.studies.sweep import SweepPlanner
 
 
@@ -214,3 +219,54 @@ def test_a_baseline_holds_the_figure_loosely_and_the_ratio_sharply(tmp_path, con
         claim = experiment.tuned["load"].holds_baseline()
     assert claim.verdict == verdict
     assert says in explain(claim)
+
+
+def test_a_wide_tolerance_for_the_figure_leaves_the_ratio_sharp(tmp_path):
+    store_baseline(tmp_path, fakes.case(), speeds(control=100, tuned=200))
+    with simulated(fakes.case(), speeds(control=100, tuned=150), tmp_path, baselines=tmp_path) as (case, _):
+        assert case.tuned["load"].holds_baseline(tolerance=0.5).verdict == "fail"
+        assert case.tuned["load"].holds_baseline(tolerance=0.5, ratio_tolerance=0.4)
+
+
+def test_a_ratio_that_cannot_be_checked_is_not_passed(tmp_path):
+    store_baseline(tmp_path, fakes.case(), speeds(control=100, tuned=200))
+    figures = speeds(control=100, tuned=200, other=100)
+    with simulated(case_of(*figures), figures, tmp_path, baselines=tmp_path) as (case, _):
+        with pytest.raises(UnavailableError, match="too few launches of tuned beside other"):
+            case.tuned["load"].holds_baseline(against="other")
+        case._loop._rig.check = lambda parts: Obstacles({"control": UnavailableError("not installed")})
+        with pytest.raises(UnavailableError, match="control, which cannot run"):
+            case.tuned["load"].holds_baseline()
+
+
+def test_a_resume_does_not_erase_a_forbidden_line(tmp_path):
+    logs = {"tuned": lambda index: "illegal memory access\n" if index < 3 else "ready\n"}
+    world = {"logs": logs, "crashes": {("tuned", 1), ("tuned", 2)}, "run": Run(tmp_path)}
+    verdicts = []
+    for _ in range(2):
+        with simulated(fakes.case(), {}, tmp_path, **world) as (case, _):
+            verdicts.append(case.tuned.never_logs("illegal").verdict)
+        Run(tmp_path).case("fake").set_aside_invalid()
+    assert verdicts == ["invalid", "fail"]
+
+
+def test_a_long_first_block_ends_at_a_pair_once_the_budget_is_spent(tmp_path):
+    knob = Knob("-x", {arm: arm for arm in "abcdef"}, "load")
+    deadline = time.time() + 2
+
+    def slow_machine(slot, nth):
+        time.sleep(max(0, deadline - time.time()))
+        return 1
+
+    world = {"planner": SweepPlanner(0), "deadline": deadline, "machine": slow_machine}
+    with simulated(case_of(*knob.values, knob=knob), speeds(**dict.fromkeys(knob.values, 9)), tmp_path, **world) as (
+        case,
+        _,
+    ):
+        (claim,) = case._loop.ask([Ranks(knob=knob, limit=5)])
+    assert (claim.verdict, claim.launches) == ("inconclusive", 2)
+
+
+def test_the_review_leaves_alone_what_it_cannot_store():
+    assert as_data(Resolves(arm="tuned", setting="n", value=4))["value"] == 4
+    assert [as_data(Resolves(arm="tuned", setting="n", value=v)) for v in (pytest.approx(4), float("inf"))] == [{}, {}]

@@ -68,9 +68,11 @@ def test_its_suite_judges_its_run_again_against_its_baselines(pytester):
     assert all(claim.launches >= 2 and claim.verdict in ("pass", "inconclusive") for claim in claims)
     assert all(claim for claim in claims if claim.kind in ("log", "setting"))
     cases = pytester.path / "llamacpp_cases.py"
-    cases.write_text(cases.read_text().replace("-ub 32", "-ub 64").replace(" -np 1", ""))
-    result = pytester.runpytest_subprocess(*options, "-k", "beat", "-rx")
-    assert (result.parseoutcomes()["xfailed"], "and so not judged: control" in str(result.stdout)) == (2, True)
+    written = cases.read_text()
+    for slots, ubatch in [('"', '-ub 64"'), ('-np 1", install="/other/"', '-ub 32", prefix="docker run other"')]:
+        cases.write_text(written.replace('-np 1"', slots).replace('-ub 32"', ubatch))
+        result = pytester.runpytest_subprocess(*options, "-k", "beat", "-rx")
+        assert (result.parseoutcomes()["xfailed"], "and so not judged: control" in str(result.stdout)) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -21,28 +21,28 @@ QUOTED_TOLERANCE = 0.15
 
 
 class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
-    tolerance: float  # for a stored ratio of two arms, in which the machine cancels
-    baseline_tolerance: float  # for a stored figure, in which it does not
+    ratio_tolerance: float  # for a stored ratio of two arms, in which the machine cancels
+    figure_tolerance: float  # for a stored figure, in which it does not
     explicit: bool = False  # the claim gave its own tolerance, so a quoted baseline does not widen it
 
     def _loose_tolerance(self, baseline: Baseline) -> float:
         if baseline.quoted and not self.explicit:
-            return max(self.baseline_tolerance, QUOTED_TOLERANCE)
-        return self.baseline_tolerance
+            return max(self.figure_tolerance, QUOTED_TOLERANCE)
+        return self.figure_tolerance
 
     def _ratio_tolerance(self, evidence: Evidence) -> float:
-        """The machine does not fully cancel in a ratio that is quoted, or that the other rig measured."""
+        """The machine does not fully cancel in a ratio stored without blocks, or measured by the other rig."""
         baseline, launches = evidence.baseline, evidence.made(self.arm)
         rig = "slices" if any(launch.rig == "slices" and not launch.setback for launch in launches) else "turns"
-        if baseline.quoted or rig != baseline.rig:
-            return max(self.tolerance, self._loose_tolerance(baseline))
-        return self.tolerance
+        if not baseline.blocks or rig != baseline.rig:
+            return max(self.ratio_tolerance, self._loose_tolerance(baseline))
+        return self.ratio_tolerance
 
     def _lines(self, tolerance: float) -> Lines:
         """Half of what `tolerance` allows beyond the sharp one may be the machine's doing, and raises no alarm."""
         higher = higher_is_better(self.metric)
         passes = verdicts.no_regression(tolerance, higher).passes
-        sharp = verdicts.no_regression(min(tolerance, self.tolerance), higher).passes
+        sharp = verdicts.no_regression(min(tolerance, self.ratio_tolerance), higher).passes
         return Lines(passes, math.sqrt(passes / sharp), higher)
 
     def _require(self, stored: Sequence[float], of: str, evidence: Evidence) -> None:
@@ -74,6 +74,12 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
 
     kind = "baseline"
 
+    ratio_required: bool = False  # the test named the other arm, so a baseline without that ratio will not do
+    other_can_run: bool = True
+
+    def needs(self) -> list[str]:
+        return super().needs() if self.other_can_run else [self.arm]
+
     def _holds_ratio(self, evidence: Evidence) -> bool:
         return len(self._stored_ratios(evidence)) > 1 and not evidence.baseline.quoted
 
@@ -89,6 +95,10 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
         self._require(stored, self.arm, evidence)
         if baseline.relative:
             raise UnavailableError(f"The quoted baseline has only ratios. {_hint(evidence)}")
+        if self.ratio_required and not baseline.quoted:
+            self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
+        if self._holds_ratio(evidence) and not self.other_can_run:
+            raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
         today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
         lines = self._lines(self._loose_tolerance(baseline))
         finding = first_verdict(

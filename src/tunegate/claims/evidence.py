@@ -22,10 +22,11 @@ class Evidence:
     history: Sequence[Launch]  # every launch, in the order of their blocks
     folder: Path  # holds the logs
     baselines: Path | None = None
+    set_aside: Sequence[Launch] = ()  # invalid launches that a resumed run tried again
 
     @classmethod
     def stored_in(cls, folder: CaseFolder, baselines: Path | None = None) -> "Evidence":
-        return cls(folder.record(), folder.launches(), folder.path, baselines)
+        return cls(folder.record(), folder.launches(), folder.path, baselines, folder.set_aside())
 
     @cached_property
     def baseline(self) -> Baseline:

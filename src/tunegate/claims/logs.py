@@ -60,7 +60,8 @@ class NeverLogs(Claim, kw_only=True, frozen=True):
 
 def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | None:
     """In launches that crashed too: a line that must never appear is likeliest there."""
-    return _first_match(evidence, [log for launch in evidence.made(arm) for log in launch.logs], pattern)
+    launches = [launch for launch in (*evidence.history, *evidence.set_aside) if launch.arm == arm]
+    return _first_match(evidence, [log for launch in launches for log in launch.logs], pattern)
 
 
 def _first_match(evidence: Evidence, logs: list[str], pattern: str) -> re.Match[str] | None:

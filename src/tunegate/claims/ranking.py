@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.model.cases import Knob
-from tunegate.model.records import Finding, Verdict
+from tunegate.model.records import Finding, Setback, Verdict
 from tunegate.stats.robust import posterior, typical
 from tunegate.stats.verdicts import Risk, ratios
 
@@ -119,11 +119,11 @@ class Ranks(Claim, kw_only=True, frozen=True):
         if unsettled or (race.leader and standings[race.leader].launches < 2):
             arms = [arm for arm in race.working if arm in unsettled or arm == race.leader]
             return Open(arms, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches))
-        # A value that never works is a result. One that worked and then broke may have been the best.
+        # A value that never works is a result. One that worked and then broke, or was paused, may have been the best.
         lost = [
-            f"{self.knob.values[arm]} was measured and then failed, so the best is unknown. {fault}"
+            f"{self.knob.values[arm]} may work but could not be measured, so the best is unknown. {fault}"
             for arm, fault in race.faults.items()
-            if any(not launch.all_problems() for launch in evidence.made(arm))
+            if any(not launch.all_problems() or launch.setback is Setback.PAUSE for launch in evidence.made(arm))
         ]
         verdict = Verdict.PASS if race.leader and not lost else Verdict.INVALID
         return Finding(verdict=verdict, launches=launches, notes=lost)

@@ -1,6 +1,7 @@
 """Judges a run's claims once more when it closes, since launches made for later tests bear on earlier ones."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,17 @@ _AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees
 
 
 def as_data(claim: Claim) -> dict[str, Any]:
+    """Empty for a claim that JSON cannot hold, such as one with `pytest.approx`. That one is not judged again."""
     data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(claim, enc_hook=str))
-    return data
+    with suppress(msgspec.ValidationError):
+        if _from_data(data) == claim:
+            return data
+    return {}
+
+
+def _from_data(data: dict[str, Any]) -> Claim:
+    claim: Claim = msgspec.convert(data, _AboutSpeed | _AboutLaunches | _AboutAnswers, strict=False)
+    return claim
 
 
 def overturned(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) -> list[Outcome]:
@@ -46,9 +56,9 @@ def overturned(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) ->
 
 
 def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> JudgedClaim:
-    if judged.verdict in (Verdict.FAIL, Verdict.INVALID):
+    if not data or judged.verdict in (Verdict.FAIL, Verdict.INVALID):
         return judged
-    claim: Claim = msgspec.convert(data, _AboutSpeed | _AboutLaunches | _AboutAnswers, strict=False)
+    claim = _from_data(data)
     try:
         finding = judge(claim, evidence)
     except UnavailableError:

@@ -183,16 +183,19 @@ class Performance(_Subject[T]):
         tolerance: float | None = None,
         ratio_tolerance: float | None = None,
     ) -> T:
-        """The arm keeps its stored figure within `tolerance`, and its stored ratio to the arm `against`."""
-        other = self._companion() if against is None else self._other(against)
-        sharp = _given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric)
+        """The arm keeps its stored figure within `tolerance`, and its ratio to `against` within `ratio_tolerance`."""
+        other = self._case.reference if against is None else self._other(against)
+        if other == self._arm:
+            other = ""
         claim = baseline.HoldsBaseline(
             arm=self._arm,
             against=other,
             part=self._part,
             metric=metric,
-            tolerance=_given_or(sharp, "ratio_tolerance", ratio_tolerance, metric),
-            baseline_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
+            figure_tolerance=_given_or(self._case.baseline_tolerance_for(metric), "tolerance", tolerance, metric),
+            ratio_tolerance=_given_or(self._case.tolerance_for(metric), "ratio_tolerance", ratio_tolerance, metric),
+            ratio_required=against is not None,
+            other_can_run=other in self._loop.usable_arms() and not self._case.arms[other].url,
             explicit=tolerance is not None,
             limit=self._case.max_launches,
         )
@@ -206,8 +209,8 @@ class Performance(_Subject[T]):
             against=other,
             part=self._part,
             metric=metric,
-            tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
-            baseline_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
+            ratio_tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
+            figure_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
             explicit=tolerance is not None,
             limit=self._case.max_launches,
             must_differ_from=self._must_differ_from(other),
@@ -219,13 +222,6 @@ class Performance(_Subject[T]):
         return self._ask(
             speed.Measures(arm=self._arm, part=self._part, metric=metric, at_least=at_least, at_most=at_most)
         )
-
-    def _companion(self) -> str:
-        """The case's reference, if it can be launched beside this arm again and again."""
-        other = self._case.reference
-        if other == self._arm or other not in self._loop.usable_arms() or self._case.arms[other].url:
-            return ""
-        return other
 
     def _unassigned_cost(self, metric: str) -> str:
         unnamed = any((cost.workload, cost.metric, cost.arm) == (self._part, metric, None) for cost in self._case.costs)

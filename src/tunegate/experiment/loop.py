@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -92,7 +92,8 @@ class Loop:
         return [arm for arm in self.case.serving_arms if arm not in blocked]
 
     def evidence(self) -> Evidence:
-        return Evidence(self.hold().record, tuple(self._launches), self.folder.path, self.context.baselines)
+        record = self.hold().record
+        return Evidence(record, tuple(self._launches), self.folder.path, self.context.baselines, self._set_aside)
 
     def hold(self) -> Bench:
         """Take the case's folder and its hardware, until `release` or until another case takes its own."""
@@ -142,11 +143,13 @@ class Loop:
             raise obstacles.tasks[claim.part]
 
     def _plan(self, open_claims: Sequence[Open], evidence: Evidence) -> Wave | Stop:
-        bench, deadline = self.hold(), self.context.deadline
+        bench = self.hold()
         if not bench.slots:
             return Stop(bench.why_no_slot)
-        seconds = math.inf if deadline is None else deadline - time.time()
-        return self._planner.next(open_claims, evidence, Room(self.usable_arms(), bench.slots, seconds))
+        return self._planner.next(open_claims, evidence, Room(self.usable_arms(), bench.slots, self._seconds_left()))
+
+    def _seconds_left(self) -> float:
+        return math.inf if self.context.deadline is None else self.context.deadline - time.time()
 
     def _run(self, wave: Wave) -> None:
         blocks, cancelled = self._blocks(wave), Event()
@@ -155,9 +158,13 @@ class Loop:
         progress = partial(self.context.progress, f"{self.case.name}: {which}")
 
         def run_block(block: Block) -> None:
-            for launch in self._rig.run(block, progress, cancelled):
-                self.folder.add(launch)
-                self._launches.append(launch)
+            with closing(self._rig.run(block, progress, cancelled)) as launches:
+                for launch in launches:
+                    self.folder.add(launch)
+                    self._launches.append(launch)
+                    # A case's first block was planned blind. Past the budget, it ends as soon as it holds a pair.
+                    if launch.position and launch.rig == "turns" and self._seconds_left() <= 0:
+                        return
 
         try:
             side_by_side([partial(run_block, block) for block in blocks], cancelled)
@@ -177,9 +184,13 @@ class Loop:
             starts = []
             for arm in arms:
                 indices[arm] += 1
-                # Each arm answers once. The slots share that work, so that none waits for one that has it all.
-                answers_here = slot == wave[0].index(arm) % len(wave)
+                answers_here = slot == _answering_slot(arm, wave)
                 unanswered = [task for task in tasks if answers_here and (arm, task) not in answered]
                 starts.append(Start(arm, indices[arm], unanswered))
             blocks.append(Block(first + slot, slot, starts, workloads))
         return blocks
+
+
+def _answering_slot(arm: str, wave: Wave) -> int:
+    """Each arm answers its tasks once. The slots share that work, so that none waits for one that has it all."""
+    return wave[0].index(arm) % len(wave)

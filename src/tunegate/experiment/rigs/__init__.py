@@ -1,6 +1,6 @@
 """A rig runs blocks: on real engines, or not at all. It is the one seam that tests replace."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Protocol
@@ -34,7 +34,7 @@ class Rig(Protocol):
     def hold(self, known: CaseRecord | None) -> Bench:
         """Take the hardware until `release`. `known` is what the run has used so far."""
 
-    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Iterator[Launch]:
+    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
         """Each launch as soon as it has ended. An engine that fails gives a launch with problems."""
 
     def release(self) -> None: ...

@@ -1,6 +1,6 @@
 """The rig for real engines: it checks and leases what a case needs, and runs each block in turns or in slices."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from functools import cached_property
@@ -22,6 +22,9 @@ from tunegate.hardware.pauses import PauseWatch
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
+
+# Each arm has a load process too, and a block in slices cannot end early for the budget.
+_MAX_SLICED_ARMS = 16
 
 
 class RigChoice(StrEnum):
@@ -73,9 +76,8 @@ class EngineRig:
         while self._slots:
             self._slots.pop().release()
 
-    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Iterator[Launch]:
+    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
         lease, folder = self._slots[block.slot], self._context.run.case(self._case.name).path
-        lease.check_idle()
         arms = [start.arm for start in block.starts]
         with PauseWatch() as pauses:
             stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled)
@@ -85,6 +87,8 @@ class EngineRig:
                 yield from in_turns(stage, launchers)
             elif self._choice is RigChoice.TURNS:
                 yield from in_turns(stage, launchers, "turns were asked for")
+            elif len(timed) > _MAX_SLICED_ARMS and self._choice is RigChoice.AUTO:
+                yield from in_turns(stage, launchers, f"a block of over {_MAX_SLICED_ARMS} arms is not sliced")
             elif reason := self._why_never_sliced(timed):
                 yield from in_turns(stage, launchers, reason)
             else:

@@ -1,7 +1,8 @@
 """The rig that judges a stored run again. It copies the launches that still stand for the case, and runs nothing."""
 
+import re
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator
 from itertools import count
 from pathlib import Path
 from threading import Event
@@ -11,16 +12,19 @@ from msgspec.structs import replace
 from tunegate.engines import engine_named
 from tunegate.engines.base import flags
 from tunegate.errors import InputError
-from tunegate.experiment.commands import members
+from tunegate.experiment.commands import Member, members
 from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import digests
 from tunegate.files import shown
 from tunegate.hardware.leases import Node
 from tunegate.model.blocks import Block
-from tunegate.model.cases import Arm, Case
-from tunegate.model.records import CaseRecord, Identity, Launch
+from tunegate.model.cases import Arm, Case, Task
+from tunegate.model.records import CaseRecord, Command, Identity, Launch
 from tunegate.redaction import HIDDEN
 from tunegate.store.runs import Run
+
+# An absolute path, a placeholder for an address, or a secret.
+_DIFFERS_BY_SITE = re.compile(rf'(?:^|[ "])/|\{{[a-z]\w*\.\w+\}}|{HIDDEN}')
 
 
 class StoredRig:
@@ -47,7 +51,7 @@ class StoredRig:
             reason += f" Changed since that run, and so not judged: {', '.join([*arms, *parts])}."
         return Bench(record, 0, reason)
 
-    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Iterator[Launch]:
+    def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
         raise AssertionError("a bench without slots is given no block")
 
     def release(self) -> None:
@@ -71,9 +75,15 @@ class StoredRig:
         changed = [name for name, load in case.workloads.items() if record.identity.workloads.get(name) != load]
         for task in case.tasks:
             key = f"task {task.name}"
-            if record.digests and record.digests.get(key) != today[key]:
+            same = record.digests.get(key) == today[key] if record.digests else self._was_asked_as(task)
+            if not same:
                 changed.append(task.name)
         return changed
+
+    def _was_asked_as(self, task: Task) -> bool:
+        """A run without digests shows only how many questions it asked. The drift probe's are fixed."""
+        asked = [launch.evaluations[task.name] for launch in self._source.launches() if task.name in launch.evaluations]
+        return task.name == "drift" or all(len(each.answers) == task.n or each.problems for each in asked)
 
     def _copy(self, changed_arms: Collection[str], changed_parts: Collection[str]) -> None:
         stored = [(launch, False) for launch in self._source.launches()]
@@ -99,21 +109,31 @@ def _was_started_as(arm: Arm, launch: Launch, record: CaseRecord) -> bool:
         return False
     if arm.url or launch.attached:
         return arm.url == launch.install
+    *prefix, program = launch.install.split(" ")
+    own_path = arm.install if arm.install and "/" in arm.install else None
+    if " ".join(prefix) != " ".join(arm.prefix) or (
+        own_path and not program.startswith(str(Path(own_path).absolute()))
+    ):
+        return False
+    if any(name.startswith("env.") and name.removeprefix("env.") not in arm.env for name in launch.settings):
+        return False
     nodes = [Node(f"node{number}") for number in range(record.hardware.nodes)]
     today = members(arm, nodes, map(str, count(1)), "", Path())
     if len(today) != len(launch.commands):
         return False
-    for member, command in zip(today, launch.commands, strict=True):
-        written = {**flags([*arm.args, *member.process.args]), **arm.env, **member.process.env}
-        given, then = flags(member.spec.argv), {**flags(command.argv), **command.env}
-        wrapped = arm.prefix or command.argv[:1] == ["srun"]
-        if given.keys() - then.keys() or (not wrapped and flags(command.argv).keys() - given.keys()):
-            return False
-        written["TUNEGATE_TUNINGS"] = member.spec.env.get("TUNEGATE_TUNINGS")
-        for name, value in written.items():
-            by_site = any(mark in f"{value} {then.get(name)}" for mark in ("/", ".host}", "port}", HIDDEN))
-            if value != then.get(name) and not (by_site and name in then):
-                return False
-        if any(name.startswith("env.") and name[4:] not in arm.env for name in launch.settings):
-            return False
-    return True
+    return all(_is_same_command(arm, member, command) for member, command in zip(today, launch.commands, strict=True))
+
+
+def _is_same_command(arm: Arm, member: Member, command: Command) -> bool:
+    now, then = flags(member.spec.argv), flags(command.argv)
+    # A container's or Slurm's own flags stand before the engine's in the stored command.
+    wrapped = arm.prefix or command.argv[:1] == ["srun"]
+    if now.keys() - then.keys() or (then.keys() - now.keys() and not wrapped):
+        return False
+    written = {**flags([*arm.args, *member.process.args]), **arm.env, **member.process.env}
+    written["TUNEGATE_TUNINGS"] = member.spec.env.get("TUNEGATE_TUNINGS")
+    stored = {**then, **command.env}
+    return all(
+        value == stored.get(name) or _DIFFERS_BY_SITE.search(f"{value} {stored.get(name)}")
+        for name, value in written.items()
+    )
