@@ -69,6 +69,16 @@ def sliced(arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS) -> Ite
         yield [Lane(clock, slicer) for clock in clocks]
 
 
+@contextmanager
+def stopped(pids: Sequence[int]) -> Iterator[None]:
+    groups = _groups_of(pids)
+    try:
+        signal_groups(groups, signal.SIGSTOP)
+        yield
+    finally:
+        signal_groups(groups, signal.SIGCONT)
+
+
 def _groups_of(pids: Sequence[int]) -> list[int]:
     """Groups, so that a process that starts later is stopped too. An engine's session holds nothing else."""
     groups = set()

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from threading import Barrier
 
@@ -12,7 +12,7 @@ from tunegate.experiment.rigs import probe
 from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
 from tunegate.experiment.threads import side_by_side
 from tunegate.hardware import memory
-from tunegate.hardware.slicing import Lane, sliced
+from tunegate.hardware.slicing import Lane, sliced, stopped
 from tunegate.model.records import Launch, Setback
 
 # An engine takes more memory under load than when it has just started.
@@ -38,22 +38,30 @@ class Slices:
             started: list[Launcher] = []
             for launcher in launchers:
                 started.append(stack.enter_context(launcher))
-                launcher.start()
-                self._probe(stage, launcher)
+                with _alone(launcher, started):
+                    launcher.start()
+                    self._probe(stage, launcher)
                 note = self._objection(started) or self._lack_of_memory(started, len(launchers) - len(started))
                 if note or leaves_no_pair(stage, launcher):
                     break
             working = [launcher for launcher in started if launcher.can_work]
             together = not note and len(working) > 1
             for workload in stage.block.workloads:
-                self._measure(stage, workload, [launcher for launcher in working if launcher.can_work], together)
+                going = [launcher for launcher in working if launcher.can_work]
+                if together and len(going) > 1:
+                    self._measure_together(stage, workload, going)
+                    continue
+                for launcher in going:
+                    with _alone(launcher, started):
+                        launcher.measure(workload)
             if together:
                 note = self._check_idleness(working)
             self._learn_from_failures(started)
             share = (time.monotonic() - began) / len(started)
             for launcher in started:
                 began = time.monotonic()
-                launcher.evaluate()
+                with _alone(launcher, started):
+                    launcher.evaluate()
                 yield launcher.finish("slices" if together else "turns", note, share + time.monotonic() - began)
         if not leaves_no_pair(stage, started[-1]):
             yield from in_turns(stage, launchers[len(started) :], note)
@@ -76,21 +84,7 @@ class Slices:
             return ""
         return f"the arms do not fit in memory together: they need {needed / 2**30:.1f} GiB more, of {free / 2**30:.1f}"
 
-    def _measure(self, stage: Stage, workload: str, launchers: Sequence[Launcher], together: bool) -> None:
-        if len(launchers) < 2:
-            for launcher in launchers:
-                launcher.measure(workload)
-            return
-        with sliced([launcher.deployment.pids() for launcher in launchers]) as lanes:
-            if together:
-                self._measure_together(stage, workload, launchers, lanes)
-                return
-            # The others stay stopped, since an engine may spin while it has nothing to do.
-            for launcher, lane in zip(launchers, lanes, strict=True):
-                with lane.running():
-                    launcher.measure(workload, lane)
-
-    def _measure_together(self, stage: Stage, workload: str, launchers: Sequence[Launcher], lanes: list[Lane]) -> None:
+    def _measure_together(self, stage: Stage, workload: str, launchers: Sequence[Launcher]) -> None:
         barrier = Barrier(len(launchers))
         # A slower arm gets more slices, so that all end together and have met the same machine.
         weights = [self._durations.get((launcher.arm, workload), 0) for launcher in launchers]
@@ -107,8 +101,9 @@ class Slices:
             if launcher.can_work:
                 self._durations[launcher.arm, workload] = launcher.measurements[workload].metrics.get("duration", 0)
 
-        actions = [partial(measure, *arm) for arm in zip(launchers, lanes, weights, strict=True)]
-        side_by_side(actions, stage.cancelled)
+        with sliced([launcher.deployment.pids() for launcher in launchers]) as lanes:
+            actions = [partial(measure, *arm) for arm in zip(launchers, lanes, weights, strict=True)]
+            side_by_side(actions, stage.cancelled)
 
     def _check_idleness(self, launchers: Sequence[Launcher]) -> str:
         """The real workloads may wait where the probe did not. Then the block is void, unless slices were forced."""
@@ -134,3 +129,8 @@ class Slices:
             elif launcher.arm not in self._has_shared and (launcher.setback is Setback.CRASH or not launcher.is_up):
                 self._objections[launcher.arm] = f"{launcher.arm} failed while another arm was up"
                 launcher.setback = launcher.setback or Setback.RIG
+
+
+def _alone(launcher: Launcher, started: Sequence[Launcher]) -> AbstractContextManager[None]:
+    """Stops the other arms, since an engine may spin while it has nothing to do."""
+    return stopped([pid for other in started if other is not launcher for pid in other.deployment.pids()])
