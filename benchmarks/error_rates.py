@@ -92,18 +92,18 @@ def on_each_figure(machine: Machine, seed: int) -> dict:
     return {"noise": lambda draw: next(launches)}
 
 
-def with_measured_baseline(seed: int) -> h100.Result:
+def with_measured_baseline(seed: int, blocks: int) -> h100.Result:
     with tempfile.TemporaryDirectory() as folder:
-        write_record(Path(folder, "h100/gemma4_dense.json"), h100.run(-1 - seed, refresh=4))
+        write_record(Path(folder, "h100/gemma4_dense.json"), h100.run(-1 - seed, refresh=blocks))
         return h100.run(seed, stored=Path(folder))
 
 
 def whole_case(trials: int, noises: dict[str, Machine]) -> None:
     worlds = {
-        "normal, 0.5%": lambda seed: h100.run(seed, noise=0.005),
         "normal, 1.5%": h100.run,
         "normal, 1.5%, on 8 GPUs": lambda seed: h100.run(seed, slots=4),
-        "normal, 1.5%, baseline of 4 blocks": with_measured_baseline,
+        "normal, 1.5%, baseline of 4 blocks": lambda seed: with_measured_baseline(seed, 4),
+        "normal, 1.5%, baseline of 8 blocks": lambda seed: with_measured_baseline(seed, 8),
     }
     if "nightly" in noises:
         worlds["nightly"] = lambda seed: h100.run(seed, **on_each_figure(noises["nightly"], seed))
@@ -147,14 +147,14 @@ def accuracy_rates(trials: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trials", type=int, nargs="?", default=5000, help="For one claim. The case gets a tenth.")
+    parser.add_argument("trials", type=int, nargs="?", default=4000, help="For one claim. The case gets fewer.")
     parser.add_argument("--nightly", type=Path, help="ATOM's nightly results, as a CSV.")
     options = parser.parse_args()
     noises = {"nightly": machines.nightly(options.nightly)} if options.nightly else {}
     one_claim(options.trials, noises | MACHINES)
-    whole_case(options.trials // 10, noises)
-    orders(options.trials // 10)
-    accuracy_rates(4 * options.trials)
+    whole_case(options.trials // 16, noises)
+    orders(options.trials // 20)
+    accuracy_rates(5 * options.trials)
 
 
 if __name__ == "__main__":

@@ -49,6 +49,8 @@ class Risk:
 
 PAIRED = Risk(wrong_pass=0.008, false_alarm=0.005)
 UNPAIRED = Risk(wrong_pass=0.009, false_alarm=0.0015)
+# An unlucky baseline stays unlucky at every look, so its claims seldom pass early and spend all of their alarm risk.
+_STORED_ALARM_SHARE = 6
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def judge_against_stored(today: Sequence[float], stored: Sequence[float], lines:
         interval = robust.posterior([value / stored[0] for value in today])
     else:
         interval = robust.posterior(today, stored)
-    return decide(interval, lines, risk.after(len(today)))
+    return decide(interval, lines, risk.shared_by(_STORED_ALARM_SHARE).after(len(today)))
 
 
 def is_tie(pairs: Sequence[Pair]) -> bool:
