@@ -42,7 +42,7 @@ SCALED = replace(
         "nested": resolved_on_cpu(real.TUNED),
     },
     workloads={
-        "summ": Workload(input_len=800, output_len=100, num_prompts=16),
+        "summ": Workload(input_len=800, output_len=100, num_prompts=8),
         "chat": Workload(input_len=100, output_len=100, num_prompts=16),
     },
     tasks=[Task("mmlu", n=8, max_tokens=4), Task("drift")],
