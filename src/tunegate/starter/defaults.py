@@ -23,7 +23,7 @@ MICRO_BATCH = Case(
     },
     workloads={
         "prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0),
-        "decode": Workload(input_len=2, output_len=16, num_prompts=1, warmup=0),
+        "decode": Workload(input_len=2, output_len=32, num_prompts=1, warmup=0),
     },
     tasks=[Task("drift")],
     # `tunegate ab --same --case THIS_FILE:MICRO_BATCH` tells what your machine supports.
