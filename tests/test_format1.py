@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import msgspec
@@ -73,6 +75,13 @@ def test_its_suite_judges_its_run_again_against_its_baselines(pytester):
         cases.write_text(written.replace('-np 1"', slots).replace('-ub 32"', ubatch))
         result = pytester.runpytest_subprocess(*options, "-k", "beat", "-rx")
         assert (result.parseoutcomes()["xfailed"], "and so not judged: control" in str(result.stdout)) == (2, True)
+
+
+def test_a_case_that_the_run_lacks_is_inconclusive_against_its_baseline_too(tmp_path):
+    selection = ["-m", "h100", "-k", "holds_its_baseline", "perf_tests", "-p", "no:cacheprovider"]
+    options = [f"--tunegate-rejudge={STORED / 'run'}", f"--tunegate-run={tmp_path / 'again'}"]
+    subprocess.run([sys.executable, "-m", "pytest", *selection, *options], cwd=STORED.parents[1])
+    assert [claim.verdict for claim in Run(tmp_path / "again").record().claims] == ["inconclusive"] * 2
 
 
 @pytest.mark.parametrize(

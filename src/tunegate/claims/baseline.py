@@ -66,7 +66,8 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
         if not pairs:
             return finding
         now = typical(today[: finding.launches])
-        return with_notes(finding, f"{self.arm} is at {now:.3f} of {self.against}; it was at {typical(stored):.3f}.")
+        gap = f"{self.arm} is at {now:.3f} of {self.against}; it was at {typical(stored):.3f}."
+        return with_notes(finding, f"In {self.metric} on {self.part}, {gap}")
 
 
 class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):

@@ -156,7 +156,7 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     @property
     def machine(self) -> str:
         count, device = self.identity.device_count, self.identity.device
-        return f"{count} {'x' if self.hardware.gpus else 'cores of'} {device}" if count else device
+        return f"{count} {'x' if self.hardware.gpus else 'cores of'} {device}" if count else device or "no machine"
 
 
 class Flip(Struct, kw_only=True, frozen=True):

@@ -168,7 +168,9 @@ class Worker:
 
     def _reproduce(self, item: pytest.Item) -> str:
         test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")
-        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, test])
+        source = self._options.rejudge
+        rejudge = [f"--tunegate-rejudge={shown(source.path)}"] if source else []
+        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, *rejudge, test])
 
     def _conclude(self, item: pytest.Item, stopped: BaseException | None) -> None:
         """The claims decide, whether or not the test asserted them."""

@@ -124,6 +124,7 @@ def closing_table(claims: Sequence[JudgedClaim]) -> str:
                     *(f"  {each}" for each in evidence(claim)[1:]),
                 ]
         remarks = [note for c in own if c and c.kind in ("gap", "accuracy") for note in c.notes]
+        remarks += [f"inconclusive: {c.notes[0]}" for c in own if c.verdict == "inconclusive" and c.notes]
         remarks += [f"warning: {claim.warning}" for claim in own if claim.warning]
         blocks.append(printable("\n".join([*lines, *dict.fromkeys(remarks)])))
     return "\n\n".join(blocks)

@@ -48,7 +48,8 @@ def for_case(folder: Path | None, case: CaseRecord) -> Baseline:
     baseline = load(path) if folder else None
     if baseline is None:
         raise UnavailableError(f"There is no baseline at {shown(path)}. To make one from this run: {refresh}")
-    if differences := mismatches(baseline, case.identity):
+    # A case without a device has no launches either, so nothing of it could be compared wrongly.
+    if case.identity.device and (differences := mismatches(baseline, case.identity)):
         raise UnavailableError(
             f"{shown(path)} is not comparable: {'; '.join(differences)}. Keep this machine's baselines in "
             f"another folder with TUNEGATE_BASELINES, or start afresh with: {refresh} --replace"

@@ -36,9 +36,12 @@ class StoredRig:
         return Obstacles()
 
     def hold(self, known: CaseRecord | None) -> Bench:
-        case, reason = self._case, f"The launches in {shown(self._run.path)} do not settle it, and none is started."
+        case, reason = (
+            self._case,
+            f"The launches in {shown(self._run.path)} do not settle this, and judging again launches nothing.",
+        )
         if not self._source.record_path.exists():
-            identity = Identity(device="no machine", device_count=0, arms={}, workloads=dict(case.workloads))
+            identity = Identity(device="", device_count=0, arms={}, workloads=dict(case.workloads))
             record = CaseRecord(name=case.name, hardware=case.hardware, identity=identity, fingerprint="")
             return Bench(record, 0, f"{reason} That run did not measure {case.name}.")
         record = self._source.record()
