@@ -34,10 +34,11 @@ def test_every_metric_has_a_direction():
     assert compare(fast, slow).verdict == "pass"
 
 
-@pytest.mark.parametrize("bad", [[], [0, 1], [-1, 1], [math.nan, 1], [math.inf, 1]])
-def test_bad_numbers_are_refused(bad):
+@pytest.mark.parametrize("bad", [[], [0, 1], [-1, 1], [math.nan, 1], [math.inf, 1], ["1", 1], [None, 1]])
+@pytest.mark.parametrize("paired", [False, True])
+def test_bad_numbers_are_refused(bad, paired):
     with pytest.raises(TunegateError, match="launch"):
-        compare([1, 1], bad)
+        compare([1, 1], bad, paired=paired)
 
 
 def test_the_interval_is_students():

@@ -12,7 +12,7 @@ from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import UnavailableError
 from tunegate.model.metrics import higher_is_better
-from tunegate.model.records import Baseline, Finding, Verdict, series
+from tunegate.model.records import Baseline, Finding, Verdict, rig_of, series
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
@@ -32,9 +32,8 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
 
     def _ratio_tolerance(self, evidence: Evidence) -> float:
         """The machine does not fully cancel in a ratio stored without blocks, or measured by the other rig."""
-        baseline, launches = evidence.baseline, evidence.made(self.arm)
-        rig = "slices" if any(launch.rig == "slices" and not launch.setback for launch in launches) else "turns"
-        if not baseline.blocks or rig != baseline.rig:
+        baseline = evidence.baseline
+        if not baseline.blocks or rig_of(evidence.made(self.arm)) != baseline.rig:
             return max(self.ratio_tolerance, self._loose_tolerance(baseline))
         return self.ratio_tolerance
 
@@ -57,7 +56,7 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Finding:
         """The finding's `ratio` is today's ratio of the two arms over the stored one."""
         pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
-        today, stored = verdicts.ratios(pairs) if pairs else [], self._stored_ratios(evidence)
+        today, stored = verdicts.ratios(pairs), self._stored_ratios(evidence)
         lines = self._lines(self._ratio_tolerance(evidence))
         finding = first_verdict(
             [(self.arm, [own for own, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],

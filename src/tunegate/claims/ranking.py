@@ -42,8 +42,7 @@ class Race:
         return self._evidence.values(arm, self._knob.workload, _METRIC)
 
     def _ratios(self, arm: str, other: str) -> list[float]:
-        pairs = self._evidence.pairs(arm, other, self._knob.workload, _METRIC)
-        return ratios(pairs) if pairs else []
+        return ratios(self._evidence.pairs(arm, other, self._knob.workload, _METRIC))
 
     def _best(self, measured: list[str]) -> str:
         # Those that were launched longest come first, so that one that dropped out early has to beat them.

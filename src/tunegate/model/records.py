@@ -319,6 +319,11 @@ def differing_settings(first: Launch, second: Launch) -> dict[str, tuple[Any, An
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
+def rig_of(launches: Iterable[Launch]) -> RigName:
+    """Slices, if any launch that counts ran in them."""
+    return "slices" if any(launch.rig == "slices" and not launch.setback for launch in launches) else "turns"
+
+
 def series(launches: Iterable[Launch], arm: str, workload: str, metric: str) -> list[float]:
     """One value for each valid launch of an arm."""
     found = [

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import SupportsFloat
 
 from tunegate.errors import InputError
 
@@ -30,12 +31,16 @@ class Estimate:
         return self.ratio * math.exp(-down), self.ratio * math.exp(up)
 
 
-def logarithms(values: Sequence[float]) -> list[float]:
+def check_figures(values: Sequence[float]) -> None:
     if len(values) == 0:
         raise InputError("Each arm needs at least one launch.")
     for value in values:
-        if not 0 < value < math.inf:
+        if not (isinstance(value, SupportsFloat) and 0 < float(value) < math.inf):
             raise InputError(f"Each launch needs a positive, finite number, not {value!r}.")
+
+
+def logarithms(values: Sequence[float]) -> list[float]:
+    check_figures(values)
     return [math.log(value) for value in values]
 
 

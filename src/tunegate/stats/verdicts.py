@@ -89,12 +89,12 @@ def decide(interval: Interval, lines: Lines, risk: Risk) -> Comparison:
 
 
 def ratios(pairs: Sequence[Pair]) -> list[float]:
-    student.logarithms([value for pair in pairs for value in pair])
     return [value / other for value, other in pairs]
 
 
 def judge_pairs(pairs: Sequence[Pair], lines: Lines, risk: Risk = PAIRED) -> Comparison:
     """One look at the pairs so far."""
+    student.check_figures([value for pair in pairs for value in pair])
     each = ratios(pairs)
     if len(pairs) < 2:
         return Comparison(Verdict.INCONCLUSIVE, each[0], 0.0, math.inf)

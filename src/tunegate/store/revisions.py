@@ -16,6 +16,7 @@ from tunegate.model.records import (
     RunRecord,
     StoredAnswers,
     Verdict,
+    rig_of,
     series,
 )
 from tunegate.readers.results import Result, shape_differences, shape_of
@@ -103,7 +104,7 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
         identity=case.identity,
         launches=measured,
         blocks=blocks,
-        rig="slices" if any(launch.rig == "slices" for launch in launches) else "turns",
+        rig=rig_of(launches),
         answers=answers,
         history=[*(old.history if old else ()), revision],
     )

@@ -35,25 +35,11 @@ class Slices:
             return
         began = time.monotonic()
         with ExitStack() as stack:
-            started: list[Launcher] = []
-            for launcher in launchers:
-                started.append(stack.enter_context(launcher))
-                with _alone(launcher, started):
-                    launcher.start()
-                    self._probe(stage, launcher)
-                note = self._objection(started) or self._lack_of_memory(started, len(launchers) - len(started))
-                if note or leaves_no_pair(stage, launcher):
-                    break
+            started, note = self._start(stage, launchers, stack)
             working = [launcher for launcher in started if launcher.can_work]
             together = not note and len(working) > 1
             for workload in stage.block.workloads:
-                going = [launcher for launcher in working if launcher.can_work]
-                if together and len(going) > 1:
-                    self._measure_together(stage, workload, going)
-                    continue
-                for launcher in going:
-                    with _alone(launcher, started):
-                        launcher.measure(workload)
+                self._measure(stage, workload, started, together=together)
             if together:
                 note = self._check_idleness(working)
             self._learn_from_failures(started)
@@ -65,6 +51,29 @@ class Slices:
                 yield launcher.finish("slices" if together else "turns", note, share + time.monotonic() - began)
         if not leaves_no_pair(stage, started[-1]):
             yield from in_turns(stage, launchers[len(started) :], note)
+
+    def _start(self, stage: Stage, launchers: Sequence[Launcher], stack: ExitStack) -> tuple[list[Launcher], str]:
+        """The arms that were started, and why the block cannot be sliced if that showed on the way."""
+        started: list[Launcher] = []
+        note = ""
+        for launcher in launchers:
+            started.append(stack.enter_context(launcher))
+            with _alone(launcher, started):
+                launcher.start()
+                self._probe(stage, launcher)
+            note = self._objection(started) or self._lack_of_memory(started, len(launchers) - len(started))
+            if note or leaves_no_pair(stage, launcher):
+                break
+        return started, note
+
+    def _measure(self, stage: Stage, workload: str, started: Sequence[Launcher], *, together: bool) -> None:
+        working = [launcher for launcher in started if launcher.can_work]
+        if together and len(working) > 1:
+            self._measure_together(stage, workload, working)
+            return
+        for launcher in working:
+            with _alone(launcher, started):
+                launcher.measure(workload)
 
     def _objection(self, launchers: Sequence[Launcher]) -> str:
         if self._forced:
