@@ -17,6 +17,7 @@ def test_tuned_matches_its_baseline(gemma4):
 
 
 @pytest.mark.parametrize(("arm", "quoted"), [("control", 0.780), ("tuned", 0.780), ("vllm", 0.778)])
-def test_the_score_is_about_the_quoted_one(gemma4, arm, quoted):
-    # Wide, because the draw and the wording are not the publication's.
+def test_the_score_is_not_far_below_the_quoted_one(gemma4, arm, quoted):
+    # Only a floor: another harness gives this model 0.896. The draw is not the publication's either, and two draws
+    # of 500 differ with a standard error of 0.026.
     assert gemma4[arm].answers("mmlu").score_about(quoted, within=0.06)

@@ -101,6 +101,7 @@ def with_measured_baseline(seed: int, blocks: int) -> h100.Result:
 def whole_case(trials: int, noises: dict[str, Machine]) -> None:
     worlds = {
         "normal, 1.5%": h100.run,
+        "normal, 1.5%, on 94 GB cards": lambda seed: h100.run(seed, card=94),
         "normal, 1.5%, on 8 GPUs": lambda seed: h100.run(seed, slots=4),
         "normal, 1.5%, baseline of 4 blocks": lambda seed: with_measured_baseline(seed, 4),
         "normal, 1.5%, baseline of 8 blocks": lambda seed: with_measured_baseline(seed, 8),
@@ -123,7 +124,7 @@ def orders(trials: int) -> None:
         "baselines first": lambda seed: lambda tests: tests.sort(key=lambda test: "baseline" not in test[0]),
         "shuffled": lambda seed: random.Random(seed).shuffle,
     }
-    slower = h100.quoted_figures()
+    slower = h100.todays_figures()
     slower["tuned"]["chat"]["output_throughput"] = 0.95 * slower["control"]["chat"]["output_throughput"]
     machine, rows = machines.wandering(0.01, 0), []
     for name, reorder in reorderings.items():
@@ -134,7 +135,7 @@ def orders(trials: int) -> None:
             ]
             for figures in (None, slower)
         )
-        caught = [run.unproved.get("test_chat_does_not_lose", "pass") for run in slowed]
+        caught = [run.unproved.get("test_chat_does_not_lose_to_todays_stock", "pass") for run in slowed]
         rows.append([name, *shares([run.verdict for run in healthy]), *shares(caught)[:2]])
     print(table(("order of the tests", *VERDICTS, "5% loss passes", "5% loss fails"), rows), end="\n\n")
 

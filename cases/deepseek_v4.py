@@ -1,5 +1,6 @@
 """DeepSeek-V4 on vLLM: is the default multi-stream GEMM threshold near the best on every machine?"""
 
+import json
 from dataclasses import replace
 
 from tunegate import Arm, Case, Cost, Hardware, Knob, Process, Workload
@@ -62,10 +63,10 @@ GB200 = swept(
 )
 
 
-def _side(role: str, node: int) -> Process:
-    transfer = """--kv-transfer-config '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}'"""
+def _side(role: str, node: int, kv_role: str, *args: str) -> Process:
+    transfer = ["--kv-transfer-config", json.dumps({"kv_connector": "NixlConnector", "kv_role": kv_role})]
     channel = {"VLLM_NIXL_SIDE_CHANNEL_HOST": f"{{{role}.host}}", "VLLM_NIXL_SIDE_CHANNEL_PORT": "5600"}
-    return Process(role, node=node, args=transfer, env=channel)
+    return Process(role, node=node, args=[*transfer, *args], env=channel)
 
 
 ROUTER = Process(
@@ -74,10 +75,13 @@ ROUTER = Process(
     "--prefill {prefill.url} --decode {decode.url} --intra-node-data-parallel-size 4 "
     "--prometheus-host 127.0.0.1 --prometheus-port {router.spare_port}",
 )
+# With several API servers, vLLM counts each step in parts, and the share under the threshold is not measured.
+DECODE = _side("decode", 0, "kv_consumer", "--api-server-count", "1")
+PREFILL = _side("prefill", 1, "kv_producer")
 DISAGGREGATED = Case(
     "deepseek_v4_disaggregated",
     hardware=Hardware("gb200", gpus=4, nodes=2),
-    arms={"tuned": replace(DEP4, processes=[ROUTER, _side("decode", 0), _side("prefill", 1)])},
+    arms={"tuned": replace(DEP4, processes=[ROUTER, DECODE, PREFILL])},
     workloads=_load(4),
     ready_timeout=3600,
     launch_minutes=12,

@@ -1,4 +1,4 @@
-"""Dense Gemma-4 on two H100s: SGLang without and with the tuned defaults, and vLLM as the reference."""
+"""Dense Gemma-4 on two H100s: SGLang as it is today, as it was published, and tuned; and vLLM as the reference."""
 
 import json
 import os
@@ -34,7 +34,13 @@ VLLM = Arm(
         *("--speculative-config", json.dumps({"method": "mtp", "model": DRAFT, "num_speculative_tokens": 3})),
     ],
 )
-EXPLICIT = ["--chunked-prefill-size", "8192", "--mem-fraction-static", "0.778"]
+# What SGLang chose by itself when the tuning was published. Release 1.0.1 chooses a larger fraction.
+AS_PUBLISHED = ["--chunked-prefill-size", "8192", "--mem-fraction-static", "0.778"]
+QUOTED_COSTS = [
+    Cost("chat", "median_tpot_ms", 0.147, "quoted: 29.3 to 33.6 ms, as larger decode batches step slower"),
+    Cost("summ", "median_ttft_ms", 0.026, "quoted: 78.6 to 80.6 s, as a prompt takes two prefill steps"),
+    Cost("chat", "median_ttft_ms", 0.023, "quoted: 2785 to 2848 ms, as prefill steps are smaller"),
+]
 
 H100 = Case(
     "gemma4_dense",
@@ -42,20 +48,20 @@ H100 = Case(
     arms={
         "control": STOCK,
         "tuned": TUNED,
+        "published": replace(STOCK, args=[*STOCK.args, *AS_PUBLISHED]),
         "vllm": VLLM,
+        # The fraction that the engine itself chooses beside the tuned chunk. It depends on the card.
+        "small_chunk": replace(STOCK, args=[*STOCK.args, "--chunked-prefill-size", "4096"], resolve_only=True),
         "moe": replace(TUNED, model=MOE_MODEL, args=SERVING, resolve_only=True),
-        "explicit": replace(TUNED, args=[*TUNED.args, *EXPLICIT], resolve_only=True),
+        "explicit": replace(TUNED, args=[*TUNED.args, *AS_PUBLISHED], resolve_only=True),
     },
     workloads={
-        "summ": Workload(input_len=8000, output_len=1000, num_prompts=80),
-        "chat": Workload(input_len=1000, output_len=1000, num_prompts=80),
+        "summ": Workload(input_len=8000, output_len=1000, num_prompts=80, prompt_kind="natural"),
+        "chat": Workload(input_len=1000, output_len=1000, num_prompts=80, prompt_kind="natural"),
     },
     tasks=[Task("mmlu", n=500, protocol="reasoning", concurrency=80)],
-    costs=[
-        Cost("chat", "median_tpot_ms", 0.147, "quoted: 29.3 to 33.6 ms, as larger decode batches step slower"),
-        Cost("summ", "median_ttft_ms", 0.026, "quoted: 78.6 to 80.6 s, as a prompt takes two prefill steps"),
-        Cost("chat", "median_ttft_ms", 0.023, "quoted: 2785 to 2848 ms, as prefill steps are smaller"),
-    ],
+    # Today's stock lies between the published control and the tuning, so the quoted costs bound both comparisons.
+    costs=[replace(cost, against=arm) for cost in QUOTED_COSTS for arm in ("control", "published")],
     latency_tolerance=0.08,
     launch_minutes=8,
 )

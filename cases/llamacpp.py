@@ -8,7 +8,7 @@ COMMON = "--threads 1 --ctx-size 2048"
 # Time slices cancel the machine between arms. Between runs, a shared machine can lose half its speed.
 TOLERANCES = {"tolerance": 0.05, "latency_tolerance": 0.15, "baseline_tolerance": 0.5}
 # One stream, on which neither default has a say. The arms then do the same work at the same moments.
-DECODE = Workload(input_len=2, output_len=32, num_prompts=1, warmup=0)
+DECODE = Workload(input_len=2, output_len=64, num_prompts=1, warmup=0)
 
 SLOTS = Case(
     "llamacpp_slots",
@@ -18,9 +18,10 @@ SLOTS = Case(
         "tuned": Arm("llamacpp", MODEL, COMMON),
     },
     workloads={
+        # First, or the tuned arm would also pay for putting away the slots that the wave leaves idle.
+        "decode": DECODE,
         # Staggered, so that the first prompt always starts alone. Sent at once, they race for the first step.
         "wave": Workload(input_len=24, output_len=4, num_prompts=4, request_rate=100, warmup=0),
-        "decode": DECODE,
     },
     tasks=[Task("drift", concurrency=4), Task("mmlu", n=4, protocol="one-token", concurrency=2)],
     costs=[Cost("wave", "median_tpot_ms", 3.0, "four streams share each step: measured at up to 4 times one stream's")],

@@ -26,10 +26,7 @@ def test_the_default_keeps_its_place_beside_its_neighbour(deepseek):
     assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048")
 
 
-def test_the_share_of_steps_under_the_threshold_is_reported(deepseek):
-    assert deepseek.tuned["long"].measures("steps_under_threshold")
-
-
-def test_decode_steps_fall_under_the_threshold_and_prefill_steps_do_not(disaggregated):
-    assert disaggregated.tuned["long"].measures("decode.steps_under_threshold", at_least=0.9)
-    assert disaggregated.tuned["long"].measures("prefill.steps_under_threshold", at_most=0.1)
+def test_decode_steps_fall_under_the_threshold(disaggregated):
+    # A decode server that had to prefill would count each prompt as a step over the threshold.
+    # Nothing is claimed of prefill, where vLLM counts a prompt whole however many steps it takes.
+    assert disaggregated.tuned["long"].measures("decode.steps_under_threshold", at_least=0.99)

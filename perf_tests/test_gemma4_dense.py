@@ -1,10 +1,26 @@
 import pytest
 
 WORKLOADS = ["summ", "chat"]
+LATENCIES = ["median_ttft_ms", "median_tpot_ms"]
+TUNED_FRACTION = 0.88
 # A build with the original patch prints these without the bracketed prefix, so the patterns leave it out.
 CAPPING = r"Capping chunked_prefill_size at 4096 for Gemma4\w+ \(was (?P<was>8192)"
 BUMPING = r"Bumping mem_fraction_static from (?P<was>0\.\d+) to 0\.88 for Gemma4\w+"
 ANY_OVERRIDE = "Capping chunked_prefill_size|Bumping mem_fraction_static"
+
+# The KV pool limits summ. Quoted, a pool that was 28% larger gave 34.5% more throughput, or 1.2 times as much.
+# Over today's stock the pool grows by 12% on an 80 GB card and by 7% on a 94 GB card, so expect gains of 14% and
+# 8.6%. Those are calculated, so half is claimed.
+GAIN_ON_80_GB, GAIN_ON_94_GB = 0.07, 0.04
+# The quoted 34.5% is a single run. The pools hold 11 whole requests against 9, which is 22% more.
+PUBLISHED_GAIN = 0.2
+# Expect 11 or 12 requests against 10 or 11, so a tie is healthy. This allows one fewer.
+PEAK_TOLERANCE = 0.15
+
+
+def engines_own_fraction(gemma4):
+    """Beside the tuned chunk: 0.874 on an 80 GB card, and 0.893 on a 94 GB card."""
+    return gemma4.small_chunk.setting("mem_fraction_static")
 
 
 @pytest.mark.needs
@@ -21,19 +37,30 @@ def test_explicit_values_are_left_alone(gemma4):
 
 
 @pytest.mark.needs("summ")
-def test_summ_gains(gemma4):
-    assert gemma4.tuned["summ"].gains("output_throughput", at_least=0.2)
+def test_summ_still_gains_over_todays_stock(gemma4):
+    gain = GAIN_ON_80_GB if engines_own_fraction(gemma4) < TUNED_FRACTION else GAIN_ON_94_GB
+    assert gemma4.tuned["summ"].gains("output_throughput", at_least=gain, over="control")
 
 
 @pytest.mark.needs("chat")
-def test_chat_does_not_lose(gemma4):
-    assert gemma4.tuned["chat"].does_not_regress("output_throughput")
+def test_chat_does_not_lose_to_todays_stock(gemma4):
+    assert gemma4.tuned["chat"].does_not_regress("output_throughput", against="control")
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
-@pytest.mark.parametrize("metric", ["median_ttft_ms", "median_tpot_ms"])
-def test_latency_stays_within_its_declared_costs(gemma4, workload, metric):
-    assert gemma4.tuned[workload].does_not_regress(metric)
+@pytest.mark.parametrize("metric", LATENCIES)
+def test_latency_stays_within_its_declared_costs_of_todays_stock(gemma4, workload, metric):
+    assert gemma4.tuned[workload].does_not_regress(metric, against="control")
+
+
+@pytest.mark.needs("summ")
+def test_the_published_gain_reproduces(gemma4):
+    assert gemma4.tuned["summ"].gains("output_throughput", at_least=PUBLISHED_GAIN, over="published")
+
+
+@pytest.mark.needs("chat")
+def test_the_published_cost_is_not_exceeded(gemma4):
+    assert gemma4.tuned["chat"].does_not_regress("median_tpot_ms", against="published")
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)
@@ -47,22 +74,27 @@ def test_the_gap_to_vllm_does_not_widen(gemma4, workload):
 
 
 @pytest.mark.needs("summ")
-def test_more_requests_run_at_once(gemma4):
-    assert gemma4.tuned["summ"].gains("peak_running_requests", at_least=0)
+def test_about_as_many_requests_run_at_once(gemma4):
+    assert gemma4.tuned["summ"].does_not_regress("peak_running_requests", tolerance=PEAK_TOLERANCE)
 
 
 @pytest.mark.needs
-@pytest.mark.parametrize("line", [CAPPING, BUMPING], ids=["chunk", "fraction"])
-def test_the_override_is_logged_by_the_tuned_arm_alone(gemma4, line):
-    assert gemma4.tuned.logs(line, unlike="control")
+def test_the_chunk_is_capped_and_logged(gemma4):
+    assert gemma4.tuned.logs(CAPPING, unlike="control")
+    assert gemma4.tuned.resolves("chunked_prefill_size", 4096)
 
 
 @pytest.mark.needs
-@pytest.mark.parametrize(("setting", "value"), [("chunked_prefill_size", 4096), ("mem_fraction_static", 0.88)])
-def test_the_tuned_value_is_in_effect(gemma4, setting, value):
-    assert gemma4.tuned.resolves(setting, value)
+def test_the_fraction_is_raised_and_logged_only_from_below(gemma4):
+    own = engines_own_fraction(gemma4)
+    if own < TUNED_FRACTION:
+        assert gemma4.tuned.logs(BUMPING, unlike="control")
+    else:
+        assert gemma4.tuned.never_logs("Bumping mem_fraction_static")
+    assert gemma4.tuned.resolves("mem_fraction_static", max(own, TUNED_FRACTION))
 
 
 @pytest.mark.needs
-def test_the_kv_pool_grows(gemma4):
-    assert gemma4.tuned.raises("kv_cache_tokens", over="control")
+@pytest.mark.parametrize("untuned", ["control", "published"])
+def test_the_kv_pool_grows(gemma4, untuned):
+    assert gemma4.tuned.raises("kv_cache_tokens", over=untuned)

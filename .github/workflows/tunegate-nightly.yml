@@ -21,9 +21,9 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
+      - run: exec bash ci/install-tunegate.sh
       - id: list
-        run: tunegate gate jobs -- "$MARKER"
+        run: exec tunegate gate jobs -- "$MARKER"
         env:
           MARKER: ${{ inputs.marker }}
 
@@ -44,8 +44,9 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
-      - run: tunegate gate measure "$MARKER" --run "results/$MARKER" --launches "$LAUNCHES"
+      - run: exec bash ci/install-tunegate.sh
+      # A cancelled job signals only the step's shell. With exec, that is tunegate, which frees the GPUs.
+      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --launches "$LAUNCHES"
         # A refresh is wanted most when the old baseline fails, and it judges the run itself.
         continue-on-error: ${{ inputs.refresh == true }}
       - if: ${{ !cancelled() }}
@@ -70,13 +71,13 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
+      - run: exec bash ci/install-tunegate.sh
       - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           pattern: tunegate-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
-      - run: bash ci/propose-baselines.sh "$RUNNER_TEMP"/results/*
+      - run: exec bash ci/propose-baselines.sh "$RUNNER_TEMP"/results/*
         env:
           GH_TOKEN: ${{ github.token }}
           REASON: ${{ inputs.reason }}

@@ -27,7 +27,7 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
+      - run: exec bash ci/install-tunegate.sh
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           ref: ${{ inputs.merge_base }}
@@ -40,7 +40,8 @@ jobs:
           persist-credentials: false
           # Running it is the point, and a maintainer approved this very commit.
           allow-unsafe-pr-checkout: true # zizmor: ignore[unsafe-checkout]
-      - run: tunegate gate measure "$MARKER" --run "results/$MARKER" --head .tunegate/head --base .tunegate/base
+      # A cancelled job signals only the step's shell. With exec, that is tunegate, which frees the GPUs.
+      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --head .tunegate/head --base .tunegate/base
       - if: ${{ !cancelled() }}
         # A report's exit status is the verdict, which the step above has given.
         run: |
@@ -69,14 +70,14 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
+      - run: exec bash ci/install-tunegate.sh
       - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         continue-on-error: true # no results must still turn the status red
         with:
           pattern: tunegate-${{ inputs.tier }}-*
           merge-multiple: true
           path: ${{ runner.temp }}/results
-      - run: tunegate gate publish "$TIER" --sha "$SHA" --results "$RUNNER_TEMP/results" --job "$RESULT"
+      - run: exec tunegate gate publish "$TIER" --sha "$SHA" --results "$RUNNER_TEMP/results" --job "$RESULT"
         env:
           GITHUB_TOKEN: ${{ github.token }}
           TIER: ${{ inputs.tier }}

@@ -23,9 +23,9 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
-      - run: bash ci/install-tunegate.sh
+      - run: exec bash ci/install-tunegate.sh
       - id: decide
-        run: tunegate gate decide
+        run: exec tunegate gate decide
         env:
           GITHUB_TOKEN: ${{ github.token }}
 

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shlex
 from pathlib import Path
 
 from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
-_NAMES = "API_KEY BASELINES CACHE GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
+_NAMES = "API_KEY ASSUME_IDLE BASELINES CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
 _INSTALL = "TUNEGATE_INSTALL_"
 
 
@@ -21,6 +22,8 @@ def check() -> None:
         if name.startswith(_PREFIX) and not name.startswith(_INSTALL) and name not in known:
             raise unknown("environment variable", name, known)
     launcher()
+    assume_idle()
+    docker()
 
 
 def path(name: str) -> Path | None:
@@ -61,6 +64,22 @@ def launcher() -> str:
     if name not in ("local", "slurm"):
         raise unknown("TUNEGATE_LAUNCHER", name, ("local", "slurm"))
     return name
+
+
+def assume_idle() -> bool:
+    """Whether a GPU may be used although NVML refuses to show that it is idle."""
+    value = os.environ.get("TUNEGATE_ASSUME_IDLE") or "0"
+    if value not in ("0", "1"):
+        raise InputError(f"TUNEGATE_ASSUME_IDLE is 0 or 1, not {value!r}.")
+    return value == "1"
+
+
+def docker() -> list[str]:
+    """The command that runs an install given as docker://IMAGE."""
+    try:
+        return shlex.split(os.environ.get("TUNEGATE_DOCKER", "")) or ["docker"]
+    except ValueError as error:
+        raise InputError(f"Cannot split TUNEGATE_DOCKER into words: {error}.") from error
 
 
 def model(name: str) -> str:

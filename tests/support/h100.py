@@ -1,5 +1,6 @@
-"""The whole H100 case, on launches drawn around the quoted figures."""
+"""The whole H100 case, on launches drawn around figures that are derived from the quoted ones."""
 
+import math
 import random
 import tempfile
 from collections import Counter
@@ -15,23 +16,63 @@ from tunegate.model.records import Answer, Evaluation, Verdict
 from tunegate.store import baselines
 
 CAPPING = "Capping chunked_prefill_size at 4096 for Gemma4ForConditionalGeneration (was 8192)\n"
-BUMPING = "Bumping mem_fraction_static from 0.778 to 0.88 for Gemma4ForConditionalGeneration\n"
+BUMPING = "Bumping mem_fraction_static from 0.874 to 0.88 for Gemma4ForConditionalGeneration\n"
 ANSWERING_MINUTES = 3  # a guess at 500 questions
-STOCK = {"chunked_prefill_size": 8192, "mem_fraction_static": 0.778, "kv_cache_tokens": 68_000}
-TUNED = {"chunked_prefill_size": 4096, "mem_fraction_static": 0.88, "kv_cache_tokens": 106_600}
+
+
+def resolved(chunk, fraction, pool):
+    return {"chunked_prefill_size": chunk, "mem_fraction_static": fraction, "kv_cache_tokens": pool}
+
+
+# Fractions by SGLang 1.0.1's formula. Pools on the line through the quoted 83k at 0.778 and 106.6k at 0.88.
+CARDS = {
+    80: {
+        "published": resolved(8192, 0.778, 83_000),
+        "control": resolved(8192, 0.832, 95_500),
+        "small_chunk": resolved(4096, 0.874, 0),
+        "tuned": resolved(4096, 0.88, 106_600),
+    },
+    94: {
+        "published": resolved(8192, 0.778, 114_600),
+        "control": resolved(8192, 0.857, 136_000),
+        "small_chunk": resolved(4096, 0.893, 0),
+        "tuned": resolved(4096, 0.893, 145_800),
+    },
+}
+SUMM_GAINS_OVER_STOCK = {80: 0.14, 94: 0.086}
 
 
 def quoted_figures():
     stored = baselines.load(ROOT / "baselines/h100/gemma4_dense.json").launches
-    figures = {a: {w: {m: x[0] for m, x in ms.items()} for w, ms in ws.items()} for a, ws in stored.items()}
-    figures["control"]["summ"]["peak_running_requests"] = 11.5
-    figures["tuned"]["summ"]["peak_running_requests"] = 23
+    return {a: {w: {m: x[0] for m, x in ms.items()} for w, ms in ws.items()} for a, ws in stored.items()}
+
+
+def todays_figures(card=80):
+    """The quoted figures, and today's stock between the published control and the tuning, as its pool is."""
+    figures = quoted_figures()
+    published, tuned = figures["published"], figures["tuned"]
+    share = math.log(1 + SUMM_GAINS_OVER_STOCK[card]) / math.log(425 / 316)
+    figures["control"] = {
+        workload: {metric: value * (published[workload][metric] / value) ** share for metric, value in own.items()}
+        for workload, own in tuned.items()
+    }
+    figures["control"]["summ"]["peak_running_requests"] = tuned["summ"]["peak_running_requests"] = 11
     return figures
 
 
-def answers(draw, flips):
-    """An accuracy of 0.780, with a share of the answers flipped, as likely one way as the other."""
-    right = [(n < 390) != (draw.random() < flips / 2 * 500 / (390 if n < 390 else 110)) for n in range(500)]
+def scaled(figures, arm, speed):
+    for metrics in figures[arm].values():
+        for metric in metrics.keys() - {"peak_running_requests"}:
+            metrics[metric] *= 1 / speed if metric.endswith("_ms") else speed
+    return figures
+
+
+def answers(draw, flips, accuracy):
+    """A share of the answers is flipped, as likely one way as the other."""
+    known = round(500 * accuracy)
+    right = [
+        (n < known) != (draw.random() < flips / 2 * 500 / (known if n < known else 500 - known)) for n in range(500)
+    ]
     marked = [Answer(id=str(n), correct=mark, choice="A", expected="A") for n, mark in enumerate(right)]
     return Evaluation(protocol="p", chance=0.27, answers=marked)
 
@@ -58,25 +99,29 @@ def minutes_of(launches):
     return sum(max(wave.values()) for wave in waves)
 
 
-def run(seed, *, figures=None, log=CAPPING + BUMPING, stored=ROOT / "baselines", reorder=None, refresh=0, **world):
+def engines(draw, card, *, figures=None, log=None, tuned=None, accuracy=0.78, accuracy_loss=0, **world):
+    """What the simulated rig draws from. `tuned` replaces that arm's settings."""
+    settings = CARDS[card]
+    flips = {"control": 0.02, "published": 0.02, "vllm": 0.04}
+    marks = {arm: answers(draw, share, accuracy) for arm, share in flips.items()}
+    return world | {
+        "figures": figures or todays_figures(card),
+        "logs": {"tuned": CAPPING + BUMPING * (card == 80) if log is None else log},
+        "settings": settings
+        | {"moe": settings["control"], "explicit": settings["published"], "tuned": tuned or settings["tuned"]},
+        "answers": marks | {"tuned": answers(draw, 0, accuracy - accuracy_loss)},
+    }
+
+
+def run(seed, *, card=80, stored=ROOT / "baselines", reorder=None, refresh=0, **world):
     """`reorder` changes the list of tests in place. With `refresh`, that many blocks are made into a baseline."""
-    draw, unproved = random.Random(seed), {}
+    world, unproved = engines(random.Random(seed), card, **world), {}
     tests = [*calls_of(test_gemma4_dense), *calls_of(test_gemma4_parity)]
     if reorder:
         reorder(tests)
     with (
         tempfile.TemporaryDirectory() as folder,
-        simulated(
-            H100,
-            figures or quoted_figures(),
-            folder,
-            seed=seed,
-            baselines=stored,
-            logs={"tuned": log},
-            settings={"control": STOCK, "moe": STOCK, "explicit": STOCK, "tuned": TUNED},
-            answers={"control": answers(draw, 0.02), "tuned": answers(draw, 0), "vllm": answers(draw, 0.04)},
-            **world,
-        ) as (experiment, claims),
+        simulated(H100, folder=folder, seed=seed, baselines=stored, **world) as (experiment, claims),
     ):
         if refresh:
             return baseline_of(experiment, refresh)

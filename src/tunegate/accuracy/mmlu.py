@@ -4,6 +4,7 @@ import csv
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,13 +31,22 @@ class Question:
 
 def load() -> list[Question]:
     folder = site.path("MMLU_DIR")
-    rows = list(read_folder(folder) if folder else _parquet_rows(_from_hub()))
+    rows = list(read_folder(folder) if folder else _parquet_rows(_cached_copy() or _download()))
     if len(rows) != QUESTIONS:
         raise InputError(
             f"{folder or _HUB_FILE[0]} has {len(rows):,} test questions in {len({row[0] for row in rows})} "
             f"subjects. MMLU has {QUESTIONS:,} in 57, and a draw from a part of it would not be comparable."
         )
     return identify(rows)
+
+
+def check() -> None:
+    """Raises as `load` would, and downloads nothing."""
+    if site.path("MMLU_DIR"):
+        load()
+    elif not _cached_copy():
+        with _asking_the_hub():
+            pass
 
 
 def identify(rows: Sequence[Row]) -> list[Question]:
@@ -106,15 +116,28 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
         yield *cells, LETTERS[int(record["answer"])]
 
 
-def _from_hub() -> Path:
+def _cached_copy() -> Path | None:
     import huggingface_hub as hub
 
-    if isinstance(cached := hub.try_to_load_from_cache(*_HUB_FILE, repo_type="dataset"), str):
-        return Path(cached)
+    cached = hub.try_to_load_from_cache(*_HUB_FILE, repo_type="dataset")
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def _download() -> Path:
+    import huggingface_hub as hub
+
+    with _asking_the_hub():
+        return Path(hub.hf_hub_download(*_HUB_FILE, repo_type="dataset"))
+
+
+@contextmanager
+def _asking_the_hub() -> Iterator[None]:
+    import huggingface_hub as hub
+
     try:
         # A download retries for minutes where there is no network. This does not.
         hub.get_hf_file_metadata(hub.hf_hub_url(*_HUB_FILE, repo_type="dataset"), timeout=4)
-        return Path(hub.hf_hub_download(*_HUB_FILE, repo_type="dataset"))
+        yield
     except Exception as error:  # the hub's HTTP library, and so its errors, differ between releases
         raise UnavailableError(
             f"MMLU could not be had from huggingface.co ({type(error).__name__}). Set TUNEGATE_MMLU_DIR to a "

@@ -76,17 +76,17 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
     within: float
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is about {self.quoted:.3f}, give or take {self.within:g}"
+        return f"is at most {self.within:g} below the quoted {self.quoted:.3f}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
         (own,) = evaluations
         _require_scored(own)
         difference = round(own.accuracy - self.quoted, 9)
-        warning = ""
+        notes = [f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed."]
         if difference > self.within:
-            warning = (
-                f"{self.arm} scores {own.accuracy:.3f}, far above the quoted {self.quoted:.3f}: "
-                "check that the model and the protocol are the intended ones."
+            notes.append(
+                f"{self.arm} scores {own.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
+                "Another harness can make that much difference."
             )
         return Finding(
             verdict=holds(difference >= -self.within),
@@ -95,8 +95,7 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
             quoted=True,
             difference=difference,
             launches=1,
-            notes=[f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed."],
-            warning=warning,
+            notes=notes,
         )
 
 

@@ -53,6 +53,14 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         return evidence.baseline.ratios(self.arm, self.against, self.part, self.metric)
 
+    def _judge_figure(self, evidence: Evidence, risk: Risk) -> Finding:
+        stored = evidence.baseline.samples(self.arm, self.part, self.metric)
+        today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
+        lines = self._lines(self._loose_tolerance(evidence.baseline))
+        return first_verdict(
+            [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
+        )
+
     def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Finding:
         """The finding's `ratio` is today's ratio of the two arms over the stored one."""
         pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
@@ -91,19 +99,14 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         baseline = evidence.baseline
-        stored = baseline.samples(self.arm, self.part, self.metric)
-        self._require(stored, self.arm, evidence)
+        self._require(baseline.samples(self.arm, self.part, self.metric), self.arm, evidence)
         if baseline.relative:
             raise UnavailableError(f"The quoted baseline has only ratios. {_hint(evidence)}")
         if self.ratio_required and not baseline.quoted:
             self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         if self._holds_ratio(evidence) and not self.other_can_run:
             raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
-        today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
-        lines = self._lines(self._loose_tolerance(baseline))
-        finding = first_verdict(
-            [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
-        )
+        finding = self._judge_figure(evidence, risk)
         if others := series(evidence.history, self.against, self.part, self.metric):
             finding = replace(finding, control=typical(others))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
@@ -152,14 +155,35 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
 
 
 class HoldsGap(_StoredClaim, kw_only=True, frozen=True):
+    """A quoted gap is from other builds, so the other arm may since have become faster at no fault of this one."""
+
     kind = "gap"
 
     def statement(self, evidence: Evidence) -> str:
-        return f"keeps its gap to {self.against} within {percent(self._ratio_tolerance(evidence))}"
+        own_figure = ", or else its own quoted figure," if _has_quoted_figures(evidence.baseline) else ""
+        return f"keeps its gap to {self.against}{own_figure} within {percent(self._ratio_tolerance(evidence))}"
+
+    def _stored_ratios(self, evidence: Evidence) -> list[float]:
+        ratios = super()._stored_ratios(evidence)
+        if not (evidence.baseline.quoted and evidence.baseline.relative):
+            return ratios
+        # Shares do not show which arm has moved, so a quoted lead may shrink to a tie.
+        return [min(ratio, 1) if higher_is_better(self.metric) else max(ratio, 1) for ratio in ratios]
+
+    def _unless_own_figure_holds(self, gap: Finding, figure: Finding) -> Finding:
+        if figure.verdict is Verdict.PASS:
+            note = (
+                f"On {self.part}, {self.arm} holds its quoted figure, at {figure.ratio:.3f} of it, "
+                f"so a wider gap comes from a faster {self.against}."
+            )
+            return with_notes(replace(gap, verdict=Verdict.PASS), note)
+        return gap if figure.verdict is Verdict.FAIL else replace(gap, verdict=Verdict.INCONCLUSIVE)
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         finding = self._judge_ratio(evidence, risk)
+        if _has_quoted_figures(evidence.baseline) and finding.ratio and finding.verdict is not Verdict.PASS:
+            finding = self._unless_own_figure_holds(finding, self._judge_figure(evidence, risk))
         if self.against in self.must_differ_from:
             evidence.require_different(self.arm, self.against)
         for launch in evidence.launches(self.against)[:1]:
@@ -167,6 +191,10 @@ class HoldsGap(_StoredClaim, kw_only=True, frozen=True):
         finding = with_notes(finding, _origin(evidence.baseline))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
         return open_or_final(finding, self.needs(), self.limit)
+
+
+def _has_quoted_figures(baseline: Baseline) -> bool:
+    return baseline.quoted and not baseline.relative
 
 
 def _hint(evidence: Evidence) -> str:

@@ -1,4 +1,4 @@
-"""The claim behind a set number of launches, as a baseline or a calibration needs."""
+"""Claims that only ask for valid launches: for a baseline, a calibration or a smoke run."""
 
 from collections import Counter
 
@@ -35,6 +35,21 @@ class Repeats(Claim, kw_only=True, frozen=True):
         if any(faults.values()):
             raise InvalidError(" ".join(filter(None, faults.values())))
         return Finding(verdict=Verdict.PASS, launches=whole)
+
+
+class Works(Claim, kw_only=True, frozen=True):
+    kind = "launch"
+
+    def statement(self, evidence: Evidence) -> str:
+        return "starts, and does the work that it is given"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        launches = evidence.launches(self.arm)
+        if not launches:
+            return Open(self.needs())
+        if problems := launches[0].all_problems():
+            raise InvalidError(f"Launch {launches[0].index} of {self.arm} is invalid: {'; '.join(problems)}")
+        return Finding(verdict=Verdict.PASS, launches=1)
 
 
 def _fault(evidence: Evidence, arm: str) -> str:

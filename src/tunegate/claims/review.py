@@ -13,7 +13,7 @@ from tunegate.claims.baseline import HoldsBaseline, HoldsGap
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.claims.logs import Logs, NeverLogs
-from tunegate.claims.repeats import Repeats
+from tunegate.claims.repeats import Repeats, Works
 from tunegate.claims.settings import Raises, Resolves
 from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
@@ -21,7 +21,7 @@ from tunegate.model.records import JudgedClaim, Outcome, Verdict
 from tunegate.store.runs import Run
 
 _AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap
-_AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats
+_AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats | Works
 _AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees
 
 

@@ -20,7 +20,7 @@ class Resolves(Claim, kw_only=True, frozen=True):
         return f"resolves {self.setting} to {self.value}"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
-        resolved = [_setting(launch, self.setting) for launch in evidence.launches(self.arm)]
+        resolved = [setting_of(launch, self.setting) for launch in evidence.launches(self.arm)]
         if not resolved:
             return Open(self.needs())
         wrong = [value for value in resolved if value != self.value and not same_value(self.value, value)]
@@ -45,13 +45,13 @@ class Raises(Claim, kw_only=True, frozen=True):
         return Finding(verdict=holds(own > theirs), tuned=own, control=theirs, ratio=ratio, launches=len(pairs))
 
     def _numbers(self, launch: Launch, partner: Launch) -> tuple[float, float]:
-        own, theirs = _setting(launch, self.metric), _setting(partner, self.metric)
+        own, theirs = setting_of(launch, self.metric), setting_of(partner, self.metric)
         if not (isinstance(own, int | float) and isinstance(theirs, int | float)):
             raise InvalidError(f"{self.metric} is not a number in both arms: {theirs!r} and {own!r}.")
         return own, theirs
 
 
-def _setting(launch: Launch, name: str) -> Any:
+def setting_of(launch: Launch, name: str) -> Any:
     """By its whole name, or by the end of a dotted one."""
     if name in launch.settings:
         return launch.settings[name]

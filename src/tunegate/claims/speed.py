@@ -104,6 +104,8 @@ class Measures(Claim, kw_only=True, frozen=True):
         values = evidence.values(self.arm, self.part, self.metric)
         if not values:
             return Open(self.needs())
-        too_low = self.at_least is not None and values[0] < self.at_least
-        too_high = self.at_most is not None and values[0] > self.at_most
-        return Finding(verdict=holds(not (too_low or too_high)), tuned=values[0], launches=1)
+        outside = [value for value in values if not self._is_within_bounds(value)]
+        return Finding(verdict=holds(not outside), tuned=(outside or values)[0], launches=len(values))
+
+    def _is_within_bounds(self, value: float) -> bool:
+        return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)

@@ -11,7 +11,7 @@ from tunegate.errors import TunegateError
 from tunegate.report.terminal import printable
 
 # Each is a module here whose `command` is a function or a Typer.
-COMMANDS = ("ab", "baseline", "bench", "choose", "compare", "gate", "init", "inspect", "report", "sweep")
+COMMANDS = ("ab", "baseline", "bench", "choose", "compare", "doctor", "gate", "init", "inspect", "report", "sweep")
 
 
 def _version(asked: bool) -> None:

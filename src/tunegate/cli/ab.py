@@ -10,6 +10,7 @@ from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.prompts import PromptKind, TextFile, with_prompts
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
@@ -55,6 +56,8 @@ def command(
     num_prompts: int = 4,
     max_concurrency: shared.Concurrency = None,
     warmup: int = 1,
+    prompt_kind: PromptKind = None,
+    text_file: TextFile = None,
     gains: Annotated[float | None, Option(help="Claim this gain in throughput. Default: no regression.")] = None,
     tolerance: float = 0.05,
     latency_tolerance: Annotated[float | None, Option(help="Default: the tolerance.")] = None,
@@ -101,7 +104,7 @@ def command(
             "ab",
             hardware=shared.hardware(hardware, gpus),
             arms=arms,
-            workloads={_WORKLOAD: workload},
+            workloads={_WORKLOAD: with_prompts(workload, prompt_kind, text_file)},
             costs=list(map(_cost, cost or ())),
             tolerance=tolerance,
             latency_tolerance=latency_tolerance,

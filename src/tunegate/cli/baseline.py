@@ -58,6 +58,8 @@ def refresh(
     source, cases = _find_run(run, marker, case)
     print(f"From {shown(source.path)}")
     run_record = source.record()
+    if run_record.smoke:
+        raise InputError("That is a smoke run, which measures no speed. Make a full run with --measure.")
     fresh, objections = {}, []
     for each in cases:
         record = each.record()
@@ -107,8 +109,9 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
             for each in run.cases()
             if marker in (None, each.record().hardware.name) and case in (None, each.record().name)
         ]
+        record = run.record()
         # A run that was judged again is as old as its launches, so it is taken only by name.
-        if cases and run.record().command.startswith("pytest") and (given or not run.record().rejudged):
+        if cases and record.command.startswith("pytest") and (given or not (record.rejudged or record.smoke)):
             return run, cases
     raise InputError(
         f"{shown(given or parent)} has no pytest run with a case{_selection(marker, case)}. "

@@ -5,7 +5,7 @@ import secrets
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -13,11 +13,15 @@ import typer
 from typer import Option
 
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
+from tunegate.cli.prompts import PromptKind, TextFile, with_prompts
 from tunegate.errors import InputError, InvalidError
 from tunegate.load import runner
-from tunegate.load.job import Job
+from tunegate.load.job import Job, Tokenised
 from tunegate.model.cases import Workload
 from tunegate.model.records import Measurement
+
+if TYPE_CHECKING:
+    import httpx
 
 
 class Endpoint(StrEnum):
@@ -29,7 +33,7 @@ def command(
     url: Annotated[str, Option(help="The server, such as http://127.0.0.1:8000.")],
     num_prompts: Annotated[int, Option(min=1)],
     output_len: Annotated[int, Option(min=1, help="Tokens to generate for each request.")],
-    input_len: Annotated[int | None, Option(min=1, help="Tokens in each random prompt.")] = None,
+    input_len: Annotated[int | None, Option(min=1, help="Tokens in each prompt.")] = None,
     model: Annotated[str | None, Option(help="Default: the first that the server lists.")] = None,
     max_concurrency: Annotated[int | None, Option(min=1, help="Default: no limit.")] = None,
     request_rate: Annotated[float, Option(help="Poisson arrivals per second.")] = math.inf,
@@ -44,11 +48,13 @@ def command(
     seed: Annotated[int | None, Option(help="Default: a new one, so that no cache knows the prompts.")] = None,
     timeout: Annotated[float, Option(min=0.1, help="Seconds without a token that fail a request.")] = 120,
     processes: Annotated[int | None, Option(min=1, help="Default: one for each 1024 streams.")] = None,
+    prompt_kind: PromptKind = None,
+    text_file: TextFile = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Load an OpenAI-compatible server, and report throughput and latency."""
     if input_len is None and prompts is None:
-        raise InputError("Give --input-len for random prompts, or --prompts FILE.")
+        raise InputError("Give --input-len, or --prompts FILE.")
     if not 0 <= range_ratio < 1:
         raise InputError("--range-ratio must be at least 0 and below 1.")
     if api_key and not (api_key.isascii() and api_key.isprintable()):
@@ -63,6 +69,10 @@ def command(
         warmup=warmup,
         seed=secrets.randbelow(10**9) if seed is None else seed,
     )
+    workload = with_prompts(workload, prompt_kind, text_file)
+    is_natural = workload.prompt_kind == "natural"
+    if is_natural and (prompts or text_prompts or endpoint is Endpoint.CHAT):
+        raise InputError("Natural prompts are sent as token ids: leave out --prompts, --text-prompts and --endpoint.")
     url = _base_url(url)
     try:
         extra = _json_object(extra_body)
@@ -72,6 +82,7 @@ def command(
             extra_body=extra,
             model=model,
             workload=workload,
+            natural=_tokenised(url, api_key, model, workload) if is_natural else None,
             endpoint="chat" if endpoint is Endpoint.CHAT else "completions",
             api_key=api_key,
             text_prompts=text_prompts,
@@ -84,7 +95,7 @@ def command(
         found = Measurement(metrics={"completed": 0, "failed": num_prompts}, problems=[str(error)])
     if as_json:
         shape = {"model_id": model, "max_concurrency": max_concurrency, "request_rate": workload.request_rate}
-        print_json({**found.summary(), **shape, "seed": workload.seed})
+        print_json({**found.summary(), **shape, "seed": workload.seed, "prompt_kind": workload.prompt_kind})
     else:
         print_measurement(found)
     raise typer.Exit(3 if found.problems else 0)
@@ -123,13 +134,29 @@ def _json_object(text: str) -> dict[str, Any]:
         raise InputError(f"--extra-body must be a JSON object: {error}.") from error
 
 
+def _client(url: str, api_key: str | None) -> "httpx.Client":
+    import httpx  # late, so that a plain run starts at once
+
+    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+    verify = url.startswith("https") and httpx.create_ssl_context()
+    # llama.cpp drops connections that are used twice.
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(base_url=url, headers=headers, trust_env=False, verify=verify, timeout=30, limits=limits)
+
+
+def _tokenised(url: str, api_key: str | None, model: str, workload: Workload) -> Tokenised:
+    from tunegate.load import natural
+
+    with _client(url, api_key) as client:
+        return natural.tokenise(client, model, natural.text_of(workload))
+
+
 def _first_model(url: str, api_key: str | None) -> str:
     import httpx
 
-    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
-        verify = url.startswith("https") and httpx.create_ssl_context()
-        reply = httpx.get(f"{url}/v1/models", headers=headers, trust_env=False, verify=verify, timeout=30)
+        with _client(url, api_key) as client:
+            reply = client.get("/v1/models")
     except httpx.HTTPError as error:
         raise InvalidError(f"cannot connect to {url}: {error}") from error
     try:

@@ -13,6 +13,7 @@ from typer import Option
 from tunegate.claims.ranking import Race, Ranks
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.prompts import PromptKind, TextFile, with_prompts
 from tunegate.engines import engine_named
 from tunegate.errors import InputError
 from tunegate.experiment.rigs.engines import RigChoice
@@ -41,6 +42,8 @@ def command(
     num_prompts: int = 4,
     max_concurrency: shared.Concurrency = None,
     warmup: int = 1,
+    prompt_kind: PromptKind = None,
+    text_file: TextFile = None,
     launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="The most for each value.")] = 5,
     seed: Annotated[int, Option(help="For the order of launches.")] = 0,
     rig: shared.Rig = RigChoice.AUTO,
@@ -64,7 +67,7 @@ def command(
         "sweep",
         hardware=shared.hardware(hardware, gpus),
         arms={a: replace(base, args=[*base.args, *own.args], env={**base.env, **own.env}) for a, own in varied.items()},
-        workloads={knob.workload: workload},
+        workloads={knob.workload: with_prompts(workload, prompt_kind, text_file)},
         knob=knob,
         max_launches=launches,
     )

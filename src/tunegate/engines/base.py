@@ -6,6 +6,7 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,12 +14,14 @@ import httpx
 from prometheus_client.samples import Sample
 
 from tunegate import site
+from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 
 Scrape = Sequence[Sample]
+_IMAGE = "docker://"
 
 
 class Engine(ABC):
@@ -41,44 +44,98 @@ class Engine(ABC):
         variable = site.install_variable(arm.install or self.name)
         return variable, os.environ.get(variable) or None
 
+    def image(self, arm: Arm) -> str:
+        """Empty unless the arm's install is docker://IMAGE."""
+        _, place = self.configured_install(arm)
+        return place.removeprefix(_IMAGE).rstrip("/") if place and place.startswith(_IMAGE) else ""
+
+    def prefix(self, arm: Arm, *, with_gpus: bool = False) -> list[str]:
+        """What stands before the engine's command: the arm's own prefix, or else what runs its image."""
+        if arm.prefix or not (image := self.image(arm)):
+            return list(arm.prefix)
+        gpus = ["--gpus", "all"] if with_gpus else []
+        # Some images start the server by themselves, so their entry point is cleared.
+        return [*site.docker(), "run", "--rm", *gpus, "--network", "host", "--ipc", "host", "--entrypoint=", image]
+
     def executable(self, arm: Arm) -> str:
         _, place = self.configured_install(arm)
+        if self.image(arm) or (place is None and arm.prefix):
+            return self.program
         if place is None:
-            return self.program if arm.prefix else shutil.which(self.program) or self.program
+            return shutil.which(self.program) or self.program
         path = Path(place).expanduser().absolute()
         candidates = (path / "bin" / self.program, path / self.program)
         return str(next((found for found in candidates if found.is_file()), path))
+
+    def folders(self, arm: Arm) -> list[Path]:
+        """What the engine reads on this machine, beside its install and the hub's cache."""
+        return [Path(model) for model in self.models(arm) if model.startswith("/")]
 
     def build_stamp(self, arm: Arm) -> object:
         """Changes when the engine is installed again, or the injected tuning is edited."""
         program = Path(self.executable(arm))
         written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
-        return [str(program), written, self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]]
+        plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
+        return [self.image(arm) or str(program), written, plugins]
 
-    def prepare(self, arm: Arm) -> None:
-        """Check what takes seconds to check, and fetch what the first launch needs."""
+    def checks(self, arm: Arm) -> list[Callable[[], None]]:
+        """Each takes seconds at most, fetches nothing, and raises if the arm cannot start."""
+        return [
+            partial(self._check_arguments, arm),
+            partial(self._check_programs, arm),
+            partial(self.check_model, arm),
+            partial(self._check_drafts, arm),
+        ]
+
+    def _check_drafts(self, arm: Arm) -> None:
+        for draft in self.draft_models(arm):
+            check_model(site.model(draft))
+
+    def fetch(self, arm: Arm) -> None:
+        """Get what the first launch needs and the engine does not get by itself."""
+        return
+
+    def _check_arguments(self, arm: Arm) -> None:
         given = flags([*arm.args, *(arg for p in arm.processes if not p.command for arg in p.args)])
         if taken := [flag for flag in self.own_flags if flag in given]:
             raise InputError(f"Leave {taken[0]} out of an arm's arguments: tunegate sets it.")
         self.environment(arm)
-        for command in (arm.prefix, *(() if arm.prefix else (p.command for p in arm.processes))):
-            if command and not shutil.which(command[0], path=self.search_path(arm)):
-                raise UnavailableError(f"{command[0]} is not installed, or not on PATH.")
-        if not arm.prefix:
-            self.prepare_install(arm)
-        self.prepare_model(arm)
 
-    def prepare_install(self, arm: Arm) -> None:
+    def _check_programs(self, arm: Arm) -> None:
+        if prefix := self.prefix(arm):
+            commands: list[Sequence[str]] = [prefix]
+        else:
+            self.check_install(arm)
+            commands = [process.command for process in arm.processes if process.command]
+        for program, *_ in commands:
+            if not shutil.which(program, path=self.search_path(arm)):
+                raise UnavailableError(f"{program} is not installed, or not on PATH. Install it, or extend PATH.")
+
+    def check_install(self, arm: Arm) -> None:
         source, place = self.configured_install(arm)
         found = shutil.which(self.executable(arm))
         if place and not found:
-            raise InputError(f"{source} is {place}, which holds no runnable {self.program}.")
+            raise InputError(f"{source} is {place}, which holds no runnable {self.program}. Install it there.")
         if not place and (arm.install or not found):
-            raise UnavailableError(f"{self.name} was not found. Set {source} to its environment or program.")
+            raise UnavailableError(
+                f"{self.name} was not found. Set {source} to its environment or program, or to {_IMAGE}IMAGE."
+            )
 
-    def prepare_model(self, arm: Arm) -> None:
-        for model in (arm.model, *self.draft_models(arm)):
-            check_model(site.model(model))
+    def check_model(self, arm: Arm) -> None:
+        check_model(site.model(arm.model))
+
+    def models(self, arm: Arm) -> list[str]:
+        """Each as a hub name, or as a path on this machine."""
+        return [site.model(model) for model in (arm.model, *self.draft_models(arm))]
+
+    def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
+        """What may stop or skew the installed engine on a GPU, each with its remedy."""
+        return []
+
+    def inspect_install(self, arm: Arm) -> Install | None:
+        env = {**os.environ, "PATH": self.search_path(arm), **arm.env}
+        program = None if self.prefix(arm) else shutil.which(self.executable(arm))
+        return Install.beside(self.name, Path(program), env) if program else None
 
     def model_identity(self, arm: Arm) -> str:
         """The model's name in a baseline, which must not depend on where a site keeps it."""

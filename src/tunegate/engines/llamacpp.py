@@ -51,8 +51,11 @@ class LlamaCpp(Engine):
     def executable(self, arm: Arm) -> str:
         return str(builtin.server_path()) if self._is_builtin(arm) else super().executable(arm)
 
-    def prepare_install(self, arm: Arm) -> None:
-        builtin.ensure_server() if self._is_builtin(arm) else super().prepare_install(arm)
+    def check_install(self, arm: Arm) -> None:
+        if not self._is_builtin(arm):
+            super().check_install(arm)
+        elif not builtin.server_path().exists():
+            builtin.require_extra()
 
     def _own_gguf(self, arm: Arm) -> Path | None:
         model = site.model(arm.model)
@@ -63,18 +66,31 @@ class LlamaCpp(Engine):
     def model_identity(self, arm: Arm) -> str:
         return gguf.name if (gguf := self._own_gguf(arm)) else arm.model
 
-    def prepare_model(self, arm: Arm) -> None:
-        if (gguf := self._own_gguf(arm)) is None:
-            builtin.ensure_model(arm.model)
-        elif not gguf.is_file():
+    def _gguf(self, arm: Arm) -> Path:
+        return self._own_gguf(arm) or builtin.model_path(arm.model)
+
+    def models(self, arm: Arm) -> list[str]:
+        return [str(self._gguf(arm))]
+
+    def check_model(self, arm: Arm) -> None:
+        if self._gguf(arm).is_file():
+            return
+        if gguf := self._own_gguf(arm):
             raise InputError(f"The model {gguf} is not a file. llama.cpp needs a GGUF file.")
+        builtin.require_extra()
+        builtin.check_source(arm.model)
+
+    def fetch(self, arm: Arm) -> None:
+        if self._is_builtin(arm):
+            builtin.ensure_server()
+        if not self._own_gguf(arm):
+            builtin.ensure_model(arm.model)
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
-        gguf = self._own_gguf(arm) or builtin.model_path(arm.model)
         listen = ["--host", address[0], "--port", address[1]] if address else []
         # Most settings are logged only from verbosity 4.
         observe = ["--alias", served_name, "--metrics", "-lv", "4"]
-        return [self.executable(arm), "-m", str(gguf), *listen, *observe, *arm.args]
+        return [self.executable(arm), "-m", str(self._gguf(arm)), *listen, *observe, *arm.args]
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         props = client.get("/props").raise_for_status().json()

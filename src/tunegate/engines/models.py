@@ -1,23 +1,27 @@
 """Finds out in seconds whether a model can be had, before minutes are spent on a launch."""
 
+import json
 from functools import cache
 from pathlib import Path
 
 from tunegate.errors import InputError, UnavailableError
+
+_HUB_SECONDS = 4
+_INDEX = "model.safetensors.index.json"
 
 
 @cache
 def check_model(model: str) -> None:
     if model.startswith("/"):
         if not Path(model).exists():
-            raise InputError(f"The model {model} does not exist.")
+            raise InputError(f"The model {model} does not exist. Put it there, or correct the path.")
         return
     import huggingface_hub as hub
     from huggingface_hub import errors
 
     try:
         if not isinstance(hub.try_to_load_from_cache(model, "config.json"), str):
-            hub.get_hf_file_metadata(hub.hf_hub_url(model, "config.json"), timeout=10)
+            hub.get_hf_file_metadata(hub.hf_hub_url(model, "config.json"), timeout=_HUB_SECONDS)
     except errors.HFValidationError as error:
         raise InputError(f"The model {model!r} is neither a path nor a hub name like ORG/NAME.") from error
     except Exception as error:  # the hub's HTTP library, and so its errors, differ between releases
@@ -25,3 +29,38 @@ def check_model(model: str) -> None:
             f"The model {model} is not cached, and huggingface.co does not give it ({type(error).__name__}). "
             "Check its name, accept its licence and set HF_TOKEN, or put it under TUNEGATE_MODELS."
         ) from error
+
+
+def hub_cache() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def lacks_weights(model: str) -> bool:
+    """Whether the model's first launch would have to download them."""
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        config = hub.try_to_load_from_cache(model, "config.json")
+    except errors.HFValidationError:
+        return False  # a path
+    if not isinstance(config, str):
+        return True
+    folder = Path(config).parent
+    if (folder / _INDEX).exists():
+        shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
+        return not all((folder / shard).exists() for shard in shards)
+    return not any(path.suffix in (".safetensors", ".bin") and "-of-" not in path.name for path in folder.iterdir())
+
+
+def download_size(model: str) -> int:
+    """Of the weights, in bytes. 0 if the hub does not say."""
+    import huggingface_hub as hub
+
+    try:
+        files = hub.model_info(model, files_metadata=True, timeout=_HUB_SECONDS).siblings or []
+    except Exception:  # as above
+        return 0
+    return sum(file.size or 0 for file in files if file.rfilename.endswith(".safetensors"))

@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any, ClassVar
 
 import httpx
@@ -22,6 +21,7 @@ from tunegate.readers.logs import log_lines
 
 _RESOLVER = Path(__file__).with_name("scripts") / "resolve_arguments.py"
 _PLUGIN_LINE = "[tunegate] tuned defaults are on"
+_FIRST_WITH_HOOKS = (1, 0, 1)
 _DRAFT_FLAG = "--speculative-draft-model-path"
 _ALIASES = {
     **dict.fromkeys(("--tp", "--tensor-parallel-size"), "tp_size"),
@@ -40,7 +40,7 @@ class SGLang(Engine):
     host_variable = "SGLANG_HOST_IP"
     running_series = "sglang:num_running_reqs"
     kv_use_series = "sglang:token_usage"
-    counter_series = ("sglang:num_retracted_requests_total", "sglang:spec_accept_length")
+    counter_series = ("sglang:num_retracted_requests_total", "sglang:generation_tokens_total", "sglang:spec_verify_")
 
     def draft_models(self, arm: Arm) -> list[str]:
         return [draft] if (draft := flags(arm.args).get(_DRAFT_FLAG)) else []
@@ -55,6 +55,24 @@ class SGLang(Engine):
         observe = ["--served-model-name", served_name, "--enable-metrics", "--enable-cache-report"]
         return [self.executable(arm), "serve", *self._model_args(arm), *listen, *observe]
 
+    def folders(self, arm: Arm) -> list[Path]:
+        plugins = [_plugin_folder(arm)] if arm.tunings or arm.resolve_only else []
+        return [*super().folders(arm), *plugins]
+
+    def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
+        if not (install := self.inspect_install(arm)):
+            return []
+        nvcc = install.system_nvcc() or install.contents.bundled_nvcc
+        cautions = list(install.toolchain_cautions(driver_cuda, nvcc))
+        if not nvcc:
+            cautions.append("sglang compiles kernels as it starts, and there is no nvcc. Install the CUDA toolkit.")
+        version = install.contents.packages.get("sglang", "")
+        numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
+        # A build from source calls itself 0.0.0.
+        if arm.tunings and (0, 0, 0) < numbers < _FIRST_WITH_HOOKS:
+            cautions.append(f"sglang {version} lacks the hooks that injected tunings need. Install sglang==1.0.1.")
+        return cautions
+
     def resolve_command(self, arm: Arm) -> list[str]:
         program = Path(self.executable(arm))
         beside = program.resolve().with_name("python3")
@@ -65,7 +83,7 @@ class SGLang(Engine):
         # Set even when empty, so that a value in the shell cannot tune the control arm.
         env = {"TUNEGATE_TUNINGS": ",".join(arm.tunings)}
         if arm.tunings:
-            inherited = arm.env.get("PYTHONPATH") or (None if arm.prefix else os.environ.get("PYTHONPATH"))
+            inherited = arm.env.get("PYTHONPATH") or (None if self.prefix(arm) else os.environ.get("PYTHONPATH"))
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder(arm)), inherited]))
         return env
 
@@ -105,13 +123,10 @@ class SGLang(Engine):
 
     def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
         found = {"preemptions": growth(scrapes, "sglang:num_retracted_requests_total")}
-        lengths = [
-            sample.value
-            for scrape in scrapes[1:]
-            for sample in scrape
-            if sample.name == "sglang:spec_accept_length" and sample.value
-        ]
-        return found | ({"accept_length": fmean(lengths)} if lengths else {})
+        # From counters, since the gauge `spec_accept_length` keeps the value of an earlier load.
+        if steps := growth(scrapes, "sglang:spec_verify_calls_total"):
+            found["accept_length"] = growth(scrapes, "sglang:generation_tokens_total") / steps
+        return found
 
 
 def _plugin_folder(arm: Arm) -> Path:

@@ -19,6 +19,8 @@ from tunegate.redaction import is_secret
 
 _ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
 _SECTIONS = ("scheduler_config", "cache_config", "parallel_config", "model_config")
+_KERNEL_PACKAGES = ("flashinfer-cubin", "flashinfer-jit-cache")
+_API_SERVERS = "parallel_config._api_process_count"
 _PER_LAUNCH = re.compile(
     r"(^|\.)_|instance_id|engine_id|served_model_name|_port|_PORT|_ip$|_IP$|cache_dir|compilation_time"
     r"|SHM_BUFFER_NAME|num_[gc]pu_blocks|kv_cache_(size_tokens|max_concurrency)|traced_files|VLLM_RPC_BASE"
@@ -61,6 +63,23 @@ class Vllm(Engine):
         # Settings and the cache flush exist only in dev mode.
         return super().environment(arm) | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1"}
 
+    def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
+        if not (install := self.inspect_install(arm)):
+            return []
+        packages = {name: version.partition("+")[0] for name, version in install.contents.packages.items()}
+        flashinfer = packages.get("flashinfer-python")
+        has_kernels = bool(flashinfer) and all(packages.get(name) == flashinfer for name in _KERNEL_PACKAGES)
+        nvcc = "" if has_kernels else install.system_nvcc()
+        cautions = list(install.toolchain_cautions(driver_cuda, nvcc))
+        if install.contents.torch_cuda and not has_kernels and not (flashinfer and nvcc and install.which("ninja")):
+            cautions.append(
+                "vllm has neither FlashInfer's kernels nor nvcc and ninja to build them, so it would run without "
+                f"fuse_allreduce_rms, and slower than it can. Run: {self.executable(arm)} download-kernels"
+            )
+        if "pip" not in packages:
+            cautions.append(f"vllm needs pip to report its settings. Run: {install.contents.python} -m ensurepip")
+        return cautions
+
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         version = str(client.get("/version").raise_for_status().json()["version"])
         reply = client.get("/server_info", params={"config_format": "json"})
@@ -69,6 +88,7 @@ class Vllm(Engine):
         info = reply.raise_for_status().json()
         found = flatten(info["vllm_config"]) | info.get("vllm_env", {})
         settings = {name: value for name, value in found.items() if not _PER_LAUNCH.search(name)}
+        settings["api_server_count"] = found.get(_API_SERVERS)
         summary = read_log(log) if log else None
         settings["kv_cache_tokens"] = found.get("cache_config.kv_cache_size_tokens") or (
             summary.kv_cache_tokens if summary else None
@@ -106,6 +126,9 @@ class Vllm(Engine):
         found = {"preemptions": growth(scrapes, "vllm:num_preemptions_total")}
         if drafts := growth(scrapes, "vllm:spec_decode_num_drafts_total"):
             found["accept_length"] = 1 + growth(scrapes, "vllm:spec_decode_num_accepted_tokens_total") / drafts
+        # Each API server counts a step by its own requests' tokens alone, so several make every step look small.
+        if settings.get("api_server_count") != 1:
+            return found
         buckets = "vllm:iteration_tokens_total_bucket"
         steps = growth(scrapes, "vllm:iteration_tokens_total_count")
         for metric, setting in vllm_step_thresholds().items():

@@ -4,16 +4,17 @@ import math
 import re
 from collections.abc import Callable
 from types import EllipsisType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.base import Claim
-from tunegate.errors import InputError, UnavailableError, unknown
+from tunegate.claims.repeats import Works
+from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
 from tunegate.experiment.loop import Loop
 from tunegate.model import roles
 from tunegate.model.cases import Case, check_fraction, check_tolerance
 from tunegate.model.metrics import higher_is_better
-from tunegate.model.records import JudgedClaim
+from tunegate.model.records import JudgedClaim, Verdict
 
 THROUGHPUT = "output_throughput"
 MARGIN = 0.03
@@ -107,6 +108,15 @@ class ArmUnderTest(_Subject[T]):
     def raises(self, setting: str, *, over: str | None = None) -> T:
         """A resolved number, such as `kv_cache_tokens`, is larger than in another arm."""
         return self._ask(settings.Raises(arm=self._arm, against=self._known(over), metric=setting))
+
+    def setting(self, name: str) -> Any:
+        """What the engine resolved, for a claim that depends on the machine. It is no claim itself."""
+        (launched,) = self._loop.settle([Works(arm=self._arm)])
+        if launched.verdict is Verdict.INVALID:
+            raise InvalidError(launched.notes[0])
+        if not launched:
+            raise UnavailableError(f"{self._arm} has not resolved {name}. {launched.notes[0]}")
+        return settings.setting_of(self._loop.evidence().launches(self._arm)[0], name)
 
     def _pattern(self, pattern: str | re.Pattern[str], other: str) -> str:
         """As text, which a run folder can keep."""
@@ -252,7 +262,7 @@ class Answers(_Subject[T]):
         return self._ask(accuracy.MatchesBaseline(arm=self._arm, part=self._part, margin=margin))
 
     def score_about(self, quoted: float, *, within: float) -> T:
-        """Fails when the score is more than `within` below a published one, and warns when it is that far above."""
+        """A floor: the score is at most `within` below a published one. That far above, it gets a note."""
         check_fraction("quoted", quoted)
         check_fraction("within", within)
         return self._ask(accuracy.ScoresAbout(arm=self._arm, part=self._part, quoted=quoted, within=within))

@@ -86,7 +86,8 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
             argv=argv,
             env=_site_environment(arm, node, nodes) | dict(own.env) | injected,
             log=Path(f"{stem}.log" if len(arm.processes) == 1 else f"{stem}.{process.role}.log"),
-            prefix=arm.prefix,
+            prefix=engine.prefix(arm, with_gpus=bool(node.gpus)),
+            folders=engine.folders(own),
             search_path=engine.search_path(own),
         )
         found.append(Member(process, own, spec, values[f"{process.role}.url"]))

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Barrier, Event
-from typing import Any, Self
+from typing import Self
 
 import httpx
 from msgspec.structs import replace
@@ -15,13 +15,14 @@ from msgspec.structs import replace
 from tunegate.accuracy.asker import Asker
 from tunegate.errors import CrashError, InvalidError, LaunchError
 from tunegate.experiment.deployment import Deployment
-from tunegate.experiment.monitor import Monitor, summarise_gpus
+from tunegate.experiment.monitor import Monitor
 from tunegate.experiment.readback import Resolved, read_printed, read_served
+from tunegate.hardware import gpus
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.pauses import PauseWatch
 from tunegate.hardware.slicing import Lane
-from tunegate.load import runner
-from tunegate.load.job import Job
+from tunegate.load import natural, runner
+from tunegate.load.job import Job, Tokenised
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
 from tunegate.model.cases import Case, Workload
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
@@ -65,7 +66,7 @@ class Launcher:
         self._started, self._since, self._paused_before = "", 0.0, 0.0
         self._resolved = Resolved()
         self._evaluations: dict[str, Evaluation] = {}
-        self._gpu_samples: list[dict[str, Any]] = []
+        self._gpu_samples: list[gpus.Sample] = []
         self.measurements: dict[str, Measurement] = {}
         self.problems: list[str] = []
         self.setback: Setback | None = None
@@ -128,6 +129,7 @@ class Launcher:
             url=deployment.url,
             model=deployment.model,
             workload=workload,
+            natural=self._tokenised(workload) if workload.prompt_kind == "natural" else None,
             api_key=deployment.api_key,
             extra_body=deployment.engine.request_fields | deployment.engine.load_fields,
             # Someone else's cache is not ours to flush, so such a server gets prompts it has never seen.
@@ -140,11 +142,17 @@ class Launcher:
             deployment.check_alive_soon()
         return measurement
 
+    def _tokenised(self, workload: Workload) -> Tokenised:
+        deployment, text = self.deployment, natural.text_of(workload)
+        # An engine itself, since a router in front of it may not pass the route on.
+        with deployment.client(next((url for url, _ in deployment.servers()), None)) as client:
+            return deployment.watched(lambda: natural.tokenise(client, deployment.model, text))
+
     def measure(self, name: str, lane: Lane | None = None, others: Barrier | None = None) -> None:
         """With a lane, on the arm's own clock. The timed requests start when the `others` are ready for theirs."""
         if not self.can_work:
             return
-        monitor = Monitor(self.deployment, [gpu.uuid for gpu in self._stage.lease.gpus], lane)
+        monitor = Monitor(self.deployment, self._local_gpus(), lane)
         pauses, paused_before = self._stage.pauses, self._stage.pauses.total()
 
         def on_start() -> None:
@@ -163,6 +171,10 @@ class Launcher:
             paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)
             if paused > _HARMLESS_PAUSE * measurement.metrics.get("duration", 0):
                 self._spoil_by_pause(paused, f"during {name}")
+
+    def _local_gpus(self) -> list[str]:
+        """NVML cannot see those of other nodes."""
+        return [gpu.uuid for node in self._stage.lease.nodes if node.here for gpu in node.gpus]
 
     def evaluate(self) -> None:
         """The last step."""
@@ -217,12 +229,12 @@ class Launcher:
             seconds=round(time.monotonic() - self._since if seconds is None else seconds, 2),
             engine=arm.engine,
             version=self._resolved.version,
-            install=arm.url or " ".join([*arm.prefix, str(Path(deployment.engine.executable(arm)))]),
+            install=arm.url or " ".join([*deployment.engine.prefix(arm), str(Path(deployment.engine.executable(arm)))]),
             attached=bool(arm.url),
             commands=[member.record() for member in deployment.members],
             logs=[member.spec.log.name for member in deployment.members],
             settings=redact(self._resolved.settings),
-            gpus=summarise_gpus(self._gpu_samples),
+            gpus=gpus.summarise(self._gpu_samples),
             measurements=self.measurements,
             evaluations=self._evaluations,
             problems=self.problems,

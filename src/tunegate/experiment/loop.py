@@ -37,6 +37,7 @@ class Context:
     on_judged: Callable[[Claim, JudgedClaim], None] = lambda claim, judged: None
     # Holds one case's folder and hardware at a time, since a case that waited for another here would wait for ever.
     held: ExitStack = field(default_factory=ExitStack)
+    smoke: bool = False
 
 
 class Loop:
@@ -123,12 +124,17 @@ class Loop:
     def _keep_record(self, record: CaseRecord, known: CaseRecord | None) -> None:
         if known and self._launches:
             # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
-            if replace(record, driver=known.driver, gpu_uuids=known.gpu_uuids, digests=known.digests) != known:
+            may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "cautions")}
+            if replace(record, **may_change) != known:
                 raise InputError(
                     f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
                     f"{self.case.name} has now, so it cannot be resumed. Start a new run."
                 )
-            record = replace(record, gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])))
+            record = replace(
+                record,
+                gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])),
+                cautions=list(dict.fromkeys([*known.cautions, *record.cautions])),
+            )
         if record != known:
             write_record(self.folder.record_path, record)
 
@@ -141,6 +147,8 @@ class Loop:
                 raise obstacles.arms[arm]
         if claim.part in obstacles.tasks:
             raise obstacles.tasks[claim.part]
+        if claim.part and self.context.smoke:
+            raise UnavailableError("A smoke run judges no speed and no accuracy.")
 
     def _plan(self, open_claims: Sequence[Open], evidence: Evidence) -> Wave | Stop:
         bench = self.hold()

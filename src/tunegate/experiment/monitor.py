@@ -4,7 +4,6 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import httpx
 import msgspec
@@ -26,7 +25,7 @@ class Monitor:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
         self._started: float | None = None
-        self.gpu_samples: list[dict[str, Any]] = []
+        self.gpu_samples: list[gpus.Sample] = []
 
     def start(self) -> None:
         self._started = self._now()
@@ -84,26 +83,11 @@ class Monitor:
         for url, member in servers:
             if len(scrapes := self._scrapes[url]) < 2:
                 continue
-            found = self._engine.load_metrics(scrapes, settings)
+            prefix = f"{member.process.role}." if member and len(servers) > 1 else ""
+            # The first server's settings have no prefix.
+            own = {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
+            found = self._engine.load_metrics(scrapes, own or settings)
             if uses := [s.value for scrape in scrapes for s in scrape if s.name == self._engine.kv_use_series]:
                 found["peak_kv_use"] = max(uses)
-            prefix = f"{member.process.role}." if member and len(servers) > 1 else ""
             metrics |= {prefix + name: value for name, value in found.items()}
         return msgspec.structs.replace(measurement, metrics=metrics, running=self._running)
-
-
-def summarise_gpus(samples: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    by_uuid: dict[str, list[dict[str, Any]]] = {}
-    for sample in samples:
-        by_uuid.setdefault(sample["uuid"], []).append(sample)
-    return [
-        {
-            "uuid": uuid,
-            "min_sm_clock_mhz": min(each["sm_clock_mhz"] for each in own),
-            "max_sm_clock_mhz": max(each["sm_clock_mhz"] for each in own),
-            "min_memory_clock_mhz": min(each["memory_clock_mhz"] for each in own),
-            "peak_memory_mib": max(each["memory_used_mib"] for each in own),
-            "throttling": sorted({reason for each in own for reason in each["throttling"]}),
-        }
-        for uuid, own in by_uuid.items()
-    ]

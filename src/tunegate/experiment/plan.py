@@ -1,33 +1,78 @@
-"""What a case would launch, without starting anything."""
+"""What cases would launch, and what that would cost, without starting anything."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from tunegate.experiment.commands import members
+from tunegate.experiment.smoke import shrunk
 from tunegate.hardware.leases import Node
 from tunegate.model.cases import Case
 
+# For each arm, in simulation at 1.5% noise: see docs/verdicts.md.
+_LIKELY_LAUNCHES = 5
 
-def plan(case: Case, needs: Collection[str], at_least: int = 0) -> list[str]:
-    hardware = case.hardware
-    several = hardware.nodes > 1
-    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, several) for n in range(hardware.nodes)]
-    workloads = [name for name in case.workloads if name in needs]
-    serving, quick = len(case.serving_arms), len(case.arms) - len(case.serving_arms)
+
+class _Range(NamedTuple):
+    least: float
+    likely: float
+    most: float
+
+    def times(self, factor: float) -> "_Range":
+        return _Range(*(each * factor for each in self))
+
+    def __str__(self) -> str:
+        least, likely, most = (f"{each:.3g}" if each < 100 else f"{each:,.0f}" for each in self)
+        return likely if least == most else f"at least {least}, likely {likely}, at most {most}"
+
+
+def plan(selected: Sequence[tuple[Case, Collection[str]]], at_least: int = 0, *, smoke: bool = False) -> list[str]:
+    """Each case comes with the workloads and tasks that its tests need."""
+    lines, bills = [], []
+    for case, needs in selected:
+        blocks = _Range(1, 1, 1) if smoke else _blocks(case, needs, at_least)
+        launches = blocks.times(len(case.serving_arms))
+        minutes = launches.times(case.launch_minutes)
+        lines += ["", _heading(case, launches), f"  minutes: {minutes}"]
+        if gpus := case.hardware.gpus * case.hardware.nodes:
+            bills.append(minutes.times(gpus / 60))
+            lines.append(f"  GPU-hours: {bills[-1]}")
+        lines += _work(shrunk(case) if smoke else case, needs)
+        lines += _commands(case)
+    if bills:
+        total = _Range(*map(sum, zip(*bills, strict=True)))
+        lines += ["", f"GPU-hours in all: {total}. These rest on each case's `launch_minutes`, which is a guess."]
+    return lines
+
+
+def _blocks(case: Case, needs: Collection[str], at_least: int) -> _Range:
     # A verdict on speed takes two launches. Logs, settings and answers take one.
-    least, most = (max(each, at_least) for each in ((2, case.max_launches) if workloads else (1, 1)))
-    likely = min(max(5, least), most)
-    minutes = [each * serving * case.launch_minutes for each in (least, likely, most)]
-    lines = [
-        f"{case.name} on {f'{hardware.nodes} nodes of ' if several else ''}"
+    timed = any(name in needs for name in case.workloads)
+    least, most = (max(each, at_least) for each in ((2, case.max_launches) if timed else (1, 1)))
+    return _Range(least, min(max(_LIKELY_LAUNCHES, least), most), most)
+
+
+def _heading(case: Case, launches: _Range) -> str:
+    hardware, quick = case.hardware, len(case.arms) - len(case.serving_arms)
+    return (
+        f"{case.name} on {f'{hardware.nodes} nodes of ' if hardware.nodes > 1 else ''}"
         f"{f'{hardware.gpus} x ' if hardware.gpus else ''}{hardware.name}: "
-        f"{least * serving} to {most * serving} launches{f', and {quick} that load no weights' if quick else ''}",
-        "  time: {:.3g} to {:.3g} minutes, and about {:.3g} on a quiet machine".format(*minutes[::2], minutes[1]),
-        *(f"  workload {name}: {case.workloads[name]}" for name in workloads),
+        f"{launches.least} to {launches.most} launches{f', and {quick} that load no weights' if quick else ''}"
+    )
+
+
+def _work(case: Case, needs: Collection[str]) -> list[str]:
+    return [
+        *(f"  workload {name}: {workload}" for name, workload in case.workloads.items() if name in needs),
         *(f"  once for each arm: {task}" for task in case.tasks if task.name in needs),
     ]
+
+
+def _commands(case: Case) -> list[str]:
+    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, case.hardware.nodes > 1) for n in range(case.hardware.nodes)]
+    lines = []
     for name, arm in case.arms.items():
         if arm.url:
             lines.append(f"  {name}: attaches to {arm.url}")

@@ -55,10 +55,10 @@ class Lease:
         mine = {gpu.uuid for gpu in self.gpus}
         while mine:
             states = [gpu for node in self.nodes for gpu in _gpus_of(node.name, node.slurm)]
-            if not (busy := [gpu for gpu in states if gpu.uuid in mine and gpu.used_by]):
+            if not (obstacle := _why_not_idle(mine, states)):
                 return
             if time.monotonic() > deadline:
-                raise UnavailableError(_in_use(busy))
+                raise UnavailableError(obstacle)
             time.sleep(1)
 
     def release(self) -> None:
@@ -66,7 +66,17 @@ class Lease:
             os.close(self.files.pop())
 
 
-def _in_use(busy: Sequence[Gpu]) -> str:
+def _why_not_idle(uuids: set[str], states: Sequence[Gpu]) -> str:
+    if gone := uuids - {gpu.uuid for gpu in states}:
+        return f"NVML no longer shows {', '.join(sorted(gone))}. Check the GPU with nvidia-smi."
+    own = [gpu for gpu in states if gpu.uuid in uuids]
+    if defects := [gpu.defect for gpu in own if gpu.defect]:
+        return f"{defects[0]}."
+    busy = [gpu for gpu in own if gpu.used_by]
+    return in_use(busy) if busy else ""
+
+
+def in_use(busy: Sequence[Gpu]) -> str:
     return "; ".join(f"{gpu.uuid} is in use by {gpu.used_by}" for gpu in busy) + ". Free it, or use others."
 
 
@@ -79,7 +89,7 @@ def in_slurm() -> bool:
 
 
 def survey(hardware: Hardware) -> list[Node]:
-    """The nodes, each with all its GPUs of the right family. Takes no lock."""
+    """The nodes, each with all its usable GPUs of the right family. Takes no lock."""
     try:
         addresses = slurm.addresses() if in_slurm() else {socket.gethostname(): "127.0.0.1"}
         if len(addresses) < hardware.nodes:
@@ -87,9 +97,9 @@ def survey(hardware: Hardware) -> list[Node]:
         nodes = []
         for name, address in list(addresses.items())[: hardware.nodes]:
             present = _gpus_of(name, in_slurm()) if hardware.gpus else []
-            fitting = [gpu for gpu in present if gpu.is_a(hardware.name)]
+            fitting = [gpu for gpu in present if gpu.is_a(hardware.name) and not gpu.defect]
             if len(fitting) < hardware.gpus:
-                raise UnavailableError(f"{name} shows {', '.join(gpu.name for gpu in present) or 'no GPU'}")
+                raise UnavailableError(_why_too_few(name, present, hardware))
             here = name in (os.environ.get("SLURMD_NODENAME"), socket.gethostname())
             nodes.append(Node(name, address, here, in_slurm(), fitting))
     except UnavailableError as error:
@@ -97,6 +107,26 @@ def survey(hardware: Hardware) -> list[Node]:
         where = f" on each of {hardware.nodes} nodes" if hardware.nodes > 1 else ""
         raise UnavailableError(f"Needs {what}{where}, but {error}.") from error
     return nodes
+
+
+def _why_too_few(node: str, present: Sequence[Gpu], hardware: Hardware) -> str:
+    family = [gpu for gpu in present if gpu.is_a(hardware.name)]
+    reasons = [gpu.defect for gpu in family if gpu.defect]
+    if len(family) < hardware.gpus:
+        shown = f"{node} shows {', '.join(gpu.name for gpu in present) or 'no GPU'}"
+        if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            shown += f" within CUDA_VISIBLE_DEVICES={listed}"
+        reasons.insert(0, f"{shown}. Use a machine that has them, or make them visible")
+    return ". ".join(reasons)
+
+
+def gpus_in_reach(hardware: Hardware) -> list[Gpu]:
+    """Those of the right family, in whatever state, on the nodes that a case would take."""
+    try:
+        nodes = list(slurm.addresses())[: hardware.nodes] if in_slurm() else [socket.gethostname()]
+        return [gpu for node in nodes for gpu in _gpus_of(node, in_slurm()) if gpu.is_a(hardware.name)]
+    except UnavailableError:
+        return []
 
 
 def lease(hardware: Hardware, used: Sequence[str], waiting: Callable[[], None], slots: int = 1) -> list[Lease]:
@@ -161,7 +191,7 @@ def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
     if len(candidates) < count:
         raise UnavailableError(f"This run began on {', '.join(used)}, and too few such GPUs are visible now.")
     if len(candidates) - len(foreign) < count:
-        raise UnavailableError(_in_use(foreign))
+        raise UnavailableError(in_use(foreign))
     return None
 
 

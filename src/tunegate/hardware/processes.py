@@ -15,6 +15,7 @@ from typing import Self
 import psutil
 
 from tunegate.hardware import slurm
+from tunegate.hardware.containers import Container
 from tunegate.hardware.leases import Node
 from tunegate.redaction import secrets_in
 
@@ -30,18 +31,20 @@ class Spec:
     env: dict[str, str]  # added to the inherited environment
     log: Path
     prefix: Sequence[str] = ()
+    folders: Sequence[Path] = ()  # what the engine reads, for a container to mount
     search_path: str | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def container(self) -> Container | None:
+        return Container.started_by(self.prefix)
 
     def commands(self) -> tuple[list[str], list[str]]:
         """The whole command, and one that cleans up after it, if killing it is not enough."""
         prefix, cleanup = list(self.prefix), []
-        runtime = next((i for i, word in enumerate(prefix) if Path(word).name in ("docker", "podman")), None)
-        if runtime is not None and "run" in prefix[runtime:]:
-            # A container outlives its client, and inherits no environment.
-            after, name = prefix.index("run", runtime) + 1, f"tunegate-{self.token}"
-            cleanup = [*prefix[: runtime + 1], "rm", "--force", name]
-            prefix[after:after] = ["--name", name, *(word for key in self.env for word in ("--env", key))]
+        if container := self.container:
+            name = f"tunegate-{self.token}"
+            prefix, cleanup = container.run_command(name, self.env, self.folders), container.remove_command(name)
         if not self.node.slurm:
             return [*prefix, *self.argv], cleanup
         step = slurm.step(self.node.name)
@@ -76,8 +79,12 @@ class Group:
 
     def _start(self, spec: Spec) -> None:
         argv, cleanup = spec.commands()
+        container = spec.container
+        for folder in container.cache_folders() if container else ():
+            folder.mkdir(parents=True, exist_ok=True)
         orders = {
             "argv": argv,
+            "input": container.standard_input(spec.env) if container else "",
             "cleanup": cleanup,
             "env": {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},
             "log": str(spec.log),

@@ -57,6 +57,12 @@ def _copy(output: IO[bytes], log: IO[bytes], secrets: list[bytes]) -> None:
             log.write(line)
 
 
+def _clean_up(command: list[str], env: dict[str, str]) -> None:
+    if command:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+
+
 def main() -> int:
     orders = json.loads(sys.stdin.buffer.readline())
     libc = ctypes.CDLL(None)
@@ -70,7 +76,7 @@ def main() -> int:
             engine = subprocess.Popen(
                 orders["argv"],
                 env=orders["env"],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if orders["input"] else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -82,25 +88,30 @@ def main() -> int:
         secrets = [os.fsencode(secret) for secret in orders["secrets"]]
         copier = threading.Thread(target=_copy, args=(engine.stdout, log, secrets), daemon=True)
         copier.start()
+        if engine.stdin:
+            with contextlib.suppress(BrokenPipeError), engine.stdin:
+                engine.stdin.write(os.fsencode(orders["input"]))
         while engine.poll() is None and not stop.is_set():
             if select.select([sys.stdin], [], [], 0.05)[0]:
                 break
         status = engine.returncode or 0
+        # At once: a client that runs as root takes no signal from here, and ends only with its container.
+        _clean_up(orders["cleanup"], orders["env"])
         # The engine first: it takes a child that is ended for one that has crashed.
-        engine.terminate()
+        with contextlib.suppress(PermissionError):
+            engine.terminate()
         # It may be between two time slices, and a stopped process cannot act on that signal.
         _signal_all(signal.SIGCONT)
         with contextlib.suppress(subprocess.TimeoutExpired):
             engine.wait(orders["grace"])
+        # Again, for a container that was still being made.
+        _clean_up(orders["cleanup"], orders["env"])
         _signal_all(signal.SIGTERM)
         if not _all_gone_within(1):
             for _ in range(60):
                 _signal_all(signal.SIGKILL)
                 if _all_gone_within(1):
                     break
-        if orders["cleanup"]:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                subprocess.run(orders["cleanup"], env=orders["env"], capture_output=True, timeout=60)
         copier.join(5)
     return status if status >= 0 else 128 - status
 

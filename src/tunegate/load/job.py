@@ -7,6 +7,13 @@ from msgspec import Struct
 from tunegate.model.cases import Workload
 
 
+class Tokenised(Struct, kw_only=True, frozen=True):
+    """The text of a natural workload, in the server's tokens."""
+
+    tokens: list[int]
+    bos: int | None = None
+
+
 class Job(Struct, kw_only=True, frozen=True):
     url: str  # without /v1
     model: str
@@ -17,6 +24,7 @@ class Job(Struct, kw_only=True, frozen=True):
     text_prompts: bool = False  # words, for a server that takes no token ids
     range_ratio: float = 0  # lengths are drawn from (1 - ratio) to (1 + ratio) times the workload's
     prompts_file: str | None = None
+    natural: Tokenised | None = None
     salt: str = ""  # varies the prompts without changing the seed
     stall_seconds: float = 120
     clock: str | None = None  # the path of an ArmClock, in place of the machine's clock

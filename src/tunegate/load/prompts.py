@@ -1,8 +1,9 @@
-"""Request bodies: seeded random prompts, or prompts from a JSON Lines file."""
+"""Request bodies: seeded random or natural prompts, or prompts from a JSON Lines file."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -10,7 +11,7 @@ import msgspec
 
 from tunegate.errors import InputError
 from tunegate.files import text_lines
-from tunegate.load.job import Job
+from tunegate.load.job import Job, Tokenised
 
 MAX_PROMPTS_BYTES = 2**30
 MAX_TOKENS = 2**24
@@ -65,7 +66,7 @@ class Requests:
             opening = b'"prompt":' + opening
         self._opening = msgspec.json.encode(fields)[:-1] + b"," + opening
         self._closing = closing + b',"max_tokens":%d}'
-        drawn = self._draw()
+        drawn = self._cut(job.natural) if job.natural else self._draw()
         self.warmup = list(islice(drawn, workload.warmup))
         source = self._read(Path(job.prompts_file)) if job.prompts_file else drawn
         self.timed: list[Request] = []
@@ -95,6 +96,31 @@ class Requests:
             start = self._random.randrange(spare) * width
             rest = pool[start : start + length * width - len(head)]
             yield Request(0, length, self._length(workload.output_len), head[1:], rest)
+
+    def _cut(self, text: Tokenised) -> Iterator[Request]:
+        """Passages that each start at another token. With more prompts than tokens, further ones lead in."""
+        workload = self._job.workload
+        places = defaultdict(list)
+        for place, token in enumerate(text.tokens):
+            places[token].append(place)
+        starts = list(places)
+        self._random.shuffle(starts)
+        count = workload.warmup + workload.num_prompts
+        digits = next((n for n in range(1, UNIQUE_WITHIN + 1) if len(starts) ** n >= count), None)
+        if digits is None:
+            raise InputError(f"The text has {len(starts)} different tokens, too few for {count:,} different prompts.")
+        units = [b",%d" % token for token in text.tokens]
+        offsets = [0, *accumulate(map(len, units))]
+        # A prompt that reaches the end of the text goes on at its start.
+        pool = memoryview(b"".join(units) * (2 + 2 * workload.input_len // len(units)))
+        for number in range(count):
+            length = self._length(workload.input_len)
+            *lead_in, first = [starts[number // len(starts) ** place % len(starts)] for place in range(digits)]
+            head = [token for token in (text.bos, *lead_in, first) if token is not None][:length]
+            begin = self._random.choice(places[first]) + 1
+            laps, end = divmod(begin + length - len(head), len(units))
+            rest = pool[offsets[begin] : laps * offsets[-1] + offsets[end]]
+            yield Request(0, length, self._length(workload.output_len), ",".join(map(str, head)).encode(), rest)
 
     def _read(self, path: Path) -> Iterator[Request]:
         count = 0

@@ -96,8 +96,8 @@ def _wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
         if t.asked_input is None:
             shared = 0.9 * t.input_tokens
         else:
-            # A server may put a BOS token before ids, and a chat template around words.
-            least, most = t.asked_input, t.asked_input + 1
+            # A server may put a BOS token before random ids, and a chat template around words.
+            least, most = t.asked_input, t.asked_input + (0 if job.natural else 1)
             if not job.sends_ids:
                 least, most = least * 9 // 10, most * 11 // 10 + _TEMPLATE_TOKENS
             if not least <= t.input_tokens <= most:

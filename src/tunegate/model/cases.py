@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from tunegate.errors import InputError, unknown
@@ -124,7 +125,7 @@ class Arm:
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """Seeded random prompts of exact length."""
+    """Seeded prompts of exact length: random token ids, or passages of natural text."""
 
     input_len: int
     output_len: int
@@ -133,6 +134,8 @@ class Workload:
     request_rate: float | None = None  # Poisson arrivals per second
     warmup: int = 2
     seed: int = 1
+    prompt_kind: Literal["random", "natural"] = "random"
+    text_file: str | None = None  # in place of the built-in natural text. Records hold its digest here
 
     def __post_init__(self) -> None:
         for name in ("input_len", "output_len", "num_prompts", "max_concurrency"):
@@ -146,6 +149,12 @@ class Workload:
             self.request_rate is None or 0 < self.request_rate < math.inf,
             "request_rate must be above 0 and finite. Leave it out to send without pauses.",
         )
+        if self.prompt_kind not in ("random", "natural"):
+            raise unknown("prompt_kind", str(self.prompt_kind), ("random", "natural"))
+        if self.text_file is not None:
+            _require(isinstance(self.text_file, str | Path), f"text_file is a path, not {self.text_file!r}.")
+            _require(self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
+            object.__setattr__(self, "text_file", str(self.text_file))
 
 
 @dataclass(frozen=True)

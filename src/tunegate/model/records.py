@@ -151,6 +151,7 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     hosts: list[str] = []
     gpu_uuids: list[str] = []
     driver: str = ""
+    cautions: list[str] = []  # what `tunegate doctor` found that may skew the figures
     knob: Knob | None = None
 
     @property
@@ -245,6 +246,7 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
     tunegate_version: str
     commit: str = ""
     strict: bool = False
+    smoke: bool = False  # arms were only tried, so it is never a pass
     rejudged: str = ""  # the run whose launches these are
     finished: bool = False  # every selected test came to an end
     outcomes: list[Outcome] = []
@@ -259,6 +261,8 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
         verdicts = [Verdict.worst(claim.verdict for claim in self.claims)]
         if not self.finished:
             verdicts.append(Verdict.INVALID)
+        if self.smoke:
+            verdicts.append(Verdict.INCONCLUSIVE)
         if any(o.status == "failed" and all(o.claims) for o in self.outcomes):
             verdicts.append(Verdict.FAIL)
         return Verdict.worst(verdicts)

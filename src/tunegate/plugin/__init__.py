@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import re
 from collections.abc import Generator
 from pathlib import Path
@@ -40,7 +41,10 @@ def case_fixture(*cases: Case) -> Any:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("tunegate").addoption
-    add("--tunegate-plan", action="store_true", help="Print the launches, and start nothing.")
+    add("--tunegate-plan", action="store_true", help="Print the launches and their GPU-hours, and start nothing.")
+    add("--tunegate-smoke", action="store_true", help="Start each arm once, with a few requests. Never a pass.")
+    # How `tunegate doctor` finds the selected cases. The diagnosis goes into this file.
+    add("--tunegate-doctor", type=Path, help=argparse.SUPPRESS)
     add(
         "--tunegate-strict",
         action="store_true",

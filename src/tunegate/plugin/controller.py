@@ -11,7 +11,8 @@ import msgspec
 import pytest
 
 from tunegate.errors import TunegateError
-from tunegate.files import shown
+from tunegate.files import shown, write_atomically
+from tunegate.model.cases import Case
 from tunegate.model.records import JudgedClaim, Outcome
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.benchmarks import hand_over
@@ -30,7 +31,7 @@ class Controller:
         self._earlier: dict[str, Outcome] = {}
         self._started = False
         self._ended_tests = 0
-        if options.plan:
+        if options.plan or config.option.tunegate_doctor:
             if xdist := config.pluginmanager.get_plugin("dsession"):
                 config.pluginmanager.unregister(xdist)
         elif config.getoption("dist", "no") == "load" and hardware_markers() & named_markers(config):
@@ -75,13 +76,9 @@ class Controller:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
         config, worker = self._config, self._config.stash[WORKER]
-        if self._options.plan and not session.testsfailed:
-            from tunegate.experiment.plan import plan
-
+        if (self._options.plan or config.option.tunegate_doctor) and not session.testsfailed:
             try:
-                for name, needs in worker.needs.items():
-                    lines = plan(worker.cases[name], needs, self._options.launches)
-                    config.get_terminal_writer().line(printable("\n".join(["", *lines])))
+                self._look_ahead([(worker.cases[name], needs) for name, needs in worker.needs.items()])
             except TunegateError as error:
                 raise pytest.UsageError(str(error)) from error
             return True
@@ -90,11 +87,22 @@ class Controller:
             self._start()
         return None
 
+    def _look_ahead(self, selected: list[tuple[Case, set[str]]]) -> None:
+        """In place of the tests: the doctor's diagnosis, or the plan."""
+        from tunegate.experiment.doctor import diagnose
+        from tunegate.experiment.plan import plan
+
+        if file := self._config.option.tunegate_doctor:
+            write_atomically(file, msgspec.json.encode(diagnose(selected, self._run.path.parent)))
+        else:
+            lines = plan(selected, self._options.launches, smoke=self._options.smoke)
+            self._config.get_terminal_writer().line(printable("\n".join(lines)))
+
     def _start(self) -> None:
         if not self._started:
             try:
-                argv = ["pytest", *self._config.invocation_params.args]
-                self._run.start(argv, strict=self._options.strict, rejudged=self._options.rejudge)
+                argv, options = ["pytest", *self._config.invocation_params.args], self._options
+                self._run.start(argv, strict=options.strict, smoke=options.smoke, rejudged=options.rejudge)
             except TunegateError as error:
                 pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
             self._started = True
@@ -153,7 +161,8 @@ class Controller:
                         history[case.name] = found.history
             finished = exitstatus in (0, 1) and self._ended_tests >= session.testscollected
             self._run.update(finished=finished, history=history)
-            hand_over(self._config, self._run)
+            if not self._options.smoke:
+                hand_over(self._config, self._run)
         proved = claims and all(outcome.status == "passed" for outcome in self._outcomes.values())
         listing = self._options.plan or self._config.option.collectonly
         if self._options.strict and exitstatus == 0 and not (proved or listing):

@@ -21,6 +21,7 @@ class Options:
     launches: int
     plan: bool
     strict: bool
+    smoke: bool
     slots: int
     rig: str
     rejudge: Run | None
@@ -69,6 +70,19 @@ def _rejudged(config: pytest.Config, run: Run) -> Run | None:
     return source
 
 
+def _check_smoke(config: pytest.Config) -> None:
+    """No way leads from a smoke run to a pass."""
+    option = config.option
+    for name in ("strict", "resume", "rejudge", "launches"):
+        if option.tunegate_smoke and getattr(option, f"tunegate_{name}"):
+            raise InputError(
+                f"--tunegate-smoke starts each arm once and proves nothing, so it takes no --tunegate-{name}."
+            )
+    for earlier in filter(None, (option.tunegate_resume, option.tunegate_rejudge)):
+        if Run.open(earlier.absolute()).record().smoke:
+            raise InputError(f"{earlier} is a smoke run, whose launches prove nothing. Start a new run.")
+
+
 def _options(config: pytest.Config) -> Options:
     site.check()
     option = config.option
@@ -76,6 +90,7 @@ def _options(config: pytest.Config) -> Options:
         raise InputError(f"--tunegate-launches takes a count from 0 to {MAX_LAUNCHES}.")
     if option.tunegate_run and option.tunegate_resume:
         raise InputError("--tunegate-resume goes on in the run's own folder, so it takes no --tunegate-run.")
+    _check_smoke(config)
     # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
     root = config.rootpath if config.inipath else site.suite_root()
     deadline = time.time() + _seconds(option.tunegate_budget) if option.tunegate_budget else None
@@ -97,6 +112,7 @@ def _options(config: pytest.Config) -> Options:
         launches=option.tunegate_launches,
         plan=option.tunegate_plan,
         strict=option.tunegate_strict,
+        smoke=option.tunegate_smoke,
         slots=_slots(option.tunegate_slots),
         rig=option.tunegate_rig or "auto",
         rejudge=_rejudged(config, run),

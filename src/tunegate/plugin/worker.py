@@ -4,7 +4,6 @@ import os
 import shlex
 import signal
 import threading
-import warnings
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -77,13 +76,17 @@ class Worker:
         return Experiment(self._loops[case.name])
 
     def _loop(self, case: Case) -> "Loop":
+        from tunegate.experiment import smoke
         from tunegate.experiment.loop import Context, Loop
         from tunegate.experiment.rigs import Rig
         from tunegate.experiment.rigs.engines import EngineRig, RigChoice
         from tunegate.experiment.rigs.stored import StoredRig
 
         options = self._options
-        context = Context(options.run, options.baselines, options.deadline, self._progress, self._note, self._held)
+        case = smoke.shrunk(case) if options.smoke else case
+        context = Context(
+            options.run, options.baselines, options.deadline, self._progress, self._note, self._held, options.smoke
+        )
         rig: Rig
         if options.rejudge:
             rig = StoredRig(case, options.rejudge, options.run)
@@ -155,6 +158,11 @@ class Worker:
             self._loops[case.name].check()
             if self._options.launches and case.name not in self._repeated:
                 self._repeat(self._loops[case.name])
+            if self._options.smoke and case.name not in self._repeated:
+                from tunegate.experiment.smoke import try_every_arm
+
+                self._repeated.add(case.name)
+                try_every_arm(self._loops[case.name])
 
     def _repeat(self, loop: "Loop") -> None:
         """The launches of --tunegate-launches. They are no test's claim, unless they went wrong."""
@@ -176,8 +184,6 @@ class Worker:
         """The claims decide, whether or not the test asserted them."""
         for claim in self._claims:
             item.user_properties += properties(claim)
-            if claim.warning and claim.quoted:
-                warnings.warn(claim.warning, stacklevel=1)
         unproved = [claim for claim in self._claims if not claim]
         text = "\n".join([*map(explain, unproved), f"  To reproduce: {self._reproduce(item)}"])
         if any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved):

@@ -45,6 +45,10 @@ class Section(Struct, kw_only=True):
         return words.rigs_used(self.launches)
 
     @property
+    def cautions(self) -> list[str]:
+        return words.cautions(self.case, self.launches)
+
+    @property
     def title(self) -> str:
         return f"{self.case.name} on {self.case.machine}"
 
@@ -90,6 +94,8 @@ class Document(Struct, kw_only=True):
         text = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing was measured"
         if not all(run.finished for run in self.runs):
             text += "; a run did not finish"
+        if any(run.smoke for run in self.runs):
+            text += "; a smoke run, which judges no speed"
         for run in self.runs:
             if run.rejudged:
                 text += f"; judged again from {run.rejudged}"
@@ -116,6 +122,7 @@ class Document(Struct, kw_only=True):
                 "verdict": section.verdict,
                 "claims": section.claims,
                 "rig": section.rig,
+                "cautions": section.cautions,
                 "incidents": section.incidents,
                 "differing_settings": [
                     dict(zip(("arm", "setting", "first_arm", "value"), row, strict=True)) for row in section.settings

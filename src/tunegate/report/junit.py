@@ -11,10 +11,11 @@ from tunegate.report.terminal import printable
 
 
 def _outcomes(run: RunRecord) -> list[Outcome]:
-    if run.finished and run.claims:
+    if run.finished and run.claims and not run.smoke:
         return run.outcomes
     # JUnit readers take a file without failures for green.
-    reason = "Nothing was measured." if run.finished else "The run did not finish."
+    reason = "A smoke run judges no speed." if run.smoke else "Nothing was measured."
+    reason = reason if run.finished else "The run did not finish."
     return [*run.outcomes, Outcome(test="tunegate::run", status="failed", message=reason)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tunegate.model.records import Launch, Setback
+from tunegate.model.records import CaseRecord, Launch, Setback
 from tunegate.store.runs import Run
 
 _RIGS = {"turns": "in turns", "slices": "in time slices"}
@@ -28,6 +28,13 @@ def rigs_used(launches: Sequence[Launch]) -> str:
     return f"Rig: {', '.join(parts)}." if parts else ""
 
 
+def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
+    """What may have skewed the figures, or hidden something that did."""
+    queries = sorted({query for launch in launches for gpu in launch.gpus for query in gpu.get("refused", ())})
+    refusals = [f"Under load, NVML refused to report {', '.join(queries)}."] if queries else []
+    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals)]
+
+
 def incidents(spoiled: Sequence[Launch]) -> list[str]:
     lines = []
     for launch in spoiled:
@@ -49,10 +56,13 @@ def account(run: Run) -> list[str]:
     """For the terminal, above the verdict."""
     lines = []
     for folder in run.cases():
-        facts = [rigs_used(folder.launches()), *incidents(folder.spoiled())]
+        launches = folder.launches()
+        facts = [rigs_used(launches), *cautions(folder.record(), launches), *incidents(folder.spoiled())]
         lines += [f"{folder.path.name}: {fact}" for fact in facts if fact]
     if source := run.record().rejudged:
         lines.append(f"Judged again from {source}. Nothing was launched.")
+    if run.record().smoke:
+        lines.append("A smoke run judges no speed and no accuracy, so its verdict is inconclusive at best.")
     return lines
 
 

@@ -46,7 +46,7 @@ def _folded(title: str, body: str) -> str:
 
 def _case(section: Section) -> Iterator[str]:
     yield f"### {_MARKS[section.verdict]} {text(section.title)}"
-    if facts := [fact for fact in (section.rig, *section.incidents) if fact]:
+    if facts := [fact for fact in (section.rig, *section.cautions, *section.incidents) if fact]:
         yield block(facts)
     if rows := claims.figure_rows(section.claims):
         yield _table(claims.HEADER, rows)

@@ -20,6 +20,7 @@ from tunegate.model.records import (
     series,
 )
 from tunegate.readers.results import Result, shape_differences, shape_of
+from tunegate.readers.texts import identities
 from tunegate.stats.robust import typical
 from tunegate.store.baselines import mismatches
 from tunegate.store.runs import now
@@ -127,7 +128,7 @@ def from_result(
         device=case.hardware.name.upper(),
         device_count=case.hardware.gpus * case.hardware.nodes,
         arms={name: ArmIdentity(each.engine, each.model) for name, each in case.arms.items()},
-        workloads=dict(case.workloads),
+        workloads=identities(case.workloads),
     )
     if old and (not old.quoted or old.relative or mismatches(old, identity)):
         raise InputError(f"{case.name} has a measured or unlike baseline, which a quoted result does not replace.")

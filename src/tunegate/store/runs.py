@@ -97,7 +97,9 @@ class Run:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
-    def start(self, argv: Sequence[str], *, strict: bool = False, rejudged: "Run | None" = None) -> None:
+    def start(
+        self, argv: Sequence[str], *, strict: bool = False, smoke: bool = False, rejudged: "Run | None" = None
+    ) -> None:
         """Make the folder, or take it up again. A run that judges another keeps that one's date and commit."""
         text = " ".join(argv)
         hidden = secrets_in(text.replace("=", " ").split(), dict(re.findall(r"(\w+)=(?=([^\s=]+))", text)))
@@ -111,6 +113,7 @@ class Run:
             commit=earlier.commit if earlier else _commit(),
             outcomes=earlier.outcomes if earlier else [],
             strict=strict,
+            smoke=smoke,
             rejudged=earlier.rejudged if earlier else "",
         )
         write_record(self.path / "run.json", record)

@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tunegate import site
+from tunegate.engines.models import check_model
 from tunegate.errors import InputError, TunegateError, UnavailableError
 
 BUILD = "9222"
@@ -53,7 +54,7 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> None:
             shutil.rmtree(draft, ignore_errors=True)
 
 
-def _require_extra() -> None:
+def require_extra() -> None:
     if not (find_spec("rattler") and find_spec("gguf")):
         raise UnavailableError(
             "The built-in llama.cpp needs tunegate's `cpu` extra: run `make cpu`, or install the extra. "
@@ -61,8 +62,15 @@ def _require_extra() -> None:
         )
 
 
+def check_source(name: str) -> None:
+    try:
+        check_model(name)
+    except TunegateError as error:
+        raise InputError(f"{error} llama.cpp also takes a GGUF file.") from error
+
+
 def _install(prefix: Path) -> None:
-    _require_extra()
+    require_extra()
     import rattler
 
     async def install() -> None:
@@ -79,7 +87,7 @@ def _install(prefix: Path) -> None:
 
 
 def _convert(name: str, target: Path) -> None:
-    _require_extra()
+    require_extra()
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 

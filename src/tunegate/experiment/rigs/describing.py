@@ -9,10 +9,11 @@ from tunegate.engines import engine_named
 from tunegate.hardware.leases import Lease
 from tunegate.model.cases import Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity
+from tunegate.readers.texts import identities
 from tunegate.redaction import redact
 
 
-def describe(case: Case, slots: Sequence[Lease]) -> CaseRecord:
+def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -> CaseRecord:
     lease = slots[0]
     device, count = lease.device() if lease.nodes else ("attached server", 0)
     arms, installs = {}, []
@@ -23,12 +24,13 @@ def describe(case: Case, slots: Sequence[Lease]) -> CaseRecord:
     return CaseRecord(
         name=case.name,
         hardware=case.hardware,
-        identity=Identity(device=device, device_count=count, arms=arms, workloads=dict(case.workloads)),
+        identity=Identity(device=device, device_count=count, arms=arms, workloads=identities(case.workloads)),
         fingerprint=digest([case.arms, case.tasks, installs]),
         digests=digests(case),
         hosts=[node.name for node in lease.nodes],
         gpu_uuids=[gpu.uuid for slot in slots for gpu in slot.gpus],
         driver=lease.gpus[0].driver if lease.gpus else "",
+        cautions=list(cautions),
         knob=case.knob,
     )
 

@@ -10,6 +10,7 @@ from tunegate import accuracy
 from tunegate.accuracy.asker import Asker
 from tunegate.engines import engine_named
 from tunegate.errors import InputError, TunegateError, UnavailableError
+from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
 from tunegate.experiment.rigs import Bench, Obstacles
@@ -17,6 +18,7 @@ from tunegate.experiment.rigs.describing import describe
 from tunegate.experiment.rigs.slices import Slices
 from tunegate.experiment.rigs.turns import in_turns
 from tunegate.hardware import leases
+from tunegate.hardware.containers import Container
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.pauses import PauseWatch
 from tunegate.model.blocks import Block
@@ -62,6 +64,7 @@ class EngineRig:
         return Obstacles(arms, self._task_obstacles)
 
     def hold(self, known: CaseRecord | None) -> Bench:
+        cautions = self._cautions
         self._slots = [Lease([])]
         if self._starts_engines:
             self._slots = leases.lease(
@@ -70,7 +73,7 @@ class EngineRig:
                 lambda: self._say("waiting for hardware that is leased"),
                 self._most_slots,
             )
-        return Bench(describe(self._case, self._slots), len(self._slots))
+        return Bench(describe(self._case, self._slots, cautions), len(self._slots))
 
     def release(self) -> None:
         while self._slots:
@@ -99,6 +102,10 @@ class EngineRig:
             return "a GPU goes on while its engine is stopped"
         if attached := [arm for arm in arms if self._case.arms[arm].url]:
             return f"{attached[0]} is an attached server, which is not ours to stop"
+        for name in arms:
+            arm = self._case.arms[name]
+            if Container.started_by(engine_named(arm.engine).prefix(arm)):
+                return f"{name} runs in a container, whose processes are not ours to stop"
         if leases.in_slurm():
             return "Slurm starts the engines, so they are not ours to stop"
         return ""
@@ -123,10 +130,20 @@ class EngineRig:
             for name, arm in self._case.arms.items():
                 try:
                     if not arm.url:
-                        engine_named(arm.engine).prepare(arm)
+                        engine = engine_named(arm.engine)
+                        for check in engine.checks(arm):
+                            check()
+                        engine.fetch(arm)
                 except TunegateError as error:
                     obstacles[name] = self._noted(name, error)
         return obstacles
+
+    @cached_property
+    def _cautions(self) -> list[str]:
+        found = doctor.cautions(self._case, self._context.run.path.parent)
+        for caution in found:
+            self._say(f"caution: {caution}")
+        return found
 
     def _prepare_task(self, task: Task) -> None:
         with self._uncaptured():

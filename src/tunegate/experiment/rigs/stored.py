@@ -20,6 +20,7 @@ from tunegate.hardware.leases import Node
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Arm, Case, Task
 from tunegate.model.records import CaseRecord, Command, Identity, Launch
+from tunegate.readers.texts import identities
 from tunegate.redaction import HIDDEN
 from tunegate.store.runs import Run
 
@@ -41,7 +42,7 @@ class StoredRig:
             f"The launches in {shown(self._run.path)} do not settle this, and judging again launches nothing.",
         )
         if not self._source.record_path.exists():
-            identity = Identity(device="", device_count=0, arms={}, workloads=dict(case.workloads))
+            identity = Identity(device="", device_count=0, arms={}, workloads=identities(case.workloads))
             record = CaseRecord(name=case.name, hardware=case.hardware, identity=identity, fingerprint="")
             return Bench(record, 0, f"{reason} That run did not measure {case.name}.")
         record = self._source.record()
@@ -75,7 +76,8 @@ class StoredRig:
 
     def _changed_parts(self, record: CaseRecord) -> list[str]:
         case, today = self._case, digests(self._case)
-        changed = [name for name, load in case.workloads.items() if record.identity.workloads.get(name) != load]
+        stored = record.identity.workloads
+        changed = [name for name, workload in identities(case.workloads).items() if stored.get(name) != workload]
         for task in case.tasks:
             key = f"task {task.name}"
             same = record.digests.get(key) == today[key] if record.digests else self._was_asked_as(task)

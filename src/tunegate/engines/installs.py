@@ -1,0 +1,96 @@
+"""What an engine's Python environment holds, and the tools that it would compile its kernels with."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+_SCRIPT = Path(__file__).with_name("scripts") / "describe_install.py"
+_SYSTEM_TOOLKIT = "/usr/local/cuda"
+_SECONDS = 5
+
+
+class Contents(msgspec.Struct, kw_only=True, frozen=True):
+    python: str
+    packages: dict[str, str]  # versions, by name
+    torch_cuda: int | None  # the major version. 0 for a build without CUDA, and None without torch
+    has_headers: bool
+    bundled_nvcc: str  # of a toolkit that pip installed
+
+
+@dataclass(frozen=True)
+class Install:
+    engine: str
+    contents: Contents
+    env: Mapping[str, str]  # as the engine would get it
+
+    @classmethod
+    def beside(cls, engine: str, program: Path, env: Mapping[str, str]) -> "Install | None":
+        """None if the program is no Python script, or its Python does not answer."""
+        python = _python_of(program)
+        try:
+            contents = msgspec.json.decode(_output([python, str(_SCRIPT)], env), type=Contents)
+        except msgspec.DecodeError:
+            return None
+        return cls(engine, contents, env)
+
+    def which(self, program: str) -> str:
+        return shutil.which(program, path=self.env.get("PATH")) or ""
+
+    def system_nvcc(self) -> str:
+        """Engines take it before one that came with their packages, however old it is."""
+        home = self.env.get("CUDA_HOME") or self.env.get("CUDA_PATH")
+        if home:
+            return self.which(f"{home}/bin/nvcc")
+        return self.which("nvcc") or self.which(f"{_SYSTEM_TOOLKIT}/bin/nvcc")
+
+    def toolchain_cautions(self, driver_cuda: int, nvcc: str) -> Iterator[str]:
+        """`driver_cuda` is 0 if there is no driver to ask. `nvcc` is the one that the engine would take, if any."""
+        needed = self.contents.torch_cuda
+        if not needed:
+            yield (
+                f"{self.engine}'s environment ({self.contents.python}) has no torch for CUDA, so it cannot use a GPU. "
+                "Install the engine's GPU build."
+            )
+        elif 0 < driver_cuda < needed:
+            yield (
+                f"{self.engine}'s torch needs CUDA {needed}, and the driver runs up to CUDA {driver_cuda}. "
+                "Upgrade the NVIDIA driver."
+            )
+        release = re.search(r"release (\d+)", _output([nvcc, "--version"], self.env)) if nvcc and needed else None
+        if nvcc and needed and (not release or int(release[1]) != needed):
+            yield (
+                f"{self.engine} would compile with {nvcc} ({f'CUDA {release[1]}' if release else 'it does not run'}), "
+                f"and its torch needs CUDA {needed}. Install that toolkit, and set CUDA_HOME to it."
+            )
+        if not self.which(self.env.get("CXX") or "c++"):
+            yield f"{self.engine} compiles kernels as it starts, and there is no C++ compiler. Install g++."
+        if not self.contents.has_headers:
+            yield (
+                f"{self.engine} compiles kernels as it starts, and {self.contents.python} has no Python.h. "
+                "Install its headers, such as Debian's python3-dev."
+            )
+
+
+def _python_of(program: Path) -> str:
+    """Beside the program in an environment, and else on the script's first line."""
+    beside = program.resolve().with_name("python3")
+    if beside.exists():
+        return str(beside)
+    with program.open("rb") as file:
+        named = re.match(rb"#!(\S*python[\d.]*)\s", file.readline(1000))
+    return os.fsdecode(named[1]) if named else ""
+
+
+def _output(command: list[str], env: Mapping[str, str]) -> str:
+    """Empty if the program fails to run."""
+    try:
+        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return done.stdout.decode(errors="replace")

@@ -1,0 +1,131 @@
+"""Everything that would stop or skew a case on this machine, found in seconds, each with its remedy.
+
+An obstacle is certain: what needs it skips. A caution rests on a rule of thumb, so the suite says it and goes on.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tunegate import accuracy
+from tunegate.engines import engine_named, models
+from tunegate.errors import TunegateError
+from tunegate.hardware import host, leases
+from tunegate.hardware.containers import Container
+from tunegate.hardware.gpus import Gpu
+from tunegate.model.cases import Arm, Case
+from tunegate.readers.texts import identities
+
+T = TypeVar("T")
+
+_THREADS = 32
+_COMPILE_CACHE_BYTES = 10 * host.GIB
+_RUN_BYTES = host.GIB
+
+
+class Diagnosis(msgspec.Struct):
+    cases: list[str]
+    problems: list[str]
+
+
+def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path) -> Diagnosis:
+    """Each case comes with the workloads and tasks that its tests need."""
+    import huggingface_hub.errors  # noqa: F401  # here, because threads that import a package at once can deadlock
+
+    questions: list[Callable[[], list[str]]] = []
+    for case, needs in selected:
+        questions += [partial(_obstacle, check) for check in _checks(case, needs)]
+        questions.append(partial(cautions, case, runs))
+    return Diagnosis([case.name for case, _ in selected], _distinct(_at_once(questions)))
+
+
+def _checks(case: Case, needs: Collection[str]) -> Iterator[Callable[[], object]]:
+    """Those that the rig makes, without its downloads."""
+    started = [arm for arm in case.arms.values() if not arm.url]
+    if started:
+        yield partial(leases.survey, case.hardware)
+    for arm in started:
+        yield from engine_named(arm.engine).checks(arm)
+    for name, workload in case.workloads.items():
+        yield partial(identities, {name: workload})
+    for task in case.tasks:
+        if task.name in needs:
+            yield from accuracy.checks(task)
+
+
+def _obstacle(check: Callable[[], object]) -> list[str]:
+    try:
+        check()
+    except TunegateError as error:
+        return [str(error)]
+    return []
+
+
+def cautions(case: Case, runs: Path) -> list[str]:
+    started = [arm for arm in case.arms.values() if not arm.url]
+    serving = [arm for arm in started if not arm.resolve_only]
+    questions: list[Callable[[], Iterable[str]]] = [partial(_image_cautions, arm) for arm in started]
+    if case.hardware.gpus and started:
+        gpus = leases.gpus_in_reach(case.hardware)
+        driver_cuda = min((gpu.cuda for gpu in gpus if gpu.cuda), default=0)
+        questions += [
+            partial(_tenant_cautions, gpus),
+            *(partial(_install_cautions, arm, driver_cuda) for arm in serving),
+            partial(_download_cautions, serving),
+            partial(host.disk_cautions, Path.home() / ".cache", _COMPILE_CACHE_BYTES, "compiled kernels", "HOME"),
+            partial(host.disk_cautions, runs, _RUN_BYTES, "run folders", "TUNEGATE_RUNS"),
+            partial(host.memory_cautions, case.hardware),
+            partial(host.limit_cautions, case.hardware),
+        ]
+    return _distinct(_at_once([partial(_unless_obstructed, question) for question in questions]))
+
+
+def _unless_obstructed(question: Callable[[], Iterable[str]]) -> list[str]:
+    """What makes a question fail is an obstacle, and is named as one."""
+    try:
+        return list(question())
+    except TunegateError:
+        return []
+
+
+def _install_cautions(arm: Arm, driver_cuda: int) -> list[str]:
+    return engine_named(arm.engine).install_cautions(arm, driver_cuda)
+
+
+def _image_cautions(arm: Arm) -> list[str]:
+    container = Container.started_by(engine_named(arm.engine).prefix(arm))
+    return container.image_cautions() if container else []
+
+
+def _tenant_cautions(gpus: Sequence[Gpu]) -> Iterator[str]:
+    if busy := [gpu for gpu in gpus if gpu.used_by]:
+        yield leases.in_use(busy)
+    for gpu in gpus:
+        if gpu.holds_page_cache:
+            yield (
+                f"{gpu.uuid} has {gpu.memory_used_mib} MiB in use and no process: most likely page cache, which "
+                "can shrink the KV pool. Drop it, as root: sync; echo 3 >/proc/sys/vm/drop_caches"
+            )
+
+
+def _download_cautions(arms: Sequence[Arm]) -> Iterator[str]:
+    named = _distinct(engine_named(arm.engine).models(arm) for arm in arms)
+    absent = [model for model in named if models.lacks_weights(model)]
+    for model in absent:
+        yield f"The weights of {model} are not cached, and GPUs would wait for them. Run: hf download {model}"
+    size = sum(_at_once([partial(models.download_size, model) for model in absent]))
+    yield from host.disk_cautions(models.hub_cache(), size, "the weights", "HF_HOME")
+
+
+def _at_once(questions: Sequence[Callable[[], T]]) -> list[T]:
+    """Most of them wait for a program or the hub."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(lambda question: question(), questions))
+
+
+def _distinct(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(text for group in groups for text in group))

@@ -1,0 +1,28 @@
+"""A smoke run: each arm starts once and gets a few requests, so that a broken one shows before the hours are spent."""
+
+from dataclasses import replace
+
+from tunegate.claims.repeats import Works
+from tunegate.errors import InvalidError
+from tunegate.experiment.loop import Loop
+from tunegate.model.cases import Case
+
+_REQUESTS = 4
+
+
+def shrunk(case: Case) -> Case:
+    """Lengths stay, since a context that is too short is one of the faults to find."""
+    workloads = {
+        name: replace(workload, num_prompts=min(workload.num_prompts, _REQUESTS), warmup=0)
+        for name, workload in case.workloads.items()
+    }
+    return replace(case, workloads=workloads, tasks=[replace(task, n=min(task.n, _REQUESTS)) for task in case.tasks])
+
+
+def try_every_arm(loop: Loop) -> None:
+    """Puts a claim for each on the run's record. One that cannot even be started is an error here, not a skip."""
+    blocked = loop.check().arms
+    loop.ask([Works(arm=arm) for arm in loop.case.arms if arm not in blocked])
+    if blocked:
+        reasons = " ".join(dict.fromkeys(map(str, blocked.values())))
+        raise InvalidError(f"{', '.join(blocked)} cannot start: {reasons}")

@@ -1,0 +1,116 @@
+"""What `docker run` and `podman run` need, so that an engine in a container behaves like one outside."""
+
+import hashlib
+import os
+import re
+import shlex
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunegate import site
+from tunegate.redaction import is_secret
+
+# The part of the shell's environment that engines read. The rest, such as PATH, is the host's own.
+_INHERITED = re.compile(r"(HF|HUGGING_FACE|NCCL|SGLANG|VLLM)_\w+|(?i:https?_proxy)")
+# By variable, since a mount over ~/.cache would hide the kernels that an image ships there.
+_COMPILE_CACHES = {
+    "CUDA_CACHE_PATH": "cuda",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "SGLANG_CACHE_DIR": "sglang",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "VLLM_CACHE_ROOT": "vllm",
+}
+
+
+@dataclass(frozen=True)
+class Container:
+    """A prefix, split at its `run`."""
+
+    runtime: Sequence[str]  # such as "sudo docker"
+    options: Sequence[str]  # the image is the last
+
+    @classmethod
+    def started_by(cls, prefix: Sequence[str]) -> "Container | None":
+        program = next((i for i, word in enumerate(prefix) if Path(word).name in ("docker", "podman")), None)
+        if program is None or "run" not in prefix[program:-1]:
+            return None
+        run = prefix.index("run", program)
+        runtime = prefix[: run - 1] if prefix[run - 1] == "container" else prefix[:run]
+        return cls(runtime, prefix[run + 1 :])
+
+    @property
+    def image(self) -> str:
+        return self.options[-1]
+
+    def run_command(self, name: str, env: Mapping[str, str], folders: Sequence[Path]) -> list[str]:
+        """`env` and `folders` are the engine's own. Secrets go through `standard_input`."""
+        added = ["--name", name]
+        for folder in self.mounts(folders):
+            added += ["--volume", f"{folder}:{folder}"]
+        # With their values, because sudo clears the environment that a bare name would be read from.
+        for variable, value in {**self._cache_variables(), **env}.items():
+            if not is_secret(variable):
+                added += ["--env", f"{variable}={value}"]
+        if self.standard_input(env):
+            added += ["--env-file", "/dev/stdin"]
+        return [*self.runtime, "run", *added, *self.options]
+
+    def standard_input(self, env: Mapping[str, str]) -> str:
+        """The variables that must not show in a list of processes: secrets, and whatever the shell passes on."""
+        public = {*env, *self._cache_variables()}
+        inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        private = {name: value for name, value in inherited.items() if name not in public}
+        private |= {name: value for name, value in env.items() if is_secret(name)}
+        # A line break would start another variable.
+        return "".join(f"{name}={value}\n" for name, value in private.items() if "\n" not in value)
+
+    def remove_command(self, name: str) -> list[str]:
+        """A container outlives its client."""
+        return [*self.runtime, "rm", "--force", name]
+
+    def image_cautions(self) -> list[str]:
+        inspect = [*self.runtime, "image", "inspect", self.image]
+        try:
+            # In a session of its own, sudo has no terminal on which to wait for a password.
+            done = subprocess.run(
+                inspect, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, start_new_session=True
+            )
+        except subprocess.TimeoutExpired:
+            return [f"{shlex.join(inspect)} gave no answer in 5 s. Check that the container runtime is running."]
+        except OSError:
+            return []  # a runtime that is not installed is an obstacle, and is named as one
+        if not done.returncode:
+            return []
+        cause = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+        pull = shlex.join([*self.runtime, "pull", self.image])
+        return [f"The image {self.image} is not at hand ({cause}). This must work without a password: {pull}"]
+
+    def cache_folders(self) -> list[Path]:
+        """They must exist before the start, or the runtime makes them for root."""
+        return [*self._model_caches().values(), self._compile_cache()]
+
+    def mounts(self, folders: Sequence[Path]) -> list[Path]:
+        """Each at its own path. A runtime refuses a target that is mounted twice."""
+        wanted = dict.fromkeys([*self.cache_folders(), *folders])
+        needed = [folder for folder in wanted if not any(parent in wanted for parent in folder.parents)]
+        return [folder for folder in needed if not self._has(rf"[:=]{re.escape(str(folder))}/?([:,]|$)")]
+
+    def _has(self, pattern: str) -> bool:
+        return any(re.search(pattern, option) for option in self.options)
+
+    def _model_caches(self) -> dict[str, Path]:
+        from huggingface_hub import constants
+
+        if self._has(r"\bHF_(HOME|HUB_CACHE)=|/\.cache/huggingface"):
+            return {}  # the prefix has seen to it
+        return {"HF_HOME": Path(constants.HF_HOME), "HF_HUB_CACHE": Path(constants.HF_HUB_CACHE)}
+
+    def _compile_cache(self) -> Path:
+        return site.cache() / "containers" / hashlib.sha256(self.image.encode()).hexdigest()[:12]
+
+    def _cache_variables(self) -> dict[str, str]:
+        folders = self._model_caches() | {name: self._compile_cache() / sub for name, sub in _COMPILE_CACHES.items()}
+        return {name: str(folder) for name, folder in folders.items()}

@@ -1,0 +1,61 @@
+"""Natural text as the server's own tokens, so that prompts of an exact length can be cut from it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import msgspec
+
+from tunegate.errors import InvalidError
+from tunegate.load.job import Tokenised
+from tunegate.load.stream import server_words
+from tunegate.model.cases import Workload
+from tunegate.readers.texts import read_text
+
+# Baselines do not record this text, so a change to it needs a new `prompt_kind`.
+BUILT_IN = Path(__file__).with_name("natural.txt")
+_SAMPLE = "Good morning"
+
+
+class _Reply(msgspec.Struct):
+    tokens: list[int]
+
+
+def text_of(workload: Workload) -> str:
+    return read_text(BUILT_IN if workload.text_file is None else Path(workload.text_file).expanduser())
+
+
+def tokenise(client: httpx.Client, model: str, text: str) -> Tokenised:
+    # The text is a ring, and the break parts its end from its start.
+    return Tokenised(tokens=_of_text(client, model, f"{text}\n\n", special=False), bos=_bos(client, model))
+
+
+def _bos(client: httpx.Client, model: str) -> int | None:
+    plain, marked = (_of_text(client, model, _SAMPLE, special=special) for special in (False, True))
+    if marked[0] != plain[0]:
+        return marked[0]
+    # Some tokenizers, such as Gemma-4's, leave BOS to the chat template. Unlike the mark of a turn, it comes once.
+    turns = [{"role": role, "content": _SAMPLE} for role in ("user", "assistant", "user")]
+    with suppress(InvalidError):  # the model has no template, or the server applies none here
+        first, *rest = _ask(client, {"model": model, "messages": turns})
+        return None if first in rest else first
+    return None
+
+
+def _of_text(client: httpx.Client, model: str, text: str, *, special: bool) -> list[int]:
+    for_llamacpp = {"content": text, "add_special": special}
+    return _ask(client, {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp})
+
+
+def _ask(client: httpx.Client, body: dict[str, object]) -> list[int]:
+    try:
+        reply = client.post("/tokenize", json=body)
+    except httpx.HTTPError as error:
+        raise InvalidError(f"natural prompts need the server's /tokenize, which did not answer: {error}") from error
+    with suppress(msgspec.DecodeError):
+        if reply.is_success and (tokens := msgspec.json.decode(reply.content, type=_Reply).tokens):
+            return tokens
+    raise InvalidError(
+        "natural prompts need the server's /tokenize, which gave no tokens: "
+        f"HTTP {reply.status_code}: {server_words(reply.content)}"
+    )
