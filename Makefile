@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINES ?= .engines
 
-.PHONY: cpu test lint engines test-engines bench slurm-start slurm-stop test-slurm
+.PHONY: cpu test lint engines test-engines test-gpu bench slurm-start slurm-stop test-slurm
 
 cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
@@ -22,6 +22,11 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
 		$(BIN)/pytest -v engine_tests/test_h100_case.py engine_tests/test_commands.py
+
+# It installs nothing, since the machine may have no network. Without .venv, PYTHON must have the dependencies.
+test-gpu:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m pytest -v -rs --confcutdir=gpu_tests gpu_tests
 
 bench: .venv/ready
 	PATH="$$PATH:$(abspath $(ENGINES))/vllm/bin:$(abspath $(ENGINES))/sglang/bin" $(BIN)/python benchmarks/clients.py

@@ -1,0 +1,19 @@
+"""Leases a GPU and runs the tenant on it, as a launch does, until it is killed. The argument is the tenant's log."""
+
+import signal
+import sys
+from pathlib import Path
+
+from tunegate import Hardware
+from tunegate.hardware import leases, processes
+
+(lease,) = leases.lease(Hardware("gpu", gpus=1), [], lambda: None)
+tenant = processes.Spec(
+    role="tenant",
+    node=lease.nodes[0],
+    argv=[sys.executable, str(Path(__file__).with_name("tenant.py"))],
+    env={"CUDA_VISIBLE_DEVICES": lease.gpus[0].uuid},
+    log=Path(sys.argv[1]),
+)
+with processes.Group([tenant], lease.files):
+    signal.pause()
