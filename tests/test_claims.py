@@ -54,6 +54,13 @@ def test_log_claims_need_the_line_in_one_arm_only(tmp_path):
             case.tuned.resolves("arn", 1)
 
 
+def test_a_setting_can_be_read_without_making_a_claim(tmp_path):
+    with simulated(fakes.case(), {}, tmp_path, settings={"tuned": {"fraction": 0.874}}) as (case, claims):
+        assert (case.tuned.setting("fraction"), claims) == (0.874, [])
+        with pytest.raises(InputError, match="Did you mean 'fraction'"):
+            case.tuned.setting("fracton")
+
+
 @pytest.mark.parametrize(("control", "blame"), [(100, "suspect the tuning"), (50, "control arm fell too")])
 def test_a_missed_baseline_says_whether_the_control_fell_too(tmp_path, control, blame):
     with simulated(fakes.case(), speeds(control=100, tuned=200), tmp_path) as (case, _):
@@ -79,6 +86,14 @@ def test_the_deepseek_default_is_near_the_published_best(tmp_path, slowdown, ver
             test_deepseek_v4.test_the_default_is_near_the_old_one(case, "output_throughput")
 
 
+@pytest.mark.parametrize(("neighbour", "verdict"), [(110, "pass"), (125, "fail")])
+def test_a_quoted_lead_may_shrink_to_a_tie_and_no_further(tmp_path, neighbour, verdict):
+    # Quoted, tuned leads by 10%. The tolerance of a quoted ratio is 15%.
+    figures = {"tuned": {"long": {"output_throughput": 100}}, "at_2048": {"long": {"output_throughput": neighbour}}}
+    with simulated(deepseek_v4.GB300, figures, tmp_path, noise=0, baselines=fakes.ROOT / "baselines") as (case, _):
+        assert case.tuned["long"].holds_gap("output_throughput", to="at_2048").verdict == verdict
+
+
 def scoring(right):
     marks = [Answer(id=str(n), correct=n < right, choice="A", expected="A", reply=f"of {right}") for n in range(500)]
     return Evaluation(protocol="p", chance=0.26, answers=marks)
@@ -97,12 +112,13 @@ def test_parity_is_judged_question_by_question(tmp_path, control, tuned, verdict
 
 
 @pytest.mark.parametrize(
-    ("right", "verdict", "warns"), [(360, "pass", False), (359, "fail", False), (421, "pass", True)]
+    ("right", "verdict", "noted"), [(360, "pass", False), (359, "fail", False), (421, "pass", True)]
 )
-def test_a_quoted_score_fails_below_and_warns_above(tmp_path, right, verdict, warns):
+def test_a_quoted_score_fails_below_and_is_noted_far_above(tmp_path, right, verdict, noted):
     with simulated(fakes.case(tasks=[Task("mmlu")]), {}, tmp_path, answers={"tuned": scoring(right)}) as (case, _):
         claim = case.tuned.answers("mmlu").score_about(0.78, within=0.06)
-    assert (claim.verdict, bool(claim.warning)) == (verdict, warns)
+    assert (claim.verdict, "far above the quoted" in " ".join(claim.notes)) == (verdict, noted)
+    assert not claim.warning
 
 
 def test_a_sweep_stops_launching_values_that_are_clearly_behind(tmp_path):

@@ -59,9 +59,22 @@ def test_the_share_of_steps_under_the_threshold_comes_from_the_installed_tunings
         name = "vllm:iteration_tokens_total"
         return [Sample(f"{name}_bucket", {"le": "1024.0"}, under), Sample(f"{name}_count", {}, steps)]
 
-    settings = {"VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD": 1024}
-    metrics = engine_named("vllm").load_metrics([scrape(5, 10), scrape(35, 50)], settings)
-    assert metrics["steps_under_threshold"] == 0.75
+    def share(servers):
+        settings = {"VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD": 1024, "api_server_count": servers}
+        return engine_named("vllm").load_metrics([scrape(5, 10), scrape(35, 50)], settings).get("steps_under_threshold")
+
+    # Each of several API servers sees only its own part of a step.
+    assert (share(1), share(4), share(None)) == (0.75, None, None)
+
+
+def test_sglangs_acceptance_length_is_that_of_this_load_alone():
+    def scrape(tokens, steps):
+        counts = {"generation_tokens_total": tokens, "spec_verify_calls_total": steps, "spec_accept_length": 1.1}
+        return [Sample(f"sglang:{name}", {}, value) for name, value in counts.items()]
+
+    sglang = engine_named("sglang")
+    assert sglang.load_metrics([scrape(110, 100), scrape(410, 200)], {})["accept_length"] == 3
+    assert "accept_length" not in sglang.load_metrics([scrape(110, 0), scrape(410, 0)], {})
 
 
 def test_a_set_up_is_whole_or_absent_and_made_once(tmp_path):

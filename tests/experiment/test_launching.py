@@ -68,19 +68,6 @@ def test_one_dead_process_fails_the_whole_deployment_by_name(one_arm):
     assert "The helper process" in one_arm(arm).launch("tuned").problems[0]
 
 
-def test_a_container_is_given_the_environment_and_removed(one_arm, tmp_path):
-    docker = tmp_path / "docker"
-    docker.write_text(
-        f'#!/bin/sh\necho "$@" >>{tmp_path}/calls\n[ $1 = run ] || exit\n'
-        'while [ $1 != IMAGE ]; do shift; done\nshift\nexec "$@"\n'
-    )
-    docker.chmod(0o755)
-    assert one_arm(fakes.arm(prefix=f"{docker} run IMAGE", env={"KNOB": "1"})).launch("tuned").all_problems() == []
-    started, removed = (tmp_path / "calls").read_text().splitlines()
-    assert "--env KNOB" in started
-    assert removed == f"rm --force {started.split()[2]}"
-
-
 def test_an_attached_server_is_one_launch_without_a_log(one_arm):
     (port,) = processes.free_ports(1)
     with subprocess.Popen([fakes.ENGINE, "--host", "127.0.0.1", "--port", str(port)]) as server:

@@ -9,11 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tunegate import Workload
+from tunegate.load import natural
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.prompts import Requests
 from tunegate.load.summary import summarise
 
 LOAD = Workload(input_len=16, output_len=4, num_prompts=1)
+TEXT_AS_A_RING = f"{natural.text_of(LOAD)}\n\n".encode() * 2
 
 
 class Server(ThreadingHTTPServer):
@@ -32,6 +34,12 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request | {"key": self.headers["Authorization"], "path": self.path})
         if self.server.before(self) == "done":
+            return
+        if self.path == "/tokenize":
+            self.send_response(200)
+            self.end_headers()
+            tokens = [1] * request["add_special_tokens"] + list(request["prompt"].encode())
+            self.wfile.write(json.dumps({"tokens": tokens}).encode())
             return
         prompt = request.get("prompt") or request["messages"][0]["content"]
         counts = {"prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt)}
@@ -56,6 +64,13 @@ def server():
 def work_problems(result):
     """A loaded test machine may rightly be called the bottleneck."""
     return [problem for problem in result.json()["problems"] if "bottleneck" not in problem]
+
+
+def test_natural_prompts_are_cut_from_the_text_in_the_servers_tokens(cli, server):
+    assert work_problems(cli(*server.args, "--prompt-kind", "natural", "--processes", "2")) == []
+    sent = [request["prompt"] for request in server.requests if request["path"] == "/v1/completions"]
+    assert len(sent) >= 10
+    assert all((len(prompt), prompt[0]) == (16, 1) and bytes(prompt[1:]) in TEXT_AS_A_RING for prompt in sent)
 
 
 @pytest.mark.parametrize("more", [[], ["--endpoint", "chat"], ["--processes", "2"], ["--request-rate", "200"]])

@@ -5,36 +5,8 @@ import sys
 import pytest
 
 from tests.support import fakes
+from tests.support.sessions import H100, IN_EFFECT, ON_H100
 from tunegate.store.runs import Run
-
-HEAD = """
-import os, pytest
-from tests.support import fakes
-from tunegate import *
-from tunegate.plugin import case_fixture
-"""
-IN_EFFECT = "assert case.tuned.resolves('n_parallel', 4)"
-
-
-@pytest.fixture
-def session(pytester):
-    def run(body, *args, cases="fakes.case()", mark=""):
-        pytester.makepyfile(test_it=f"{HEAD}\ncase = case_fixture({cases})\n{mark}\ndef test_it(case):\n    {body}\n")
-        result = pytester.runpytest_subprocess("-q", *args)
-        result.text = "\n".join([*result.outlines, *result.errlines])
-        return result
-
-    return run
-
-
-@pytest.fixture
-def gpus(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{fakes.ROOT}/tests/support/fake_nvml:{fakes.ROOT}")
-    return lambda *names: monkeypatch.setenv("FAKE_GPUS", ",".join(names))
-
-
-ON_H100 = "fakes.case(hardware=Hardware('h100', gpus=2))"
-H100 = "NVIDIA H100 80GB HBM3"
 
 
 def test_a_suite_that_does_not_use_the_plugin_loads_nothing_more(pytester):
@@ -56,6 +28,21 @@ def test_the_plan_launches_nothing(session):
     assert (result.ret, fakes.starts()) == (0, [])
     assert "4 to 32 launches" in result.text
     assert "-np 1" in result.text
+
+
+@pytest.mark.parametrize(
+    ("options", "bill"),
+    [
+        ([], "at least 0.8, likely 2, at most 6.4"),
+        (["--tunegate-launches=8"], "at least 3.2, likely 3.2, at most 6.4"),
+        (["--tunegate-smoke"], "0.4"),
+    ],
+)
+def test_the_plan_gives_gpu_hours(session, options, bill):
+    # A block is two launches of six minutes on two GPUs.
+    cases = "fakes.case(hardware=Hardware('h100', gpus=2), launch_minutes=6)"
+    result = session(IN_EFFECT, "-m", "h100", "--tunegate-plan", *options, cases=cases)
+    assert f"GPU-hours in all: {bill}. " in result.text
 
 
 @pytest.mark.parametrize(
@@ -117,6 +104,8 @@ def test_a_run_is_not_resumed_with_other_arms(session):
         (["NVIDIA A100", "NVIDIA GH100X"], None, "Needs 2 x H100, but"),
         ([H100, H100], "1", "Needs 2 x H100, but"),
         ([H100, H100 + "*"], None, "GPU-1 is in use by process 4242"),
+        ([H100, H100 + ":mig"], None, "GPU-1 is in MIG mode"),
+        ([H100, H100 + ":refuses"], None, "GPU-1 cannot be shown to be idle"),
     ],
 )
 def test_gpus_that_do_not_fit_skip_with_the_reason(session, gpus, monkeypatch, names, visible, reason):
@@ -265,3 +254,11 @@ def test_a_run_is_judged_again_without_hardware_and_left_as_it_was(session, gpus
     assert "inconclusive: The launches in run do not settle this" in changed.text
     assert "must go elsewhere" in rejudge(SPEED, "--tunegate-run=run/inside").text
     assert (contents(pytester.path / "run"), fakes.starts()) == (before, starts)
+
+
+def test_the_doctors_cautions_are_said_before_the_first_launch_and_kept(session, gpus, pytester):
+    gpus("NVIDIA GB200:holds")
+    cases = "fakes.case(hardware=Hardware('gb200', gpus=1))"
+    result = session(IN_EFFECT, "-m", "gb200", "--tunegate-run=run", cases=cases)
+    assert (result.ret, "caution: GPU-0 has 32768 MiB in use" in result.text) == (0, True)
+    assert any("page cache" in caution for caution in Run(pytester.path / "run").case("fake").record().cautions)

@@ -1,0 +1,126 @@
+import json
+import os
+import resource
+
+import pytest
+
+from tests.support import fakes, stand_in_mmlu
+from tests.support.sessions import H100, HEAD, IN_EFFECT
+from tunegate import Arm, Hardware
+from tunegate.engines import engine_named
+from tunegate.hardware import host, memory
+
+PAIR = Hardware("h100", gpus=2)
+KERNELS = dict.fromkeys(["flashinfer-python", "flashinfer-cubin", "flashinfer-jit-cache"], "0.6")
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("PYTHONPATH", f"{fakes.ROOT}/tests/support/fake_nvml:{fakes.ROOT}")
+
+
+def test_everything_that_the_h100_case_lacks_is_named_at_once(cli, offline, monkeypatch):
+    monkeypatch.chdir(fakes.ROOT)
+    monkeypatch.setenv("FAKE_GPUS", "NVIDIA A100")
+    monkeypatch.setenv("PATH", os.defpath)
+    result = cli("doctor", "-m", "h100", "--json")
+    assert (result.status, result.json()["ok"], result.json()["cases"]) == (1, False, ["gemma4_dense"])
+    problems = result.json()["problems"]
+    lacking = ["Needs 2 x H100", "sglang was not", "vllm was not", "31B-it is not", "assistant is not", "MMLU could"]
+    assert [sum(words in problem for problem in problems) for words in lacking] == [1] * 6
+
+
+@pytest.fixture
+def suite(tmp_path):
+    def write(case):
+        (tmp_path / "pytest.ini").touch()
+        test = f"@pytest.mark.needs('load', 'mmlu')\ndef test_it(case):\n    {IN_EFFECT}\n"
+        (tmp_path / "test_it.py").write_text(f"{HEAD}\ncase = case_fixture({case})\n{test}")
+
+    return write
+
+
+def test_a_sound_machine_has_no_problem_and_nothing_is_started(cli, offline, suite, tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_MMLU_DIR", str(stand_in_mmlu.write(tmp_path / "mmlu")))
+    suite("fakes.case(tasks=[Task('mmlu')])")
+    result = cli("doctor", "-m", "cpu")
+    assert (result.status, result.out.splitlines()[0], fakes.starts()) == (0, "No problem for fake.", [])
+
+
+def test_a_marker_that_selects_nothing_is_no_clean_bill(cli, suite):
+    suite("fakes.case()")
+    result = cli("doctor", "-m", "h100")
+    assert (result.status, "nothing was checked" in result.err) == (2, True)
+
+
+def test_mig_and_tenants_are_named_together(cli, offline, suite, monkeypatch):
+    monkeypatch.setenv("FAKE_GPUS", f"{H100}:mig,{H100}*")
+    suite("fakes.case(hardware=Hardware('h100', gpus=2))")
+    result = cli("doctor", "-m", "h100")
+    assert (result.status, "GPU-0 is in MIG mode" in result.out, "GPU-1 is in use" in result.out) == (1, True, True)
+
+
+@pytest.fixture
+def cautions(tmp_path, monkeypatch):
+    """Of an engine whose install is sound but for the changes."""
+
+    def program(name, output):
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{output}'\n")
+        (tmp_path / name).chmod(0o755)
+
+    def find(engine, driver=13, nvcc=13, compiler=True, **changes):
+        packages = {"sglang": "1.0.1", "pip": "25", **KERNELS}
+        contents = {"python": "py", "packages": packages, "torch_cuda": 13, "has_headers": True, "bundled_nvcc": ""}
+        program("python3", json.dumps(contents | changes))
+        program(engine, "")
+        if compiler:
+            program("c++", "")
+        (tmp_path / "bin").mkdir()
+        if nvcc:
+            program("bin/nvcc", f"Cuda compilation tools, release {nvcc}.0")
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+        monkeypatch.delenv("CXX", raising=False)
+        arm = Arm(engine, "m", install=str(tmp_path), tunings=["gemma4-dense"] if engine == "sglang" else [])
+        return engine_named(engine).install_cautions(arm, driver)
+
+    return find
+
+
+@pytest.mark.parametrize(("engine", "changes"), [("sglang", {}), ("vllm", {}), ("vllm", {"nvcc": None})])
+def test_a_sound_install_gives_no_caution(cautions, engine, changes):
+    assert cautions(engine, **changes) == []
+
+
+@pytest.mark.parametrize(
+    ("engine", "changes", "remedy"),
+    [
+        ("sglang", {"driver": 12}, "Upgrade the NVIDIA driver"),
+        ("sglang", {"nvcc": 12}, "(CUDA 12), and its torch needs CUDA 13. Install that toolkit"),
+        ("sglang", {"nvcc": None}, "Install the CUDA toolkit"),
+        ("sglang", {"compiler": False}, "Install g++"),
+        ("sglang", {"has_headers": False}, "python3-dev"),
+        ("sglang", {"packages": {"sglang": "0.5.9"}}, "Install sglang==1.0.1"),
+        ("vllm", {"torch_cuda": 0}, "Install the engine's GPU build"),
+        ("vllm", {"packages": {"pip": "25", "flashinfer-python": "0.6"}, "nvcc": None}, "download-kernels"),
+        ("vllm", {"packages": KERNELS}, "ensurepip"),
+    ],
+)
+def test_each_flaw_of_an_install_has_its_remedy(cautions, engine, changes, remedy):
+    (caution,) = cautions(engine, **changes)
+    assert remedy in caution
+
+
+def test_a_small_host_is_named_with_its_remedies(monkeypatch, tmp_path):
+    monkeypatch.setattr(memory, "available", lambda: 4 * host.GIB)
+    monkeypatch.setattr(host, "_free_space", lambda folder: 64 * 2**20)
+    monkeypatch.setattr(resource, "getrlimit", lambda limit: (1024, 1024))
+    found = [
+        *host.memory_cautions(PAIR),
+        *host.limit_cautions(PAIR),
+        *host.disk_cautions(tmp_path, 60 * host.GIB, "the weights", "HF_HOME"),
+    ]
+    for words in ("4.0 GiB of memory", "--ipc=host", "open files is 1024", "ulimit -u", "ulimit -v", "set HF_HOME"):
+        assert sum(words in caution for caution in found) == 1
