@@ -11,7 +11,7 @@ from tests.support.fakes import ROOT
 
 
 @pytest.mark.parametrize(
-    ("engine", "programs", "count"), [("sglang", ["sglang"], 2), ("vllm", ["vllm", "vllm-router"], 21)]
+    ("engine", "programs", "count"), [("sglang", ["sglang"], 3), ("vllm", ["vllm", "vllm-router"], 21)]
 )
 def test_the_engines_parser_accepts_every_planned_command(engine_python, engine, programs, count):
     pytest_plan = [sys.executable, "-m", "pytest", "-q", "-m", "h100 or gb200 or gb300", "--tunegate-plan"]

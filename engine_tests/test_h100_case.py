@@ -5,28 +5,34 @@ import sys
 import msgspec
 import pytest
 
+from engine_tests.scaled.cards import MIB_OF_80_GB, MIB_OF_94_GB
 from tests.support.fakes import ROOT
 from tunegate.files import write_record
 from tunegate.store import baselines
 from tunegate.store.runs import Run
 
+SETTINGS_AND_LOGS = "left_alone or logged or kv_pool or nested_config"
 
-@pytest.fixture(scope="module")
-def run(tiny_models, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("scaled")
+
+def run_scaled(folder, models, card_mib, *options):
     # The shipped, quoted baseline, moved to the scaled-down case.
     shipped = baselines.load(ROOT / "baselines/h100/gemma4_dense.json")
     identity = msgspec.structs.replace(shipped.identity, device="CPU", device_count=0, arms={}, workloads={})
     write_record(folder / "cpu/gemma4_dense.json", msgspec.structs.replace(shipped, identity=identity))
     # Without bytecode files, every start of an engine compiles it again.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    options = ["-m", "cpu", f"--tunegate-run={folder}/run", f"--tunegate-baselines={folder}"]
+    places = [f"--tunegate-run={folder}/run", f"--tunegate-baselines={folder}"]
     subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "engine_tests/scaled/claims.py", *options],
+        [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "engine_tests/scaled/claims.py", *places, *options],
         cwd=ROOT,
-        env=env | {"TUNEGATE_MODELS": str(tiny_models)},
+        env=env | {"TUNEGATE_MODELS": str(models), "H100_MIB": str(card_mib)},
     )
     return Run.open(folder / "run")
+
+
+@pytest.fixture(scope="module")
+def run(tiny_models, tmp_path_factory):
+    return run_scaled(tmp_path_factory.mktemp("scaled"), tiny_models, MIB_OF_80_GB)
 
 
 def claims(run, *kinds):
@@ -47,12 +53,26 @@ def test_the_tuning_is_in_effect_where_it_should_be_and_nowhere_else(run):
     assert ["[gemma4 dense override] " in line for line in lines] == [True, True]
 
 
+def test_a_94_gb_card_gets_the_cap_and_keeps_its_own_fraction(tiny_models, tmp_path):
+    record = run_scaled(tmp_path, tiny_models, MIB_OF_94_GB, "-k", SETTINGS_AND_LOGS, "--tunegate-strict").record()
+    assert (record.verdict, len(record.outcomes)) == ("pass", 7)
+    (line,) = [line for claim in record.claims if claim.arm == "tuned" for line in claim.lines]
+    assert "Capping chunked_prefill_size" in line
+
+
 def test_speed_claims_get_real_verdicts(run):
     # Whether they pass says nothing: a CPU has no reason to gain as an H100 does.
     found = claims(run, "comparison", "baseline", "gap")
-    assert len(found) == 11
+    assert len(found) == 13
     assert all(claim.verdict != "invalid" and claim.low <= claim.ratio <= claim.high for claim in found)
     assert all("vLLM's compilation" in " ".join(claim.notes) for claim in claims(run, "gap"))
+
+
+def test_natural_prompts_have_exactly_the_length_that_was_asked_for(run):
+    launches = [each for each in run.case("gemma4_dense").launches() if each.measurements]
+    assert {each.arm for each in launches} == {"control", "tuned", "published", "vllm"}
+    for name, tokens in (("summ", 8 * 800), ("chat", 16 * 100)):
+        assert {each.measurements[name].metrics["total_input_tokens"] for each in launches} == {tokens}
 
 
 def test_speculated_tokens_are_counted_rightly(run):
@@ -60,6 +80,7 @@ def test_speculated_tokens_are_counted_rightly(run):
     metrics = launch.measurements["chat"].metrics
     assert metrics["total_output_tokens"] == 16 * 100
     assert 1.5 < metrics["accept_length"] <= 4
+    assert launch.settings["api_server_count"] == 1
 
 
 def test_random_weights_do_not_pass_as_parity(run):

@@ -1,6 +1,7 @@
 """An SGLang plugin that changes only what the engine learns about the device's memory."""
 
-H100_MIB = 81_559
+import os
+
 # So little that the KV pool, which follows from the memory fraction, limits the tiny model's batch.
 FREE_GIB_BEFORE_WEIGHTS, FREE_GIB_AFTER_WEIGHTS = 0.1, 0.032
 
@@ -8,7 +9,7 @@ FREE_GIB_BEFORE_WEIGHTS, FREE_GIB_AFTER_WEIGHTS = 0.1, 0.032
 def register():
     from sglang.srt.arg_groups import memory_hook
 
-    memory_hook.get_device_memory_capacity = lambda device=None: H100_MIB
+    memory_hook.get_device_memory_capacity = lambda device=None: int(os.environ["H100_MIB"])
     from sglang.srt.distributed import bootstrap
     from sglang.srt.mem_cache import kv_cache_configurator
 

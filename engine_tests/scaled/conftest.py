@@ -1,6 +1,7 @@
 """The H100 case, scaled down to two cores."""
 
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,11 @@ from tunegate import Arm, Hardware, Task, Workload
 from tunegate.plugin import case_fixture
 
 MODEL = "tiny/gemma-4-dense"
-AS_H100 = {"PYTHONPATH": str(Path(__file__).parents[1] / "in_engine"), "OMP_NUM_THREADS": "1"}
+AS_H100 = {
+    "PYTHONPATH": str(Path(__file__).parents[1] / "in_engine"),
+    "H100_MIB": os.environ["H100_MIB"],
+    "OMP_NUM_THREADS": "1",
+}
 ON_CPU = (
     "--device cpu --load-format dummy --context-length 2048 --random-seed 0 --max-running-requests 80 "
     # Gemma-4 refuses torch_native by name, but falls back to it without AMX, and it cannot index a split pool.
@@ -36,14 +41,16 @@ SCALED = replace(
     arms={
         "control": STOCK,
         "tuned": replace(STOCK, tunings=real.TUNED.tunings),
+        "published": replace(STOCK, args=[*STOCK.args, *real.AS_PUBLISHED]),
         "vllm": VLLM,
+        "small_chunk": replace(STOCK, args=[*STOCK.args, "--chunked-prefill-size", "4096"], resolve_only=True),
         "moe": resolved_on_cpu(real.H100.arms["moe"]),
         "explicit": resolved_on_cpu(real.H100.arms["explicit"]),
         "nested": resolved_on_cpu(real.TUNED),
     },
     workloads={
-        "summ": Workload(input_len=800, output_len=100, num_prompts=8),
-        "chat": Workload(input_len=100, output_len=100, num_prompts=16),
+        "summ": Workload(input_len=800, output_len=100, num_prompts=8, prompt_kind="natural"),
+        "chat": Workload(input_len=100, output_len=100, num_prompts=16, prompt_kind="natural"),
     },
     tasks=[Task("mmlu", n=8, max_tokens=4), Task("drift")],
     max_launches=2,
