@@ -21,7 +21,7 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
-		$(BIN)/pytest -v engine_tests/test_h100_case.py engine_tests/test_commands.py
+		$(BIN)/pytest -v engine_tests/test_h100_case.py engine_tests/test_commands.py engine_tests/test_llamacpp.py
 
 # It installs nothing, since the machine may have no network. Without .venv, PYTHON must have the dependencies.
 test-gpu:

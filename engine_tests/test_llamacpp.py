@@ -1,0 +1,24 @@
+import json
+import subprocess
+import sys
+
+from tests.support.fakes import ROOT
+from tunegate.store.runs import Run
+
+
+def test_natural_prompts_have_exactly_the_length_that_was_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_RUNS", str(tmp_path))
+    load = ["--prompt-kind=natural", "--input-len=37", "--output-len=4", "--num-prompts=3"]
+    ab = [sys.executable, "-m", "tunegate", "ab", "--same", "--launches=2", "--args=--threads 1", *load, "--json"]
+    folder = json.loads(subprocess.run(ab, cwd=tmp_path, stdout=subprocess.PIPE).stdout)["run"]
+    launches = Run.open(tmp_path / folder).case("ab").launches()
+    assert [launch.all_problems() for launch in launches] == [[]] * 4
+    assert {each.metrics["total_input_tokens"] for launch in launches for each in launch.measurements.values()} == {111}
+
+
+def test_a_smoke_run_starts_each_arm_once(tmp_path):
+    smoke = [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "-k", "ubatch", "--tunegate-smoke"]
+    subprocess.run([*smoke, f"--tunegate-run={tmp_path}/run"], cwd=ROOT, check=True)
+    run = Run.open(tmp_path / "run")
+    assert [launch.arm for launch in run.case("llamacpp_ubatch").launches()] == ["control", "tuned"]
+    assert run.record().verdict == "inconclusive"
