@@ -23,10 +23,12 @@ test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
 		$(BIN)/pytest -v engine_tests/test_h100_case.py engine_tests/test_commands.py engine_tests/test_llamacpp.py
 
-# It installs nothing, since the machine may have no network. Without .venv, PYTHON must have the dependencies.
+# The machine may have no network, so a PYTHON that has these four packages is used as it is.
+GPU_PYTHON = $(shell $(PYTHON) -c 'import msgspec, psutil, pynvml, pytest' 2>/dev/null && echo $(PYTHON))
 test-gpu:
+	$(if $(GPU_PYTHON)$(wildcard .venv/ready),,$(MAKE) .venv/ready)
 	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m pytest -v -rs --confcutdir=gpu_tests gpu_tests
+		$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -v -rs --confcutdir=gpu_tests gpu_tests
 
 bench: .venv/ready
 	PATH="$$PATH:$(abspath $(ENGINES))/vllm/bin:$(abspath $(ENGINES))/sglang/bin" $(BIN)/python benchmarks/clients.py

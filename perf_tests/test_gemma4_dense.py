@@ -65,7 +65,8 @@ def test_the_published_cost_is_not_exceeded(gemma4):
 
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_throughput_holds_its_baseline(gemma4, workload):
-    assert gemma4.tuned[workload].holds_baseline("output_throughput")
+    # An H100 on PCIe, or text that the draft model guesses less well, misses the quoted figures in every arm.
+    assert gemma4.tuned[workload].holds_baseline("output_throughput", witness="published")
 
 
 @pytest.mark.parametrize("workload", WORKLOADS)

@@ -29,6 +29,23 @@ def test_engines_that_have_become_faster_than_the_quoted_ones_pass(faster):
     assert h100.run(0, figures=figures).unproved == {}
 
 
+def slower(*arms):
+    figures = h100.todays_figures()
+    for arm in arms:
+        h100.scaled(figures, arm, 0.7)
+    return figures
+
+
+def test_a_machine_that_is_slower_than_the_quoted_one_fails_nothing():
+    unproved = h100.run(0, figures=slower("control", "published", "tuned", "vllm")).unproved
+    assert unproved == {f"test_throughput_holds_its_baseline {name}": "inconclusive" for name in ("summ", "chat")}
+
+
+def test_an_sglang_that_is_slower_in_every_arm_fails_beside_vllm():
+    failed = failures(h100.run(0, figures=slower("control", "published", "tuned")))
+    assert failed == {f"test_the_gap_to_vllm_does_not_widen {name}" for name in ("summ", "chat")}
+
+
 def test_a_score_far_above_the_quoted_one_passes():
     assert h100.run(0, accuracy=0.896).unproved == {}
 

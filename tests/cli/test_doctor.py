@@ -7,7 +7,8 @@ import pytest
 from tests.support import fakes, stand_in_mmlu
 from tests.support.sessions import H100, HEAD, IN_EFFECT
 from tunegate import Arm, Hardware
-from tunegate.engines import engine_named
+from tunegate.engines import engine_named, models
+from tunegate.errors import InputError
 from tunegate.hardware import host, memory
 
 PAIR = Hardware("h100", gpus=2)
@@ -103,6 +104,7 @@ def test_a_sound_install_gives_no_caution(cautions, engine, changes):
         ("sglang", {"compiler": False}, "Install g++"),
         ("sglang", {"has_headers": False}, "python3-dev"),
         ("sglang", {"packages": {"sglang": "0.5.9"}}, "Install sglang==1.0.1"),
+        ("sglang", {"packages": "not a list of them"}, "were not checked"),
         ("vllm", {"torch_cuda": 0}, "Install the engine's GPU build"),
         ("vllm", {"packages": {"pip": "25", "flashinfer-python": "0.6"}, "nvcc": None}, "download-kernels"),
         ("vllm", {"packages": KERNELS}, "ensurepip"),
@@ -111,6 +113,17 @@ def test_a_sound_install_gives_no_caution(cautions, engine, changes):
 def test_each_flaw_of_an_install_has_its_remedy(cautions, engine, changes, remedy):
     (caution,) = cautions(engine, **changes)
     assert remedy in caution
+
+
+def test_a_models_folder_must_hold_all_of_its_weights(tmp_path):
+    with pytest.raises(InputError, match="is empty"):
+        models.check_model(str(tmp_path))
+    index = {"weight_map": {"a": "1-of-2.safetensors", "b": "2-of-2.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    (tmp_path / "1-of-2.safetensors").touch()
+    assert models.lacks_weights(str(tmp_path))
+    (tmp_path / "2-of-2.safetensors").touch()
+    assert not models.lacks_weights(str(tmp_path))
 
 
 def test_a_small_host_is_named_with_its_remedies(monkeypatch, tmp_path):

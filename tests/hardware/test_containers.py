@@ -10,6 +10,8 @@ from huggingface_hub import constants
 from tests.support import fakes
 from tunegate import Arm
 from tunegate.claims.repeats import Works
+from tunegate.engines import engine_named
+from tunegate.hardware import containers
 from tunegate.hardware.containers import Container
 
 
@@ -69,7 +71,26 @@ def test_what_the_prefix_mounts_itself_is_not_mounted_again(docker, tmp_path):
     assert container.remove_command("name") == ["sudo", "docker", "rm", "--force", "name"]
 
 
-def test_an_image_that_is_not_at_hand_is_a_caution(docker):
-    assert Container.started_by(["docker", "run", "IMAGE"]).image_cautions() == []
-    (caution,) = Container.started_by(["docker", "run", "other"]).image_cautions()
-    assert caution.endswith("docker pull other")
+@pytest.mark.parametrize(
+    ("options", "driver", "remedies"),
+    [
+        (["IMAGE"], 13, []),
+        (["other"], 13, ["docker pull other"]),
+        (["IMAGE"], 12, ["Upgrade the NVIDIA driver."]),
+        (["--gpus", "all", "IMAGE"], 13, ["Install the NVIDIA Container Toolkit."]),
+    ],
+)
+def test_what_would_stop_a_container_is_a_caution(docker, monkeypatch, options, driver, remedies):
+    monkeypatch.setattr(containers, "_GPU_HOOKS", ["no-such-hook"])
+    cautions = Container.started_by(["docker", "run", *options]).cautions(driver)
+    assert [caution[-len(remedy) :] for caution, remedy in zip(cautions, remedies, strict=True)] == remedies
+
+
+def test_a_model_that_links_into_a_hub_cache_brings_the_files_that_it_links_to(tmp_path):
+    snapshot, blobs, model = tmp_path / "hub/snapshots/abc", tmp_path / "hub/blobs", tmp_path / "models/name"
+    for folder in (snapshot, blobs, model.parent):
+        folder.mkdir(parents=True)
+    (blobs / "123").touch()
+    (snapshot / "config.json").symlink_to("../../blobs/123")
+    model.symlink_to(snapshot)
+    assert engine_named("vllm").folders(Arm("vllm", str(model))) == [model.parent, snapshot, blobs]

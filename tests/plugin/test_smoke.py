@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import fakes
-from tests.support.sessions import IN_EFFECT
+from tests.support.sessions import H100, IN_EFFECT, ON_H100
 from tunegate.store.runs import Run
 
 SMOKE = ["-m", "cpu", "--tunegate-smoke", "--tunegate-run=run"]
@@ -30,6 +30,20 @@ def test_each_arm_starts_once_with_a_few_requests_and_no_speed_is_judged(session
 def test_a_broken_arm_fails_it_even_if_no_test_names_that_arm(session, other, cause):
     result = session(IN_EFFECT, *SMOKE, cases=THREE_ARMS.format(other))
     assert (result.ret, cause in result.text) == (1, True)
+
+
+@pytest.mark.parametrize(("names", "cause"), [([H100], "Needs 2 x H100"), ([H100, H100 + "*"], "is in use by")])
+def test_gpus_that_cannot_be_had_fail_it(session, gpus, names, cause):
+    gpus(*names)
+    result = session(IN_EFFECT, "-m", "h100", "--tunegate-smoke", cases=ON_H100)
+    assert (result.ret, cause in result.text) == (1, True)
+
+
+def test_questions_that_cannot_be_had_fail_it(session, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    result = session(IN_EFFECT, *SMOKE, cases="fakes.case(tasks=[Task('mmlu')])", mark="@pytest.mark.needs('mmlu')")
+    assert (result.ret, "mmlu cannot run" in result.text) == (1, True)
 
 
 def test_it_is_never_a_pass(session, pytester, cli, monkeypatch):

@@ -23,3 +23,5 @@ if args[0] == "run":
     os.execve(sys.executable, [sys.executable, engine, *command[1:]], env | {"FAKE_TRACES": traces})
 if args[0] == "image" and args[-1] != "IMAGE":
     sys.exit("Error: No such image")
+if args[0] == "image":
+    print(json.dumps([{"Config": {"Env": ["CUDA_VERSION=13.0.1"]}}]))

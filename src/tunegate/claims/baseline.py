@@ -84,6 +84,7 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
 
     ratio_required: bool = False  # the test named the other arm, so a baseline without that ratio will not do
     other_can_run: bool = True
+    witness: str = ""  # an arm that shows whether a quoted figure is out of this machine's reach
 
     def needs(self) -> list[str]:
         return super().needs() if self.other_can_run else [self.arm]
@@ -116,7 +117,27 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
             finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
         if finding.verdict is not Verdict.PASS:
             finding = with_notes(finding, _origin(baseline))
+        if finding.verdict is Verdict.FAIL and baseline.quoted and self.witness:
+            return self._unless_witness_fell_too(finding, evidence, risk)
         return open_or_final(finding, self._arms_to_launch(evidence), self.limit)
+
+    def _unless_witness_fell_too(self, missed: Finding, evidence: Evidence, risk: Risk) -> Finding | Open:
+        beside = replace(self, against=self.witness)
+        if not beside._stored_ratios(evidence):
+            return missed
+        ratio = beside._judge_ratio(evidence, risk)
+        if ratio.verdict is Verdict.FAIL:
+            return missed
+        undecided = replace(missed, verdict=Verdict.INCONCLUSIVE)
+        if ratio.verdict is Verdict.PASS:
+            return with_notes(
+                undecided,
+                f"{self.witness} fell as far, so a quoted figure cannot tell a slower build from this machine or "
+                f"these prompts. {_hint(evidence)}",
+            )
+        if ratio.launches >= self.limit:
+            return undecided
+        return Open([self.arm, self.witness], so_far=undecided)
 
     def _arms_to_launch(self, evidence: Evidence) -> list[str]:
         """The other arm comes too, unless it is broken: other claims can use these launches only as pairs."""

@@ -15,7 +15,7 @@ from prometheus_client.samples import Sample
 
 from tunegate import site
 from tunegate.engines.installs import Install
-from tunegate.engines.models import check_model
+from tunegate.engines.models import check_model, folders_of
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
@@ -27,6 +27,7 @@ _IMAGE = "docker://"
 class Engine(ABC):
     name: ClassVar[str]
     program: ClassVar[str]
+    is_python_package: ClassVar[bool] = False
     # Flags that tunegate sets: the port is its choice, and the served name proves whose server answers.
     own_flags: ClassVar[tuple[str, ...]] = ("--host", "--port", "--served-model-name")
     request_fields: ClassVar[dict[str, Any]] = {}  # added to every request
@@ -69,7 +70,7 @@ class Engine(ABC):
 
     def folders(self, arm: Arm) -> list[Path]:
         """What the engine reads on this machine, beside its install and the hub's cache."""
-        return [Path(model) for model in self.models(arm) if model.startswith("/")]
+        return [folder for model in self.models(arm) if model.startswith("/") for folder in folders_of(Path(model))]
 
     def build_stamp(self, arm: Arm) -> object:
         """Changes when the engine is installed again, or the injected tuning is edited."""
@@ -130,12 +131,19 @@ class Engine(ABC):
 
     def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
         """What may stop or skew the installed engine on a GPU, each with its remedy."""
-        return []
-
-    def inspect_install(self, arm: Arm) -> Install | None:
-        env = {**os.environ, "PATH": self.search_path(arm), **arm.env}
         program = None if self.prefix(arm) else shutil.which(self.executable(arm))
-        return Install.beside(self.name, Path(program), env) if program else None
+        if not (program and self.is_python_package):
+            return []
+        env = {**os.environ, "PATH": self.search_path(arm), **arm.env}
+        if install := Install.beside(self.name, Path(program), env):
+            return self.package_cautions(arm, install, driver_cuda)
+        return [
+            f"No Python beside {program} answered in time, so its CUDA, compiler and kernels were not checked. "
+            "Name the engine's own environment as its install, and try again."
+        ]
+
+    def package_cautions(self, arm: Arm, install: Install, driver_cuda: int) -> list[str]:
+        return []
 
     def model_identity(self, arm: Arm) -> str:
         """The model's name in a baseline, which must not depend on where a site keeps it."""

@@ -15,6 +15,8 @@ def check_model(model: str) -> None:
     if model.startswith("/"):
         if not Path(model).exists():
             raise InputError(f"The model {model} does not exist. Put it there, or correct the path.")
+        if Path(model).is_dir() and not any(Path(model).iterdir()):
+            raise InputError(f"The model's folder {model} is empty. Copy the model there, or remove the folder.")
         return
     import huggingface_hub as hub
     from huggingface_hub import errors
@@ -38,21 +40,26 @@ def hub_cache() -> Path:
 
 
 def lacks_weights(model: str) -> bool:
-    """Whether the model's first launch would have to download them."""
+    """Whether some are missing from the model's folder, or from the hub's cache."""
     import huggingface_hub as hub
     from huggingface_hub import errors
 
+    if model.startswith("/"):
+        return Path(model).is_dir() and _lacks_weights(Path(model))
     try:
         config = hub.try_to_load_from_cache(model, "config.json")
     except errors.HFValidationError:
-        return False  # a path
-    if not isinstance(config, str):
-        return True
-    folder = Path(config).parent
+        return False  # `check_model` names that
+    return not isinstance(config, str) or _lacks_weights(Path(config).parent)
+
+
+def _lacks_weights(folder: Path) -> bool:
     if (folder / _INDEX).exists():
         shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
         return not all((folder / shard).exists() for shard in shards)
-    return not any(path.suffix in (".safetensors", ".bin") and "-of-" not in path.name for path in folder.iterdir())
+    return not any(
+        path.suffix in (".safetensors", ".bin", ".pt", ".gguf") and "-of-" not in path.name for path in folder.iterdir()
+    )
 
 
 def download_size(model: str) -> int:
@@ -64,3 +71,13 @@ def download_size(model: str) -> int:
     except Exception:  # as above
         return 0
     return sum(file.size or 0 for file in files if file.rfilename.endswith(".safetensors"))
+
+
+def folders_of(model: Path) -> list[Path]:
+    """All that a container needs to read it. A snapshot from the hub's cache holds only links."""
+    real = model.resolve()
+    targets = {file.resolve().parent for file in real.glob("*") if file.is_symlink()}
+    if not targets:
+        return [model]
+    # Mounted in its own place, a linked folder would no longer be where its relative links start from.
+    return [model.parent if model.is_symlink() else model, real, *sorted(targets)]

@@ -13,6 +13,7 @@ import httpx
 from tunegate import site
 from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
 from tunegate.engines.builtin import make_once
+from tunegate.engines.installs import Install
 from tunegate.engines.tunings import sglang_plugins
 from tunegate.errors import unknown
 from tunegate.model.cases import Arm
@@ -36,6 +37,7 @@ _PER_LAUNCH = re.compile(
 class SGLang(Engine):
     name = "sglang"
     program = "sglang"
+    is_python_package = True
     load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
     host_variable = "SGLANG_HOST_IP"
     running_series = "sglang:num_running_reqs"
@@ -59,9 +61,7 @@ class SGLang(Engine):
         plugins = [_plugin_folder(arm)] if arm.tunings or arm.resolve_only else []
         return [*super().folders(arm), *plugins]
 
-    def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
-        if not (install := self.inspect_install(arm)):
-            return []
+    def package_cautions(self, arm: Arm, install: Install, driver_cuda: int) -> list[str]:
         nvcc = install.system_nvcc() or install.contents.bundled_nvcc
         cautions = list(install.toolchain_cautions(driver_cuda, nvcc))
         if not nvcc:

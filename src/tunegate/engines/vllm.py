@@ -10,6 +10,7 @@ import httpx
 
 from tunegate import site
 from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.engines.installs import Install
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
 from tunegate.model.cases import Arm
@@ -30,6 +31,7 @@ _PER_LAUNCH = re.compile(
 class Vllm(Engine):
     name = "vllm"
     program = "vllm"
+    is_python_package = True
     load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
     host_variable = "VLLM_HOST_IP"
     key_variable = "VLLM_API_KEY"
@@ -63,9 +65,7 @@ class Vllm(Engine):
         # Settings and the cache flush exist only in dev mode.
         return super().environment(arm) | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1"}
 
-    def install_cautions(self, arm: Arm, driver_cuda: int) -> list[str]:
-        if not (install := self.inspect_install(arm)):
-            return []
+    def package_cautions(self, arm: Arm, install: Install, driver_cuda: int) -> list[str]:
         packages = {name: version.partition("+")[0] for name, version in install.contents.packages.items()}
         flashinfer = packages.get("flashinfer-python")
         has_kernels = bool(flashinfer) and all(packages.get(name) == flashinfer for name in _KERNEL_PACKAGES)

@@ -192,8 +192,12 @@ class Performance(_Subject[T]):
         against: str | None = None,
         tolerance: float | None = None,
         ratio_tolerance: float | None = None,
+        witness: str | None = None,
     ) -> T:
-        """The arm keeps its stored figure within `tolerance`, and its ratio to `against` within `ratio_tolerance`."""
+        """The arm keeps its stored figure within `tolerance`, and its ratio to `against` within `ratio_tolerance`.
+
+        A quoted figure that the arm `witness` misses as well is inconclusive, since it is from another machine.
+        """
         other = self._case.reference if against is None else self._other(against)
         if other == self._arm:
             other = ""
@@ -206,6 +210,7 @@ class Performance(_Subject[T]):
             ratio_tolerance=_given_or(self._case.tolerance_for(metric), "ratio_tolerance", ratio_tolerance, metric),
             ratio_required=against is not None,
             other_can_run=other in self._loop.usable_arms() and not self._case.arms[other].url,
+            witness=witness if witness and self._other(witness) in self._loop.usable_arms() else "",
             explicit=tolerance is not None,
             limit=self._case.max_launches,
         )

@@ -22,7 +22,6 @@ from tunegate.readers.texts import identities
 
 T = TypeVar("T")
 
-_THREADS = 32
 _COMPILE_CACHE_BYTES = 10 * host.GIB
 _RUN_BYTES = host.GIB
 
@@ -68,10 +67,13 @@ def _obstacle(check: Callable[[], object]) -> list[str]:
 def cautions(case: Case, runs: Path) -> list[str]:
     started = [arm for arm in case.arms.values() if not arm.url]
     serving = [arm for arm in started if not arm.resolve_only]
-    questions: list[Callable[[], Iterable[str]]] = [partial(_image_cautions, arm) for arm in started]
-    if case.hardware.gpus and started:
-        gpus = leases.gpus_in_reach(case.hardware)
-        driver_cuda = min((gpu.cuda for gpu in gpus if gpu.cuda), default=0)
+    on_gpus = bool(case.hardware.gpus and started)
+    gpus = leases.gpus_in_reach(case.hardware) if on_gpus else []
+    driver_cuda = min((gpu.cuda for gpu in gpus if gpu.cuda), default=0)
+    questions: list[Callable[[], Iterable[str]]] = [
+        partial(_container_cautions, arm, on_gpus, driver_cuda) for arm in started
+    ]
+    if on_gpus:
         questions += [
             partial(_tenant_cautions, gpus),
             *(partial(_install_cautions, arm, driver_cuda) for arm in serving),
@@ -96,9 +98,9 @@ def _install_cautions(arm: Arm, driver_cuda: int) -> list[str]:
     return engine_named(arm.engine).install_cautions(arm, driver_cuda)
 
 
-def _image_cautions(arm: Arm) -> list[str]:
-    container = Container.started_by(engine_named(arm.engine).prefix(arm))
-    return container.image_cautions() if container else []
+def _container_cautions(arm: Arm, on_gpus: bool, driver_cuda: int) -> list[str]:
+    container = Container.started_by(engine_named(arm.engine).prefix(arm, with_gpus=on_gpus))
+    return container.cautions(driver_cuda) if container else []
 
 
 def _tenant_cautions(gpus: Sequence[Gpu]) -> Iterator[str]:
@@ -116,14 +118,17 @@ def _download_cautions(arms: Sequence[Arm]) -> Iterator[str]:
     named = _distinct(engine_named(arm.engine).models(arm) for arm in arms)
     absent = [model for model in named if models.lacks_weights(model)]
     for model in absent:
-        yield f"The weights of {model} are not cached, and GPUs would wait for them. Run: hf download {model}"
+        if Path(model).is_absolute():
+            yield f"The folder {model} lacks some or all of its weights. Copy it again."
+        else:
+            yield f"The weights of {model} are not cached, and GPUs would wait for them. Run: hf download {model}"
     size = sum(_at_once([partial(models.download_size, model) for model in absent]))
     yield from host.disk_cautions(models.hub_cache(), size, "the weights", "HF_HOME")
 
 
 def _at_once(questions: Sequence[Callable[[], T]]) -> list[T]:
-    """Most of them wait for a program or the hub."""
-    with ThreadPoolExecutor(_THREADS) as pool:
+    """Most of them wait for a program or the hub, so none may queue behind another."""
+    with ThreadPoolExecutor(max(1, len(questions))) as pool:
         return list(pool.map(lambda question: question(), questions))
 
 

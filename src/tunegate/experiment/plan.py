@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tunegate.experiment.commands import members
 from tunegate.experiment.smoke import shrunk
+from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Node
 from tunegate.model.cases import Case
 
@@ -56,10 +57,11 @@ def _blocks(case: Case, needs: Collection[str], at_least: int) -> _Range:
 
 def _heading(case: Case, launches: _Range) -> str:
     hardware, quick = case.hardware, len(case.arms) - len(case.serving_arms)
+    how_many = f"{launches.least} to {launches.most}" if launches.least < launches.most else str(launches.most)
     return (
         f"{case.name} on {f'{hardware.nodes} nodes of ' if hardware.nodes > 1 else ''}"
         f"{f'{hardware.gpus} x ' if hardware.gpus else ''}{hardware.name}: "
-        f"{launches.least} to {launches.most} launches{f', and {quick} that load no weights' if quick else ''}"
+        f"{how_many} launches{f', and {quick} that load no weights' if quick else ''}"
     )
 
 
@@ -71,7 +73,9 @@ def _work(case: Case, needs: Collection[str]) -> list[str]:
 
 
 def _commands(case: Case) -> list[str]:
-    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, case.hardware.nodes > 1) for n in range(case.hardware.nodes)]
+    hardware = case.hardware
+    gpus = [Gpu(f"GPU{n}", hardware.name, "", "") for n in range(hardware.gpus)]
+    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, hardware.nodes > 1, gpus) for n in range(hardware.nodes)]
     lines = []
     for name, arm in case.arms.items():
         if arm.url:

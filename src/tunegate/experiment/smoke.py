@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tunegate.claims.repeats import Works
-from tunegate.errors import InvalidError
+from tunegate.errors import InvalidError, UnavailableError
 from tunegate.experiment.loop import Loop
 from tunegate.model.cases import Case
 
@@ -20,9 +20,12 @@ def shrunk(case: Case) -> Case:
 
 
 def try_every_arm(loop: Loop) -> None:
-    """Puts a claim for each on the run's record. One that cannot even be started is an error here, not a skip."""
-    blocked = loop.check().arms
-    loop.ask([Works(arm=arm) for arm in loop.case.arms if arm not in blocked])
-    if blocked:
+    """Puts a claim for each on the run's record. What cannot even be tried is an error here, not a skip."""
+    try:
+        obstacles = loop.check()
+        loop.ask([Works(arm=arm) for arm in loop.case.arms if arm not in obstacles.arms])
+    except UnavailableError as error:
+        raise InvalidError(str(error)) from error
+    if blocked := {**obstacles.arms, **obstacles.tasks}:
         reasons = " ".join(dict.fromkeys(map(str, blocked.values())))
-        raise InvalidError(f"{', '.join(blocked)} cannot start: {reasons}")
+        raise InvalidError(f"{', '.join(blocked)} cannot run: {reasons}")

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ _COMPILE_CACHES = {
     "TRITON_CACHE_DIR": "triton",
     "VLLM_CACHE_ROOT": "vllm",
 }
+_GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-ctk")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,14 @@ class Container:
         """A container outlives its client."""
         return [*self.runtime, "rm", "--force", name]
 
-    def image_cautions(self) -> list[str]:
+    def cautions(self, driver_cuda: int) -> list[str]:
+        """`driver_cuda` is 0 if there is no driver to ask."""
+        found = self._image_cautions(driver_cuda)
+        if self._has("^--gpus") and not any(map(shutil.which, _GPU_HOOKS)):
+            found.append("Containers cannot be given GPUs on this machine. Install the NVIDIA Container Toolkit.")
+        return found
+
+    def _image_cautions(self, driver_cuda: int) -> list[str]:
         inspect = [*self.runtime, "image", "inspect", self.image]
         try:
             # In a session of its own, sudo has no terminal on which to wait for a password.
@@ -82,11 +91,17 @@ class Container:
             return [f"{shlex.join(inspect)} gave no answer in 5 s. Check that the container runtime is running."]
         except OSError:
             return []  # a runtime that is not installed is an obstacle, and is named as one
-        if not done.returncode:
-            return []
-        cause = " ".join(done.stderr.decode(errors="replace").split())[-300:]
-        pull = shlex.join([*self.runtime, "pull", self.image])
-        return [f"The image {self.image} is not at hand ({cause}). This must work without a password: {pull}"]
+        if done.returncode:
+            cause = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+            pull = shlex.join([*self.runtime, "pull", self.image])
+            return [f"The image {self.image} is not at hand ({cause}). This must work without a password: {pull}"]
+        built_for = re.search(rb'"CUDA_VERSION=(\d+)', done.stdout)
+        if built_for and 0 < driver_cuda < (needed := int(built_for[1])):
+            return [
+                f"The image {self.image} needs CUDA {needed}, and the driver runs up to CUDA {driver_cuda}. "
+                "Upgrade the NVIDIA driver."
+            ]
+        return []
 
     def cache_folders(self) -> list[Path]:
         """They must exist before the start, or the runtime makes them for root."""

@@ -1,6 +1,6 @@
 """Natural text as the server's own tokens, so that prompts of an exact length can be cut from it."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 
 import httpx
@@ -36,25 +36,36 @@ def _bos(client: httpx.Client, model: str) -> int | None:
         return marked[0]
     # Some tokenizers, such as Gemma-4's, leave BOS to the chat template. Unlike the mark of a turn, it comes once.
     turns = [{"role": role, "content": _SAMPLE} for role in ("user", "assistant", "user")]
-    with suppress(InvalidError):  # the model has no template, or the server applies none here
-        first, *rest = _ask(client, {"model": model, "messages": turns})
-        return None if first in rest else first
-    return None
+    reply = _post(client, {"model": model, "messages": turns})
+    if reply.is_client_error or (reply.is_success and not _tokens_in(reply)):
+        return None  # the model has no template, or the server applies none here
+    first, *rest = _required_tokens(reply)
+    return None if first in rest else first
 
 
 def _of_text(client: httpx.Client, model: str, text: str, *, special: bool) -> list[int]:
     for_llamacpp = {"content": text, "add_special": special}
-    return _ask(client, {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp})
+    body = {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp}
+    return _required_tokens(_post(client, body))
 
 
-def _ask(client: httpx.Client, body: dict[str, object]) -> list[int]:
+def _post(client: httpx.Client, body: Mapping[str, object]) -> httpx.Response:
     try:
-        reply = client.post("/tokenize", json=body)
+        return client.post("/tokenize", json=body)
     except httpx.HTTPError as error:
         raise InvalidError(f"natural prompts need the server's /tokenize, which did not answer: {error}") from error
-    with suppress(msgspec.DecodeError):
-        if reply.is_success and (tokens := msgspec.json.decode(reply.content, type=_Reply).tokens):
-            return tokens
+
+
+def _tokens_in(reply: httpx.Response) -> list[int]:
+    try:
+        return msgspec.json.decode(reply.content, type=_Reply).tokens
+    except msgspec.DecodeError:
+        return []
+
+
+def _required_tokens(reply: httpx.Response) -> list[int]:
+    if reply.is_success and (tokens := _tokens_in(reply)):
+        return tokens
     raise InvalidError(
         "natural prompts need the server's /tokenize, which gave no tokens: "
         f"HTTP {reply.status_code}: {server_words(reply.content)}"

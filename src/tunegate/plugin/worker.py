@@ -155,14 +155,14 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         for case in cases_of(pyfuncitem):
-            self._loops[case.name].check()
-            if self._options.launches and case.name not in self._repeated:
-                self._repeat(self._loops[case.name])
             if self._options.smoke and case.name not in self._repeated:
                 from tunegate.experiment.smoke import try_every_arm
 
                 self._repeated.add(case.name)
                 try_every_arm(self._loops[case.name])
+            self._loops[case.name].check()
+            if self._options.launches and case.name not in self._repeated:
+                self._repeat(self._loops[case.name])
 
     def _repeat(self, loop: "Loop") -> None:
         """The launches of --tunegate-launches. They are no test's claim, unless they went wrong."""
