@@ -53,7 +53,8 @@ def test_the_tuning_is_in_effect_where_it_should_be_and_nowhere_else(run):
     assert ["[gemma4 dense override] " in line for line in lines] == [True, True]
 
 
-def test_a_94_gb_card_gets_the_cap_and_keeps_its_own_fraction(tiny_models, tmp_path):
+def test_a_94_gb_card_gets_the_cap_and_keeps_its_own_fraction(tiny_models, tmp_path, monkeypatch):
+    monkeypatch.delenv("TUNEGATE_INSTALL_VLLM")  # or it would be started once, for no claim
     record = run_scaled(tmp_path, tiny_models, MIB_OF_94_GB, "-k", SETTINGS_AND_LOGS, "--tunegate-strict").record()
     assert (record.verdict, len(record.outcomes)) == ("pass", 7)
     (line,) = [line for claim in record.claims if claim.arm == "tuned" for line in claim.lines]
@@ -71,14 +72,14 @@ def test_speed_claims_get_real_verdicts(run):
 def test_natural_prompts_have_exactly_the_length_that_was_asked_for(run):
     launches = [each for each in run.case("gemma4_dense").launches() if each.measurements]
     assert {each.arm for each in launches} == {"control", "tuned", "published", "vllm"}
-    for name, tokens in (("summ", 8 * 800), ("chat", 16 * 100)):
+    for name, tokens in (("summ", 4 * 400), ("chat", 4 * 50)):
         assert {each.measurements[name].metrics["total_input_tokens"] for each in launches} == {tokens}
 
 
 def test_speculated_tokens_are_counted_rightly(run):
     launch = next(each for each in run.case("gemma4_dense").launches() if each.arm == "vllm")
     metrics = launch.measurements["chat"].metrics
-    assert metrics["total_output_tokens"] == 16 * 100
+    assert metrics["total_output_tokens"] == 4 * 50
     assert 1.5 < metrics["accept_length"] <= 4
     assert launch.settings["api_server_count"] == 1
 

@@ -49,8 +49,8 @@ SCALED = replace(
         "nested": resolved_on_cpu(real.TUNED),
     },
     workloads={
-        "summ": Workload(input_len=800, output_len=100, num_prompts=8, prompt_kind="natural"),
-        "chat": Workload(input_len=100, output_len=100, num_prompts=16, prompt_kind="natural"),
+        "summ": Workload(input_len=400, output_len=16, num_prompts=4, prompt_kind="natural"),
+        "chat": Workload(input_len=50, output_len=50, num_prompts=4, prompt_kind="natural"),
     },
     tasks=[Task("mmlu", n=8, max_tokens=4), Task("drift")],
     max_launches=2,
