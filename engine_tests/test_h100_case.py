@@ -32,7 +32,8 @@ def run_scaled(folder, models, card_mib, *options):
 
 @pytest.fixture(scope="module")
 def run(tiny_models, tmp_path_factory):
-    return run_scaled(tmp_path_factory.mktemp("scaled"), tiny_models, MIB_OF_80_GB)
+    # Blocks of all the arms need fewer starts than a block for each comparison.
+    return run_scaled(tmp_path_factory.mktemp("scaled"), tiny_models, MIB_OF_80_GB, "--tunegate-launches=2")
 
 
 def claims(run, *kinds):
@@ -55,7 +56,8 @@ def test_the_tuning_is_in_effect_where_it_should_be_and_nowhere_else(run):
 
 def test_a_94_gb_card_gets_the_cap_and_keeps_its_own_fraction(tiny_models, tmp_path, monkeypatch):
     monkeypatch.delenv("TUNEGATE_INSTALL_VLLM")  # or it would be started once, for no claim
-    record = run_scaled(tmp_path, tiny_models, MIB_OF_94_GB, "-k", SETTINGS_AND_LOGS, "--tunegate-strict").record()
+    options = ["-k", SETTINGS_AND_LOGS, "--tunegate-strict", "--tunegate-launches=1"]
+    record = run_scaled(tmp_path, tiny_models, MIB_OF_94_GB, *options).record()
     assert (record.verdict, len(record.outcomes)) == ("pass", 7)
     (line,) = [line for claim in record.claims if claim.arm == "tuned" for line in claim.lines]
     assert "Capping chunked_prefill_size" in line

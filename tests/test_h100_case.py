@@ -1,6 +1,8 @@
 import pytest
 
+from cases.gemma4_dense import H100
 from tests.support import h100
+from tunegate.experiment.plan import plan
 
 STOCK_GAIN, PUBLISHED_GAIN = "test_summ_still_gains_over_todays_stock", "test_the_published_gain_reproduces"
 CHUNK, FRACTION = "test_the_chunk_is_capped_and_logged", "test_the_fraction_is_raised_and_logged_only_from_below"
@@ -95,3 +97,8 @@ def test_a_tuned_arm_that_is_10_percent_slower_fails_on_speed_alone():
     failed = failures(h100.run(0, figures=h100.scaled(h100.todays_figures(), "tuned", 0.9)))
     assert failed >= {STOCK_GAIN, "test_chat_does_not_lose_to_todays_stock"}
     assert not failed & {CHUNK, FRACTION, "test_tuned_matches_control", "test_the_kv_pool_grows control"}
+
+
+def test_the_plan_brackets_the_launches_of_a_quiet_and_a_very_noisy_machine():
+    assert "8 to 96 launches" in "".join(plan([(H100, H100.workloads)]))
+    assert 8 <= h100.run(0).launches <= 20 < 64 < h100.run(0, noise=0.3).launches <= 96

@@ -33,8 +33,7 @@ def plan(selected: Sequence[tuple[Case, Collection[str]]], at_least: int = 0, *,
     """Each case comes with the workloads and tasks that its tests need."""
     lines, bills = [], []
     for case, needs in selected:
-        blocks = _Range(1, 1, 1) if smoke else _blocks(case, needs, at_least)
-        launches = blocks.times(len(case.serving_arms))
+        launches = _Range(1, 1, 1).times(len(case.serving_arms)) if smoke else _launches(case, needs, at_least)
         minutes = launches.times(case.launch_minutes)
         lines += ["", _heading(case, launches), f"  minutes: {minutes}"]
         if gpus := case.hardware.gpus * case.hardware.nodes:
@@ -48,11 +47,13 @@ def plan(selected: Sequence[tuple[Case, Collection[str]]], at_least: int = 0, *,
     return lines
 
 
-def _blocks(case: Case, needs: Collection[str], at_least: int) -> _Range:
+def _launches(case: Case, needs: Collection[str], at_least: int) -> _Range:
     # A verdict on speed takes two launches. Logs, settings and answers take one.
     timed = any(name in needs for name in case.workloads)
     least, most = (max(each, at_least) for each in ((2, case.max_launches) if timed else (1, 1)))
-    return _Range(least, min(max(_LIKELY_LAUNCHES, least), most), most)
+    arms = len(case.serving_arms)
+    # At worst, the arm under test is launched again beside each of the others.
+    return _Range(least * arms, min(max(_LIKELY_LAUNCHES, least), most) * arms, most * max(arms, 2 * (arms - 1)))
 
 
 def _heading(case: Case, launches: _Range) -> str:
