@@ -9,6 +9,16 @@ import pytest
 IN_ENGINE = Path(__file__).with_name("in_engine")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _side_by_side(tmp_path_factory):
+    """No speed is judged here, so each xdist worker may lease the CPU. Its inner sessions are no workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNEGATE_LOCKS", str(tmp_path_factory.mktemp("locks")))
+        for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
+            patch.delenv(name)
+        yield
+
+
 @pytest.fixture(scope="session")
 def engine_python():
     def run(engine, script, *args, **options):

@@ -1,33 +1,6 @@
-import os
-import subprocess
-import sys
-
-import msgspec
 import pytest
 
-from engine_tests.scaled.cards import MIB_OF_80_GB, MIB_OF_94_GB
-from tests.support.fakes import ROOT
-from tunegate.files import write_record
-from tunegate.store import baselines
-from tunegate.store.runs import Run
-
-SETTINGS_AND_LOGS = "left_alone or logged or kv_pool or nested_config"
-
-
-def run_scaled(folder, models, card_mib, *options):
-    # The shipped, quoted baseline, moved to the scaled-down case.
-    shipped = baselines.load(ROOT / "baselines/h100/gemma4_dense.json")
-    identity = msgspec.structs.replace(shipped.identity, device="CPU", device_count=0, arms={}, workloads={})
-    write_record(folder / "cpu/gemma4_dense.json", msgspec.structs.replace(shipped, identity=identity))
-    # Without bytecode files, every start of an engine compiles it again.
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    places = [f"--tunegate-run={folder}/run", f"--tunegate-baselines={folder}"]
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "engine_tests/scaled/claims.py", *places, *options],
-        cwd=ROOT,
-        env=env | {"TUNEGATE_MODELS": str(models), "H100_MIB": str(card_mib)},
-    )
-    return Run.open(folder / "run")
+from engine_tests.scaled.cards import MIB_OF_80_GB, run_scaled
 
 
 @pytest.fixture(scope="module")
@@ -52,15 +25,6 @@ def test_the_tuning_is_in_effect_where_it_should_be_and_nowhere_else(run):
     assert [claim for claim in found if not claim] == []
     lines = [line for claim in found if claim.arm == "tuned" for line in claim.lines]
     assert ["[gemma4 dense override] " in line for line in lines] == [True, True]
-
-
-def test_a_94_gb_card_gets_the_cap_and_keeps_its_own_fraction(tiny_models, tmp_path, monkeypatch):
-    monkeypatch.delenv("TUNEGATE_INSTALL_VLLM")  # or it would be started once, for no claim
-    options = ["-k", SETTINGS_AND_LOGS, "--tunegate-strict", "--tunegate-launches=1"]
-    record = run_scaled(tmp_path, tiny_models, MIB_OF_94_GB, *options).record()
-    assert (record.verdict, len(record.outcomes)) == ("pass", 7)
-    (line,) = [line for claim in record.claims if claim.arm == "tuned" for line in claim.lines]
-    assert "Capping chunked_prefill_size" in line
 
 
 def test_speed_claims_get_real_verdicts(run):
