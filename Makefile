@@ -21,7 +21,7 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
-		$(BIN)/pytest -v -n 2 --dist loadfile engine_tests --ignore engine_tests/test_slurm.py
+		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py,$(wildcard engine_tests/test_*.py))
 
 # The machine may have no network, so a PYTHON that has these four packages is used as it is.
 GPU_PYTHON = $(shell $(PYTHON) -c 'import msgspec, psutil, pynvml, pytest' 2>/dev/null && echo $(PYTHON))
