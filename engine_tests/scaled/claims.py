@@ -4,11 +4,16 @@ import os
 
 import pytest
 
-from accuracy_tests.test_gemma4_parity import test_tuned_matches_control  # noqa: F401
+from accuracy_tests import test_gemma4_parity
 from cases.deepseek_v4 import THRESHOLD
 from engine_tests.scaled.cards import MIB_OF_80_GB
 from perf_tests.test_gemma4_dense import *  # noqa: F403
 from perf_tests.test_gemma4_dense import BUMPING, CAPPING
+
+
+@pytest.mark.needs("mmlu")
+def test_tuned_matches_control(gemma4):
+    test_gemma4_parity.test_tuned_matches_control(gemma4)
 
 
 @pytest.mark.needs
