@@ -135,13 +135,9 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _client(url: str, api_key: str | None) -> "httpx.Client":
-    import httpx  # late, so that a plain run starts at once
+    from tunegate.load.client import client_for  # late, so that a plain run starts at once
 
-    headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    verify = url.startswith("https") and httpx.create_ssl_context()
-    # llama.cpp drops connections that are used twice.
-    limits = httpx.Limits(max_keepalive_connections=0)
-    return httpx.Client(base_url=url, headers=headers, trust_env=False, verify=verify, timeout=30, limits=limits)
+    return client_for(url, api_key, timeout=30)
 
 
 def _tokenised(url: str, api_key: str | None, model: str, workload: Workload) -> Tokenised:

@@ -22,6 +22,7 @@ from tunegate.experiment.threads import Cancelled
 from tunegate.files import shown
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.processes import Group, free_ports
+from tunegate.load.client import client_for
 from tunegate.load.stream import server_words
 from tunegate.model.cases import Arm
 from tunegate.readers.logs import failure_cause
@@ -50,16 +51,7 @@ class Deployment:
         self.api_key = os.environ.get("TUNEGATE_API_KEY") if arm.url else None
 
     def client(self, url: str | None = None) -> httpx.Client:
-        url = url or self.url
-        return httpx.Client(
-            base_url=url,
-            headers={"Authorization": f"Bearer {self.api_key}"} if self.api_key else {},
-            trust_env=False,
-            verify=url.startswith("https") and httpx.create_ssl_context(),
-            timeout=120,
-            # llama.cpp drops connections that are used twice.
-            limits=httpx.Limits(max_keepalive_connections=0),
-        )
+        return client_for(url or self.url, self.api_key, timeout=120)
 
     def servers(self) -> list[tuple[str, Member | None]]:
         """The URL of each engine process that serves."""

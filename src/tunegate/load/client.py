@@ -1,0 +1,15 @@
+"""The HTTP client for all requests to a server that are not timed."""
+
+import httpx
+
+
+def client_for(url: str, api_key: str | None, *, timeout: float) -> httpx.Client:
+    return httpx.Client(
+        base_url=url,
+        headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+        trust_env=False,
+        verify=url.startswith("https") and httpx.create_ssl_context(),
+        timeout=timeout,
+        # llama.cpp drops connections that are used twice.
+        limits=httpx.Limits(max_keepalive_connections=0),
+    )
