@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINES ?= .engines
 
-.PHONY: cpu test lint engines test-engines test-gpu bench slurm-start slurm-stop test-slurm
+.PHONY: cpu test lint engines test-engines test-gpu bench fuzz slurm-start slurm-stop test-slurm
 
 cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
@@ -32,6 +32,16 @@ test-gpu:
 
 bench: .venv/ready
 	PATH="$$PATH:$(abspath $(ENGINES))/vllm/bin:$(abspath $(ENGINES))/sglang/bin" $(BIN)/python benchmarks/clients.py
+
+FUZZ_SECONDS ?= 600
+fuzz: $(addprefix fuzz-,stream logs results answers)
+
+fuzz-%: .venv/atheris
+	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
+
+.venv/atheris: .venv/ready
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris==3.0.0
+	touch $@
 
 slurm-start:
 	tools/slurm-cluster start

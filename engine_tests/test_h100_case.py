@@ -53,4 +53,4 @@ def test_speculated_tokens_are_counted_rightly(run):
 def test_random_weights_do_not_pass_as_parity(run):
     if not (found := claims(run, "accuracy")):
         pytest.skip("MMLU could not be had: set TUNEGATE_MMLU_DIR")
-    assert "not clearly above chance" in found[0].notes[0]
+    assert (found[0].verdict, "Cut off at max_tokens" in found[0].notes[0]) == ("invalid", True)

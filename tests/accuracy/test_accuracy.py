@@ -6,28 +6,11 @@ import httpx
 import pytest
 
 from tunegate import Task, accuracy
-from tunegate.accuracy import mmlu, protocols
+from tunegate.accuracy import mmlu
 from tunegate.accuracy.asker import Asker
 from tunegate.errors import InputError, InvalidError, UnavailableError
 
 ROWS = [(f"subject{n % 3}", f"Question {n}\nin two lines", "None", "b", "c", "d", "ABCD"[n % 4]) for n in range(40)]
-
-
-@pytest.mark.parametrize(
-    ("reply", "letter"),
-    [
-        ("<think>A?</think> B", "B"),
-        ("**Answer:** (b)", "B"),
-        (r"so $\boxed{B}$", "B"),
-        ("Answer: A\nWait, that is wrong.\nAnswer: B", "B"),
-        ("The answer is a matter of taste.", None),
-        ("A. one\nB. two", None),
-        ("<think>Answer: A", None),
-        ("", None),
-    ],
-)
-def test_the_stated_letter(reply, letter):
-    assert protocols.stated_letter(reply) == letter
 
 
 def test_the_draw_depends_on_neither_source_nor_order(tmp_path):

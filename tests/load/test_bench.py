@@ -1,5 +1,6 @@
 import json
 import resource
+import ssl
 import subprocess
 import sys
 import threading
@@ -80,7 +81,7 @@ def test_the_work_asked_for_is_sent_and_counted(cli, server, more):
     assert work_problems(result) == []
     assert (found["completed"], found["total_input_tokens"], found["total_output_tokens"]) == (10, 160, 40)
     assert found["request_goodput"] == found["request_throughput"]
-    assert found["median_tpot_ms"] is None
+    assert (found["median_tpot_ms"], "at once" in found["warnings"][0]) == (None, True)
     assert len({json.dumps(request) for request in server.requests}) == 12
     assert {request["key"] for request in server.requests} == {"Bearer k"}
 
@@ -149,3 +150,68 @@ def test_metrics_and_the_clients_own_limits(cpu, lag, valid):
     names = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "median_e2el_ms")
     assert [found[name] for name in names] == pytest.approx([2, 200, 600, 2000])
     assert found["valid"] is valid
+
+
+@pytest.mark.parametrize(
+    ("path", "more", "sent_to"),
+    [
+        ("/v1/", [], "/v1/completions"),
+        ("/team/llm", [], "/team/llm/v1/completions"),
+        ("/v1/chat/completions", [], "/v1/chat/completions"),
+        ("/v3/chat/completions", [], "/v3/chat/completions"),
+        ("/v1/completions", ["--endpoint=chat"], "/v1/chat/completions"),
+    ],
+)
+def test_a_url_may_name_its_endpoint(cli, server, path, more, sent_to):
+    assert work_problems(cli(*server.args, "--url", server.args[2] + path, *more)) == []
+    assert {(each["path"], "messages" in each) for each in server.requests} == {(sent_to, "chat" in sent_to)}
+
+
+def test_headers_are_sent(cli, server):
+    seen = set()
+    server.before = lambda handler: seen.add((handler.headers["X-Route"], *handler.headers.get_all("Authorization")))
+    cli(*server.args, "--api-key=k", "--header", "X-Route: a=b", "-H", "authorization=Basic c")
+    assert seen == {("a=b", "Basic c")}
+    assert cli(*server.args, "--header", "X-Route: a\r\nHost: b").status == 2
+
+
+def test_goodput_limits_are_applied(cli, server):
+    server.before = lambda handler: time.sleep(0.01)
+    assert cli(*server.args, "--goodput", "ttft:5").json()["request_goodput"] == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "body", "words"),
+    [
+        (308, {"Location": "/elsewhere"}, b"", "redirects to /elsewhere"),
+        (403, {}, b"", "--header"),
+        (404, {}, b"", "/v1/completions, for the model m"),
+        (400, {}, b'{"error": "expected a string, found an array"}', "--text-prompts"),
+        (200, {"Content-Encoding": "gzip"}, b"\x1f\x8b", "compressed with gzip"),
+        (200, {}, b'{\n"choices": [{"text": "x"}]}', "did not stream"),
+    ],
+)
+@pytest.mark.parametrize("warmup", ["0", "1"])
+def test_a_server_that_does_not_serve_is_explained(cli, server, status, headers, body, words, warmup):
+    def answer(handler):
+        handler.send_response(status)
+        for name, value in headers.items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(body)
+        return "done"
+
+    server.before = answer
+    result = cli(*server.args, "--warmup", warmup)
+    assert (result.status, result.json()["warnings"], words in work_problems(result)[0]) == (3, [], True)
+
+
+@pytest.mark.parametrize("model", [[], ["--model=m"]])
+def test_an_untrusted_certificate_has_its_remedy(cli, server, tmp_path, model):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -keyout key -out cert"
+    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    result = cli("bench", "--url", server.args[2].replace("http", "https"), *model, *server.args[5:])
+    assert "SSL_CERT_FILE" in result.json()["problems"][0]

@@ -15,6 +15,7 @@ import msgspec
 from tunegate.errors import InvalidError
 from tunegate.files import FORMAT, Versioned
 from tunegate.model.records import Distribution
+from tunegate.model.replies import finish_reason, was_aborted
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800
@@ -24,6 +25,7 @@ class Reply(Versioned, kw_only=True, frozen=True):
     request: str  # its hash
     text: str
     distribution: Distribution = {}
+    finish_reason: str = ""
 
 
 def digest(value: object) -> str:
@@ -59,10 +61,13 @@ class Asker:
                     for future in sorted(done, key=lambda each: each.exception() is not None):
                         reply = future.result()
                         replies[reply.request] = reply
-                        # The line break comes first, to close a line that a crash cut short.
-                        journal.write(b"\n" + msgspec.json.encode(reply))
+                        if not was_aborted(reply.finish_reason):
+                            # The line break comes first, to close a line that a crash cut short.
+                            journal.write(b"\n" + msgspec.json.encode(reply))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        if aborted := sum(was_aborted(replies[key].finish_reason) for key in keys):
+            raise InvalidError(f"{aborted} of {len(keys)} requests were aborted by the server, and are no answers")
         return [replies[key] for key in keys]
 
     def _journalled(self) -> dict[str, Reply]:
@@ -78,16 +83,31 @@ class Asker:
         body = {**self.fields, "temperature": 0, **request}
         try:
             response = self.client.post(route, json=body, timeout=_REPLY_SECONDS)
-            if response.status_code != 200:
-                raise InvalidError(f"a request failed: HTTP {response.status_code}: {response.text[:300]}")
-            choice = response.json()["choices"][0]
-            text = choice["message"]["content"] if "messages" in request else choice["text"]
-            distribution = _distribution(choice["logprobs"]) if "logprobs" in request else {}
         except httpx.HTTPError as error:
             raise InvalidError(f"a request failed: {type(error).__name__}: {error}") from error
-        except (ValueError, LookupError, TypeError) as error:
-            raise InvalidError(f"a reply lacks what was asked for: {response.text[:300]}") from error
-        return Reply(request=key, text=text or "", distribution=distribution)
+        if response.status_code != 200:
+            raise InvalidError(f"a request failed: HTTP {response.status_code}: {response.text[:300]}")
+        return read_reply(key, request, response.content)
+
+
+def read_reply(key: str, request: dict[str, Any], body: bytes) -> Reply:
+    try:
+        choice = msgspec.json.decode(body)["choices"][0]
+        reason = finish_reason(choice.get("finish_reason"))
+        if was_aborted(reason):
+            return Reply(request=key, text="", finish_reason=reason)
+        text = _text(choice["message"]["content"] if "messages" in request else choice["text"])
+        distribution = _distribution(choice["logprobs"]) if "logprobs" in request else {}
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InvalidError(f"a reply lacks what was asked for: {body[:300].decode(errors='replace')}") from error
+    return Reply(request=key, text=text, distribution=distribution, finish_reason=reason)
+
+
+def _text(content: Any) -> str:
+    """Content may be a list of typed parts, of which some are thoughts."""
+    if isinstance(content, list):
+        return "".join(part["text"] for part in content if part["type"] == "text")
+    return msgspec.convert(content, str | None) or ""
 
 
 def _distribution(logprobs: dict[str, Any]) -> Distribution:
@@ -98,6 +118,6 @@ def _distribution(logprobs: dict[str, Any]) -> Distribution:
     if not pairs:
         raise LookupError
     found: Distribution = {}
-    for token, logprob in pairs:
-        found[token] = float(f"{found.get(token, 0) + math.exp(logprob):.5g}")
+    for token, logprob in msgspec.convert(pairs, list[tuple[str, float]]):
+        found[token] = float(f"{found.get(token, 0) + math.exp(min(0, logprob)):.5g}")
     return found

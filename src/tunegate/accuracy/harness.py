@@ -12,10 +12,12 @@ from unittest.mock import patch
 from tunegate import site
 from tunegate.accuracy import protocols
 from tunegate.accuracy.asker import Asker, Reply, digest, next_token
+from tunegate.accuracy.letters import stated_letter
 from tunegate.accuracy.mmlu import Question
 from tunegate.errors import InputError, UnavailableError, unknown
 from tunegate.model.cases import Task
 from tunegate.model.records import Answer, Evaluation
+from tunegate.model.replies import hit_the_limit
 
 with warnings.catch_warnings(action="ignore"):
     import datasets
@@ -42,6 +44,12 @@ class _Server(LM):  # type: ignore[misc]
         self.requests: list[dict[str, Any]] = []
         self.replies: list[Reply] = []
 
+    def was_cut_off(self, number: int, task: Task) -> bool:
+        """By our limit or by the context. A limit that an lm-eval task sets itself is part of how that task scores."""
+        request = self.requests[number]
+        is_ours = "messages" in request or ("logprobs" not in request and request["max_tokens"] == task.max_tokens)
+        return is_ours and hit_the_limit(self.replies[number].finish_reason)
+
     def generate_until(self, requests: Sequence[Any]) -> list[str]:
         self.requests = [self._request(*request.args) for request in requests]
         self.replies = self._asker.ask(self.requests)
@@ -53,7 +61,9 @@ class _Server(LM):  # type: ignore[misc]
     loglikelihood_rolling = loglikelihood
 
 
-def _evaluate(server: _Server, task: Any, rows: Sequence[int], ids: Sequence[str], chance: float) -> Evaluation:
+def _evaluate(
+    server: _Server, asked: Task, task: Any, rows: Sequence[int], ids: Sequence[str], chance: float
+) -> Evaluation:
     name = task.config.task
     task.set_fewshot_seed(seed=0)  # each arm must get the same examples
     # The Asker shows the progress.
@@ -63,15 +73,17 @@ def _evaluate(server: _Server, task: Any, rows: Sequence[int], ids: Sequence[str
         )["samples"][name]
     answers = []
     # The samples of the task's first filter come first.
-    for question, sample, reply in zip(ids, logged, server.replies, strict=False):
+    for number, (question, sample, reply) in enumerate(zip(ids, logged, server.replies, strict=False)):
         metric, choice = sample["metrics"][0], str(sample["filtered_resps"][0]).strip()
         if sample[metric] not in (0, 1):
             raise InputError(f"The first metric of {name}, {metric}, is not 0 or 1 for each question.")
+        cut_off = server.was_cut_off(number, asked)
         answers.append(
             Answer(
                 id=question,
-                correct=bool(sample[metric]),
-                choice=choice[:200] if choice not in ("", _NOT_PARSED) else None,
+                correct=bool(sample[metric]) and not cut_off,
+                choice=choice[:200] if choice not in ("", _NOT_PARSED) and not cut_off else None,
+                cut_off=cut_off,
                 expected=str(sample["target"])[-200:],
                 reply=reply.text[-_MAX_STORED_REPLY:],
                 distribution=reply.distribution,
@@ -104,13 +116,13 @@ def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Ev
         return next_token(prompt) if quick else chat
 
     def read(reply: Reply) -> str:
-        letter = protocols.likeliest_letter(reply.distribution) if quick else protocols.stated_letter(reply.text)
+        letter = protocols.likeliest_letter(reply.distribution) if quick else stated_letter(reply.text)
         return letter or _NOT_PARSED
 
     # What always giving the commonest letter would score.
     chance = max(Counter(each.answer for each in questions).values()) / len(questions)
     ids = [each.id for each in questions]
-    return lambda asker: _evaluate(_Server(asker, request, read), built, range(len(ids)), ids, chance)
+    return lambda asker: _evaluate(_Server(asker, request, read), task, built, range(len(ids)), ids, chance)
 
 
 @cache
@@ -143,4 +155,4 @@ def named_task(task: Task) -> Callable[[Asker], Evaluation]:
         return {"prompt": prompt, "max_tokens": limit, "stop": options.get("until", [])}
 
     ids = [str(row) for row in rows]
-    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), built, rows, ids, 0)
+    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), task, built, rows, ids, 0)

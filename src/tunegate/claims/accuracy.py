@@ -1,6 +1,6 @@
 """Claims about an arm's answers to one task. Each arm answers once, and answers do not depend on the block."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import ClassVar
 
@@ -9,9 +9,11 @@ from msgspec.structs import replace
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, UnavailableError
-from tunegate.model.records import Answer, ClaimKind, Evaluation, Finding, Flip
-from tunegate.stats.parity import beats_chance, parity, total_variation
+from tunegate.model.records import Answer, ClaimKind, Evaluation, Finding, Flip, Verdict
+from tunegate.stats.parity import Parity, beats_chance, parity, total_variation
 from tunegate.stats.verdicts import Risk
+
+_COULD_HIDE_A_DROP = "The replies that were cut off could hide a drop. Raise the task's max_tokens."
 
 
 class _AnswersClaim(Claim, kw_only=True, frozen=True):
@@ -63,10 +65,7 @@ class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
         stored = evidence.baseline.answers[self.arm][self.part]
         if stored.protocol != own.protocol or len(stored.marks) != len(own.answers):
             raise UnavailableError(f"The baseline's answers are to other questions or wording. {_hint(evidence)}")
-        theirs = [
-            Answer(id=name, correct=mark == "1", choice=None if mark == "?" else "", reply="(not stored)")
-            for name, mark in zip(stored.ids.split(), stored.marks, strict=True)
-        ]
+        theirs = [_stored_answer(name, mark) for name, mark in zip(stored.ids.split(), stored.marks, strict=True)]
         finding = _parity(own, theirs, self.margin)
         return replace(finding, control=None, baseline=finding.control)
 
@@ -81,15 +80,20 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
         (own,) = evaluations
         _require_scored(own)
+        cut_off = _cut_off_note({"here": own.answers})
+        _require_most_graded(sum(not answer.cut_off for answer in own.answers), len(own.answers), cut_off)
         difference = round(own.accuracy - self.quoted, 9)
-        notes = [f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed."]
+        notes = [f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed.", *cut_off]
+        verdict = holds(difference >= -self.within)
+        if verdict is Verdict.PASS and round(fmean(a.correct for a in own.answers) - self.quoted, 9) < -self.within:
+            verdict, notes = Verdict.INCONCLUSIVE, [_COULD_HIDE_A_DROP, *notes]
         if difference > self.within:
             notes.append(
                 f"{self.arm} scores {own.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
                 "Another harness can make that much difference."
             )
         return Finding(
-            verdict=holds(difference >= -self.within),
+            verdict=verdict,
             tuned=own.accuracy,
             baseline=self.quoted,
             quoted=True,
@@ -137,7 +141,7 @@ def _hint(evidence: Evidence) -> str:
 
 
 def _unparsed(answers: Sequence[Answer]) -> int:
-    return sum(answer.choice is None for answer in answers)
+    return sum(answer.choice is None and not answer.cut_off for answer in answers)
 
 
 def _above_chance(answers: Sequence[Answer], chance: float) -> bool:
@@ -149,38 +153,71 @@ def _require_scored(evaluation: Evaluation) -> None:
         raise InputError("This task has no right answers to score: use `agree`.")
 
 
+def _stored_answer(name: str, mark: str) -> Answer:
+    choice = "" if mark in "01" else None
+    return Answer(id=name, correct=mark == "1", choice=choice, cut_off=mark == "-", reply="(not stored)")
+
+
+def _cut_off_note(answers: Mapping[str, Sequence[Answer]]) -> list[str]:
+    """`answers` is by where they were given. Empty if none was cut off."""
+    if not any(answer.cut_off for own in answers.values() for answer in own):
+        return []
+    counts = [f"{sum(a.cut_off for a in own)} of {len(own)} replies {where}" for where, own in answers.items()]
+    return [f"Cut off at max_tokens, and not graded: {', '.join(counts)}."]
+
+
+def _require_most_graded(graded: int, asked: int, cut_off: Sequence[str]) -> None:
+    if 2 * graded < asked:
+        raise InvalidError(f"Too few replies are left to judge. {cut_off[0]} Raise the task's max_tokens.")
+
+
 def _parity(own: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding:
+    """On the questions that both arms answered to the end."""
     _require_scored(own)
-    reference = fmean(answer.correct for answer in theirs)
-    if not _above_chance(theirs, own.chance):
+    asked = list(zip(own.answers, theirs, strict=True))
+    graded = [(answer, other) for answer, other in asked if not (answer.cut_off or other.cut_off)]
+    cut_off = _cut_off_note({"here": own.answers, "in the reference": theirs})
+    _require_most_graded(len(graded), len(asked), cut_off)
+    reference = [other for _, other in graded]
+    reference_score = fmean(answer.correct for answer in reference)
+    if not _above_chance(reference, own.chance):
         raise InvalidError(
-            f"The reference scores {reference:.3f} on {len(theirs)} questions ({_unparsed(theirs)} not parsed), "
-            f"which is not clearly above chance ({own.chance:.3f}), so equal scores prove nothing. "
+            f"The reference scores {reference_score:.3f} on {len(graded)} questions ({_unparsed(reference)} not "
+            f"parsed), which is not clearly above chance ({own.chance:.3f}), so equal scores prove nothing. "
             "Use a stronger model or more questions, or compare distributions with `agree`."
         )
-    result = parity([answer.correct for answer in theirs], [answer.correct for answer in own.answers], margin)
+    result = _compared(graded, margin)
+    verdict = result.verdict
+    notes = [
+        *cut_off,
+        f"Of {len(graded)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
+        f"that this run could have found is {result.detectable * 100:.1f} points. Not parsed: "
+        f"{_unparsed(own.answers)} here, {_unparsed(theirs)} in the reference.",
+    ]
+    # An engine that is damaged often runs on and on, so leaving those replies out must not be what passes it.
+    if cut_off and verdict is not Verdict.FAIL:
+        with_all = _compared(asked, margin).verdict
+        if with_all is not Verdict.PASS:
+            verdict = Verdict.INVALID if with_all is Verdict.FAIL else Verdict.INCONCLUSIVE
+            notes.insert(0, _COULD_HIDE_A_DROP)
     return Finding(
-        verdict=result.verdict,
-        tuned=own.accuracy,
-        control=reference,
+        verdict=verdict,
+        tuned=fmean(answer.correct for answer, _ in graded),
+        control=reference_score,
         difference=result.difference,
         low=result.low,
         high=result.high,
         launches=1,
-        notes=[
-            f"Of {len(theirs)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
-            f"that this run could have found is {result.detectable * 100:.1f} points. Not parsed: "
-            f"{_unparsed(own.answers)} here, {_unparsed(theirs)} in the reference."
-        ],
-        flips=[
-            Flip(
-                id=answer.id,
-                expected=answer.expected,
-                lost=other.correct,
-                control_reply=other.reply,
-                tuned_reply=answer.reply,
-            )
-            for answer, other in zip(own.answers, theirs, strict=True)
-            if answer.correct != other.correct
-        ],
+        notes=notes,
+        flips=[_flip(answer, other) for answer, other in graded if answer.correct != other.correct],
+    )
+
+
+def _compared(pairs: Sequence[tuple[Answer, Answer]], margin: float) -> Parity:
+    return parity([other.correct for _, other in pairs], [answer.correct for answer, _ in pairs], margin)
+
+
+def _flip(answer: Answer, other: Answer) -> Flip:
+    return Flip(
+        id=answer.id, expected=answer.expected, lost=other.correct, control_reply=other.reply, tuned_reply=answer.reply
     )

@@ -5,8 +5,7 @@ import secrets
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlsplit
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -14,14 +13,12 @@ from typer import Option
 
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
 from tunegate.cli.prompts import PromptKind, TextFile, with_prompts
+from tunegate.cli.target import Target
 from tunegate.errors import InputError, InvalidError
 from tunegate.load import runner
-from tunegate.load.job import Job, Tokenised
+from tunegate.load.job import Job
 from tunegate.model.cases import Workload
 from tunegate.model.records import Measurement
-
-if TYPE_CHECKING:
-    import httpx
 
 
 class Endpoint(StrEnum):
@@ -30,7 +27,7 @@ class Endpoint(StrEnum):
 
 
 def command(
-    url: Annotated[str, Option(help="The server, such as http://127.0.0.1:8000.")],
+    url: Annotated[str, Option(help="The server, such as http://127.0.0.1:8000, or its endpoint.")],
     num_prompts: Annotated[int, Option(min=1)],
     output_len: Annotated[int, Option(min=1, help="Tokens to generate for each request.")],
     input_len: Annotated[int | None, Option(min=1, help="Tokens in each prompt.")] = None,
@@ -38,8 +35,9 @@ def command(
     max_concurrency: Annotated[int | None, Option(min=1, help="Default: no limit.")] = None,
     request_rate: Annotated[float, Option(help="Poisson arrivals per second.")] = math.inf,
     warmup: Annotated[int, Option(min=0, help="Untimed requests sent first.")] = 0,
-    endpoint: Endpoint = Endpoint.COMPLETIONS,
+    endpoint: Annotated[Endpoint | None, Option(help="Default: the one that the URL names, or completions.")] = None,
     api_key: Annotated[str | None, Option(envvar="OPENAI_API_KEY", show_envvar=True)] = None,
+    header: Annotated[list[str] | None, Option("--header", "-H", help="'Name: value', for every request.")] = None,
     range_ratio: Annotated[float, Option(help="Draw lengths within this fraction of those given.")] = 0,
     prompts: Annotated[Path | None, Option(help='JSON Lines of {"prompt": ..., "output_len": N}.')] = None,
     text_prompts: Annotated[bool, Option("--text-prompts", help="Send words, not token ids.")] = False,
@@ -57,8 +55,8 @@ def command(
         raise InputError("Give --input-len, or --prompts FILE.")
     if not 0 <= range_ratio < 1:
         raise InputError("--range-ratio must be at least 0 and below 1.")
-    if api_key and not (api_key.isascii() and api_key.isprintable()):
-        raise InputError("The API key holds a line break or another character that a header cannot carry.")
+    target = Target.parse(url, api_key, header or [])
+    endpoint = endpoint or Endpoint(target.endpoint)
     limits = dict(map(_limit, goodput or []))
     workload = Workload(
         input_len=input_len or 32,
@@ -73,16 +71,17 @@ def command(
     is_natural = workload.prompt_kind == "natural"
     if is_natural and (prompts or text_prompts or endpoint is Endpoint.CHAT):
         raise InputError("Natural prompts are sent as token ids: leave out --prompts, --text-prompts and --endpoint.")
-    url = _base_url(url)
     try:
         extra = _json_object(extra_body)
-        model = model or _first_model(url, api_key)
+        model = model or target.first_model()
         job = Job(
-            url=url,
+            url=target.url,
+            api_root=target.api_root,
+            headers=target.headers,
             extra_body=extra,
             model=model,
             workload=workload,
-            natural=_tokenised(url, api_key, model, workload) if is_natural else None,
+            natural=target.tokenised(model, workload) if is_natural else None,
             endpoint="chat" if endpoint is Endpoint.CHAT else "completions",
             api_key=api_key,
             text_prompts=text_prompts,
@@ -106,20 +105,6 @@ def _show(completed: int, total: int) -> None:
         print(f"\x1b[K{completed}/{total}", end="\r", file=sys.stderr, flush=True)
 
 
-def _base_url(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-    except ValueError:
-        usable = False
-    if not usable or parts.query or parts.username:
-        raise InputError("--url must look like http://127.0.0.1:8000, with no query and no user name.")
-    url = url.strip().rstrip("/")
-    for suffix in ("/completions", "/chat", "/v1"):
-        url = url.removesuffix(suffix)
-    return url
-
-
 def _limit(text: str) -> tuple[str, float]:
     name, _, value = text.partition(":")
     if name not in ("ttft", "tpot", "e2el") or not value.replace(".", "", 1).isdecimal():
@@ -132,31 +117,3 @@ def _json_object(text: str) -> dict[str, Any]:
         return msgspec.json.decode(text, type=dict[str, Any])
     except msgspec.DecodeError as error:
         raise InputError(f"--extra-body must be a JSON object: {error}.") from error
-
-
-def _client(url: str, api_key: str | None) -> "httpx.Client":
-    from tunegate.load.client import client_for  # late, so that a plain run starts at once
-
-    return client_for(url, api_key, timeout=30)
-
-
-def _tokenised(url: str, api_key: str | None, model: str, workload: Workload) -> Tokenised:
-    from tunegate.load import natural
-
-    with _client(url, api_key) as client:
-        return natural.tokenise(client, model, natural.text_of(workload))
-
-
-def _first_model(url: str, api_key: str | None) -> str:
-    import httpx
-
-    try:
-        with _client(url, api_key) as client:
-            reply = client.get("/v1/models")
-    except httpx.HTTPError as error:
-        raise InvalidError(f"cannot connect to {url}: {error}") from error
-    try:
-        return str(reply.json()["data"][0]["id"])
-    except (ValueError, LookupError, TypeError) as error:
-        remedy = "Check --api-key" if reply.status_code in (401, 403) else "Give --model"
-        raise InputError(f"{url}/v1/models named no model (HTTP {reply.status_code}). {remedy}.") from error

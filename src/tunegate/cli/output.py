@@ -26,3 +26,5 @@ def print_measurement(found: Measurement) -> None:
     print(table(("metric", "value"), [(name, figure(value)) for name, value in found.metrics.items()]))
     for problem in found.problems:
         print(f"INVALID: {printable(problem)}")
+    for warning in found.warnings:
+        print(f"Warning: {printable(warning)}")

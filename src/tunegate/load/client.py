@@ -1,12 +1,18 @@
 """The HTTP client for all requests to a server that are not timed."""
 
+from collections.abc import Mapping
+
 import httpx
 
 
-def client_for(url: str, api_key: str | None, *, timeout: float) -> httpx.Client:
+def client_for(
+    url: str, api_key: str | None, *, timeout: float, headers: Mapping[str, str] | None = None
+) -> httpx.Client:
+    all_headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
+    all_headers.update(headers)
     return httpx.Client(
         base_url=url,
-        headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+        headers=all_headers,
         trust_env=False,
         verify=url.startswith("https") and httpx.create_ssl_context(),
         timeout=timeout,

@@ -43,6 +43,7 @@ class Connection(asyncio.Protocol):
         self._http = httptools.HttpResponseParser(self)
         self._ended: asyncio.Future[None] | None = None
         self._refusal: bytes | None = None  # the body of a response that is not 200
+        self._location = self._encoding = ""
         self._stamp = 0.0
         self._status = self._unframed = 0
         self.closed = False
@@ -69,7 +70,13 @@ class Connection(asyncio.Protocol):
         if self._refusal is not None:
             self._refusal += chunk or b""
             if chunk is None or len(self._refusal) > 2**16:
-                reader.fail(f"HTTP {self._status}: {server_words(self._refusal)}")
+                words = f"it redirects to {self._location}" if self._location else server_words(self._refusal)
+                reader.fail(f"HTTP {self._status}: {words or 'no message'}")
+        elif self._encoding:
+            reader.fail(
+                f"the stream is compressed with {self._encoding}, which was not asked for and holds tokens back. "
+                "Turn compression off in the server or its proxy"
+            )
         elif chunk is None:
             reader.end(stamp)
         else:
@@ -100,6 +107,13 @@ class Connection(asyncio.Protocol):
             self._backlog.add(self, None, self._now())
         # The parser points back here, and the cycle collector is off while the clock runs.
         del self._http
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name = name.lower()
+        if name == b"location":
+            self._location = value[:300].decode(errors="replace")
+        elif name == b"content-encoding" and value.lower() != b"identity":
+            self._encoding = value[:40].decode(errors="replace")
 
     def on_headers_complete(self) -> None:
         self._status = self._http.get_status_code()

@@ -15,11 +15,13 @@ class Tokenised(Struct, kw_only=True, frozen=True):
 
 
 class Job(Struct, kw_only=True, frozen=True):
-    url: str  # without /v1
+    url: str  # without the root of the API
     model: str
     workload: Workload
     endpoint: Literal["completions", "chat"] = "completions"
+    api_root: str = "/v1"
     api_key: str | None = None
+    headers: dict[str, str] = {}
     extra_body: dict[str, Any] = {}
     text_prompts: bool = False  # words, for a server that takes no token ids
     range_ratio: float = 0  # lengths are drawn from (1 - ratio) to (1 + ratio) times the workload's
@@ -35,6 +37,11 @@ class Job(Struct, kw_only=True, frozen=True):
     def streams(self) -> int:
         """The most requests in flight at once."""
         return min(self.workload.max_concurrency or self.workload.num_prompts, self.workload.num_prompts)
+
+    @property
+    def endpoint_url(self) -> str:
+        route = "chat/completions" if self.endpoint == "chat" else "completions"
+        return f"{self.url}{self.api_root}/{route}"
 
     @property
     def sends_ids(self) -> bool:
@@ -54,6 +61,18 @@ class Timing(Struct, array_like=True, gc=False):
     output_tokens: int | None = None
     cached_tokens: int = 0
     error: str = ""
+    events: int = 0  # those that carried a token, even one that prints as nothing
+    first_tokens: int = 1  # how many are known to have come together with the first
+    reasoning_tokens: int = 0
+    finish_reason: str = ""
+
+    @property
+    def seconds_per_token(self) -> float | None:
+        """After the tokens that came first. None if no others came later."""
+        later = (self.output_tokens or 0) - self.first_tokens
+        if self.first_token is None or self.last_token is None or later < 1 or self.last_token <= self.first_token:
+            return None
+        return (self.last_token - self.first_token) / later
 
 
 class Result(Struct, kw_only=True):

@@ -12,12 +12,12 @@ from typing import IO
 import msgspec
 
 from tunegate.errors import InputError
+from tunegate.load.checks import remedy
 from tunegate.load.job import Job, Result
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
 from tunegate.load.worker import Message
 from tunegate.model.records import Measurement
-from tunegate.redaction import redact
 
 _STREAMS_PER_PROCESS = 1024
 
@@ -42,7 +42,7 @@ def run(
         else:
             results = _spread(job, processes, on_start, progress)
     except WarmupError as error:
-        problem = redact(f"a warm-up request failed: {error}", [job.api_key] if job.api_key else [])
+        problem = f"a warm-up request failed: {error}{remedy(job, str(error))}"
         return Measurement(metrics={"completed": 0, "failed": job.workload.num_prompts}, problems=[problem])
     return summarise(job, results, goodput)
 

@@ -79,6 +79,22 @@ class WarmupError(InvalidError):
     """A warm-up request failed."""
 
 
+def _request_head(job: Job) -> bytes:
+    """Up to the length of the body."""
+    url = urlsplit(job.endpoint_url)
+    headers = {
+        "Host": url.netloc,
+        "Content-Type": "application/json",
+        "Accept": "text/event-stream",
+        "Accept-Encoding": "identity",
+    }
+    if job.api_key:
+        headers["Authorization"] = f"Bearer {job.api_key}"
+    headers |= {name.title(): value for name, value in job.headers.items()}
+    lines = [f"POST {quote(url.path, safe='/%')} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "Content-Length: "]).encode()
+
+
 class _Sender:
     def __init__(self, job: Job, requests: Requests) -> None:
         url = urlsplit(job.url)
@@ -88,13 +104,7 @@ class _Sender:
         self.now = self._clock.now if self._clock else monotonic
         self._address = (url.hostname or "", url.port or (443 if url.scheme == "https" else 80))
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        route = "chat/completions" if job.endpoint == "chat" else "completions"
-        self._headers = (
-            f"POST {quote(url.path, safe='/%')}/v1/{route} HTTP/1.1\r\nHost: {url.netloc}\r\n"
-            "Content-Type: application/json\r\nAccept: text/event-stream\r\n"
-            + (f"Authorization: Bearer {job.api_key}\r\n" if job.api_key else "")
-            + "Content-Length: "
-        ).encode()
+        self._headers = _request_head(job)
         self._backlog = Backlog()
         self._spare: list[Connection] = []
         self._open: set[Connection] = set()

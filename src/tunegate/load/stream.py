@@ -1,15 +1,21 @@
 """Reads one response's server-sent events into a Timing. Keeps no more than an unfinished line."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
+from tunegate.load.arrivals import Arrivals
 from tunegate.load.job import Timing
+from tunegate.model.replies import finish_reason, was_aborted
 
 MAX_EVENT_BYTES = 16 * 2**20
+# Each further line has the whole event parsed again.
+_MAX_EVENT_LINES = 500
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)] | None
 
 
 class _Delta(msgspec.Struct, gc=False):
+    role: Any = None
     content: Any = None
     reasoning: Any = None
     reasoning_content: Any = None
@@ -23,13 +29,15 @@ class _Choice(msgspec.Struct, gc=False):
 
 
 class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
+    cached_tokens: _Count = None
     cache_n: int | None = None
+    reasoning_tokens: _Count = None
 
 
 class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: _Count = None
+    completion_tokens: _Count = None
+    completion_tokens_details: _Details | None = None
     prompt_tokens_details: _Details | None = None
 
 
@@ -59,8 +67,10 @@ def server_words(body: bytes) -> str:
 class StreamReader:
     __slots__ = (
         "_after_cr",
+        "_arrivals",
         "_data",
         "_events",
+        "_has_events",
         "_is_error",
         "_partial",
         "_room",
@@ -73,10 +83,11 @@ class StreamReader:
     def __init__(self, timing: Timing) -> None:
         self.timing = timing
         self.done = False
+        self._arrivals = Arrivals(timing)
         self._partial = bytearray()
         self._data = b""  # of an event spread over several lines
         self._stray = b""
-        self._after_cr = self._is_error = self._whole = False
+        self._after_cr = self._is_error = self._whole = self._has_events = False
         # Generous bounds, so that a server that never stops is stopped.
         self._events = 4 * timing.asked_output + 1000
         self._room = 4 * MAX_EVENT_BYTES + 8192 * timing.asked_output
@@ -108,10 +119,22 @@ class StreamReader:
     def end(self, stamp: float) -> None:
         """The response is over."""
         self.feed(b"\n\n\n", stamp)
-        if not self._whole:
+        if self._whole:
+            self._finish()
+        elif self._stray and not self._has_events:
+            self.fail(f"the server did not stream, though it was asked to: {server_words(self._stray)}")
+        else:
             words = f": {server_words(self._stray)}" if self._stray else ""
             self.fail(f"the stream was cut short{words}")
-        self.done = True
+
+    def _finish(self) -> None:
+        if self.done:
+            return
+        self.done, timing = True, self.timing
+        # Some servers leave the reasoning out of the count.
+        if timing.output_tokens is not None and timing.output_tokens + timing.reasoning_tokens == timing.asked_output:
+            timing.output_tokens = timing.asked_output
+        self._arrivals.settle()
 
     def fail(self, reason: str) -> None:
         if not self.done:
@@ -121,6 +144,7 @@ class StreamReader:
     def _line(self, line: bytes, stamp: float) -> None:
         name, _, value = line.partition(b":")
         if name == b"data":
+            self._has_events = True
             self._event(self._data + value if self._data else value, stamp)
         elif not line:
             self.fail(f"an event is not valid JSON: {server_words(self._data)}")
@@ -128,43 +152,64 @@ class StreamReader:
             self.fail(server_words(value) or "an error without a message")
         elif name == b"event":
             self._is_error = value.strip() == b"error"
-        elif name not in (b"", b"id", b"retry"):
-            self._stray = self._stray or line[:1000]
+        elif name not in (b"", b"id", b"retry") and len(self._stray) < 1000:
+            self._stray += line[:1000]
 
     def _event(self, data: bytes, stamp: float) -> None:
         if self._is_error:
             return self.fail(server_words(data) or "an error without a message")
         try:
             event = _decode(data)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            if data.strip() == b"[DONE]":
-                self.done = self._whole = True
-            elif data.strip():
-                self._data = data + b"\n"
-            return None
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return self._undecoded(data, error)
         self._data = b""
         self._events -= 1
         if self._events < 0:
             return self.fail("the stream does not end: it is over the limit of 1000 events and 4 a token")
         if event.error or event.object == "error":
             return self.fail(server_words(data))
-        timing = self.timing
-        for choice in event.choices or ():
-            delta = choice.delta
-            if choice.text or (
-                delta and (delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls)
-            ):
-                if timing.first_token is None:
-                    timing.first_token = stamp
-                timing.last_token = stamp
-            elif choice.text == "" and timing.first_token and not (choice.finish_reason or event.usage):
-                timing.last_token = stamp  # a token that prints as nothing
-            if choice.finish_reason:
-                self._whole = True
-        if usage := event.usage:
-            timing.input_tokens, timing.output_tokens = usage.prompt_tokens, usage.completion_tokens
-            if usage.prompt_tokens_details:
-                timing.cached_tokens = usage.prompt_tokens_details.cached_tokens or 0
+        timing, usage = self.timing, event.usage
+        if usage:
+            self._count(usage)
         if event.timings and event.timings.cache_n:
             timing.cached_tokens = event.timings.cache_n
+        for choice in event.choices or ():
+            self._choice(choice, usage.completion_tokens if usage else None, stamp)
         return None
+
+    def _undecoded(self, data: bytes, error: Exception) -> None:
+        if data.strip() == b"[DONE]":
+            self._finish()
+        elif isinstance(error, msgspec.ValidationError):
+            self.fail(f"an event is not in OpenAI's form: {error}: {server_words(data)}")
+        elif (lines := data.count(b"\n")) >= _MAX_EVENT_LINES or lines * len(data) > 4 * MAX_EVENT_BYTES:
+            self.fail(f"an event is spread over too many lines: the limit is {_MAX_EVENT_LINES}, and fewer if long")
+        elif data.strip():
+            self._data = data + b"\n"
+
+    def _choice(self, choice: _Choice, counted: int | None, stamp: float) -> None:
+        timing, delta = self.timing, choice.delta
+        text = choice.text
+        if delta and not text:
+            text = delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
+        if text:
+            self._arrivals.text(stamp, text, counted)
+        elif not (choice.finish_reason or self._whole or (counted or 0) >= timing.asked_output):
+            # An event with only a role comes before any token is made.
+            is_blank = choice.text == "" or (delta and delta.content == "" and not delta.role)
+            if is_blank:
+                self._arrivals.blank(stamp)
+        if choice.finish_reason:
+            self._whole = True
+            self._arrivals.close(stamp)
+            timing.finish_reason = finish_reason(choice.finish_reason)
+            if was_aborted(timing.finish_reason):
+                self.fail(f"aborted by the server (finish_reason {timing.finish_reason})")
+
+    def _count(self, usage: _Usage) -> None:
+        timing = self.timing
+        timing.input_tokens, timing.output_tokens = usage.prompt_tokens, usage.completion_tokens
+        if usage.prompt_tokens_details:
+            timing.cached_tokens = usage.prompt_tokens_details.cached_tokens or 0
+        if usage.completion_tokens_details:
+            timing.reasoning_tokens = usage.completion_tokens_details.reasoning_tokens or 0

@@ -33,7 +33,9 @@ def _wait_for_start() -> None:
 
 
 def main() -> None:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
+        return  # the parent is gone
+    job = msgspec.json.decode(line, type=Job)
     try:
         _say(Message(result=send(job, _wait_for_start, lambda count: _say(Message(completed=count)))))
     except WarmupError as error:

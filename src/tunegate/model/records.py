@@ -49,6 +49,7 @@ class Measurement(Struct, kw_only=True, frozen=True):
 
     metrics: dict[str, int | float]
     problems: list[str] = []
+    warnings: list[str] = []  # the figures stand, but do not mean quite what they usually do
     ttft_ms: list[float] = []  # one value for each request
     tpot_ms: list[float] = []
     e2el_ms: list[float] = []
@@ -57,13 +58,20 @@ class Measurement(Struct, kw_only=True, frozen=True):
     def summary(self) -> dict[str, Any]:
         """The flat form that `--json` prints."""
         empty = dict.fromkeys(_RESULT_KEYS)
-        return {"valid": not self.problems, "problems": self.problems, **empty, **self.metrics}
+        return {
+            "valid": not self.problems,
+            "problems": self.problems,
+            "warnings": self.warnings,
+            **empty,
+            **self.metrics,
+        }
 
 
 class Answer(Struct, kw_only=True, frozen=True, omit_defaults=True):
     id: str
     correct: bool
-    choice: str | None  # None where the reply could not be parsed
+    choice: str | None  # None where the reply could not be parsed, or was cut off
+    cut_off: bool = False  # at the limit on tokens, and so neither right nor wrong
     expected: str = ""
     reply: str = ""
     distribution: Distribution = {}
@@ -79,7 +87,9 @@ class Evaluation(Struct, kw_only=True, frozen=True):
 
     @property
     def accuracy(self) -> float:
-        return sum(answer.correct for answer in self.answers) / len(self.answers)
+        """Of the replies that were graded."""
+        graded = [answer.correct for answer in self.answers if not answer.cut_off]
+        return sum(graded) / max(1, len(graded))
 
 
 class Command(Struct, kw_only=True, frozen=True):
@@ -271,8 +281,8 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
 class StoredAnswers(Struct, kw_only=True, frozen=True):
     protocol: str
     ids: str  # separated by spaces
-    # One for each id: 1 right, 0 wrong, ? not parsed.
-    marks: Annotated[str, Meta(pattern=r"^[01?]*$")]
+    # One for each id: 1 right, 0 wrong, ? not parsed, - cut off.
+    marks: Annotated[str, Meta(pattern=r"^[01?-]*$")]
 
     def __post_init__(self) -> None:
         if len(self.ids.split()) != len(self.marks):
@@ -280,7 +290,7 @@ class StoredAnswers(Struct, kw_only=True, frozen=True):
 
     @property
     def accuracy(self) -> float:
-        return self.marks.count("1") / len(self.marks)
+        return self.marks.count("1") / max(1, len(self.marks) - self.marks.count("-"))
 
 
 Samples = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]

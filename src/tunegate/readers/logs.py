@@ -1,6 +1,7 @@
 """What a server log says about its engine. Reads a log of any size in constant memory."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -233,12 +234,13 @@ _NOT_A_CAUSE = re.compile(r"root cause above|[Ii]gnore import error|exiting due 
 
 
 def failure_cause(path: Path) -> str:
-    """The last lines that look like errors, or else the log's tail."""
-    causes: dict[str, None] = {}
-    tail: list[str] = []
+    """The first lines that look like errors, since later ones follow from them, and the last. Or else the tail."""
+    first: list[str] = []
+    last: deque[str] = deque(maxlen=3)
+    tail: deque[str] = deque(maxlen=10)
     for line in log_lines(path) if path.exists() else ():
         if line := line.strip()[:400]:
-            tail = [*tail[-9:], line]
-            if _CAUSE.search(line) and not _NOT_A_CAUSE.search(line):
-                causes = dict.fromkeys([*list(causes)[-3:], line])
-    return "\n".join(f"    {line}" for line in causes or tail or ["(the log is empty)"])
+            tail.append(line)
+            if _CAUSE.search(line) and not _NOT_A_CAUSE.search(line) and line not in (*first, *last):
+                (first if len(first) < 2 else last).append(line)
+    return "\n".join(f"    {line}" for line in [*first, *last] or tail or ["(the log is empty)"])

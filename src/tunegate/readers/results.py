@@ -150,6 +150,10 @@ def _number(path: Path, record: dict[str, Any], name: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def _texts(listed: object) -> list[str]:
+    return [str(text) for text in listed] if isinstance(listed, list) else []
+
+
 def _result(path: Path, raw: dict[str, Any]) -> Result:
     record = {
         name.replace("e2e_latency", "e2el").replace("total_throughput", "total_token_throughput"): found
@@ -170,15 +174,14 @@ def _result(path: Path, raw: dict[str, Any]) -> Result:
         sum(map(bool, errors)) if isinstance(errors, list) else 0,
     )
     metrics["failed"] = failed
-    listed = record.get("problems")
-    problems = [str(problem) for problem in listed] if isinstance(listed, list) else []
+    problems = _texts(record.get("problems"))
     if failed and not problems:
         problems.append(f"{failed} of {failed + metrics['completed']} requests failed")
     if not (metrics["completed"] and metrics.get("output_throughput")):
         problems.append("no output tokens were counted")
     model = record.get("model_id")
     return Result(
-        Measurement(metrics=metrics, problems=problems),
+        Measurement(metrics=metrics, problems=problems, warnings=_texts(record.get("warnings"))),
         model if isinstance(model, str) else None,
         _number(path, record, "max_concurrency"),
         _number(path, record, "request_rate"),

@@ -32,7 +32,13 @@ def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
     """What may have skewed the figures, or hidden something that did."""
     queries = sorted({query for launch in launches for gpu in launch.gpus for query in gpu.get("refused", ())})
     refusals = [f"Under load, NVML refused to report {', '.join(queries)}."] if queries else []
-    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals)]
+    warnings: dict[str, str] = {}
+    for launch in launches:
+        for workload, measurement in launch.measurements.items():
+            if measurement.warnings:
+                warnings.setdefault(f"{launch.arm} on {workload}", ". ".join(measurement.warnings))
+    about_streams = [f"{where}: {warning}." for where, warning in warnings.items()]
+    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals, *about_streams)]
 
 
 def incidents(spoiled: Sequence[Launch]) -> list[str]:

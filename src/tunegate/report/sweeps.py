@@ -15,7 +15,8 @@ def rows(knob: Knob, evidence: Evidence) -> list[list[str]]:
         if standing.low and standing.high:
             share += f" [{standing.low:.3f}, {standing.high:.3f}]"
         if arm in race.faults:
-            result = f"failed: {race.faults[arm].splitlines()[-1].strip()[:160]}"
+            # The log's first error is on the line after the one that names the log.
+            result = f"failed: {race.faults[arm].splitlines()[:2][-1].strip()[:160]}"
         elif standing.ratio is None:
             result = "not compared"
         elif arm == race.leader:

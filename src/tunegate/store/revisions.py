@@ -5,6 +5,7 @@ from tunegate.model import roles
 from tunegate.model.cases import Case
 from tunegate.model.metrics import GUARDED, HIGHER_IS_BETTER
 from tunegate.model.records import (
+    Answer,
     ArmIdentity,
     Baseline,
     CaseRecord,
@@ -32,8 +33,14 @@ def _marks(evaluation: Evaluation) -> StoredAnswers:
     return StoredAnswers(
         protocol=evaluation.protocol,
         ids=" ".join(answer.id for answer in evaluation.answers),
-        marks="".join("?" if a.choice is None else str(int(a.correct)) for a in evaluation.answers),
+        marks="".join(map(_mark, evaluation.answers)),
     )
+
+
+def _mark(answer: Answer) -> str:
+    if answer.cut_off:
+        return "-"
+    return "?" if answer.choice is None else str(int(answer.correct))
 
 
 def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> None:

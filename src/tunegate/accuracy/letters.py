@@ -1,0 +1,84 @@
+"""The letter that a reply gives as its answer. What is ambiguous is not parsed, and never guessed."""
+
+import re
+
+# An answer comes at the end, and this keeps the time bounded on a reply that runs away.
+_MAX_READ = 20_000
+_THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|</seed:think>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final")
+_THOUGHT_STARTS = re.compile(r"<think(?:ing)?>|<seed:think>|\[THINK\]|◁think▷|<\|channel>|<\|channel\|>analysis")
+# Ways to box an answer, all read as LaTeX's.
+_BOX = re.compile(r"<\|begin_of_box\|>|<answer>|\\fbox|\\boxed", re.IGNORECASE)
+_DRESSING = re.compile(
+    r"<\|\w{1,30}\|>|</?(?:answer|b|em|i|s|strong|u)>|<end_of_turn>|[*_`$#\"“”]"
+    r"|\\(?:text|mathbf|mathrm|textbf|displaystyle)\b|\\[()\[\]]"
+)
+# A capital counts unless it starts a word or, as an "A" before a small word, a sentence. A small letter counts
+# only where it cannot be the word "a".
+_LETTER = (
+    r"[\s(\[{']{0,20}(?:(?i:option|choice|letter)[\s(\[{']{1,5})?"
+    r"(?:(?P<capital>[A-D])(?![\w+-]|'\w)(?!(?<=A) (?!is|because|since|as|or|and|but|which)[a-z])"
+    r"|(?P<small>[a-d])(?=[)\]}]|\.?[ \t]{0,9}$))"
+)
+_LABEL = r"(?i:answer|答案)[ \t]{0,3}(?:[:=\uff1a]|[-\u2013\u2014][ \t])"
+_HEADING = r"^[ \t]{0,9}(?i:(?:final |correct )?answer)[ \t]{0,9}\n"
+_IS = r"(?i:(?:answer|(?:correct|right|best) (?:option|choice)) (?:is|should be|would be|must be):?|答案是[:\uff1a]?)"
+_FORMAL = re.compile(rf"(?:\\boxed|{_LABEL}|{_HEADING}){_LETTER}", re.MULTILINE)
+_IN_PROSE = re.compile(rf"{_IS}{_LETTER}", re.MULTILINE)
+_BARE = re.compile(r"[\s(\[]{0,20}(?:([A-Da-d])[\s.)\]]{0,20}|([A-D])[.):] .*)")
+
+# Words before a statement, in its clause, which show that it is not the model's own answer.
+_DISOWNED = re.compile(
+    r"\b(?:wrong|incorrect|tempting|mistaken|common|popular|naive|distractor|if|whether|unless|"
+    r"(?:think|say|assume|believe)(?<!I think)(?<!I say)(?<!I believe)|suppose|were)\b",
+    re.IGNORECASE,
+)
+_HEDGED = re.compile(r"\b(?:perhaps|maybe|possibly)\b", re.IGNORECASE)
+_CORRECTS = re.compile(r"\b(?:wait|actually|correction|second thought|reconsider\w*|mistake|final|instead)\b", re.I)
+_CLAUSE_END = re.compile(r"[.!?;,\n]|\b(?:but|so|therefore|thus|hence)\b", re.IGNORECASE)
+# "B?", "A or B" and "A, C." name no one answer. "B, A being wrong" does.
+_NOT_ALONE = re.compile(
+    r"[)\]}]?(?:\?|,? ?(?:/|\bor )[ (]{0,3}[A-D]\b"
+    r"| ?(?:,|&|,? ?and\b)[ (]{0,3}[A-D][)}]?(?= ?(?:[.,;]|or\b|and\b|$)))",
+    re.MULTILINE,
+)
+
+
+def stated_letter(reply: str) -> str | None:
+    """The last formal answer outside the model's thoughts. Prose counts without one, or where it corrects one."""
+    text = _spoken(reply)
+    formal, in_prose = _own(_FORMAL, text), _own(_IN_PROSE, text)
+    if not formal:
+        return _letter(in_prose[-1]) if in_prose else _bare_letter(text)
+    last = formal[-1]
+    if not in_prose or in_prose[-1].start() < last.end() or _letter(in_prose[-1]) == _letter(last):
+        return _letter(last)
+    is_correction = _CORRECTS.search(text, last.end(), in_prose[-1].end())
+    return _letter(in_prose[-1]) if is_correction else None
+
+
+def _spoken(reply: str) -> str:
+    text = _THOUGHT_STARTS.split(_THOUGHT_ENDS.split(reply)[-1])[0][-_MAX_READ:]
+    return _DRESSING.sub("", _BOX.sub(r"\\boxed ", text.replace("\r\n", "\n"))).strip()
+
+
+def _own(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    return [match for match in pattern.finditer(text) if not _DISOWNED.search(_lead_in(match))]
+
+
+def _lead_in(match: re.Match[str]) -> str:
+    return _CLAUSE_END.split(match.string[max(0, match.start() - 80) : match.start()])[-1]
+
+
+def _letter(match: re.Match[str]) -> str | None:
+    if _NOT_ALONE.match(match.string, match.end()) or _HEDGED.search(_lead_in(match)):
+        return None
+    return (match["capital"] or match["small"]).upper()
+
+
+def _bare_letter(text: str) -> str | None:
+    lines = text.splitlines()
+    # The last line of a listing of the options is no answer.
+    bare = [match for line in lines if (match := _BARE.fullmatch(line))]
+    if len(bare) == 1 and bare[0].string in (lines[0], lines[-1]):
+        return (bare[0][1] or bare[0][2]).upper()
+    return None

@@ -1,0 +1,94 @@
+"""The server that `tunegate bench` is pointed at: its address, its headers, and the untimed questions put to it."""
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+from urllib.parse import urlsplit
+
+from tunegate.errors import InputError, InvalidError
+from tunegate.load.checks import certificate_remedy
+from tunegate.load.job import Tokenised
+from tunegate.model.cases import Workload
+
+if TYPE_CHECKING:
+    import httpx
+
+_ADDRESS = re.compile(r"(?P<url>.*?)(?P<v1>/v1)?(?P<chat>/chat)?(?P<completions>/completions)?")
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+) *[:=](.*)", re.ASCII | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Target:
+    url: str
+    api_root: str
+    endpoint: Literal["completions", "chat"]  # the one that the URL names, or else the default
+    api_key: str | None
+    headers: dict[str, str]
+
+    @classmethod
+    def parse(cls, url: str, api_key: str | None, headers: list[str]) -> "Target":
+        if api_key and not _fits_a_header(api_key):
+            raise InputError("The API key holds a line break or another character that a header cannot carry.")
+        address = _ADDRESS.fullmatch(_checked(url.strip()).rstrip("/"))
+        assert address
+        is_whole_path = address["completions"] and not address["v1"]
+        return cls(
+            url=address["url"],
+            api_root="" if is_whole_path else "/v1",
+            endpoint="chat" if address["chat"] else "completions",
+            api_key=api_key,
+            headers=dict(map(_header, headers)),
+        )
+
+    def _client(self) -> "httpx.Client":
+        from tunegate.load.client import client_for  # late, so that a plain run starts at once
+
+        return client_for(self.url, self.api_key, timeout=30, headers=self.headers)
+
+    def tokenised(self, model: str, workload: Workload) -> Tokenised:
+        from tunegate.load import natural
+
+        with self._client() as client:
+            return natural.tokenise(client, model, natural.text_of(workload))
+
+    def first_model(self) -> str:
+        import httpx
+
+        try:
+            with self._client() as client:
+                reply = client.get(f"{self.api_root}/models")
+        except httpx.HTTPError as error:
+            raise InvalidError(f"cannot connect to {self.url}: {error}{certificate_remedy(str(error))}") from error
+        try:
+            return str(reply.json()["data"][0]["id"])
+        except (ValueError, LookupError, TypeError) as error:
+            remedy = "Check the URL, or give --model"
+            if reply.status_code in (401, 403):
+                remedy = "Check --api-key, or send a --header"
+            elif reply.has_redirect_location:
+                remedy = f"It redirects to {reply.headers['Location']}"
+            raise InputError(f"{reply.url} named no model (HTTP {reply.status_code}). {remedy}.") from error
+
+
+def _checked(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        usable = False
+    if not usable or parts.query or parts.username is not None:
+        raise InputError("--url must look like http://127.0.0.1:8000, with no query and no user name.")
+    return url
+
+
+def _fits_a_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+def _header(text: str) -> tuple[str, str]:
+    match = _HEADER.fullmatch(text.strip())
+    if not match or not _fits_a_header(match[2]):
+        raise InputError("--header takes 'Name: value', in ASCII and on one line.")
+    if match[1].lower() in ("content-length", "transfer-encoding"):
+        raise InputError(f"--header cannot set {match[1]}: tunegate frames the request.")
+    return match[1], match[2].strip()

@@ -1,0 +1,166 @@
+"""Checks a load against what was asked for, and against itself. Problems make it invalid; warnings do not."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+
+from tunegate.load.job import Job, Timing
+from tunegate.load.prompts import UNIQUE_WITHIN
+from tunegate.model.replies import hit_the_limit
+
+MAX_CPU_SHARE = 0.9
+MAX_LAG_MS = 20
+MAX_LAG_SHARE_OF_TTFT = 0.05
+_USUAL_TEMPLATE_TOKENS = 512
+# Speculation puts several tokens in a chunk, but not many in the first, which follows the prefill.
+_MAX_FIRST_TOKENS = 4
+_HARMLESS_SHARE_OF_TTFT = 0.1
+_HARMLESS_SHARE_OF_REQUESTS = 0.25
+_WANTS_TEXT = re.compile(r"HTTP (400|422|500): .*\b(str|string|array|list|integer|token[ _]ids?)\b", re.IGNORECASE)
+
+# What some requests did, and the detail of one of them.
+_Fault = tuple[str, str]
+
+
+def problems(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
+    good = [timing for timing in timings if not timing.error]
+    return [*_failures(job, timings), *_wrong_work(job, good), *_client_problems(metrics)]
+
+
+def warnings(job: Job, timings: Sequence[Timing]) -> list[str]:
+    good = [timing for timing in timings if not timing.error and timing.output_tokens]
+    found = []
+    held = [timing for timing in good if _was_held_back(timing)]
+    if len(held) > _HARMLESS_SHARE_OF_REQUESTS * len(good):
+        found.append(
+            f"{len(held)} of {len(good)} replies began with about {median(t.first_tokens for t in held):.0f} tokens at "
+            "once: a proxy is buffering the stream, or the server bundles it. TTFT is later than the engine's first "
+            "token. TPOT is taken from the tokens after those, if there are any"
+        )
+    if long := [t for t in good if job.endpoint == "chat" and (t.input_tokens or 0) > _usual_input(job, t)]:
+        found.append(
+            f"{len(long)} of {len(good)} prompts grew on the server, such as to {long[0].input_tokens} tokens from "
+            f"{long[0].asked_input} words: its chat template or a system prompt adds the rest, and all are counted"
+        )
+    return found
+
+
+def remedy(job: Job, error: str) -> str:
+    """What to try after a failed request, as a sentence to append. Empty if the server's words are all there is."""
+    if error.startswith("HTTP 3"):
+        return ". Give the final address as the URL"
+    if error.startswith(("HTTP 401", "HTTP 403")):
+        return ". The server may need a key (--api-key) or a header (--header)"
+    if error.startswith(("HTTP 404", "HTTP 405")):
+        return f". The request went to {job.endpoint_url}, for the model {job.model}. The URL may name another endpoint"
+    if job.sends_ids and _WANTS_TEXT.match(error):
+        return ". If the server takes no token ids, send words with --text-prompts"
+    return certificate_remedy(error)
+
+
+def certificate_remedy(error: str) -> str:
+    if "CERTIFICATE_VERIFY_FAILED" in error:
+        return ". To trust the server's own certificate, set SSL_CERT_FILE to it"
+    return ""
+
+
+def _was_held_back(timing: Timing) -> bool:
+    if timing.first_token is None:
+        return False
+    if (step := timing.seconds_per_token) is None:
+        return timing.first_tokens > 2
+    held = (timing.first_tokens - 1) * step
+    ttft = timing.first_token - timing.sent
+    return timing.first_tokens > _MAX_FIRST_TOKENS and held > _HARMLESS_SHARE_OF_TTFT * ttft
+
+
+def _failures(job: Job, timings: Sequence[Timing]) -> list[str]:
+    errors = Counter(timing.error for timing in timings if timing.error)
+    if not errors:
+        return []
+    commonest = errors.most_common(3)
+    causes = "; ".join(f"{error} ({count})" for error, count in commonest)
+    return [f"{errors.total()} of {len(timings)} requests failed: {causes}{remedy(job, commonest[0][0])}"]
+
+
+def _wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
+    found: dict[str, list[str]] = defaultdict(list)
+    for timing in timings:
+        for what, detail in _faults(job, timing):
+            found[what].append(detail)
+    # A few replies may print as nothing from end to end. Then the closing event still shows when they ended.
+    unseen = [timing for timing in timings if timing.first_token is None and timing.output_tokens]
+    if 2 * len(unseen) > len(timings) or any(timing.last_token is None for timing in unseen):
+        detail = f"although their usage counts {unseen[0].output_tokens}: no token was streamed, so none was timed"
+        found["streamed no token"] = [detail] * len(unseen)
+    return [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in found.items()]
+
+
+def _faults(job: Job, timing: Timing) -> Iterator[_Fault]:
+    read, written = timing.input_tokens, timing.output_tokens
+    if read is None or written is None:
+        yield "came without usage", "so their token counts are unknown"
+        return
+    if not read or (not written and timing.events):
+        yield "had a usage of 0", "so their token counts are unknown. A gateway may not pass the engine's usage on"
+        return
+    if written != timing.asked_output:
+        cause = _why_other_output(timing, read, written)
+        yield "had the wrong output length", f"such as {written} of {timing.asked_output} tokens. {cause}"
+    if cause := _why_other_input(job, timing, read):
+        yield "had the wrong prompt length", f"such as {read} tokens for {timing.asked_input}. {cause}"
+    shared = 0.9 * read if timing.asked_input is None else max(0, read - timing.asked_input) + UNIQUE_WITHIN
+    if timing.cached_tokens > shared:
+        yield (
+            "hit the prefix cache",
+            f"such as {timing.cached_tokens} of {read} tokens. Flush it, or change the prompts",
+        )
+
+
+def _why_other_output(timing: Timing, read: int, written: int) -> str:
+    if written > timing.asked_output:
+        return "The server does not keep to max_tokens, or counts more than it generates"
+    if timing.events >= timing.asked_output:
+        short = timing.asked_output - written
+        return f"The server streamed {timing.events} events, so the completion_tokens in its usage is {short} short"
+    context = f"the context length holds {read + timing.asked_output} tokens for each request"
+    if hit_the_limit(timing.finish_reason):
+        return f"Check that {context}"
+    if timing.finish_reason == "stop":
+        return f"They ended by themselves, so the server does not honour ignore_eos. If it does, check that {context}"
+    if timing.finish_reason:
+        return f"The server ended them with the finish_reason {timing.finish_reason}"
+    return f"The server gave no reason. Check that {context}, and that ignore_eos is honoured"
+
+
+def _why_other_input(job: Job, timing: Timing, read: int) -> str:
+    if timing.asked_input is None:
+        return ""
+    if read < (timing.asked_input if job.sends_ids else timing.asked_input * 9 // 10):
+        return "The server may have cut them to fit its context length"
+    # A chat template may add a system prompt of any length.
+    if job.endpoint != "chat" and read > _usual_input(job, timing):
+        return "The server adds to the prompt, or tokenises it again"
+    return ""
+
+
+def _usual_input(job: Job, timing: Timing) -> float:
+    """The most that a prompt is expected to count. A server may put BOS before ids, and a template around words."""
+    if timing.asked_input is None:
+        return float("inf")
+    if job.sends_ids:
+        return timing.asked_input + (0 if job.natural else 1)
+    return (timing.asked_input + 1) * 11 // 10 + _USUAL_TEMPLATE_TOKENS
+
+
+def _client_problems(metrics: Mapping[str, float]) -> list[str]:
+    lag, share = metrics["client_lag_ms"], metrics["client_cpu_share"]
+    limit = max(MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT * metrics.get("median_ttft_ms", 0))
+    if lag > limit:
+        cause = f"its event loop lagged {lag:.0f} ms on average, over the limit of {limit:.0f}"
+    elif share > MAX_CPU_SHARE and metrics.get("duration", 0) > 1:
+        cause = f"it used {share:.0%} of a core, over the limit of {MAX_CPU_SHARE:.0%}"
+    else:
+        return []
+    return [f"the client was the bottleneck: {cause}. Give it more processes, or a quieter machine"]

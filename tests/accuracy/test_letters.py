@@ -1,0 +1,60 @@
+import pytest
+
+from tunegate.accuracy.letters import stated_letter
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "<think>A?</think> B",
+        "[THINK]Answer: A[/THINK]Answer: B",
+        "<|channel|>analysis<|message|>Answer: A<|end|><|channel|>final<|message|>Answer: B<|return|>",
+        "**Answer:** (b)",
+        "**ANSWER**: **B**",
+        "Answer - B",
+        'Answer: "B"',
+        "Answer:\n\nAnswer: B",
+        "Answer: option B",
+        r"so $\boxed{B}$",
+        r"### Final Answer $$\boxed{\text{B}}$$",
+        "Answer: <|begin_of_box|>B<|end_of_box|>",
+        "<answer>B</answer>",
+        "It follows.\n\n**Final Answer**\n\nB. the option",
+        "The correct option is B.",
+        "I think the answer is B",
+        "If we add them, the answer is B.",
+        "A is wrong so the answer is B.",
+        "Answer seems to be A.\n\nAnswer: B",
+        "Answer: A\nWait, that is wrong.\nAnswer: B",
+        "Answer: A\nWait, no: the answer is B.",
+        "Answer: B\n\nA common wrong answer is C, which swaps cause and effect.",
+        "Answer: B\n\nIncorrect answer: C",
+        "Answer: B\r\n\r\nSome might think the answer is C.",
+        "The answer is B. A tempting answer is D.",
+        "Answer: B, A being too small",
+        "Answer: A cell wall is not it.\nAnswer: B",
+    ],
+)
+def test_the_answer_is_read_through_its_wrapping(reply):
+    assert stated_letter(reply) == "B"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "The answer is a matter of taste.",
+        "Answer: A matter of taste.",
+        "A. one\nB. two",
+        "<think>Answer: A",
+        "Answer: A or B",
+        "Answer: A, C.",
+        "Answer: (A) and (C)",
+        "Answer: B/C",
+        "Perhaps the answer is C. But wait, the second clause says",
+        "Answer: B\nFor the other reading the answer is C.",
+        "Answer: C++",
+    ],
+)
+def test_what_is_ambiguous_is_not_guessed(reply):
+    assert stated_letter(reply) is None
