@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.fakes import eventually
 from tunegate import Hardware
-from tunegate.errors import UnavailableError
+from tunegate.errors import InvalidError, UnavailableError
 from tunegate.hardware import gpus, leases
 
 ONE_GPU = Hardware("gpu", gpus=1)
@@ -100,7 +100,7 @@ def test_a_busy_gpu_is_refused(gpu):
 def test_a_tenant_that_comes_after_the_lease_is_noticed(gpu):
     lease = lease_now()
     try:
-        with tenant(), pytest.raises(UnavailableError, match=f"{gpu.uuid} is in use by"):
+        with tenant(), pytest.raises(InvalidError, match=f"{gpu.uuid} is in use by"):
             lease.check_idle()
     finally:
         lease.release()

@@ -17,7 +17,7 @@ from tunegate.claims.settings import Resolves
 from tunegate.errors import UnavailableError
 from tunegate.experiment.rigs import Obstacles
 from tunegate.files import write_record
-from tunegate.model.records import Outcome
+from tunegate.model.outcomes import Outcome
 from tunegate.report.claims import closing_table, explain
 from tunegate.stats.choice import choose
 from tunegate.store.runs import Run

@@ -11,7 +11,8 @@ import pytest
 
 from tunegate.gate import config
 from tunegate.model.blocks import in_blocks
-from tunegate.model.records import Baseline, CaseRecord, Launch, RunRecord
+from tunegate.model.outcomes import RunRecord
+from tunegate.model.records import Baseline, CaseRecord, Launch
 from tunegate.store.runs import Run
 
 STORED = Path(__file__).with_name("format1")

@@ -44,9 +44,20 @@ jobs:
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
           persist-credentials: false
+          fetch-depth: 0
       - run: exec bash ci/install-tunegate.sh
+      # Where ci/gate.toml has a `build`, the head is compared with the last earlier commit that is a day old.
+      - id: base
+        run: |
+          sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 || true)
+          echo "sha=${sha:-$(git rev-list --first-parent HEAD | tail -1)}" >>"$GITHUB_OUTPUT"
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          ref: ${{ steps.base.outputs.sha }}
+          path: .tunegate/base
+          persist-credentials: false
       # A cancelled job signals only the step's shell. With exec, that is tunegate, which frees the GPUs.
-      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --launches "$LAUNCHES"
+      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --base .tunegate/base --launches "$LAUNCHES"
         # A refresh is wanted most when the old baseline fails, and it judges the run itself.
         continue-on-error: ${{ inputs.refresh == true }}
       - if: ${{ !cancelled() }}

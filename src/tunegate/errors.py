@@ -13,6 +13,10 @@ class InputError(TunegateError, ValueError):
     """A bad argument, setting or file."""
 
 
+class StorageError(InputError):
+    """A file or folder cannot be written. No run can go on after that."""
+
+
 class UnavailableError(TunegateError):
     """Missing hardware, engine, data or baseline: a skip, or a failure in strict mode."""
 
@@ -31,12 +35,12 @@ class CrashError(LaunchError):
     """An engine's process ended by itself."""
 
 
-def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a mistyped name, with the nearest right ones."""
     from difflib import get_close_matches
 
     names = sorted(known)
-    if close := get_close_matches(name, names, n=2):
+    if close := get_close_matches(str(name), names, n=2):
         hint = f"Did you mean {' or '.join(map(repr, close))}?"
     else:
         hint = f"Known: {', '.join(names[:20]) or 'none'}{', ...' if len(names) > 20 else ''}."

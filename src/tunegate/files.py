@@ -3,21 +3,24 @@
 import io
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
-from tunegate.errors import InputError
+from tunegate.errors import InputError, StorageError
+from tunegate.redaction import redact
 
 FORMAT = 1
-MAX_RECORD_BYTES = 64 * 2**20
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Versioned")
 
 
 class Versioned(msgspec.Struct, kw_only=True, frozen=True):
+    max_bytes: ClassVar[int] = 64 * 2**20  # for writing and for reading alike
+
     format: int = FORMAT
 
 
@@ -26,19 +29,53 @@ class _Header(msgspec.Struct):
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    write_all_or_none({path: content.encode() if isinstance(content, str) else content})
+
+
+def write_all_or_none(contents: Mapping[Path, bytes]) -> None:
+    """After a failure or an interruption, every file is as it was."""
+    drafts = {path: _beside(path) for path in contents}
+    # One file is replaced in one step, and needs no way back.
+    backups = {path: _beside(path) for path in contents if len(contents) > 1 and path.is_file()}
+    replaced = []
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
-                file.flush()
-                os.fsync(file.fileno())
+        for path, content in contents.items():
+            _write(drafts[path], content)
+        for path, backup in backups.items():
+            _write(backup, path.read_bytes())
+        for path, draft in drafts.items():
+            replaced.append(path)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    except BaseException as error:
+        for earlier in replaced if len(contents) > 1 else ():
+            _restore(earlier, backups.get(earlier))
+        if isinstance(error, OSError):
+            raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
+        raise
+    finally:
+        for spare in (*drafts.values(), *backups.values()):
+            with suppress(OSError):
+                spare.unlink()
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _restore(path: Path, backup: Path | None) -> None:
+    with suppress(OSError):  # the one that could not be replaced has not changed
+        if backup:
+            backup.replace(path)
+        else:
+            path.unlink()
 
 
 def _encoding(start: bytes) -> str:
@@ -65,12 +102,37 @@ def text_lines(path: Path, *, max_bytes: int | None = None, errors: str = "stric
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
 
 
-def write_record(path: Path, record: Versioned) -> None:
-    write_atomically(path, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+def as_stored(record: T) -> T:
+    """The record as a reader of its file would get it."""
+    return msgspec.json.decode(_encoded(record), type=type(record))
+
+
+def _encoded(record: Versioned) -> bytes:
+    return msgspec.json.encode(redact(msgspec.to_builtins(record)))
+
+
+def write_record(path: Path, record: T) -> T:
+    """Gives the record as it was stored."""
+    return write_records({path: record})[path]
+
+
+def write_records(records: Mapping[Path, T]) -> dict[Path, T]:
+    """All or none, and nothing that could not be read again."""
+    contents, stored = {}, {}
+    for path, record in records.items():
+        contents[path] = msgspec.json.format(_encoded(record), indent=1) + b"\n"
+        if len(contents[path]) > record.max_bytes:
+            raise StorageError(f"{path} would be over the limit of {record.max_bytes >> 20} MiB. Ask for less work.")
+        try:
+            stored[path] = msgspec.json.decode(contents[path], type=type(record))
+        except msgspec.ValidationError as error:
+            raise StorageError(f"{path} was not written, since it could not be read again: {error}.") from error
+    write_all_or_none(contents)
+    return stored
 
 
 def read_record(path: Path, kind: type[T], remedy: str = "") -> T:
-    text = "".join(text_lines(path, max_bytes=MAX_RECORD_BYTES))
+    text = "".join(text_lines(path, max_bytes=kind.max_bytes))
     try:
         version = msgspec.json.decode(text, type=_Header).format
         if version > FORMAT:

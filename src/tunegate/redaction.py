@@ -1,48 +1,189 @@
-"""Keeps API keys and tokens out of everything that is stored or shown."""
+"""Keeps secrets out of all that is stored or shown.
 
+A secret is learned where it is given, and hidden where text leaves the program. One that was never given is told by
+its name or its shape. The warden loads this file by its path, so it uses the standard library alone.
+"""
+
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+from urllib.parse import quote, unquote
 
 HIDDEN = "<redacted>"
 
-# "token" alone is an everyday word here (max_total_tokens), so it counts only as a name's last word.
-_SECRET_NAME = re.compile(
-    r"(api[-_]?keys?|access[-_]?key|secret|password|passwd|credential)|((?<!bos)(?<!eos)(?<!per)[-_]token$)",
-    re.IGNORECASE,
+_ALWAYS_SECRET = re.compile(r"api_?keys?|access_?key|secret|passw(or)?d|passphrase|credential|authorization|cookie")
+_NAMES_A_PLACE = ("file", "path", "dir", "sock")
+# A name that ends in one of these words is a secret's, except after the words listed with it.
+_UNLESS_AFTER = {
+    "token": "bos eos eot eog pad unk sep cls mask lf stop start end first last next new max min num per special "
+    "image video audio vision draft think",
+    "key": "cache sort public input output text prompt hash group primary lookup routing column partition per",
+    "pass": "forward backward first second single multi fusion custom pre post per",
+    "pwd": "",
+    "auth": "",
+}
+_NO_VALUE = re.compile(r"(?i:none|null|true|false|on|off|yes|no)|-?\d{0,5}|TEXT|\*+|<\w+>|\$\{?[A-Z_]+\}?|\[|\{")
+# The names by which records refer to each other. A password that is an everyday word must not change them.
+_STRUCTURE = re.compile(
+    "against|arm|case|date|engine|fingerprint|hardware|ids|kind|logs|marks|metric|name|part|pending|protocol|rig|"
+    "setback|started|status|test|type|verdict|workload"
 )
 
+_SHAPES = [
+    re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@"),
+    re.compile(r"://([^\s/:@]{16,500})@"),
+    re.compile(r"Bearer +([\w.~+/=-]{8,})"),
+    re.compile(r"\b(hf_[A-Za-z0-9]{30,}|(?:sk|nvapi)-[\w-]{20,}|(?:gh[pousr]|github_pat)_\w{30,}|AKIA[A-Z0-9]{16})"),
+]
+_HINT = re.compile(r"token|key|secret|pass|pwd|credential|auth|cookie|-hft|://|bearer|hf_|sk-|nvapi-|gh._|_pat_|akia")
+_NAMED = re.compile(
+    r"(?P<name>(?:[?&]|(?<![\w-]))[\w-]{3,80}+)(?:\\?['\"]: ?|=|(?P<in_prose>: ?))"
+    r"|(?<![\w-])(?P<flag>-[\w-]{2,80}+) +"
+)
+_VALUE = re.compile(
+    r"\[?(?:(\\?['\"])(?:(?i:bearer|basic) +)?(?P<quoted>.{0,2000}?)\1"
+    r"|\\?['\"]?(?:(?i:bearer|basic) +)?(?P<bare>[^\s,;&'\"\\)\]}]{1,2000}))"
+)
+_SHORTEST, _SHORTEST_INHERITED = 4, 6
+# A secret this long is no part of an everyday word, and is known by this much of it where a message was cut.
+_DISTINCT = 12
 
+_known: set[str] = set()
+
+
+@lru_cache(4096)
 def is_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    """Whether a variable, flag, header or setting of this name holds a secret."""
+    if not re.fullmatch(r"[?&]?[\w.-]{1,200}", name):
+        return False
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.rpartition(".")[2])
+    *before, last = re.findall(r"[a-z0-9]+", spaced.lower()) or [""]
+    if last in _NAMES_A_PLACE:
+        return False
+    if name == "-hft" or _ALWAYS_SECRET.search("_".join([*before, last])):
+        return True
+    if not before:
+        return last == "token" or (last in ("key", "pass") and name[0] in "?&")
+    return last in _UNLESS_AFTER and before[-1] not in _UNLESS_AFTER[last].split()
 
 
-def secrets_in(args: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    """The secret values among a command's arguments and environment, longest first."""
-    # Inherited switches such as USE_TOKEN=1 are no secrets, and hiding "1" would wreck every log.
-    found = {value for name, value in env.items() if is_secret(name) and len(value) >= 6}
-    in_secret_flag = False
-    for arg in args:
-        if arg.startswith("-"):
-            flag, _, arg = arg.partition("=")
-            in_secret_flag = is_secret(flag)
-        if in_secret_flag and arg:
-            found.update([arg, *filter(None, arg.split(","))])
-    return sorted(found, key=len, reverse=True)
+def holds_secret(name: str, value: str) -> bool:
+    return any(_secrets_of_variable(name, value))
 
 
-def redact_text(text: str, secrets: Sequence[str]) -> str:
+def known() -> list[str]:
+    """Longest first."""
+    return sorted(_known, key=len, reverse=True)
+
+
+def learn(secrets: Iterable[str | None]) -> None:
     for secret in secrets:
-        text = text.replace(secret, HIDDEN)
+        if secret and len(secret) >= _SHORTEST and _is_value(secret):
+            _known.update([secret, unquote(secret), quote(secret, safe="", errors="replace")])
+
+
+def learn_from(args: Sequence[str] = (), env: Mapping[str, Any] | None = None) -> None:
+    """From a command's words, and from its variables, headers or settings."""
+    for place in _after_secret_flags(args):
+        learn([args[place], *args[place].split(",")])
+    for arg in args:
+        name, _, value = arg.partition("=")
+        learn(_secrets_of_variable(name, value) if value and is_secret(name) else ())
+        learn(_secrets_of_variable("", arg))
+    for name, values in (env or {}).items():
+        for value in values if isinstance(values, list) else [values]:
+            learn(_secrets_of_variable(name, value) if isinstance(value, str) else ())
+
+
+def learn_inherited() -> None:
+    for name, value in os.environ.items():
+        learn(secret for secret in _secrets_of_variable(name, value) if len(secret) >= _SHORTEST_INHERITED)
+
+
+def redact_text(text: str) -> str:
+    for secret in known():
+        text = _without(secret, text)
+    pieces, done = [], 0
+    for start, end in sorted(_secret_spans(text)):
+        if start >= done:
+            pieces += [text[done:start], HIDDEN]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+
+def redact(data: Any, name: str = "") -> Any:
+    """A copy of JSON-like data without secrets, and with only such text as UTF-8 can hold."""
+    if isinstance(data, str):
+        text = _encodable(data)
+        if _STRUCTURE.fullmatch(name):
+            return text
+        return HIDDEN if is_secret(name) and _is_value(text) else redact_text(text)
+    if isinstance(data, Mapping):
+        return {_encodable(str(key)): redact(item, str(key)) for key, item in data.items()}
+    if isinstance(data, list | tuple):
+        hidden = set(_after_secret_flags(data)) if data and all(isinstance(item, str) for item in data) else set()
+        return [HIDDEN if place in hidden else redact(item, name) for place, item in enumerate(data)]
+    return data
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _is_value(text: str) -> bool:
+    """A switch, a placeholder and the path of a key file are no secrets. Hiding "1" would wreck every log."""
+    return not (_NO_VALUE.fullmatch(text) or (text.startswith("/") and os.path.exists(text)))  # noqa: PTH110
+
+
+def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
+    if is_secret(name) and _is_value(value):
+        yield from (value, *re.split(r"[\s,]+", re.sub(r"^(?i:bearer|basic) +", "", value)))
+    if name.lower().endswith("proxy") and "://" not in value:
+        value = f"http://{value}"
+    yield from (value[start:end] for start, end in _secret_spans(value))
+
+
+def _after_secret_flags(args: Sequence[str]) -> Iterator[int]:
+    flag = ""
+    for place, arg in enumerate(args):
+        if arg.startswith("-"):
+            flag = arg
+        elif flag and is_secret(flag):
+            yield place
+            # vLLM takes several keys after one flag.
+            flag = flag if "api" in flag else ""
+
+
+def _without(secret: str, text: str) -> str:
+    if len(secret) < _DISTINCT:
+        word = rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])(?!(?<=<redacted)>)"
+        return re.sub(word, HIDDEN, text) if secret in text else text
+    text = text.replace(secret, HIDDEN)
+    for length in range(len(secret) - 1, _DISTINCT - 1, -1):
+        if secret[:_DISTINCT] not in text and secret[-_DISTINCT:] not in text:
+            break
+        text = text.replace(secret[:length], HIDDEN).replace(secret[-length:], HIDDEN)
     return text
 
 
-def redact(value: Any, secrets: Sequence[str] = ()) -> Any:
-    """A copy of JSON-like data without the given secrets, or any value under a secret name."""
-    if isinstance(value, Mapping):
-        return {
-            name: HIDDEN if item and is_secret(str(name)) else redact(item, secrets) for name, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [redact(item, secrets) for item in value]
-    return redact_text(value, secrets) if isinstance(value, str) else value
+def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
+    if not _HINT.search(text.lower()):
+        return
+    for shape in _SHAPES:
+        yield from (match.span(1) for match in shape.finditer(text) if match[1] != HIDDEN)
+    for named in _NAMED.finditer(text):
+        name = named["name"] or named["flag"]
+        if is_secret(name) and (value := _VALUE.match(text, named.end())):
+            part = "bare" if value["quoted"] is None else "quoted"
+            if _is_value(value[part]) and _looks_secret(name, value[part], in_prose=bool(named["in_prose"])):
+                yield value.span(part)
+
+
+def _looks_secret(name: str, value: str, *, in_prose: bool) -> bool:
+    if name.startswith("-") and value.startswith("-"):
+        return False
+    if name == "token":  # engines log the model's tokens under this name
+        return len(value) >= _DISTINCT
+    return not in_prose or (len(value) >= _SHORTEST_INHERITED and not (value.isalpha() and len(value) < 10))

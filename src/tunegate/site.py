@@ -3,21 +3,20 @@
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
 _NAMES = "API_KEY ASSUME_IDLE BASELINES CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
+_ENGINES = ("llamacpp", "sglang", "vllm")
 _INSTALL = "TUNEGATE_INSTALL_"
 
 
 def check() -> None:
     """A mistyped variable would otherwise leave a default in force without a word."""
-    known = [
-        *(_PREFIX + name for name in _NAMES.split()),
-        *map(install_variable, ("llamacpp", "sglang", "vllm")),
-    ]
+    known = [*(_PREFIX + name for name in _NAMES.split()), *map(install_variable, _ENGINES)]
     for name in os.environ:
         if name.startswith(_PREFIX) and not name.startswith(_INSTALL) and name not in known:
             raise unknown("environment variable", name, known)
@@ -33,6 +32,12 @@ def path(name: str) -> Path | None:
 
 def install_variable(name: str) -> str:
     return _INSTALL + re.sub(r"\W", "_", name).upper()
+
+
+def other_installs(names: Iterable[str]) -> list[str]:
+    """The install variables that are set, other than the engines' own and those for `names`."""
+    expected = set(map(install_variable, [*_ENGINES, *names]))
+    return [name for name, value in os.environ.items() if name.startswith(_INSTALL) and value and name not in expected]
 
 
 def cache() -> Path:

@@ -83,4 +83,6 @@ def test_workflow_steps_exec_their_command_so_that_a_cancelled_job_reaches_it():
     jobs = [job for path in paths for job in yaml.safe_load(path.read_text())["jobs"].values()]
     scripts = [step["run"] for job in jobs for step in job.get("steps", ()) if "run" in step]
     assert sum("gate measure" in script for script in scripts) == 4
-    assert [script for script in scripts if not script.startswith(("exec ", "tunegate report ", "true"))] == []
+    assert [
+        script for script in scripts if not script.startswith(("exec ", "tunegate report ", "sha=$(git ", "true"))
+    ] == []

@@ -5,7 +5,7 @@ import pytest
 from tests.support.fakes import ROOT
 from tests.support.sessions import H100
 from tunegate import Hardware
-from tunegate.errors import UnavailableError
+from tunegate.errors import InvalidError, UnavailableError
 from tunegate.hardware import gpus, leases
 
 ONE_GPU = Hardware("gpu", gpus=1)
@@ -44,8 +44,8 @@ def take(hardware=ONE_GPU):
 def test_a_gpu_that_is_not_shown_to_be_idle_is_refused_before_and_after_its_lease(nvml, monkeypatch, name, reason):
     lease = take()
     monkeypatch.setenv("FAKE_GPUS", name)
-    for attempt in (take, lease.check_idle):
-        with pytest.raises(UnavailableError, match=reason):
+    for attempt, error in ((take, UnavailableError), (lease.check_idle, InvalidError)):
+        with pytest.raises(error, match=reason):
             attempt()
 
 
@@ -81,4 +81,4 @@ def test_throttling_is_read_under_its_new_name_and_its_old_one(nvml):
 def test_a_refused_sample_is_reported_and_not_read_as_zero(nvml, monkeypatch):
     monkeypatch.setenv("FAKE_GPUS", f"{H100}:refuses")
     (summary,) = gpus.summarise(gpus.sample(["GPU-0"]))
-    assert (summary["peak_memory_mib"], summary["min_sm_clock_mhz"], len(summary["refused"])) == (None, None, 4)
+    assert (summary["peak_memory_mib"], summary["min_sm_clock_mhz"], len(summary["refused"])) == (None, None, 5)

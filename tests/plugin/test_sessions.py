@@ -157,7 +157,7 @@ def test_a_module_that_skips_itself_fails_in_strict_mode(session, pytester):
 def test_resuming_other_tests_keeps_a_failure(session, pytester):
     failing = "def test_bad(case):\n    assert case.tuned.resolves('n_parallel', 9)"
     session(IN_EFFECT, "-m", "cpu", "--tunegate-run=run", mark=failing)
-    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", "-k", "not bad", mark=failing).ret == 0
+    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", "-k", "not bad", mark=failing).ret == 1
     assert Run(pytester.path / "run").record().verdict == "fail"
 
 
@@ -247,7 +247,7 @@ def test_a_run_is_judged_again_without_hardware_and_left_as_it_was(session, gpus
     assert Run(pytester.path / "again").record().verdict == "pass"
     ratio = Run(pytester.path / "run").record().claims[0].ratio
     unsettled = rejudge(SPEED.replace("0.5", str(ratio - 1)))
-    assert (unsettled.parseoutcomes(), "Verdict: inconclusive" in unsettled.text) == ({"xfailed": 1}, True)
+    assert (unsettled.parseoutcomes()["xfailed"], "Verdict: inconclusive" in unsettled.text) == (1, True)
     changed = rejudge(SPEED, "--tunegate-strict", tuned="--say new")
     assert (changed.ret, "Changed since that run, and so not judged: tuned" in changed.text) == (1, True)
     assert "To reproduce: pytest -m h100 --tunegate-rejudge=run" in changed.text

@@ -13,7 +13,8 @@ from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import describe
 from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Lease, Node
-from tunegate.model.records import Launch, Measurement, RunRecord, Setback
+from tunegate.model.outcomes import RunRecord
+from tunegate.model.records import Launch, Measurement, Setback
 from tunegate.store import revisions
 from tunegate.store.runs import Run, now
 
@@ -36,6 +37,9 @@ class SimulatedRig:
 
     def check(self, parts):
         return Obstacles()
+
+    def preview(self, known):
+        return self.hold(known).record
 
     def hold(self, known):
         hardware = self.case.hardware

@@ -2,7 +2,7 @@
 
 from tests.support import fakes
 from tests.support.simulation import simulated
-from tunegate.model.records import Outcome
+from tunegate.model.outcomes import Outcome
 
 
 def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n", strict=True, case=None, **world):

@@ -13,7 +13,7 @@ import httpx
 import msgspec
 
 from tunegate.errors import InvalidError
-from tunegate.files import FORMAT, Versioned
+from tunegate.files import FORMAT, Versioned, as_stored
 from tunegate.model.records import Distribution
 from tunegate.model.replies import finish_reason, was_aborted
 
@@ -63,7 +63,7 @@ class Asker:
                         replies[reply.request] = reply
                         if not was_aborted(reply.finish_reason):
                             # The line break comes first, to close a line that a crash cut short.
-                            journal.write(b"\n" + msgspec.json.encode(reply))
+                            journal.write(b"\n" + msgspec.json.encode(as_stored(reply)))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
         if aborted := sum(was_aborted(replies[key].finish_reason) for key in keys):

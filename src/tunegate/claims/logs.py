@@ -4,6 +4,8 @@ import re
 
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
+from tunegate.errors import InvalidError
+from tunegate.files import shown
 from tunegate.model.records import Finding
 from tunegate.readers.logs import log_lines
 from tunegate.stats.verdicts import Risk
@@ -25,6 +27,7 @@ class Logs(Claim, kw_only=True, frozen=True):
         if unstarted := [arm for arm in self.needs() if not evidence.launches(arm)]:
             return Open(unstarted)
         launches = evidence.launches(self.arm)
+        _require_whole(evidence, self.needs())
         own = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
         matches = [match for match in own if match]
         notes = []
@@ -55,7 +58,15 @@ class NeverLogs(Claim, kw_only=True, frozen=True):
         if not (launches := evidence.launches(self.arm)):
             return Open(self.needs())
         match = _anywhere(evidence, self.arm, self.pattern)
+        if not match:
+            _require_whole(evidence, self.needs())
         return Finding(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
+
+
+def _require_whole(evidence: Evidence, arms: list[str]) -> None:
+    for launch in (launch for arm in arms for launch in evidence.launches(arm)):
+        if launch.log_gap:
+            raise InvalidError(f"The log of launch {launch.index} of {launch.arm} is not whole: {launch.log_gap}.")
 
 
 def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | None:
@@ -67,7 +78,9 @@ def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | Non
 def _first_match(evidence: Evidence, logs: list[str], pattern: str) -> re.Match[str] | None:
     search = re.compile(pattern).search
     for log in logs:
-        for line in log_lines(evidence.folder / log):
+        if not (path := evidence.folder / log).exists():
+            raise InvalidError(f"The log {shown(path)} is gone, or could not be written.")
+        for line in log_lines(path):
             if match := search(line):
                 return match
     return None

@@ -17,7 +17,9 @@ from tunegate.claims.repeats import Repeats, Works
 from tunegate.claims.settings import Raises, Resolves
 from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
-from tunegate.model.records import JudgedClaim, Outcome, Verdict
+from tunegate.model.outcomes import Outcome
+from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.redaction import redact
 from tunegate.store.runs import Run
 
 _AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap
@@ -26,10 +28,10 @@ _AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees
 
 
 def as_data(claim: Claim) -> dict[str, Any]:
-    """Empty for a claim that JSON cannot hold, such as one with `pytest.approx`. That one is not judged again."""
+    """Empty for a claim that a record cannot hold, such as one with `pytest.approx`. That is not judged again."""
     data: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(claim, enc_hook=str))
     with suppress(msgspec.ValidationError):
-        if _from_data(data) == claim:
+        if _from_data(redact(data)) == claim:
             return data
     return {}
 

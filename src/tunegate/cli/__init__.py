@@ -1,14 +1,12 @@
 """The `tunegate` command."""
 
-import io
 import sys
 from importlib import import_module
 
 import typer
 
 from tunegate import __version__
-from tunegate.errors import TunegateError
-from tunegate.report.terminal import printable
+from tunegate.cli.ending import run_to_status
 
 # Each is a module here whose `command` is a function or a Typer.
 COMMANDS = ("ab", "baseline", "bench", "choose", "compare", "doctor", "gate", "init", "inspect", "report", "sweep")
@@ -31,6 +29,10 @@ def _root(
 
 def main(args: list[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
+    sys.exit(run_to_status(lambda: _run(args), args))
+
+
+def _run(args: list[str]) -> None:
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -45,13 +47,4 @@ def main(args: list[str] | None = None) -> None:
             app.add_typer(command, name=name)
         else:
             app.command(name)(command)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        app(args, prog_name="tunegate")
-    except OSError as error:
-        print(printable(f"tunegate: {error}"), file=sys.stderr)
-        sys.exit(2)
-    except TunegateError as error:
-        print(printable(f"tunegate: {error}"), file=sys.stderr)
-        sys.exit(error.exit_status)
+    app(args, prog_name="tunegate")

@@ -23,7 +23,7 @@ from tunegate.model.records import Verdict
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.terminal import printable, table
-from tunegate.store.runs import Run
+from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.noise import Noise, noise_of
 from tunegate_tunings import DEFAULT_MODEL
 
@@ -107,7 +107,7 @@ def command(
             workloads={_WORKLOAD: with_prompts(workload, prompt_kind, text_file)},
             costs=list(map(_cost, cost or ())),
             tolerance=tolerance,
-            latency_tolerance=latency_tolerance,
+            latency_tolerance=latency_tolerance and _as_typed(latency_tolerance),
             same_against_same=same,
         )
     case = replace(case, max_launches=launches or case.max_launches)
@@ -146,18 +146,23 @@ def _against_itself(case: Case, name: str | None) -> Case:
     return replace(case, name="ab", arms=arms, tasks=(), costs=(), knob=None, same_against_same=True)
 
 
+def _as_typed(fraction: float) -> float:
+    """A whole number, which may be meant as a percentage, gets its warning as it does in a case."""
+    return int(fraction) if fraction.is_integer() else fraction
+
+
 def _cost(text: str) -> Cost:
     metric, size = shared.assignment(text, "--cost")
     if not size.replace(".", "", 1).isdecimal():
         raise InputError(f"--cost takes a fraction, such as {metric}=0.15, not {size!r}.")
-    return Cost(_WORKLOAD, metric, float(size), "given with --cost")
+    return Cost(_WORKLOAD, metric, _as_typed(float(size)), "given with --cost")
 
 
 def _claims(loop: Loop, gains: float | None, patterns: list[str]) -> list[Claim]:
     tuned = claims_about(loop, "tuned")
     claims = [tuned.logs(pattern) for pattern in patterns]
     for name, workload in loop.case.workloads.items():
-        claims.append(tuned[name].does_not_regress() if gains is None else tuned[name].gains(at_least=gains))
+        claims.append(tuned[name].does_not_regress() if gains is None else tuned[name].gains(at_least=_as_typed(gains)))
         # One token has no time per token.
         latencies = LATENCIES if workload.output_len > 1 else LATENCIES[:1]
         claims += [tuned[name].does_not_regress(metric) for metric in latencies]
@@ -197,4 +202,4 @@ def _print_text(run: Run, noise: dict[str, Noise]) -> None:
         print(table(["workload", "metric", *header], rows))
     for line in words.account(run):
         print(printable(line))
-    print(f"Verdict: {record.verdict}{words.crashes([run])}. Run folder: {shown(run.path)}")
+    print(f"{ruling_on([run]).line} Run folder: {shown(run.path)}")

@@ -1,6 +1,6 @@
 """`tunegate baseline`: refresh, show and import baselines."""
 
-import subprocess
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,18 +8,21 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tunegate import site
+from tunegate import children, site
 from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
-from tunegate.files import shown, write_record
+from tunegate.files import shown, write_record, write_records
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Baseline, Setback, Verdict
 from tunegate.readers.results import read_results
 from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable
 from tunegate.store import baselines, revisions
 from tunegate.store.runs import CaseFolder, Run
+
+_FIGURES_SHOWN = 6
 
 command = typer.Typer(no_args_is_help=True, help="Keep the figures that later runs must hold.")
 
@@ -71,22 +74,28 @@ def refresh(
                 f"{shown(path)} is not comparable with this run: {'; '.join(unlike)}. "
                 "Use another folder with --baselines, or start afresh with --replace."
             )
-        kept = None if unlike or (old and old.relative) else old
-        new = fresh[path] = revisions.from_run(run_record, record, each.launches(), kept, reason.strip())
+        fresh_start = "the quoted baseline had only ratios" if old and old.relative else "; ".join(unlike)
+        kept = None if fresh_start else old
+        new = revisions.from_run(run_record, record, each.launches(), kept, reason.strip())
+        fresh[path] = revisions.after_a_break(old, new, fresh_start) if old and fresh_start else new
         print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
         if kept and not replace and (missing := revisions.dropped(kept, new)):
             raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
         if kept and (worse := revisions.worsened(kept, new)):
-            objections.append(f"{record.name} gets worse in {', '.join(worse)}")
+            objections.append(f"{record.name} gets worse in {_some(worse)}")
         if any(c.verdict is Verdict.FAIL and c.case == record.name for c in run_record.claims):
             objections.append(f"a claim about {record.name} failed in this run")
         if crashed := [launch for launch in each.spoiled() if launch.setback is Setback.CRASH]:
             objections.append(f"{record.name}'s {crashed[0].arm} arm crashed in this run")
     if objections and not reason.strip():
         raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
-    for path, new in () if dry_run else fresh.items():
-        write_record(path, new)
+    if not dry_run:
+        write_records(fresh)
     print("\nNothing was written." if dry_run else f"\nWritten: {', '.join(map(shown, fresh))}")
+
+
+def _some(figures: list[str]) -> str:
+    return ", ".join(figures[:_FIGURES_SHOWN]) + (", and more" if len(figures) > _FIGURES_SHOWN else "")
 
 
 def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path:
@@ -94,7 +103,7 @@ def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path
     run = Run.new(site.runs(root)).path
     options = [f"--tunegate-launches={launches}", f"--tunegate-run={run}", f"--tunegate-baselines={folder}"]
     selection = ["-m", marker, *(["-k", case] if case else [])]
-    subprocess.run([sys.executable, "-m", "pytest", "-q", *selection, *options], cwd=root)
+    children.run([sys.executable, "-m", "pytest", "-q", *selection, *options], cwd=root)
     if not Run(run).cases():
         raise InvalidError("The run measured nothing: pytest's output above says why.")
     return run
@@ -111,12 +120,27 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
         ]
         record = run.record()
         # A run that was judged again is as old as its launches, so it is taken only by name.
-        if cases and record.command.startswith("pytest") and (given or not (record.rejudged or record.smoke)):
+        if not record.command.startswith("pytest") or (not given and (record.rejudged or record.smoke)):
+            continue
+        if cases:
             return run, cases
+        if _was_meant_for(record, marker, case):
+            raise InvalidError(
+                f"{shown(run.path)} measured nothing{_selection(marker, case)}, and an older run is taken only "
+                f"with --run. To make a new one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
+            )
     raise InputError(
         f"{shown(given or parent)} has no pytest run with a case{_selection(marker, case)}. "
         f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
     )
+
+
+def _was_meant_for(record: RunRecord, marker: str | None, case: str | None) -> bool:
+    """A case that could not run leaves no folder, so the command and the tests must tell."""
+    commands = " ".join([record.command, *(outcome.reproduce for outcome in record.outcomes)])
+    tests = " ".join([*record.pending, *(outcome.test for outcome in record.outcomes)])
+    is_for_hardware = marker is None or re.search(rf"(?:-m ?'?| or ){re.escape(marker)}\b", commands)
+    return bool(is_for_hardware and (case is None or re.search(rf"[\[-]{re.escape(case)}[]-]", tests)))
 
 
 @command.command()

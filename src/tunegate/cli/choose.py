@@ -10,6 +10,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
+from tunegate.files import shown
 from tunegate.model.records import CaseRecord
 from tunegate.readers.sweeps import read_sweep_table
 from tunegate.report.terminal import printable, table
@@ -22,7 +23,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Pick the value with the smallest worst-case loss against each machine's best."""
-    machines = _read(sources)
+    machines, copies = _read(sources)
     choice = choose(machines)
     if as_json:
         return print_json(
@@ -34,7 +35,7 @@ def command(
                 "crashed": [{"hardware": name, "value": _typed(value)} for name, value in choice.crashed],
                 "tied": list(map(_typed, choice.tied)),
                 "single_runs": choice.single_runs,
-                "notes": _notes(choice),
+                "notes": [*_notes(choice), *copies],
             }
         )
     rows = [
@@ -43,10 +44,12 @@ def command(
     ]
     print(table(("value", *(f"loss on {name}" for name in machines)), rows))
     chosen = f"\nChoose {choice.value}: its worst loss is {choice.worst_loss:.2%}."
-    return print(printable("\n".join([chosen, *_notes(choice)])))
+    return print(printable("\n".join([chosen, *_notes(choice), *copies])))
 
 
-def _read(sources: list[Path]) -> dict[str, dict[str, list[float]]]:
+def _read(sources: list[Path]) -> tuple[dict[str, dict[str, list[float]]], list[str]]:
+    """The launches by machine and value, and a note for each source that repeats some of them."""
+    copies: dict[Path, str] = {}
     machines: dict[str, dict[str, list[float]]] = {}
     swept: dict[str, CaseRecord] = {}
     for source in dict.fromkeys(path.resolve() for path in sources):
@@ -54,8 +57,11 @@ def _read(sources: list[Path]) -> dict[str, dict[str, list[float]]]:
             for value, launches in found.items():
                 earlier = machines.setdefault(hardware, {}).get(value)
                 crashed = earlier == [] or not launches
-                machines[hardware][value] = [] if crashed else [*(earlier or ()), *launches]
-    return machines
+                new = [launch for launch in launches if launch not in (earlier or ())]
+                if len(new) < len(launches):
+                    copies[source] = f"{shown(source)} repeats figures of an earlier file. Each was counted once."
+                machines[hardware][value] = [] if crashed else [*(earlier or ()), *new]
+    return machines, list(copies.values())
 
 
 def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:

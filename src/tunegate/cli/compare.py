@@ -27,8 +27,8 @@ def command(
     """Judge stored results for a regression in throughput or latency. Each result is one launch."""
     arms = [_read(control), _read(tuned)]
     problems = _problems(arms[0] | arms[1])
-    if min(map(len, arms)) > 1 and (both := {p.resolve() for p in control} & {p.resolve() for p in tuned}):
-        problems.append(f"{min(both)} is in both arms, so it was compared with itself")
+    if min(map(len, arms)) > 1:
+        problems += _in_both_arms(*arms)[:1]
     metrics = {} if problems else {m: found for m in GUARDED if (found := _judge(arms, m, tolerance))}
     verdict = Verdict.worst(each["verdict"] for each in metrics.values())
     notes = [f"{name} is in no result, and was not judged." for name in GUARDED if name not in metrics]
@@ -54,10 +54,19 @@ def _read(paths: list[Path]) -> Results:
         if not (results := read_results(path)):
             raise InputError(f"{path} holds no result of `vllm bench serve`, SGLang's client or `tunegate bench`.")
         for number, result in enumerate(results, 1):
-            if twin := next((name for name, other in found.items() if other == result), None):
+            if twin := next((name for name, other in found.items() if other.is_same_launch(result)), None):
                 raise InputError(f"{path} repeats {twin}. A copy is not another launch.")
             found[f"{path}, result {number}" if len(results) > 1 else str(path)] = result
     return found
+
+
+def _in_both_arms(control: Results, tuned: Results) -> list[str]:
+    return [
+        f"{name} repeats {twin}: one launch is in both arms, so it was compared with itself"
+        for name, result in tuned.items()
+        for twin, other in control.items()
+        if result.is_same_launch(other)
+    ]
 
 
 def _problems(results: Results) -> list[str]:

@@ -1,6 +1,5 @@
 """`tunegate doctor`: what would stop or skew a run on this machine."""
 
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +9,7 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from tunegate import site
+from tunegate import children, site
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.report.launches import counted
@@ -44,7 +43,7 @@ def _diagnose(marker: str, tests: list[Path]) -> tuple[list[str], list[str]]:
         file = Path(folder, "diagnosis.json")
         pytest = [sys.executable, "-m", "pytest", "-q", "-m", marker, f"--tunegate-doctor={file}"]
         paths = [path.absolute() for path in tests]
-        done = subprocess.run([*pytest, *paths], cwd=root, capture_output=True, text=True, errors="replace")
+        done = children.output([*pytest, *paths], cwd=root, timeout=None)
         if not file.exists():
             raise InputError(f"pytest could not collect the suite:\n{(done.stdout + done.stderr).strip()[-3000:]}")
         diagnosis = msgspec.json.decode(file.read_bytes())

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from tunegate.errors import InputError, unknown
+from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.files import text_lines
 from tunegate.gate import config
 from tunegate.gate.decide import decide, jobs
@@ -77,9 +76,11 @@ def measure_command(
     launches: Annotated[int, Option(help="Launch every arm at least this often.")] = 0,
     path: _Config = _CONFIG,
 ) -> None:
-    """Run one hardware's tests in strict mode."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    raise typer.Exit(int(measure(config.load(path), marker, run, head, base, [f"--tunegate-launches={launches}"]) != 0))
+    """Run one hardware's tests in strict mode. The exit status is that of the verdict."""
+    ruling = measure(config.load(path), marker, run, head, base, [f"--tunegate-launches={launches}"])
+    if ruling.objection:
+        raise InvalidError(f"{ruling.objection}.")
+    raise typer.Exit(ruling.verdict.exit_status)
 
 
 @command.command("publish")

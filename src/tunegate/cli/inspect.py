@@ -7,10 +7,11 @@ import msgspec
 import typer
 
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
+from tunegate.engines.base import flatten
 from tunegate.errors import InputError
 from tunegate.readers.logs import LogSummary, failure_cause, read_log
 from tunegate.readers.results import Result, read_results
-from tunegate.redaction import redact
+from tunegate.redaction import learn_from, redact
 from tunegate.report.terminal import printable, table
 
 
@@ -27,6 +28,7 @@ def command(
             f"{file} is neither a log of SGLang, vLLM or llama.cpp, nor a "
             f"result of `vllm bench serve` or SGLang's client. It ends with:\n{printable(failure_cause(file))}"
         )
+    learn_from(env=flatten(summary.settings))
     if not summary.ready:
         summary.notes.append(f"The log does not show the server ready. It ends with:\n{failure_cause(file)}")
     _show_log(summary, as_json)

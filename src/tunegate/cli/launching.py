@@ -2,7 +2,6 @@
 
 import runpy
 import shlex
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -14,12 +13,14 @@ from typer import Option
 
 from tunegate import site
 from tunegate.errors import InputError
+from tunegate.experiment.doctor import unused_installs
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.planner import Planner
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.files import shown
 from tunegate.model.cases import Case, Hardware
-from tunegate.model.records import JudgedClaim, Outcome
+from tunegate.model.outcomes import Outcome
+from tunegate.model.records import JudgedClaim
 from tunegate.report.progress import Progress
 from tunegate.store.runs import Run
 
@@ -77,14 +78,18 @@ def running(
     claims: list[JudgedClaim] = []
     progress = Progress(sys.stderr)
     deadline = None if budget is None else time.time() + 60 * budget
-    context = Context(run, None, deadline, progress, lambda claim, judged: claims.append(judged))
+    context = Context(
+        run,
+        deadline=deadline,
+        progress=progress,
+        on_judged=lambda claim, judged: claims.append(judged),
+        retry_invalid=retry_invalid,
+        cautions=unused_installs([case]),
+    )
     loop = Loop(case, context, EngineRig(case, context, rig), planner=planner)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for error in loop.check().arms.values():
             raise error
-        if retry_invalid:
-            loop.folder.set_aside_invalid()
         loop.hold()
         run.start(["tunegate", case.name, *sys.argv[2:]])
         print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
@@ -97,7 +102,5 @@ def running(
         )
         run.update(finished=True, outcomes=[outcome])
     finally:
-        signal.signal(signal.SIGTERM, previous)
         loop.release()
-        progress.clear()
-        print(file=sys.stderr)
+        progress.end()

@@ -1,6 +1,7 @@
 """What the commands' output has in common."""
 
 import json
+import sys
 from typing import Annotated
 
 import msgspec
@@ -8,6 +9,7 @@ import typer
 
 from tunegate.model.metrics import figure
 from tunegate.model.records import Measurement
+from tunegate.redaction import redact
 from tunegate.report.terminal import printable, table
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -15,11 +17,17 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.
 
 def to_json(document: object) -> str:
     """Infinities and NaN come out as null."""
-    return json.dumps(json.loads(msgspec.json.encode(document)), indent=2)
+    return json.dumps(json.loads(msgspec.json.encode(redact(msgspec.to_builtins(document)))), indent=2)
 
 
 def print_json(document: object) -> None:
-    print(to_json(document))
+    print_document(to_json(document) + "\n")
+
+
+def print_document(text: str) -> None:
+    """For JSON and markup, whose values were redacted before they were encoded."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
 
 
 def print_measurement(found: Measurement) -> None:

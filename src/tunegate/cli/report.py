@@ -1,6 +1,5 @@
 """`tunegate report`: run folders as Markdown, HTML, JSON or JUnit."""
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tunegate.cli.output import JsonFlag, to_json
+from tunegate.cli.output import JsonFlag, print_document, to_json
 from tunegate.files import write_atomically
 from tunegate.report import document, html, junit, markdown
 from tunegate.store.runs import Run
@@ -40,5 +39,5 @@ def command(
     if output:
         write_atomically(output, text)
     else:
-        sys.stdout.buffer.write(text.encode())
+        print_document(text)
     raise typer.Exit(found.verdict.exit_status)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from tunegate import site
 from tunegate.claims.ranking import Race, Ranks
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
@@ -66,7 +67,7 @@ def command(
     case = Case(
         "sweep",
         hardware=shared.hardware(hardware, gpus),
-        arms={a: replace(base, args=[*base.args, *own.args], env={**base.env, **own.env}) for a, own in varied.items()},
+        arms={a: replace(own, args=[*base.args, *own.args], env={**base.env, **own.env}) for a, own in varied.items()},
         workloads={knob.workload: with_prompts(workload, prompt_kind, text_file)},
         knob=knob,
         max_launches=launches,
@@ -124,9 +125,13 @@ def _grid(vary: list[str]) -> tuple[list[str], dict[str, tuple[str, ...]]]:
 def _varied(base: Arm, values: dict[str, str]) -> Arm:
     """An arm with the varied settings alone."""
     args = [word for name, value in values.items() if name.startswith("-") for word in (name, value)]
-    return replace(base, args=args, env={name: value for name, value in values.items() if not name.startswith("-")})
+    env = {name: value for name, value in values.items() if not name.startswith("-")}
+    # The slash makes it a path, not the name of another variable.
+    build = env.pop(site.install_variable(base.engine), None)
+    return replace(base, args=args, env=env, install=build and f"{build}/")
 
 
 def _read_back(varied: Arm, launch: Launch) -> Settings:
     asked = engine_named(varied.engine).asked(varied.args, varied.env, launch.settings)
-    return {name: launch.settings[name] for name in asked if name in launch.settings}
+    build = {"build": launch.install} if varied.install else {}
+    return build | {name: launch.settings[name] for name in asked if name in launch.settings}

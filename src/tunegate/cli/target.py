@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
+from tunegate import redaction
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.checks import certificate_remedy
 from tunegate.load.job import Tokenised
@@ -32,12 +33,15 @@ class Target:
         address = _ADDRESS.fullmatch(_checked(url.strip()).rstrip("/"))
         assert address
         is_whole_path = address["completions"] and not address["v1"]
+        named = dict(map(_header, headers))
+        redaction.learn([api_key])
+        redaction.learn_from(env=named)
         return cls(
             url=address["url"],
             api_root="" if is_whole_path else "/v1",
             endpoint="chat" if address["chat"] else "completions",
             api_key=api_key,
-            headers=dict(map(_header, headers)),
+            headers=named,
         )
 
     def _client(self) -> "httpx.Client":

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import msgspec
 
+from tunegate import children
+
 _SCRIPT = Path(__file__).with_name("scripts") / "describe_install.py"
 _SYSTEM_TOOLKIT = "/usr/local/cuda"
 _SECONDS = 5
@@ -90,7 +92,6 @@ def _python_of(program: Path) -> str:
 def _output(command: list[str], env: Mapping[str, str]) -> str:
     """Empty if the program fails to run."""
     try:
-        done = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)
+        return children.output(command, env, timeout=_SECONDS).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    return done.stdout.decode(errors="replace")

@@ -9,11 +9,13 @@ from typing import Any, Generic, TypeVar
 from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Works
+from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
 from tunegate.experiment.loop import Loop
 from tunegate.model import roles
-from tunegate.model.cases import Case, check_fraction, check_tolerance
-from tunegate.model.metrics import higher_is_better
+from tunegate.model.cases import Case, check_tolerance
+from tunegate.model.fields import check_fraction, check_type, require
+from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES, higher_is_better
 from tunegate.model.records import JudgedClaim, Verdict
 
 THROUGHPUT = "output_throughput"
@@ -28,11 +30,11 @@ T = TypeVar("T")
 class Experiment:
     """A case under test. Its arms are its attributes and its items: `case.tuned`, `case["tuned"]`."""
 
-    def __init__(self, loop: Loop) -> None:
-        self._loop = loop
+    def __init__(self, loop: Loop, present: Callable[[JudgedClaim], JudgedClaim] = lambda judged: judged) -> None:
+        self._loop, self._present = loop, present
 
     def __getitem__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
-        return ArmUnderTest(self._loop, lambda claim: self._loop.ask([claim])[0], arm)
+        return ArmUnderTest(self._loop, lambda claim: self._present(self._loop.ask([claim])[0]), arm)
 
     def __getattr__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
         if arm.startswith("_"):
@@ -57,7 +59,7 @@ class _Subject(Generic[T]):
     def _known(self, arm: str | None) -> str:
         """None stands for the case's reference."""
         name = (self._case.reference or "control") if arm is None else arm
-        if name not in self._case.arms:
+        if not isinstance(name, str) or name not in self._case.arms:
             raise unknown("arm", name, self._case.arms)
         return name
 
@@ -68,7 +70,10 @@ class _Subject(Generic[T]):
         return name
 
     def _other(self, arm: str | None) -> str:
-        if (name := self._serving(arm)) == self._arm:
+        return self._not_itself(self._serving(arm))
+
+    def _not_itself(self, name: str) -> str:
+        if name == self._arm:
             raise InputError(f"{name} cannot be compared with itself. Name another arm of {self._case.name}.")
         return name
 
@@ -95,19 +100,21 @@ class ArmUnderTest(_Subject[T]):
         That is the case's reference unless it is given, and no arm if it is None.
         """
         if unlike is ...:
-            unlike = self._case.reference or None
-        other = "" if unlike is None or unlike == self._arm else self._known(unlike)
+            unlike = None if self._case.reference in ("", self._arm) else self._case.reference
+        other = "" if unlike is None else self._not_itself(self._known(unlike))
         return self._ask(logs.Logs(arm=self._arm, against=other, pattern=self._pattern(pattern, other)))
 
     def never_logs(self, pattern: str) -> T:
         return self._ask(logs.NeverLogs(arm=self._arm, pattern=self._pattern(pattern, "")))
 
     def resolves(self, setting: str, value: object) -> T:
+        check_type("setting", setting, str)
         return self._ask(settings.Resolves(arm=self._arm, setting=setting, value=value))
 
     def raises(self, setting: str, *, over: str | None = None) -> T:
         """A resolved number, such as `kv_cache_tokens`, is larger than in another arm."""
-        return self._ask(settings.Raises(arm=self._arm, against=self._known(over), metric=setting))
+        check_type("setting", setting, str)
+        return self._ask(settings.Raises(arm=self._arm, against=self._not_itself(self._known(over)), metric=setting))
 
     def setting(self, name: str) -> Any:
         """What the engine resolved, for a claim that depends on the machine. It is no claim itself."""
@@ -120,10 +127,13 @@ class ArmUnderTest(_Subject[T]):
 
     def _pattern(self, pattern: str | re.Pattern[str], other: str) -> str:
         """As text, which a run folder can keep."""
+        check_type("pattern", getattr(pattern, "pattern", pattern), str)
         try:
             compiled = re.compile(pattern)
         except re.error as error:
             raise InputError(f"/{pattern}/ is not a regular expression: {error}.") from error
+        if compiled.search("") and compiled.search("\0"):
+            raise InputError(f"The pattern /{compiled.pattern}/ matches every line, so it checks nothing.")
         for arm in filter(None, (self._arm, other)):
             if self._case.arms[arm].url:
                 raise UnavailableError(f"{arm} is an attached server, so there is no log to check.")
@@ -234,9 +244,21 @@ class Performance(_Subject[T]):
 
     def measures(self, metric: str, *, at_least: float | None = None, at_most: float | None = None) -> T:
         """A figure that hardly varies, such as a share of steps, is reported and within any bounds given."""
+        if metric not in (known := self._measurable()):
+            raise unknown("metric", metric, known)
+        check_type("at_least", at_least, float | None)
+        check_type("at_most", at_most, float | None)
+        require(at_least is None or at_most is None or at_least <= at_most, "at_least cannot be above at_most.")
         return self._ask(
             speed.Measures(arm=self._arm, part=self._part, metric=metric, at_least=at_least, at_most=at_most)
         )
+
+    def _measurable(self) -> list[str]:
+        of_a_server = [*SERVER_FIGURES, *vllm_step_thresholds()]
+        servers = [each.role for each in self._case.arms[self._arm].processes if each.serves and not each.command]
+        if len(servers) > 1:
+            of_a_server = [f"{role}.{name}" for role in servers for name in of_a_server]
+        return [*HIGHER_IS_BETTER, *LOAD_FIGURES, *of_a_server]
 
     def _unassigned_cost(self, metric: str) -> str:
         unnamed = any((cost.workload, cost.metric, cost.arm) == (self._part, metric, None) for cost in self._case.costs)

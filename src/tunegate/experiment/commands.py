@@ -12,7 +12,6 @@ from tunegate.hardware.leases import Node
 from tunegate.hardware.processes import Spec
 from tunegate.model.cases import Arm, Process
 from tunegate.model.records import Command
-from tunegate.redaction import redact
 
 LOOPBACK = "127.0.0.1"
 _PLACEHOLDER = re.compile(r"\{([a-z]\w*\.\w+)\}")
@@ -32,13 +31,8 @@ class Member:
         return self.process.serves and not self.process.command
 
     def record(self) -> Command:
-        secrets = self.spec.secrets()
-        return Command(
-            role=self.process.role,
-            node=self.spec.node.name,
-            argv=redact(self.spec.commands()[0], secrets),
-            env=redact(self.spec.env, secrets),
-        )
+        argv, _ = self.spec.commands()
+        return Command(role=self.process.role, node=self.spec.node.name, argv=argv, env=self.spec.env)
 
 
 def _bind_address(arm: Arm, process: Process, node: Node) -> str:

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import httpx
 
+from tunegate import redaction
 from tunegate.engines import engine_named
 from tunegate.engines.base import flags
 from tunegate.errors import CrashError, LaunchError
@@ -49,6 +50,7 @@ class Deployment:
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
         self.model = arm.model
         self.api_key = os.environ.get("TUNEGATE_API_KEY") if arm.url else None
+        redaction.learn([self.api_key])
 
     def client(self, url: str | None = None) -> httpx.Client:
         return client_for(url or self.url, self.api_key, timeout=120)
@@ -62,9 +64,8 @@ class Deployment:
     def pids(self) -> list[int]:
         return self._group.pids() if self._group else []
 
-    def secrets(self) -> list[str]:
-        known = [secret for member in self.members for secret in member.spec.secrets()]
-        return [*known, self.api_key] if self.api_key else known
+    def log_gap(self) -> str:
+        return self._group.log_gap() if self._group else ""
 
     def flush(self) -> None:
         """Empty the prefix caches, unless they are someone else's."""
@@ -82,6 +83,7 @@ class Deployment:
         self.url = self.members[0].url
         keys = flags(self.arm.args).get("--api-key") or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
         self.api_key = re.split("[ ,]", keys)[0] if keys else None
+        redaction.learn([self.api_key])
         self._group = Group([member.spec for member in self.members], self._lease.files)
         return self._group
 

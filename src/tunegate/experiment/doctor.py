@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from tunegate import accuracy
+from tunegate import accuracy, site
 from tunegate.engines import engine_named, models
 from tunegate.errors import TunegateError
 from tunegate.hardware import host, leases
@@ -84,6 +84,15 @@ def cautions(case: Case, runs: Path) -> list[str]:
             partial(host.limit_cautions, case.hardware),
         ]
     return _distinct(_at_once([partial(_unless_obstructed, question) for question in questions]))
+
+
+def unused_installs(suite: Collection[Case]) -> list[str]:
+    """A mistyped name would leave the default build in force without a word."""
+    named = [arm.install for case in suite for arm in case.arms.values() if arm.install]
+    return [
+        f"{variable} is set, but names no engine and no arm's install, so it is not used. Check its spelling."
+        for variable in site.other_installs(named)
+    ]
 
 
 def _unless_obstructed(question: Callable[[], Iterable[str]]) -> list[str]:

@@ -10,7 +10,6 @@ from threading import Barrier, Event
 from typing import Self
 
 import httpx
-from msgspec.structs import replace
 
 from tunegate.accuracy.asker import Asker
 from tunegate.errors import CrashError, InvalidError, LaunchError
@@ -26,7 +25,6 @@ from tunegate.load.job import Job, Tokenised
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
 from tunegate.model.cases import Case, Workload
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
-from tunegate.redaction import redact
 from tunegate.store.runs import now
 
 # Long enough for the kernels that an engine compiles on its first large batch.
@@ -79,7 +77,11 @@ class Launcher:
         self._running.close()
 
     def start(self) -> None:
+        with self.step():
+            self._stage.lease.check_idle()
         self._started, self._since, self._paused_before = now(), time.monotonic(), self._stage.pauses.total()
+        if self.problems:
+            return
         deployment, timeout = self.deployment, self._stage.case.ready_timeout
         with self.step():
             if deployment.arm.resolve_only:
@@ -168,6 +170,8 @@ class Launcher:
                 measurement = self.send(self._stage.case.workloads[name], name, lane, on_start)
             self._gpu_samples += monitor.gpu_samples
             self.measurements[name] = monitor.added_to(measurement, self._resolved.settings)
+            if monitor.tenants:
+                raise InvalidError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {name}")
             paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)
             if paused > _HARMLESS_PAUSE * measurement.metrics.get("duration", 0):
                 self._spoil_by_pause(paused, f"during {name}")
@@ -208,16 +212,24 @@ class Launcher:
     def _spoil_by_pause(self, seconds: float, when: str) -> None:
         self.spoil(Setback.PAUSE, f"tunegate or the machine stood still for {seconds:.1f} s {when}")
 
+    def _check_no_tenant_came(self) -> None:
+        try:
+            self._stage.lease.check_idle()
+        except InvalidError as error:
+            self.spoil(None, str(error))
+
     def finish(self, rig: RigName, note: str, seconds: float | None = None) -> Launch:
         """Stops the engine. `seconds` is the launch's share of time that it spent together with others."""
         self._running.close()
+        if self.can_work:
+            self._check_no_tenant_came()
         paused = self._stage.pauses.total() - self._paused_before
         # A pause can run out a timeout, and a long one parts a launch from the rest of its block.
         if not self.setback and ((paused and self.problems) or (paused > MAX_GAP_SECONDS and rig == "turns")):
             self._spoil_by_pause(paused, "during the launch")
         deployment, block = self.deployment, self._stage.block
         arm = deployment.arm
-        launch = Launch(
+        return Launch(
             arm=self.arm,
             index=self._start.index,
             block=block.number,
@@ -233,14 +245,11 @@ class Launcher:
             attached=bool(arm.url),
             commands=[member.record() for member in deployment.members],
             logs=[member.spec.log.name for member in deployment.members],
-            settings=redact(self._resolved.settings),
+            log_gap=deployment.log_gap(),
+            settings=self._resolved.settings,
             gpus=gpus.summarise(self._gpu_samples),
             measurements=self.measurements,
             evaluations=self._evaluations,
             problems=self.problems,
             setback=self.setback,
         )
-        if not (secrets := deployment.secrets()):
-            return launch
-        clean = {field: redact(getattr(launch, field), secrets) for field in ("install", "settings", "problems")}
-        return replace(launch, **clean)

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
-from tunegate.errors import InputError, UnavailableError
+from tunegate.errors import InputError, StorageError, UnavailableError
 from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
 from tunegate.experiment.threads import side_by_side
@@ -38,6 +38,16 @@ class Context:
     # Holds one case's folder and hardware at a time, since a case that waited for another here would wait for ever.
     held: ExitStack = field(default_factory=ExitStack)
     smoke: bool = False
+    retry_invalid: bool = False  # the invalid launches of an earlier session
+    cautions: Sequence[str] = ()  # about the whole suite
+
+
+@contextmanager
+def _naming_storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"The run cannot go on: {error}.") from error
 
 
 class Loop:
@@ -55,6 +65,7 @@ class Loop:
         self._rig, self._planner = rig, planner or ClaimPlanner(case)
         self._needs = {*case.workloads, *(task.name for task in case.tasks)} if needs is None else set(needs)
         self._bench: Bench | None = None
+        self._retry_invalid = context.retry_invalid
         self._launches: list[Launch] = []
         self._set_aside: list[Launch] = []
 
@@ -71,7 +82,8 @@ class Loop:
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
-            self._run(step)
+            with _naming_storage_errors():
+                self._run(step)
 
     def ask(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
         """Settle claims, and put them on the run's record."""
@@ -101,14 +113,17 @@ class Loop:
         if self._bench is None:
             self.check()
             self.context.held.close()
-            with ExitStack() as stack:
+            with _naming_storage_errors(), ExitStack() as stack:
                 self.folder.path.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(FileLock(self.folder.path / ".lock"))
                 known = self.folder.record() if self.folder.record_path.exists() else None
                 stack.callback(self._let_go)
                 bench = self._rig.hold(known)
-                self._launches, self._set_aside = self.folder.launches(), self.folder.set_aside()
                 self._keep_record(bench.record, known)
+                if self._retry_invalid:
+                    self.folder.set_aside_invalid()
+                    self._retry_invalid = False
+                self._launches, self._set_aside = self.folder.launches(), self.folder.set_aside()
                 self._bench = bench
                 self.context.held.push(stack.pop_all())
         return self._bench
@@ -121,15 +136,28 @@ class Loop:
         self._bench = None
         self._rig.release()
 
+    def require_resumable(self) -> None:
+        """Raises as `hold` would for a folder of other arms or hardware. It takes nothing, and changes nothing."""
+        if self.folder.record_path.exists() and self._has_evidence():
+            known = self.folder.record()
+            if not _is_same(self._rig.preview(known), known):
+                raise self._not_resumable()
+
+    def _has_evidence(self) -> bool:
+        return any(not launch.problems for launch in (*self.folder.launches(), *self.folder.set_aside()))
+
+    def _not_resumable(self) -> InputError:
+        return InputError(
+            f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
+            f"{self.case.name} has now, so it cannot be resumed. Start a new run."
+        )
+
     def _keep_record(self, record: CaseRecord, known: CaseRecord | None) -> None:
-        if known and self._launches:
-            # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
-            may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "cautions")}
-            if replace(record, **may_change) != known:
-                raise InputError(
-                    f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
-                    f"{self.case.name} has now, so it cannot be resumed. Start a new run."
-                )
+        if known and not _is_same(record, known):
+            if self._has_evidence():
+                raise self._not_resumable()
+            self.folder.start_over()
+        elif known:
             record = replace(
                 record,
                 gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])),
@@ -168,8 +196,7 @@ class Loop:
         def run_block(block: Block) -> None:
             with closing(self._rig.run(block, progress, cancelled)) as launches:
                 for launch in launches:
-                    self.folder.add(launch)
-                    self._launches.append(launch)
+                    self._launches.append(self.folder.add(launch))
                     # A case's first block was planned blind. Past the budget, it ends as soon as it holds a pair.
                     if launch.position and launch.rig == "turns" and self._seconds_left() <= 0:
                         return
@@ -197,6 +224,12 @@ class Loop:
                 starts.append(Start(arm, indices[arm], unanswered))
             blocks.append(Block(first + slot, slot, starts, workloads))
         return blocks
+
+
+def _is_same(record: CaseRecord, known: CaseRecord) -> bool:
+    # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
+    may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "cautions")}
+    return replace(record, **may_change) == known
 
 
 def _answering_slot(arm: str, wave: Wave) -> int:

@@ -1,6 +1,7 @@
 """Samples the engines' /metrics and the GPUs while a load runs."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ class Monitor:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._sample_until_stopped, daemon=True)
         self._started: float | None = None
+        self._gpu_users: set[int] = set()
+        self.tenants: set[int] = set()  # other people's processes on the GPUs
         self.gpu_samples: list[gpus.Sample] = []
 
     def start(self) -> None:
@@ -48,7 +51,17 @@ class Monitor:
         while self._wait(min(2, 0.2 + self._elapsed() / 50)):
             self._sample()
             if self._uuids:
-                self.gpu_samples += gpus.sample(self._uuids)
+                self._sample_gpus()
+
+    def _sample_gpus(self) -> None:
+        samples = gpus.sample(self._uuids)
+        self.gpu_samples += samples
+        if new := {pid for sample in samples for pid in sample.processes} - self._gpu_users:
+            self._gpu_users |= new
+            own = set(self._deployment.pids())
+            # In a container, NVML has other numbers for our own processes too, and then none can be told apart.
+            if own & self._gpu_users:
+                self.tenants |= new - own
 
     def _wait(self, seconds: float) -> bool:
         """On the arm's own clock, so that sampling costs every arm the same share. False once the load is done."""
@@ -69,7 +82,7 @@ class Monitor:
             with contextlib.suppress(httpx.HTTPError, ValueError), self._deployment.client(url) as client:
                 lines = client.get("/metrics", timeout=5).raise_for_status().text.splitlines()
                 families = text_string_to_metric_families("\n".join(x for x in lines if x.startswith(wanted)))
-                scrapes.append([sample for family in families for sample in family.samples])
+                scrapes.append([s for family in families for s in family.samples if math.isfinite(s.value)])
                 if (count := total(scrapes[-1], engine.running_series)) is not None:
                     counts.append(count)
         if counts and self._started is not None:

@@ -6,11 +6,15 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from tunegate.experiment.commands import members
 from tunegate.experiment.smoke import shrunk
 from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Node
 from tunegate.model.cases import Case
+from tunegate.model.records import Command
+from tunegate.redaction import redact
 
 # For each arm, in simulation at 1.5% noise: see docs/verdicts.md.
 _LIKELY_LAUNCHES = 5
@@ -83,7 +87,7 @@ def _commands(case: Case) -> list[str]:
             lines.append(f"  {name}: attaches to {arm.url}")
             continue
         for member in members(arm, nodes, map(str, count(30000)), "tunegate-ID", Path(name)):
-            command = member.record()
+            command = msgspec.convert(redact(msgspec.to_builtins(member.record())), Command)
             label = name if len(arm.processes) == 1 else f"{name} ({command.role})"
             own = {key: value for key, value in command.env.items() if key.lower() != "no_proxy"}
             variables = [f"{key}={shlex.quote(value)}" for key, value in own.items()]

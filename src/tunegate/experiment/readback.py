@@ -9,7 +9,7 @@ from tunegate.experiment.deployment import Deployment
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
-from tunegate.redaction import is_secret
+from tunegate.redaction import holds_secret, learn_from
 
 
 @dataclass
@@ -36,11 +36,12 @@ def read_served(deployment: Deployment) -> Resolved:
         arm, log = (member.arm, member.spec.log) if member else (deployment.arm, None)
         with deployment.client(url) as client:
             result.version, settings = engine.describe(arm, client, log)
+        learn_from(env=settings)
         result.problems += _mismatches(arm, engine.asked(arm.args, arm.env, settings), settings)
         if log:
             result.problems += engine.log_problems(arm, log)
         for name, value in deployment.arm.env.items():
-            if name not in settings and not is_secret(name):
+            if name not in settings and not holds_secret(name, value):
                 settings[f"env.{name}"] = value
         prefix = f"{member.process.role}." if member and number else ""
         result.settings |= {prefix + name: value for name, value in settings.items()}

@@ -1,19 +1,30 @@
 """The GPU job: the base branch's harness, run in strict mode on what a pull request brings."""
 
 import os
-import subprocess
+import re
+import shlex
 import sys
 import tempfile
 from pathlib import Path
 
-from tunegate import site
-from tunegate.errors import InputError, TunegateError
+from tunegate import children, site
+from tunegate.errors import InputError, InvalidError, TunegateError
 from tunegate.files import write_atomically
 from tunegate.gate.config import Config
+from tunegate.model.outcomes import Ruling
+from tunegate.store.runs import Run, commit_of, ruling_on
+
+_NARROWS = re.compile(r"-\w*k|--(deselect|ignore|lf|last-failed|sw|stepwise)|[^-].*(\.py$|::)")
+_PYTEST_USAGE_ERROR = 4
 
 
-def measure(config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str]) -> int:
+def measure(config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str]) -> Ruling:
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
+    _check_selection()
+    if Run(run).exists():
+        raise InputError(f"{run} holds a run already. Name another folder.")
+    if config.build:
+        _check_two_commits(head, base)
     if head.resolve() != Path.cwd() and not (config.under_test or config.build):
         raise InputError("Nothing of the pull request would be tested: set `under_test` or `build` in ci/gate.toml.")
     for name in config.under_test:
@@ -29,18 +40,40 @@ def measure(config: Config, marker: str, run: Path, head: Path, base: Path, opti
             if _call([*config.build, str(checkout.resolve()), target], env):
                 raise TunegateError(f"The {name} commit did not build: see the output above.")
         pytest = [sys.executable, "-m", "pytest", "-m", marker, "--tunegate-strict", f"--tunegate-run={run}"]
-        return _call([*pytest, *options, *config.tests], env)
+        status = _call([*pytest, *options, *config.tests], env)
+    if status == _PYTEST_USAGE_ERROR:
+        raise InputError("pytest refused to run, or to go on: its output above says why.")
+    if not Run(run).exists():
+        raise InvalidError("Nothing was measured: pytest's output above says why.")
+    Run(run).update(head_commit=_commit_in(head))
+    return ruling_on([Run(run)])
+
+
+def _check_selection() -> None:
+    try:
+        words = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    except ValueError as error:
+        raise InputError(f"Cannot split PYTEST_ADDOPTS into words: {error}.") from error
+    if narrowing := next(filter(_NARROWS.match, words), None):
+        raise InputError(f"PYTEST_ADDOPTS holds {narrowing}, which would leave tests out of the gate. Unset it.")
+
+
+def _check_two_commits(head: Path, base: Path) -> None:
+    commit = _commit_in(head)
+    if head.resolve() == base.resolve() or (commit and commit == _commit_in(base)):
+        raise InputError(
+            "The head and the base are the same commit, so no comparison of their builds could fail. "
+            "Give a checkout of an earlier commit as --base."
+        )
+
+
+def _commit_in(checkout: Path) -> str:
+    """Not that of a repository which merely lies around the folder."""
+    return commit_of(checkout) if (checkout / ".git").exists() else ""
 
 
 def _call(command: list[str], env: dict[str, str]) -> int:
     try:
-        process = subprocess.Popen(command, env=env)
+        return children.run(command, env)
     except OSError as error:
         raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
-    with process:
-        try:
-            return process.wait()
-        finally:
-            # A cancelled job signals this process alone.
-            process.terminate()
-            process.wait()

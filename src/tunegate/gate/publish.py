@@ -6,7 +6,6 @@ from tunegate.errors import InputError, TunegateError
 from tunegate.gate.config import Config
 from tunegate.gate.github import MAX_LISTED_FILES, GitHub
 from tunegate.gate.pull import Pull
-from tunegate.model.records import Verdict
 from tunegate.report import document, markdown
 from tunegate.store.runs import Run
 
@@ -24,13 +23,15 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
     changes = _harness_changes(github, config, number)
     changes = changes if len(changes.encode()) < room // 3 else "This pull request changes much of the harness."
     try:
-        found = _read(results, list(config.tiers[tier].runners))
-        objection = _objection(found, job)
+        found = _read(results, list(config.tiers[tier].runners), sha)
+        objection = found.ruling.objection
+        if found.ruling.passes_gate and job != "success":
+            objection = f"The measuring job ended as: {job}"
         report = markdown.render(found, title=f"tunegate {tier}", limit=room - len(changes.encode()) - 1000)
-        description = objection or f"{found.verdict}: {found.tally}"
-        passed = found.verdict is Verdict.PASS and not objection
+        description = objection or f"{found.verdict}: {found.ruling.tally}"
+        passed = found.ruling.passes_gate and not objection
         if objection:
-            report = f"## tunegate {tier}: not accepted\n\n{objection}. What it uploaded:\n\n#{report}"
+            report = f"## tunegate {tier}: not accepted\n\n{markdown.text(objection)}. What it uploaded:\n\n#{report}"
     except (TunegateError, ArithmeticError, LookupError, ValueError) as error:
         passed, description = False, f"No usable result; the measuring job ended as: {job}"
         report = f"## tunegate {tier}: no result\n\n{description}.\n\n{markdown.block([str(error)[:500]])}\n"
@@ -41,7 +42,7 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
     return description
 
 
-def _read(results: Path, markers: list[str]) -> document.Document:
+def _read(results: Path, markers: list[str], sha: str) -> document.Document:
     paths = list(results.rglob("*"))
     if (
         any(path.is_symlink() for path in paths)
@@ -53,18 +54,7 @@ def _read(results: Path, markers: list[str]) -> document.Document:
         if not any(folder.record().hardware.name == marker and folder.launches() for folder in run.cases()):
             reasons = [outcome.message for outcome in run.record().outcomes if outcome.message]
             raise InputError(" ".join([f"Nothing was launched on {marker}.", *reasons[:1]]))
-    return document.read(runs)
-
-
-def _objection(found: document.Document, job: str) -> str:
-    """Why a run that calls itself a pass is not one."""
-    if found.verdict is not Verdict.PASS:
-        return ""
-    if job != "success":
-        return f"The measuring job ended as: {job}"
-    if any(run.rejudged for run in found.runs):
-        return "The run judged stored launches, and measured nothing"
-    return "The run was not strict" if found.unjudged or not all(run.strict for run in found.runs) else ""
+    return document.read(runs, sha)
 
 
 def _harness_changes(github: GitHub, config: Config, number: int) -> str:

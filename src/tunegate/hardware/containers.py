@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunegate import site
-from tunegate.redaction import is_secret
+from tunegate import children, site
+from tunegate.redaction import holds_secret
 
 # The part of the shell's environment that engines read. The rest, such as PATH, is the host's own.
 _INHERITED = re.compile(r"(HF|HUGGING_FACE|NCCL|SGLANG|VLLM)_\w+|(?i:https?_proxy)")
@@ -54,7 +54,7 @@ class Container:
             added += ["--volume", f"{folder}:{folder}"]
         # With their values, because sudo clears the environment that a bare name would be read from.
         for variable, value in {**self._cache_variables(), **env}.items():
-            if not is_secret(variable):
+            if not holds_secret(variable, value):
                 added += ["--env", f"{variable}={value}"]
         if self.standard_input(env):
             added += ["--env-file", "/dev/stdin"]
@@ -65,7 +65,7 @@ class Container:
         public = {*env, *self._cache_variables()}
         inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
         private = {name: value for name, value in inherited.items() if name not in public}
-        private |= {name: value for name, value in env.items() if is_secret(name)}
+        private |= {name: value for name, value in env.items() if holds_secret(name, value)}
         # A line break would start another variable.
         return "".join(f"{name}={value}\n" for name, value in private.items() if "\n" not in value)
 
@@ -83,19 +83,16 @@ class Container:
     def _image_cautions(self, driver_cuda: int) -> list[str]:
         inspect = [*self.runtime, "image", "inspect", self.image]
         try:
-            # In a session of its own, sudo has no terminal on which to wait for a password.
-            done = subprocess.run(
-                inspect, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, start_new_session=True
-            )
+            done = children.output(inspect, timeout=5)
         except subprocess.TimeoutExpired:
             return [f"{shlex.join(inspect)} gave no answer in 5 s. Check that the container runtime is running."]
         except OSError:
             return []  # a runtime that is not installed is an obstacle, and is named as one
         if done.returncode:
-            cause = " ".join(done.stderr.decode(errors="replace").split())[-300:]
+            cause = " ".join(done.stderr.split())[-300:]
             pull = shlex.join([*self.runtime, "pull", self.image])
             return [f"The image {self.image} is not at hand ({cause}). This must work without a password: {pull}"]
-        built_for = re.search(rb'"CUDA_VERSION=(\d+)', done.stdout)
+        built_for = re.search(r'"CUDA_VERSION=(\d+)', done.stdout)
         if built_for and 0 < driver_cuda < (needed := int(built_for[1])):
             return [
                 f"The image {self.image} needs CUDA {needed}, and the driver runs up to CUDA {driver_cuda}. "

@@ -188,6 +188,7 @@ class Sample(msgspec.Struct, kw_only=True, frozen=True):
     memory_clock_mhz: int | None = None
     memory_used_mib: int | None = None
     throttling: list[str] = []
+    processes: list[int] = []
     refused: list[str] = []
 
 
@@ -212,6 +213,9 @@ def _sample(uuid: str) -> Sample:
         ),
         memory_used_mib=queries.ask("its memory", _memory_used_mib),
         throttling=queries.ask("throttling", _throttling) or [],
+        processes=[
+            each.pid for each in queries.ask("its processes", pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
+        ],
         refused=queries.refused,
     )
 

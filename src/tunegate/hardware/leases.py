@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tunegate import site
-from tunegate.errors import UnavailableError
+from tunegate.errors import InvalidError, UnavailableError
 from tunegate.hardware import gpus, slurm
 from tunegate.hardware.gpus import Gpu
 from tunegate.model.cases import Hardware
@@ -54,11 +54,14 @@ class Lease:
         deadline = time.monotonic() + _SETTLE_SECONDS
         mine = {gpu.uuid for gpu in self.gpus}
         while mine:
-            states = [gpu for node in self.nodes for gpu in _gpus_of(node.name, node.slurm)]
-            if not (obstacle := _why_not_idle(mine, states)):
+            try:
+                obstacle = _why_not_idle(mine, [gpu for node in self.nodes for gpu in _gpus_of(node.name, node.slurm)])
+            except UnavailableError as error:
+                obstacle = str(error)
+            if not obstacle:
                 return
             if time.monotonic() > deadline:
-                raise UnavailableError(obstacle)
+                raise InvalidError(f"A GPU was taken or lost in mid-run: {obstacle}")
             time.sleep(1)
 
     def release(self) -> None:
@@ -74,6 +77,12 @@ def _why_not_idle(uuids: set[str], states: Sequence[Gpu]) -> str:
         return f"{defects[0]}."
     busy = [gpu for gpu in own if gpu.used_by]
     return in_use(busy) if busy else ""
+
+
+class BusyError(UnavailableError):
+    def __init__(self, busy: Sequence[Gpu]) -> None:
+        super().__init__(in_use(busy))
+        self.gpus = busy
 
 
 def in_use(busy: Sequence[Gpu]) -> str:
@@ -127,6 +136,12 @@ def gpus_in_reach(hardware: Hardware) -> list[Gpu]:
         return [gpu for node in nodes for gpu in _gpus_of(node, in_slurm()) if gpu.is_a(hardware.name)]
     except UnavailableError:
         return []
+
+
+def sketch(hardware: Hardware, device: str) -> Lease:
+    """What a lease would hold, with GPUs named `device` where there are such. It takes no lock."""
+    nodes = survey(hardware)
+    return Lease([replace(n, gpus=sorted(n.gpus, key=lambda gpu: gpu.name != device)[: hardware.gpus]) for n in nodes])
 
 
 def lease(hardware: Hardware, used: Sequence[str], waiting: Callable[[], None], slots: int = 1) -> list[Lease]:
@@ -191,7 +206,7 @@ def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
     if len(candidates) < count:
         raise UnavailableError(f"This run began on {', '.join(used)}, and too few such GPUs are visible now.")
     if len(candidates) - len(foreign) < count:
-        raise UnavailableError(in_use(foreign))
+        raise BusyError(foreign)
     return None
 
 

@@ -1,26 +1,20 @@
 """A group of processes that are watched together and stopped together."""
 
 import contextlib
-import json
 import os
 import secrets
 import socket
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-import psutil
-
+from tunegate.children import Child
 from tunegate.hardware import slurm
 from tunegate.hardware.containers import Container
 from tunegate.hardware.leases import Node
-from tunegate.redaction import secrets_in
 
 GRACE_SECONDS = 10
-_WARDEN = Path(__file__).with_name("warden.py")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +46,6 @@ class Spec:
         gpus = [f"{name}={self.env[name]}" for name in ["CUDA_VISIBLE_DEVICES"] if name in self.env]
         return [*step, *(["env", *gpus] if gpus else []), *prefix, *self.argv], cleanup and [*step, *cleanup]
 
-    def secrets(self) -> list[str]:
-        return secrets_in([*self.prefix, *self.argv], {**os.environ, **self.env})
-
 
 def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as stack:
@@ -66,7 +57,7 @@ class Group:
     def __init__(self, specs: Sequence[Spec], lease_files: Sequence[int] = ()) -> None:
         self._specs = specs
         self._lease_files = lease_files
-        self._wardens: list[subprocess.Popen[bytes]] = []
+        self._children: list[Child] = []
 
     def __enter__(self) -> Self:
         try:
@@ -82,47 +73,31 @@ class Group:
         container = spec.container
         for folder in container.cache_folders() if container else ():
             folder.mkdir(parents=True, exist_ok=True)
-        orders = {
-            "argv": argv,
-            "input": container.standard_input(spec.env) if container else "",
-            "cleanup": cleanup,
-            "env": {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},
-            "log": str(spec.log),
-            "secrets": spec.secrets(),
-            "grace": GRACE_SECONDS,
-        }
-        warden = subprocess.Popen(
-            [sys.executable, "-I", "-S", _WARDEN],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            # It shares the locks, so hardware stays leased until the engine is really gone.
-            pass_fds=self._lease_files,
+        child = Child(
+            argv,
+            {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},
+            grace=GRACE_SECONDS,
+            log=spec.log,
+            standard_input=container.standard_input(spec.env) if container else "",
+            cleanup=cleanup,
+            locks=self._lease_files,
         )
-        self._wardens.append(warden)
-        assert warden.stdin
-        warden.stdin.write(json.dumps(orders).encode() + b"\n")
-        warden.stdin.flush()
+        self._children.append(child)
 
     def pids(self) -> list[int]:
-        """All that the wardens have started, and not the wardens, which must stay able to end them."""
-        pids = []
-        for warden in self._wardens:
-            if warden.poll() is None:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    pids += [child.pid for child in psutil.Process(warden.pid).children(recursive=True)]
-        return pids
+        return [pid for child in self._children for pid in child.pids()]
 
     def ended(self) -> tuple[Spec, int] | None:
         """A process that is no longer running, with its exit status."""
-        statuses = [(spec, warden.poll()) for spec, warden in zip(self._specs, self._wardens, strict=True)]
+        statuses = [(spec, child.poll()) for spec, child in zip(self._specs, self._children, strict=True)]
         return next(((spec, status) for spec, status in statuses if status is not None), None)
 
+    def log_gap(self) -> str:
+        """Once the group has ended: why a log is not whole. Empty if all are."""
+        return next((child.log_gap for child in self._children if child.log_gap), "")
+
     def __exit__(self, *_: object) -> None:
-        for warden in self._wardens:
-            assert warden.stdin
-            with contextlib.suppress(BrokenPipeError):
-                warden.stdin.close()
-        for warden in self._wardens:
-            warden.wait()
+        for child in self._children:
+            child.ask_to_stop()
+        for child in self._children:
+            child.wait()

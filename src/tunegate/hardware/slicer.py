@@ -97,7 +97,9 @@ def _take_turns(arms: list[_Arm], seconds: float) -> None:
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.buffer.readline())
+    if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
+        return  # tunegate is gone
+    orders = json.loads(line)
     arms = [_Arm(**arm) for arm in orders["arms"]]
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit(1))

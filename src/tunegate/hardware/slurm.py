@@ -8,6 +8,7 @@ from functools import cache
 
 import msgspec
 
+from tunegate import children
 from tunegate.errors import UnavailableError
 from tunegate.hardware.gpus import Gpu
 
@@ -26,7 +27,7 @@ def step(node: str) -> list[str]:
 
 def _output(command: list[str]) -> str:
     try:
-        done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=120)
+        done = children.output(command, timeout=120)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnavailableError(f"Slurm's {command[0]} did not run: {error}") from error
     if done.returncode:

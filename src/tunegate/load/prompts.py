@@ -12,10 +12,9 @@ import msgspec
 from tunegate.errors import InputError
 from tunegate.files import text_lines
 from tunegate.load.job import Job, Tokenised
+from tunegate.model.cases import MAX_REQUESTS, MAX_TOKENS
 
 MAX_PROMPTS_BYTES = 2**30
-MAX_TOKENS = 2**24
-MAX_REQUESTS = 5_000_000
 
 # Ids that every vocabulary has, above the special and byte tokens. All have four digits, and the words
 # three letters, so a prompt is a slice of one shared text and costs no memory of its own.
@@ -51,10 +50,6 @@ class Requests:
 
     def __init__(self, job: Job) -> None:
         workload = job.workload
-        if max(workload.input_len, workload.output_len) > MAX_TOKENS:
-            raise InputError(f"Lengths are limited to {MAX_TOKENS:,} tokens.")
-        if workload.warmup + workload.num_prompts > MAX_REQUESTS:
-            raise InputError(f"One run is limited to {MAX_REQUESTS:,} requests.")
         self._job = job
         self._random = random.Random(f"{workload.seed} {job.salt}")
         fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}

@@ -2,54 +2,62 @@
 
 import math
 import re
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
-from tunegate.errors import InputError, unknown
+from tunegate import redaction
+from tunegate.errors import unknown
 from tunegate.model import roles
+from tunegate.model.fields import check_range, check_type, check_types, require, split_words, warn_if_percentage
 from tunegate.model.metrics import higher_is_better
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise InputError(message)
-
-
-def check_fraction(name: str, value: float, below: float = 1) -> None:
-    """A percentage given for a fraction would pass anything."""
-    _require(0 <= value < below, f"{name} is a fraction such as 0.05, not {value!r}.")
+MAX_TOKENS = 2**24
+MAX_REQUESTS = 5_000_000
+_NAMES_A_CPU = re.compile(r"cpu|x86|amd64|arm|aarch|xeon|epyc|ryzen|graviton|grace", re.IGNORECASE)
 
 
 def check_tolerance(name: str, value: float, metric: str) -> None:
+    check_type(name, value, float)
     if higher_is_better(metric):
-        _require(0 < value < 1, f"{name} is a fraction between 0 and 1, such as 0.05, not {value!r}.")
+        require(0 < value < 1, f"{name} is a fraction between 0 and 1, such as 0.05, not {value!r}.")
     else:
-        _require(0 < value <= 10, f"{name} is a fraction above 0 and up to 10, such as 0.15, not {value!r}.")
+        require(0 < value <= 10, f"{name} is a fraction above 0 and up to 10, such as 0.15, not {value!r}.")
+        warn_if_percentage(name, value)
 
 
 def _check_name(kind: str, name: str) -> None:
     # Names become file names.
-    _require(
+    require(
         re.fullmatch(r"[A-Za-z0-9][\w.=+-]{0,99}", name, re.ASCII),
         f"The {kind} name {name!r} must be up to 100 letters, digits and _.=+- characters.",
     )
 
 
-def _split(value: object, *fields: str) -> None:
-    """Let command-line fields be written as one shell-like string."""
-    for name in fields:
-        words = getattr(value, name)
-        try:
-            words = shlex.split(words) if isinstance(words, str) else words
-        except ValueError as error:
-            raise InputError(f"Cannot split {name} into words: {error}.") from error
-        object.__setattr__(value, name, tuple(map(str, words)))
+def _check_env(env: Mapping[str, str]) -> None:
+    for name in env:
+        require(name and "=" not in name, f"env cannot hold a variable named {name!r}.")
+        require(
+            name != "CUDA_VISIBLE_DEVICES",
+            "tunegate leases the GPUs: set CUDA_VISIBLE_DEVICES for pytest, not in an arm's env.",
+        )
+        # TUNEGATE_TUNINGS is the one that an engine reads.
+        require(
+            not name.startswith("TUNEGATE_") or name == "TUNEGATE_TUNINGS",
+            f"An arm's env goes to its engine, so {name} would have no effect there. "
+            "To compare builds or models, give each arm its own install or model.",
+        )
+
+
+def _learn_secrets(value: object, *fields: str) -> None:
+    """Before the checks, whose errors may quote the field."""
+    for given in (getattr(value, name) for name in fields):
+        if isinstance(given, Mapping):
+            redaction.learn_from(env={str(name): item for name, item in given.items()})
+        else:
+            redaction.learn_from(list(map(str, given)) if isinstance(given, list | tuple) else [str(given)])
 
 
 @dataclass(frozen=True)
@@ -58,12 +66,13 @@ class Hardware:
 
     name: str
     _: KW_ONLY
-    gpus: int = 0  # on each node
+    gpus: int = 0  # on each node. A case takes at least one, unless the name is a CPU's
     nodes: int = 1
 
     def __post_init__(self) -> None:
-        _require(self.name.isidentifier(), f"The hardware name {self.name!r} must be usable as a marker.")
-        _require(self.gpus >= 0 and self.nodes >= 1, "Hardware needs gpus >= 0 and nodes >= 1.")
+        check_types(self)
+        require(self.name.isidentifier(), f"The hardware name {self.name!r} must be usable as a marker.")
+        require(self.gpus >= 0 and self.nodes >= 1, "Hardware needs gpus >= 0 and nodes >= 1.")
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,11 @@ class Process:
     serves: bool = True  # False for a process without an HTTP API, such as a headless node
 
     def __post_init__(self) -> None:
-        _require(re.fullmatch(r"[a-z]\w*", self.role), f"The role {self.role!r} must be a lower-case word.")
-        _split(self, "args", "command")
+        split_words(self, "args", "command")
+        _learn_secrets(self, "args", "command", "env")
+        check_types(self)
+        require(re.fullmatch(r"[a-z]\w*", self.role), f"The role {self.role!r} must be a lower-case word.")
+        _check_env(self.env)
 
 
 @dataclass(frozen=True)
@@ -104,20 +116,18 @@ class Arm:
     resolve_only: bool = False  # resolve the arguments, and load no weights
 
     def __post_init__(self) -> None:
-        _split(self, "args", "tunings", "prefix", "adjustable")
+        split_words(self, "args", "tunings", "prefix", "adjustable")
+        _learn_secrets(self, "args", "env", "prefix", "model", "url")
+        check_types(self)
+        require(self.model, "An arm's model cannot be empty.")
+        require(
+            not self.url or re.match(r"https?://[^/\s]", self.url), "An arm's url must start with http:// or https://."
+        )
         names = [process.role for process in self.processes]
-        _require(names and len(set(names)) == len(names), "Each process of an arm needs a role of its own.")
-        _require(self.processes[0].serves, "An arm's first process takes the requests, so it must serve.")
-        for env in (self.env, *(process.env for process in self.processes)):
-            _require(
-                all(isinstance(value, str) for value in env.values()),
-                "Environment values must be strings.",
-            )
-            _require(
-                "CUDA_VISIBLE_DEVICES" not in env,
-                "tunegate leases the GPUs: set CUDA_VISIBLE_DEVICES for pytest, not in an arm.",
-            )
-        _require(
+        require(names and len(set(names)) == len(names), "Each process of an arm needs a role of its own.")
+        require(self.processes[0].serves, "An arm's first process takes the requests, so it must serve.")
+        _check_env(self.env)
+        require(
             not self.url or not (self.args or self.env or self.tunings or self.prefix or len(names) > 1),
             "An arm with a url starts nothing, so it takes no args, env, tunings, prefix or processes.",
         )
@@ -138,23 +148,17 @@ class Workload:
     text_file: str | None = None  # in place of the built-in natural text. Records hold its digest here
 
     def __post_init__(self) -> None:
-        for name in ("input_len", "output_len", "num_prompts", "max_concurrency"):
-            value = getattr(self, name)
-            _require(
-                (value is None and name == "max_concurrency") or (isinstance(value, int) and value >= 1),
-                f"{name} must be a whole number of at least 1, not {value!r}.",
-            )
-        _require(self.warmup >= 0, "warmup cannot be negative.")
-        _require(
+        check_types(self)
+        check_range("input_len", self.input_len, 1, MAX_TOKENS)
+        check_range("output_len", self.output_len, 1, MAX_TOKENS)
+        check_range("num_prompts", self.num_prompts, 1, MAX_REQUESTS)
+        check_range("warmup", self.warmup, 0, MAX_REQUESTS - self.num_prompts)
+        require(self.max_concurrency is None or self.max_concurrency >= 1, "max_concurrency must be at least 1.")
+        require(
             self.request_rate is None or 0 < self.request_rate < math.inf,
             "request_rate must be above 0 and finite. Leave it out to send without pauses.",
         )
-        if self.prompt_kind not in ("random", "natural"):
-            raise unknown("prompt_kind", str(self.prompt_kind), ("random", "natural"))
-        if self.text_file is not None:
-            _require(isinstance(self.text_file, str | Path), f"text_file is a path, not {self.text_file!r}.")
-            _require(self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
-            object.__setattr__(self, "text_file", str(self.text_file))
+        require(self.text_file is None or self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
 
 
 @dataclass(frozen=True)
@@ -170,9 +174,11 @@ class Cost:
     against: str | None = None  # default: the case's reference
 
     def __post_init__(self) -> None:
+        check_types(self)
         limit = 1 if higher_is_better(self.metric) else math.inf
-        _require(0 < self.size < limit, f"The size of a cost in {self.metric} lies between 0 and {limit}.")
-        _require(self.reason.strip(), "A cost needs its reason.")
+        require(0 < self.size < limit, f"The size of a cost in {self.metric} lies between 0 and {limit}.")
+        warn_if_percentage(f"The size of the cost in {self.metric}", self.size)
+        require(self.reason.strip(), "A cost needs its reason.")
 
 
 @dataclass(frozen=True)
@@ -188,10 +194,9 @@ class Task:
     max_tokens: int = 2048
 
     def __post_init__(self) -> None:
+        check_types(self)
         _check_name("task", self.name)
-        if self.protocol not in ("reasoning", "one-token"):
-            raise unknown("protocol", self.protocol, ("reasoning", "one-token"))
-        _require(
+        require(
             min(self.n, self.concurrency, self.max_tokens) >= 1,
             "A task's n, concurrency and max_tokens must be at least 1.",
         )
@@ -204,6 +209,11 @@ class Knob:
     name: str
     values: Mapping[str, str]  # by arm
     workload: str
+
+    def __post_init__(self) -> None:
+        if isinstance(self.values, Mapping):
+            object.__setattr__(self, "values", {arm: str(value) for arm, value in self.values.items()})
+        check_types(self)
 
 
 @dataclass(frozen=True)
@@ -227,12 +237,13 @@ class Case:
     launch_minutes: float = 5  # a guess at one launch, for the plan
 
     def __post_init__(self) -> None:
+        check_types(self)
         _check_name("case", self.name)
-        _require(self.arms, f"Case {self.name} has no arms.")
+        require(self.arms, f"Case {self.name} has no arms.")
         for name in (*self.arms, *self.workloads):
             _check_name("arm or workload", name)
         names = [*self.workloads, *(task.name for task in self.tasks)]
-        _require(len(set(names)) == len(names), f"Workloads and tasks of {self.name} must differ in name.")
+        require(len(set(names)) == len(names), f"Workloads and tasks of {self.name} must differ in name.")
         for user in (*self.costs, self.knob):
             if user and user.workload not in self.workloads:
                 raise unknown("workload", user.workload, self.workloads)
@@ -240,15 +251,22 @@ class Case:
         for name in [*named, *(self.knob.values if self.knob else ())]:
             if name not in self.arms:
                 raise unknown("arm", name, self.arms)
-        _require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
-        _require(0 < (self.latency_tolerance or self.tolerance) <= 10, "latency_tolerance is a fraction up to 10.")
-        _require(
+        require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
+        if self.latency_tolerance is not None:
+            check_tolerance("latency_tolerance", self.latency_tolerance, "median_ttft_ms")
+        require(
             self.baseline_tolerance is None or 0 < self.baseline_tolerance < 1,
             "baseline_tolerance is a fraction between 0 and 1, such as 0.2.",
         )
-        _require(2 <= self.max_launches <= MAX_LAUNCHES, f"max_launches must be from 2 to {MAX_LAUNCHES}.")
+        check_range("max_launches", self.max_launches, 2, MAX_LAUNCHES)
+        require(self.ready_timeout > 0, "ready_timeout is a number of seconds above 0.")
+        require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")
+        # Here, since stored runs hold a Hardware too, which must stay as it was.
+        starts_engines = not all(arm.url for arm in self.arms.values())
+        if starts_engines and not self.hardware.gpus and not _NAMES_A_CPU.search(self.hardware.name):
+            object.__setattr__(self, "hardware", replace(self.hardware, gpus=1))
         for name, arm in self.arms.items():
-            _require(
+            require(
                 all(0 <= process.node < self.hardware.nodes for process in arm.processes),
                 f"Arm {name} uses a node beyond the {self.hardware.nodes} of its hardware.",
             )

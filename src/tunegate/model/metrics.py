@@ -16,12 +16,18 @@ HIGHER_IS_BETTER = {
         for statistic in ("mean", "median", "p90", "p99")
     },
 }
+# These have no direction, so only bounds can be claimed of them.
+LOAD_FIGURES = (
+    *("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"),
+    *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
+)
+SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)
 
 
 def higher_is_better(metric: str) -> bool:
-    if metric not in HIGHER_IS_BETTER:
+    if not isinstance(metric, str) or metric not in HIGHER_IS_BETTER:
         raise unknown("metric", metric, HIGHER_IS_BETTER)
     return HIGHER_IS_BETTER[metric]
 

@@ -1,8 +1,8 @@
 """What is stored in run folders and baselines. A released field keeps its name and meaning."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -110,6 +110,8 @@ class Setback(StrEnum):
 class Launch(Versioned, kw_only=True, frozen=True):
     """One start of one arm. With `problems` it is invalid, and may have measured nothing."""
 
+    max_bytes: ClassVar[int] = 2**30  # it holds every reply, and every request's times
+
     arm: str
     index: int  # from 1, for each arm
     block: int = 0  # 0 in files from before blocks were stored: see `in_blocks`
@@ -125,6 +127,7 @@ class Launch(Versioned, kw_only=True, frozen=True):
     attached: bool = False
     commands: list[Command] = []
     logs: list[str] = []  # file names in the case's folder
+    log_gap: str = ""  # why a log is not whole
     settings: Settings = {}
     gpus: list[dict[str, Any]] = []  # clocks, throttling and memory, as sampled under load
     measurements: dict[str, Measurement] = {}  # by workload
@@ -224,23 +227,13 @@ class JudgedClaim(Finding, kw_only=True, frozen=True, omit_defaults=True):
     metric: str = ""
 
 
-class Outcome(Struct, kw_only=True, frozen=True):
-    """How one test ended."""
-
-    test: str
-    status: Literal["passed", "failed", "skipped", "xfailed"]
-    message: str = ""  # why it was skipped, or failed without a claim
-    reproduce: str = ""
-    claims: list[JudgedClaim] = []
-    asked: list[dict[str, Any]] = []  # the claims as values, to judge them again when later launches have come
-
-
 class Revision(Struct, kw_only=True, frozen=True):
     """One state of a baseline: where it came from, and its figures at that time."""
 
     date: str
     kind: Literal["measured", "quoted"]
     reason: str = ""
+    fresh_start: str = ""  # why the revisions before this one are not comparable with it
     provenance: dict[str, str] = {}  # engine versions, driver, host, commit; `source` if quoted
     figures: Figures = {}  # of the arm under test
     arms: dict[str, Figures] = {}  # of every arm
@@ -248,34 +241,6 @@ class Revision(Struct, kw_only=True, frozen=True):
     def by_arm(self) -> dict[str, Figures]:
         # Files without `arms` kept the figures of the arm named `tuned` alone.
         return self.arms or {"tuned": self.figures}
-
-
-class RunRecord(Versioned, kw_only=True, frozen=True):
-    started: str
-    command: str
-    tunegate_version: str
-    commit: str = ""
-    strict: bool = False
-    smoke: bool = False  # arms were only tried, so it is never a pass
-    rejudged: str = ""  # the run whose launches these are
-    finished: bool = False  # every selected test came to an end
-    outcomes: list[Outcome] = []
-    history: dict[str, list[Revision]] = {}  # by case: that of the baseline in use
-
-    @property
-    def claims(self) -> list[JudgedClaim]:
-        return [claim for outcome in self.outcomes for claim in outcome.claims]
-
-    @property
-    def verdict(self) -> Verdict:
-        verdicts = [Verdict.worst(claim.verdict for claim in self.claims)]
-        if not self.finished:
-            verdicts.append(Verdict.INVALID)
-        if self.smoke:
-            verdicts.append(Verdict.INCONCLUSIVE)
-        if any(o.status == "failed" and all(o.claims) for o in self.outcomes):
-            verdicts.append(Verdict.FAIL)
-        return Verdict.worst(verdicts)
 
 
 class StoredAnswers(Struct, kw_only=True, frozen=True):
@@ -324,6 +289,11 @@ class Baseline(Versioned, kw_only=True, frozen=True):
         # Where no blocks are stored, the arms alternated, so launches with the same index are the nearest in time.
         blocks = self.blocks.get(arm, {}).get(workload, range(len(samples)))
         return dict(zip(blocks, samples, strict=True)) if len(blocks) == len(samples) else {}
+
+
+def comparable_history(history: Sequence[Revision]) -> Sequence[Revision]:
+    """Since the last fresh start."""
+    return history[max((place for place, revision in enumerate(history) if revision.fresh_start), default=0) :]
 
 
 def differing_settings(first: Launch, second: Launch) -> dict[str, tuple[Any, Any]]:

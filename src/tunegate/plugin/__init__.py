@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,8 +87,41 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None]:
     asked = any(value for name, value in vars(config.option).items() if name.startswith("tunegate_"))
     # xdist's controller collects nothing, so it cannot wait to see a case.
     if asked or _declared or (named_markers(config) and config.getoption("dist", "no") != "no"):
-        _activate(config)
+        with _as_usage_error():
+            _activate(config)
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests() -> Generator[None]:
+    with _as_usage_error():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    if report.failed and (call := getattr(report, "call", None)) and call.excinfo:
+        report.longrepr = _mistake(call.excinfo.value) or report.longrepr
+    return report
+
+
+@contextmanager
+def _as_usage_error() -> Generator[None]:
+    try:
+        yield
+    except Exception as error:
+        if message := _mistake(error):
+            raise pytest.UsageError(message) from None
+        raise
+
+
+def _mistake(error: BaseException) -> str:
+    if "tunegate.errors" not in sys.modules:
+        return ""
+    from tunegate.plugin.mistakes import message_for
+
+    return message_for(error)
 
 
 @pytest.hookimpl(wrapper=True)

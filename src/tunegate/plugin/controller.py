@@ -1,41 +1,45 @@
-"""The half that sees every result: it keeps the run's record, prints the closing table and sets the status."""
+"""The half that sees every result: it keeps the run's record, and sets the status by its verdict."""
 
-import re
-import shlex
-from collections import Counter
-from collections.abc import Generator
-from contextlib import suppress
-from typing import Any, Literal
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
 import msgspec
 import pytest
 
 from tunegate.errors import TunegateError
-from tunegate.files import shown, write_atomically
-from tunegate.model.cases import Case
-from tunegate.model.records import JudgedClaim, Outcome
+from tunegate.files import write_atomically
+from tunegate.model.outcomes import Outcome, Status, rule
+from tunegate.model.records import Revision, Verdict
 from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.benchmarks import hand_over
+from tunegate.plugin.endings import Carried
+from tunegate.plugin.ledger import Ledger
+from tunegate.plugin.selection import name_of
 from tunegate.plugin.session import Options
+from tunegate.plugin.summary import write_summary
 from tunegate.plugin.worker import WORKER
-from tunegate.report import launches
-from tunegate.report.claims import closing_table, explain
+from tunegate.redaction import redact_text
+from tunegate.report.claims import explain
 from tunegate.report.terminal import printable
 from tunegate.store import baselines
+
+_Exit = pytest.ExitCode
 
 
 class Controller:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config, self._options, self._run = config, options, options.run
-        self._outcomes: dict[str, Outcome] = {}
-        self._earlier: dict[str, Outcome] = {}
-        self._started = False
-        self._ended_tests = 0
+        self._ledger = Ledger(strict=options.strict)
+        self._started = self._selected = self._reviewed = self._failed_to_collect = False
+        self._refusal = ""  # why no run could be made, or kept
         if options.plan or config.option.tunegate_doctor:
             if xdist := config.pluginmanager.get_plugin("dsession"):
                 config.pluginmanager.unregister(xdist)
         elif config.getoption("dist", "no") == "load" and hardware_markers() & named_markers(config):
             config.option.dist = "loadgroup"
+        if config.pluginmanager.has_plugin("terminalreporter"):
+            _redact_all_written_by(config.get_terminal_writer())
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -45,21 +49,142 @@ class Controller:
             "grouped": self._config.option.dist == "loadgroup",
         }
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._select(ids)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        told = getattr(node, "workeroutput", {})
+        self._ledger.left_out.update(told.get("tunegate_left_out", ()))
+        if refusal := told.get("tunegate_refusal"):
+            self._refuse(refusal)
+
+    def _select(self, node_ids: Sequence[str]) -> None:
+        # Each worker of xdist tells the same list, and one that replaces a crashed worker tells it late.
+        if node_ids and not self._selected:
+            self._selected = True
+            self._ledger.select(map(name_of, node_ids))
+            if self._options.resume or self._started:
+                self._save()
+
+    @property
+    def _only_lists(self) -> bool:
+        return bool(self._options.plan or self._config.option.tunegate_doctor or self._config.option.collectonly)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if (self._options.plan or self._config.option.tunegate_doctor) and not session.testsfailed:
+            try:
+                self._look_ahead()
+            except TunegateError as error:
+                raise pytest.UsageError(redact_text(str(error))) from error
+            return True
+        if self._only_lists:
+            return None
+        worker = self._config.stash[WORKER]
+        self._ledger.left_out.update(worker.left_out)
+        self._select([item.nodeid for item in session.items])
+        if self._config.option.tunegate_run or any(worker.is_asked_for(worker.cases[name]) for name in worker.needs):
+            self._save()
+        return None
+
+    def _look_ahead(self) -> None:
+        """In place of the tests: the doctor's diagnosis, or the plan."""
+        from tunegate.experiment.doctor import diagnose, unused_installs
+        from tunegate.experiment.plan import plan
+
+        worker = self._config.stash[WORKER]
+        selected = [(worker.cases[name], needs) for name, needs in worker.needs.items()]
+        unused = unused_installs(worker.cases.values())
+        if file := self._config.option.tunegate_doctor:
+            diagnosis = diagnose(selected, self._run.path.parent)
+            diagnosis.problems = [redact_text(problem) for problem in (*unused, *diagnosis.problems)]
+            write_atomically(file, msgspec.json.encode(diagnosis))
+        else:
+            lines = plan(selected, self._options.launches, smoke=self._options.smoke)
+            self._config.get_terminal_writer().line(printable("\n".join([*lines, *unused])))
+
+    def _refuse(self, message: str) -> NoReturn:
+        self._refusal = message
+        pytest.exit(message, returncode=_Exit.USAGE_ERROR)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except TunegateError as error:
+            self._refuse(redact_text(str(error)))
+
+    def _save(self, **more: object) -> None:
+        """The first call makes the run's folder, or takes it up again."""
+        with self._refusing():
+            if not self._started:
+                options = self._options
+                if options.resume:
+                    self._ledger.resume(self._run.record(), is_narrowed=self._is_narrowed(), is_collected=self._covers)
+                argv = ["pytest", *self._config.invocation_params.args]
+                self._run.start(argv, strict=options.strict, smoke=options.smoke, rejudged=options.rejudge)
+                self._started = True
+            self._run.update(**self._ledger.fields(), **more)
+
+    def _is_narrowed(self) -> bool:
+        options = ("keyword", "deselect", "lf", "stepwise", "ignore", "ignore_glob")
+        return any(self._config.getoption(name, None) for name in options) or "::" in " ".join(self._config.args)
+
+    def _covers(self, file: str) -> bool:
+        path, here = self._config.rootpath / file, self._config.invocation_params.dir
+        return not path.exists() or any(path.is_relative_to((here / arg).resolve()) for arg in self._config.args)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        test = report.nodeid.partition("::")[0]
+        if report.failed:
+            self._failed_to_collect = True
+            message = f"{test} could not be collected:\n{report.longreprtext[-2000:]}"
+            self._ledger.note(Outcome(test=test, status="failed", message=message, mishap=Verdict.INVALID))
+        elif self._options.strict and report.skipped:
+            message = f"Strict mode allows no skip, and {test} was skipped whole: it may hold claims."
+            self._ledger.note(Outcome(test=test, status="failed", message=message))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "tunegate_review"):
+            return
+        test, carried = name_of(report.nodeid), Carried.of(report)
+        if carried and carried.fatal:
+            self._refuse(carried.fatal)
+        is_ours = carried is not None or self._ledger.knows(test)
+        has_news = _status(report) == "failed" or (is_ours and (report.skipped or bool(carried and carried.claims)))
+        if has_news:
+            self._ledger.note(_outcome(test, report, carried or Carried()))
+        # A worker that has crashed reports in a phase that has no name.
+        has_ended = report.when not in ("setup", "call")
+        if has_ended:
+            self._ledger.end(test)
+        is_first_use = not self._started and carried is not None and carried.uses_the_run
+        if is_first_use or (self._started and (has_news or (has_ended and is_ours))):
+            self._save()
+
     @pytest.hookimpl(wrapper=True, specname="pytest_runtestloop")
     def pytest_runtestloop_review(self) -> Generator[None, object, object]:
-        result = yield
-        if self._started:
+        try:
+            result = yield
+        except pytest.Session.Failed:
             self._review()
+            raise
+        self._review()
         return result
 
     def _review(self) -> None:
         """A test that has ended fails after all, if launches that were made later refute one of its claims."""
+        if not self._started:
+            return
         from tunegate.claims.review import overturned
 
-        outcomes = self._earlier | self._outcomes
-        for outcome in overturned(list(outcomes.values()), self._run, self._options.baselines):
-            self._outcomes[outcome.test] = outcome
-            self._run.update(outcomes=list((self._earlier | self._outcomes).values()))
+        with self._refusing():
+            failures = overturned(self._ledger.outcomes, self._run, self._options.baselines)
+        for outcome in failures:
+            self._ledger.overturn(outcome)
             reasons = [explain(claim) for claim in outcome.claims if not claim]
             file, _, name = outcome.test.partition("::")
             report = pytest.TestReport(
@@ -72,127 +197,75 @@ class Controller:
                 tunegate_review=True,
             )
             self._config.hook.pytest_runtest_logreport(report=report)
+        self._reviewed = True
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        config, worker = self._config, self._config.stash[WORKER]
-        if (self._options.plan or config.option.tunegate_doctor) and not session.testsfailed:
-            try:
-                self._look_ahead([(worker.cases[name], needs) for name, needs in worker.needs.items()])
-            except TunegateError as error:
-                raise pytest.UsageError(str(error)) from error
-            return True
-        wanted = {worker.cases[name].hardware.name for name in worker.needs} & named_markers(config)
-        if (wanted or config.option.tunegate_run or config.option.tunegate_resume) and not config.option.collectonly:
-            self._start()
-        return None
-
-    def _look_ahead(self, selected: list[tuple[Case, set[str]]]) -> None:
-        """In place of the tests: the doctor's diagnosis, or the plan."""
-        from tunegate.experiment.doctor import diagnose
-        from tunegate.experiment.plan import plan
-
-        if file := self._config.option.tunegate_doctor:
-            write_atomically(file, msgspec.json.encode(diagnose(selected, self._run.path.parent)))
-        else:
-            lines = plan(selected, self._options.launches, smoke=self._options.smoke)
-            self._config.get_terminal_writer().line(printable("\n".join(lines)))
-
-    def _start(self) -> None:
-        if not self._started:
-            try:
-                argv, options = ["pytest", *self._config.invocation_params.args], self._options
-                self._run.start(argv, strict=options.strict, smoke=options.smoke, rejudged=options.rejudge)
-            except TunegateError as error:
-                pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
-            self._started = True
-            # What a resumed run judged before stands, until its test runs again.
-            self._earlier = {outcome.test: outcome for outcome in self._run.record().outcomes}
-            for folder in self._run.cases() if self._config.option.tunegate_resume else ():
-                folder.set_aside_invalid()
-
-    def pytest_runtest_logstart(self) -> None:
-        # Under xdist, a worker's folder is the first sign that a case runs.
-        if self._run.path.is_dir():
-            self._start()
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if self._options.strict and report.skipped:
-            reason = f"Strict mode allows no skip, and {report.nodeid} was skipped whole: it may hold claims."
-            self._outcomes[report.nodeid] = Outcome(test=report.nodeid, status="failed", message=reason)
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "tunegate_review"):
-            return
-        self._ended_tests += report.when not in ("setup", "call")
-        carried = getattr(report, "tunegate", None)
-        if not (report.failed or (carried and (report.when == "call" or report.skipped))):
-            return
-        claims = msgspec.json.decode(carried["claims"], type=list[JudgedClaim]) if carried else []
-        asked = msgspec.json.decode(carried["asked"]) if carried else []
-        status: Literal["passed", "failed", "skipped", "xfailed"] = report.outcome
-        message = str(report.longrepr[2]) if isinstance(report.longrepr, tuple) else report.longreprtext
-        test = re.sub(r"(?<=\])@[^\]]*$", "", report.nodeid)  # xdist adds the group
-        earlier = self._outcomes.get(test)
-        if earlier and earlier.status == "failed":
-            return  # xdist runs a test again after its worker has crashed
-        self._outcomes[test] = Outcome(
-            test=test,
-            status="xfailed" if hasattr(report, "wasxfail") else status,
-            message=message.removeprefix("Skipped: ")[-2000:] if all(claims) and not report.passed else "",
-            reproduce=carried["reproduce"] if carried else "",
-            claims=[*(earlier.claims if earlier else ()), *claims],
-            asked=[*(earlier.asked if earlier else ()), *asked],
-        )
-        self.pytest_runtest_logstart()
-        if self._started:
-            self._run.update(outcomes=list((self._earlier | self._outcomes).values()))
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> Generator[None]:
-        claims = [claim for outcome in self._outcomes.values() for claim in outcome.claims]
-        self.pytest_runtest_logstart()
-        if self._started:
-            history = {}
-            for case in (folder.record() for folder in self._run.cases()):
-                with suppress(TunegateError):
-                    path = baselines.path_of(self._options.baselines, case.hardware.name, case.name)
-                    if (found := baselines.load(path)) and not baselines.mismatches(found, case.identity):
-                        history[case.name] = found.history
-            finished = exitstatus in (0, 1) and self._ended_tests >= session.testscollected
-            self._run.update(finished=finished, history=history)
-            if not self._options.smoke:
-                hand_over(self._config, self._run)
-        proved = claims and all(outcome.status == "passed" for outcome in self._outcomes.values())
-        listing = self._options.plan or self._config.option.collectonly
-        if self._options.strict and exitstatus == 0 and not (proved or listing):
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_benchmarks(self) -> Generator[None]:
+        if self._started and not (self._options.smoke or self._refusal):
+            hand_over(self._config, self._run)
         return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """Last, so that no other plugin's status can contradict the verdict."""
+        if self._failed_to_collect and session.exitstatus == _Exit.TESTS_FAILED:
+            session.exitstatus = _Exit.INTERRUPTED  # as without xdist
+        if self._refusal or self._only_lists:
+            return
+        # Without a run nothing was measured, which only strict mode minds.
+        fails = self._close(session.exitstatus) if self._started else self._options.strict
+        if fails and session.exitstatus == _Exit.OK:
+            session.exitstatus = _Exit.TESTS_FAILED
+
+    def _close(self, status: int) -> bool:
+        """Whether pytest must fail."""
+        finished = self._reviewed and self._ledger.is_complete and status in (_Exit.OK, _Exit.TESTS_FAILED)
+        self._save(finished=finished, history=self._histories())
+        if status != _Exit.OK and not rule([self._run.record()]).fails_pytest:
+            message = "pytest or another plugin failed the session, although no test failed."
+            self._ledger.note(Outcome(test="pytest session", status="failed", message=message))
+            self._save()
+        return rule([self._run.record()]).fails_pytest
+
+    def _histories(self) -> dict[str, list[Revision]]:
+        histories = {}
+        for case in (folder.record() for folder in self._run.cases()):
+            with suppress(TunegateError):
+                path = baselines.path_of(self._options.baselines, case.hardware.name, case.name)
+                if (found := baselines.load(path)) and not baselines.mismatches(found, case.identity):
+                    histories[case.name] = found.history
+        return histories
 
     @pytest.hookimpl(wrapper=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
         yield
-        outcomes = self._outcomes.values()
-        if self._options.plan or not (self._options.strict or self._started or any(o.reproduce for o in outcomes)):
-            return
-        terminalreporter.section("tunegate")
-        write = terminalreporter.line
-        claims = [claim for outcome in outcomes for claim in outcome.claims]
-        if claims:
-            write(closing_table(claims) + "\n")
-        reasons = Counter((o.status, o.message) for o in outcomes if o.message and (o.reproduce or "::" not in o.test))
-        for (status, message), count in reasons.items():
-            write(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
-        if not claims:
-            write("Nothing was measured.", red=True)
-        if self._started and self._run.cases():
-            record, folder = self._run.record(), shown(self._run.path)
-            tally = ", ".join(
-                f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in record.claims).items()
-            )
-            for line in launches.account(self._run):
-                write(printable(line))
-            verdict = f"{record.verdict}{launches.crashes([self._run])}"
-            write(f"Verdict: {verdict} ({tally or 'no claims'}). Run folder: {folder}", bold=True)
-            if not record.finished:
-                write(f"The run did not finish. To go on from it, add: --tunegate-resume={shlex.quote(folder)}")
+        outcomes = self._ledger.current.values()
+        is_wanted = self._options.strict or self._started or any(outcome.reproduce for outcome in outcomes)
+        if is_wanted and not (self._options.plan or self._refusal):
+            write_summary(terminalreporter, outcomes, self._run if self._started else None)
+
+
+def _redact_all_written_by(writer: Any) -> None:
+    write = writer.write
+    writer.write = lambda text, **markup: write(redact_text(text), **markup)
+
+
+def _status(report: pytest.TestReport) -> Status:
+    """Another plugin's own outcome, such as `rerun`, stands for a failure."""
+    if report.skipped:
+        return "xfailed" if hasattr(report, "wasxfail") else "skipped"
+    return "passed" if report.passed else "failed"
+
+
+def _outcome(test: str, report: pytest.TestReport, carried: Carried) -> Outcome:
+    message = str(report.longrepr[2]) if isinstance(report.longrepr, tuple) else report.longreprtext
+    is_explained = report.passed or (not all(carried.claims) and not carried.mishap)
+    return Outcome(
+        test=test,
+        status=_status(report),
+        message="" if is_explained else message.removeprefix("Skipped: ")[-2000:],
+        mishap=carried.mishap,
+        reproduce=carried.reproduce,
+        claims=carried.claims,
+        asked=carried.asked,
+    )

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tunegate import site
-from tunegate.errors import InputError, TunegateError
+from tunegate import redaction, site
+from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.store.runs import Run
 
@@ -25,16 +25,15 @@ class Options:
     slots: int
     rig: str
     rejudge: Run | None
+    resume: bool
 
 
 def register(config: pytest.Config) -> None:
     from tunegate.plugin.controller import Controller
     from tunegate.plugin.worker import WORKER, Worker
 
-    try:
-        options = _options(config)
-    except TunegateError as error:
-        pytest.exit(str(error), returncode=pytest.ExitCode.USAGE_ERROR)
+    redaction.learn_inherited()
+    options = _options(config)
     config.stash[WORKER] = Worker(config, options)
     config.pluginmanager.register(config.stash[WORKER], "tunegate-worker")
     if not hasattr(config, "workerinput"):
@@ -116,4 +115,5 @@ def _options(config: pytest.Config) -> Options:
         slots=_slots(option.tunegate_slots),
         rig=option.tunegate_rig or "auto",
         rejudge=_rejudged(config, run),
+        resume=bool(option.tunegate_resume),
     )

@@ -2,22 +2,23 @@
 
 import os
 import shlex
-import signal
-import threading
 from collections.abc import Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TextIO
 
-import msgspec
 import pytest
 
-from tunegate.errors import TunegateError, UnavailableError
+from tunegate import signals
+from tunegate.errors import InputError, StorageError, TunegateError
 from tunegate.files import shown
 from tunegate.model.cases import Case
 from tunegate.model.records import JudgedClaim, Verdict
-from tunegate.plugin import hardware_markers, named_markers
+from tunegate.plugin import endings, hardware_markers, named_markers, selection
+from tunegate.plugin.asserting import for_a_test
+from tunegate.plugin.selection import cases_of, name_of
 from tunegate.plugin.session import Options
-from tunegate.report.claims import explain, properties
+from tunegate.redaction import redact_text
 from tunegate.report.progress import Progress
 
 if TYPE_CHECKING:
@@ -26,20 +27,9 @@ if TYPE_CHECKING:
     from tunegate.experiment.loop import Loop
 
 
-def _params(item: pytest.Item | None) -> dict[str, Any]:
-    return dict(getattr(getattr(item, "callspec", None), "params", {}))
-
-
-def cases_of(item: pytest.Item | None) -> list[Case]:
-    return [value for value in _params(item).values() if isinstance(value, Case)]
-
-
-def _needs_of(item: pytest.Item, case: Case) -> set[str]:
-    """The workloads and tasks that a test names. One that names nothing is taken to need every workload."""
-    marks = list(item.iter_markers("needs"))
-    named = {name for mark in marks for name in mark.args}
-    named |= {str(value) for name, value in _params(item).items() if name in ("workload", "task")}
-    return named if named or marks else set(case.workloads)
+def _close(terminal: TextIO) -> None:
+    with suppress(OSError):  # it has hung up
+        terminal.close()
 
 
 class Worker:
@@ -50,11 +40,13 @@ class Worker:
         self._repeated: set[str] = set()  # cases that have had the launches that were asked for
         self._asked: list[dict[str, Any]] = []
         self._claims: list[JudgedClaim] = []
+        self._decided = 0  # of those claims, how many a report has carried
+        self.left_out: list[str] = []
         self.cases: dict[str, Case] = {}
         self.needs: dict[str, set[str]] = {}
         with self._uncaptured():
             terminal = os.fdopen(os.dup(2), "w")
-        config.add_cleanup(terminal.close)
+        config.add_cleanup(partial(_close, terminal))
         self._progress = Progress(terminal, in_place=False if hasattr(config, "workerinput") else None)
         config.addinivalue_line("markers", "needs(*names): the workloads and tasks that a tunegate test uses")
 
@@ -67,16 +59,23 @@ class Worker:
 
         source = self._options.rejudge
         is_stored = source is not None and source.case(case.name).record_path.exists()
-        if case.hardware.name not in named_markers(self._config) and not is_stored:
+        if not self.is_asked_for(case) and not is_stored:
             if source:
                 pytest.skip(f"{shown(source.path)} has no launches of {case.name}.")
             pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
-        if case.name not in self._loops:
-            self._loops[case.name] = self._loop(case)
-        return Experiment(self._loops[case.name])
+        return Experiment(self._loop(case), for_a_test)
+
+    def is_asked_for(self, case: Case) -> bool:
+        return case.hardware.name in named_markers(self._config)
 
     def _loop(self, case: Case) -> "Loop":
+        if case.name not in self._loops:
+            self._loops[case.name] = self._new_loop(case)
+        return self._loops[case.name]
+
+    def _new_loop(self, case: Case) -> "Loop":
         from tunegate.experiment import smoke
+        from tunegate.experiment.doctor import unused_installs
         from tunegate.experiment.loop import Context, Loop
         from tunegate.experiment.rigs import Rig
         from tunegate.experiment.rigs.engines import EngineRig, RigChoice
@@ -85,7 +84,15 @@ class Worker:
         options = self._options
         case = smoke.shrunk(case) if options.smoke else case
         context = Context(
-            options.run, options.baselines, options.deadline, self._progress, self._note, self._held, options.smoke
+            run=options.run,
+            baselines=options.baselines,
+            deadline=options.deadline,
+            progress=self._progress,
+            on_judged=self._note,
+            held=self._held,
+            smoke=options.smoke,
+            retry_invalid=options.resume,
+            cautions=unused_installs(self.cases.values()),
         )
         rig: Rig
         if options.rejudge:
@@ -111,46 +118,49 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
-        for item in items:
-            for case in cases_of(item):
-                if self.cases.setdefault(case.name, case) != case:
-                    raise pytest.UsageError(f"Two different cases are named {case.name}.")
-                if other := hardware_markers() & {m.name for m in item.iter_markers()} - {case.hardware.name}:
-                    raise pytest.UsageError(
-                        f"{item.nodeid} is marked {other.pop()}, but its case runs on {case.hardware.name}. "
-                        "Remove the marker: it follows from the case."
-                    )
+        collected = list(items)
         yield
-        for item in items:
-            for case in cases_of(item):
-                self.needs.setdefault(case.name, set()).update(_needs_of(item, case))
+        try:
+            self._select(collected, items)
+        except TunegateError as error:
+            if "tunegate" not in getattr(self._config, "workerinput", {}):
+                raise pytest.UsageError(redact_text(str(error))) from error
+            # In a worker of xdist, an error would come out as that of a crashed process.
+            self._tell_controller("refusal", redact_text(str(error)))
+            items.clear()
+
+    def _select(self, collected: list[pytest.Item], selected: list[pytest.Item]) -> None:
+        self.cases, self.needs = selection.suite_of(collected), selection.needs_of(selected)
         # A case's tests run together, so that it leases its hardware once.
         order = {name: place for place, name in enumerate(self.needs)}
-        items.sort(key=lambda item: min((order[case.name] for case in cases_of(item)), default=-1))
+        selected.sort(key=lambda item: min((order[case.name] for case in cases_of(item)), default=-1))
+        dropped = set(collected) - set(selected)
+        self.left_out = sorted(name_of(item.nodeid) for item in dropped if any(map(self.is_asked_for, cases_of(item))))
+        self._tell_controller("left_out", self.left_out)
+        for case in (self.cases[name] for name in self.needs if self._options.resume):
+            if self.is_asked_for(case):
+                self._loop(case).require_resumable()
+            elif self._options.run.case(case.name).record_path.exists():
+                raise InputError(f"To resume {case.name}, add: -m {case.hardware.name}")
+
+    def _tell_controller(self, name: str, value: object) -> None:
+        getattr(self._config, "workeroutput", {})[f"tunegate_{name}"] = value
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        with signals.as_interruptions() if cases_of(item) else nullcontext():
+            return (yield)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
         # Here, because a fixture can make claims too.
-        self._claims.clear()
-        self._asked.clear()
+        self._claims, self._asked, self._decided = [], [], 0
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        if not cases_of(item):
-            return (yield)
-        main = threading.current_thread() is threading.main_thread()
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if main else None
-        stopped: BaseException | None = None
-        try:
-            yield
-        except (TunegateError, AssertionError, pytest.skip.Exception, pytest.xfail.Exception) as error:
-            stopped = error
-        finally:
-            self._progress.clear()
-            if previous is not None:
-                signal.signal(signal.SIGTERM, previous)
-        self._conclude(item, stopped)
-        return None
+        yield
+        if cases_of(item) and not self._claims:
+            pytest.fail("The test made no claim, so it measured nothing.", pytrace=False)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
@@ -175,29 +185,9 @@ class Worker:
             self._note(claim, judged)
 
     def _reproduce(self, item: pytest.Item) -> str:
-        test = item.nodeid.removesuffix(f"@{cases_of(item)[0].name}")
         source = self._options.rejudge
         rejudge = [f"--tunegate-rejudge={shown(source.path)}"] if source else []
-        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, *rejudge, test])
-
-    def _conclude(self, item: pytest.Item, stopped: BaseException | None) -> None:
-        """The claims decide, whether or not the test asserted them."""
-        for claim in self._claims:
-            item.user_properties += properties(claim)
-        unproved = [claim for claim in self._claims if not claim]
-        text = "\n".join([*map(explain, unproved), f"  To reproduce: {self._reproduce(item)}"])
-        if any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved):
-            pytest.fail(text, pytrace=False)
-        if isinstance(stopped, UnavailableError) and not self._options.strict:
-            pytest.skip(str(stopped))
-        if isinstance(stopped, TunegateError):
-            pytest.fail(str(stopped), pytrace=False)
-        if unproved:
-            pytest.fail(text, pytrace=False) if self._options.strict else pytest.xfail(text)
-        if stopped:
-            raise stopped
-        if not self._claims:
-            pytest.fail("The test made no claim, so it measured nothing.", pytrace=False)
+        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, *rejudge, name_of(item.nodeid)])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -205,28 +195,46 @@ class Worker:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if cases_of(item):
-            # An xfail mark would hide a claim that failed.
-            refuted = any(claim.verdict in (Verdict.FAIL, Verdict.INVALID) for claim in self._claims)
-            if report.skipped and refuted and call.when == "call":
-                report.outcome = "failed"
-                vars(report).pop("wasxfail", None)
-            if self._options.strict and report.skipped:
-                report.outcome, report.longrepr = "failed", f"Strict mode allows no skip: {report.longrepr}"
-                vars(report).pop("wasxfail", None)
-            # Plain data, which xdist carries to the controller.
-            claims = msgspec.json.encode(self._claims if call.when == "call" else []).decode()
-            asked = msgspec.json.encode(self._asked if call.when == "call" else []).decode()
-            vars(report)["tunegate"] = {"claims": claims, "asked": asked, "reproduce": self._reproduce(item)}
+            self._progress.clear()
+            self._decide(item, report, call.excinfo.value if call.excinfo else None).attach(report)
+        if self._options.strict:
+            endings.forbid_skip(report)
+        endings.hide_secrets(report)
         return report
 
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
-        coming = {case.name for case in cases_of(nextitem)}
+    def _decide(self, item: pytest.Item, report: pytest.TestReport, error: BaseException | None) -> endings.Carried:
+        carried = endings.Carried(
+            reproduce=self._reproduce(item),
+            uses_the_run=any(self.is_asked_for(case) or case.name in self._loops for case in cases_of(item)),
+            fatal=str(error) if isinstance(error, StorageError) else "",
+        )
+        # The claims of a set-up that went well are decided with those of the test.
+        if not (report.when == "setup" and report.passed):
+            carried.claims, carried.asked = self._claims[self._decided :], self._asked[self._decided :]
+            carried.mishap = endings.conclude(item, report, error, carried.claims, carried.reproduce)
+            self._decided = len(self._claims)
+        return carried
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        endings.hide_secrets(report)
+        return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> Generator[None]:
+        try:
+            return (yield)
+        finally:
+            self._release(but={case.name for case in cases_of(nextitem)})
+
+    def _release(self, but: set[str]) -> None:
         for name, loop in self._loops.items():
-            if name not in coming:
+            if name not in but:
                 loop.release()
 
     def pytest_unconfigure(self) -> None:
-        self.pytest_runtest_teardown(None)
+        self._release(but=set())
 
 
 WORKER = pytest.StashKey[Worker]()

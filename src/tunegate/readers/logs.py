@@ -13,6 +13,9 @@ from tunegate.readers import reprs
 
 MAX_LINE = 2**20
 _MAX_TRACKED = 4096
+# Only lines of settings are long. Of any other the start is enough, which bounds the time and the numbers in it.
+_LONG_LINES = ("server_args=", "max_total_num_tokens=", "args: ", "LLM engine (v")
+_SHORT_LINE = 1000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -39,7 +42,7 @@ def read_log(path: Path) -> LogSummary | None:
     rules = [(owner, *rule) for owner in formats for rule in owner.rules()]
     for line in log_lines(path):
         for owner, needle, pattern, handle in rules:
-            if needle in line and (match := pattern.search(line)):
+            if needle in line and (match := pattern.search(line if needle in _LONG_LINES else line[:_SHORT_LINE])):
                 handle(match)
                 owner.matches += needle not in _WEAK_NEEDLES
                 if owner.matches == 20:
@@ -107,7 +110,7 @@ class _SGLang(_Format):
     def rules(self) -> list[_Rule]:
         return [
             _rule("server_args=", r"\bserver_args=(?:ServerArgs\(|\{)(.*)", self.arguments),
-            _rule("max_total_num_tokens=", r"(?<!\S)max_total_num_tokens=(\d+),.*", self.resolved),
+            _rule("max_total_num_tokens=", r"(?<!\S)max_total_num_tokens=(\d{1,18}),.*", self.resolved),
             _rule("#running-req", r"(?:Decode|Prefill) batch.*?#running-req: (\d+),", self.batch),
             _rule("fired up and ready", "", self.ready),
             self.name_rule(),
@@ -134,7 +137,7 @@ class _Vllm(_Format):
             _rule("vLLM API server version", r"version v?(\d\S*)", self.version),
             _rule("█", r"█.*version v?(\d\S*)", self.version),
             _rule("args: ", r"(?:non-default args: \{|\] args: Namespace\()(.*)", self.arguments),
-            _rule("LLM engine (v", r"LLM engine \(v(\S+)\) with config: (.*)", self.config),
+            _rule("LLM engine (v", r"LLM engine \(v(\S{1,100})\) with config: (.*)", self.config),
             _rule("KV cache size", r"KV cache size: (\d[\d,]*) tokens", self.kv_cache),
             _rule("PU blocks: ", r"# (?:GPU|cuda) blocks: (\d+),", self.blocks),
             _rule("Running: ", r"Running: (\d+) reqs", lambda match: self.running(int(match[1]))),

@@ -5,7 +5,7 @@ import re
 import warnings
 from typing import Any
 
-_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[(\[{)\]},]""")
+_TOKEN = re.compile(r"""(?<!\\)(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|[(\[{)\]},]""")
 _FIELD = re.compile(r"""\s*(?:([A-Za-z_]\w*)=|['"]([\w.-]+)['"]:\s*)(.*)""", re.DOTALL)
 _ENUM = re.compile(r"<\w+\.(\w+):.*>")
 _NESTED = re.compile(r"(?:\w+\(|\{)(.*)[)}]", re.DOTALL)
@@ -47,4 +47,6 @@ def value(text: str, depth: int = 0) -> Any:
 
 
 def _is_plain(found: object) -> bool:
-    return found is None or isinstance(found, str | int | float)
+    if isinstance(found, int):
+        return found.bit_length() < 1000  # Python refuses to print a number that is far longer
+    return found is None or isinstance(found, str | float)

@@ -39,7 +39,7 @@ _LABELS = {
 }
 _ROW = re.compile(r"([A-Z][A-Za-z0-9 ()/-]*): +(\S.*?)\s*$")
 _LATENCY_LABEL = re.compile(r"(mean|median|p\d+) (ttft|tpot|e2el|e2e latency) \(ms\)")
-_NUM_PROMPTS = re.compile(r"\bnum_prompts=(\d+)")
+_NUM_PROMPTS = re.compile(r"\bnum_prompts=(\d{1,15})\b")
 
 
 class Result(Struct, frozen=True):
@@ -47,6 +47,13 @@ class Result(Struct, frozen=True):
     model: str | None
     max_concurrency: float | None
     request_rate: float | None
+
+    def is_same_launch(self, other: "Result") -> bool:
+        """A printed block has the figures of its JSON to two decimals. Two launches never agree so closely."""
+        own, theirs = self.measurement.metrics, other.measurement.metrics
+        shared = own.keys() & theirs.keys()
+        timed = shared - {*_COUNTS}
+        return self == other or (len(timed) > 1 and all(_prints_alike(own[name], theirs[name]) for name in shared))
 
     def shape(self) -> dict[str, Any]:
         """The workload, from the totals: file names and labels are often wrong."""
@@ -64,6 +71,10 @@ class Result(Struct, frozen=True):
             "max_concurrency": self.max_concurrency,
             "request_rate": self.request_rate,
         }
+
+
+def _prints_alike(one: float, other: float) -> bool:
+    return one == other or round(one, 2) == other or one == round(other, 2)
 
 
 def shape_of(workload: Workload) -> dict[str, Any]:

@@ -32,6 +32,8 @@ def describe(baseline: Baseline) -> str:
         table(("arm", "workload", "metric", unit, "launches", "from the best"), rows),
     ]
     for revision in baseline.history:
+        if revision.fresh_start:
+            lines.append(f"-- a break: the history above is not comparable, as {revision.fresh_start}")
         details = [f"{name} {value}" for name, value in revision.provenance.items()]
         details += [f"reason: {revision.reason}"] * bool(revision.reason)
         lines.append(f"{revision.date[:10]} {revision.kind}: {'; '.join(details)}")

@@ -1,25 +1,16 @@
 """What a report says, read from run folders. Each format only lays this out."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from tunegate.claims.evidence import Evidence
-from tunegate.model.records import (
-    CaseRecord,
-    JudgedClaim,
-    Launch,
-    Outcome,
-    Revision,
-    RunRecord,
-    Verdict,
-    differing_settings,
-)
+from tunegate.model.outcomes import Outcome, Ruling, RunRecord
+from tunegate.model.records import CaseRecord, JudgedClaim, Launch, Revision, Verdict, differing_settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
-from tunegate.store.runs import CaseFolder, Run
+from tunegate.store.runs import CaseFolder, Run, ruling_on
 
 
 class Section(Struct, kw_only=True):
@@ -82,24 +73,13 @@ class Section(Struct, kw_only=True):
 
 
 class Document(Struct, kw_only=True):
-    verdict: Verdict
+    ruling: Ruling
     runs: list[RunRecord]
     sections: list[Section]
-    crashes: str  # follows the verdict wherever that is shown
 
     @property
-    def tally(self) -> str:
-        counts = Counter(str(claim.verdict) for run in self.runs for claim in run.claims)
-        counts.update("not judged" for _ in self.unjudged)
-        text = ", ".join(f"{count} {name}" for name, count in counts.items()) or "nothing was measured"
-        if not all(run.finished for run in self.runs):
-            text += "; a run did not finish"
-        if any(run.smoke for run in self.runs):
-            text += "; a smoke run, which judges no speed"
-        for run in self.runs:
-            if run.rejudged:
-                text += f"; judged again from {run.rejudged}"
-        return text
+    def verdict(self) -> Verdict:
+        return self.ruling.verdict
 
     @property
     def unproved(self) -> list[JudgedClaim]:
@@ -110,7 +90,7 @@ class Document(Struct, kw_only=True):
     @property
     def unjudged(self) -> list[Outcome]:
         """Tests that were skipped, or that failed without a claim to show for it."""
-        return [each for run in self.runs for each in run.outcomes if each.status != "passed" and all(each.claims)]
+        return [each for run in self.runs for each in run.outcomes if each.is_unjudged]
 
     def plain(self) -> dict[str, Any]:
         """The JSON form."""
@@ -145,7 +125,8 @@ class Document(Struct, kw_only=True):
             }
             for section in self.sections
         ]
-        return {"format": 1, "verdict": self.verdict, "cases": cases, "unjudged": self.unjudged}
+        pending = [test for run in self.runs for test in run.pending]
+        return {"format": 1, "verdict": self.verdict, "cases": cases, "unjudged": self.unjudged, "pending": pending}
 
 
 def _section(record: RunRecord, folder: CaseFolder) -> Section:
@@ -163,11 +144,10 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
     )
 
 
-def read(runs: Sequence[Run]) -> Document:
+def read(runs: Sequence[Run], commit: str = "") -> Document:
     records = {run: run.record() for run in runs}
     return Document(
-        verdict=Verdict.worst(record.verdict for record in records.values()),
+        ruling=ruling_on(list(records), commit),
         runs=list(records.values()),
-        crashes=words.crashes(runs),
         sections=[_section(record, folder) for run, record in records.items() for folder in run.cases()],
     )

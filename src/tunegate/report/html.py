@@ -5,12 +5,20 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from tunegate.redaction import redact_text
 from tunegate.report import claims, plots, sweeps
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 
 
 def render(document: Document) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_redacted
+    )
     template = environment.from_string(Path(__file__).with_name("page.html").read_text())
     return printable(template.render(document=document, claims=claims, plots=plots, sweeps=sweeps, join=shlex.join))
+
+
+def _redacted(value: object) -> object:
+    """Each value before it is escaped. Markup that the template made itself has been through here already."""
+    return redact_text(value) if type(value) is str else value

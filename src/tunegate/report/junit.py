@@ -4,19 +4,22 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tunegate.model.records import Outcome, RunRecord
+from tunegate.model.outcomes import Outcome, RunRecord, rule
+from tunegate.model.records import Verdict
+from tunegate.redaction import redact_text
 from tunegate.report.claims import explain, properties
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 
 
 def _outcomes(run: RunRecord) -> list[Outcome]:
-    if run.finished and run.claims and not run.smoke:
+    ruling = rule([run])
+    is_shown = any(outcome.status == "failed" for outcome in run.outcomes)
+    needs_failure = ruling.verdict in (Verdict.FAIL, Verdict.INVALID) or ruling.fails_pytest or run.smoke
+    if not needs_failure or (is_shown and run.finished):
         return run.outcomes
     # JUnit readers take a file without failures for green.
-    reason = "A smoke run judges no speed." if run.smoke else "Nothing was measured."
-    reason = reason if run.finished else "The run did not finish."
-    return [*run.outcomes, Outcome(test="tunegate::run", status="failed", message=reason)]
+    return [*run.outcomes, Outcome(test="tunegate::run", status="failed", message=ruling.line)]
 
 
 def render(document: Document) -> str:
@@ -41,5 +44,8 @@ def render(document: Document) -> str:
     facts = [f"{section.case.name}: {fact}" for section in document.sections for fact in section.incidents]
     if facts:
         SubElement(root[0], "system-err").text = "\n".join(facts)
+    for element in root.iter():
+        element.text = element.text and redact_text(element.text)
+        element.attrib = {name: redact_text(value) for name, value in element.attrib.items()}
     indent(root)
     return re.sub("[\ufffe\uffff]", "\ufffd", printable(tostring(root, encoding="unicode"))) + "\n"

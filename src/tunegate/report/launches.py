@@ -38,7 +38,9 @@ def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
             if measurement.warnings:
                 warnings.setdefault(f"{launch.arm} on {workload}", ". ".join(measurement.warnings))
     about_streams = [f"{where}: {warning}." for where, warning in warnings.items()]
-    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals, *about_streams)]
+    gaps = {launch.arm: launch.log_gap for launch in launches if launch.log_gap}
+    about_logs = [f"A log of {arm} is not whole: {gap}." for arm, gap in gaps.items()]
+    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals, *about_streams, *about_logs)]
 
 
 def incidents(spoiled: Sequence[Launch]) -> list[str]:
@@ -49,13 +51,6 @@ def incidents(spoiled: Sequence[Launch]) -> list[str]:
             problem = f"{problem[:200]} ... {problem[-195:]}"
         lines.append(f"Launch {launch.index} of {launch.arm} {_SETBACKS[launch.setback]}: {problem}")
     return lines
-
-
-def crashes(runs: Sequence[Run]) -> str:
-    """What a verdict line adds, so that a run with a crash is no plain pass."""
-    spoiled = [launch for run in runs for folder in run.cases() for launch in folder.spoiled()]
-    count = sum(launch.setback is Setback.CRASH for launch in spoiled)
-    return f", with {counted(count, 'engine crash', 'engine crashes')}" if count else ""
 
 
 def account(run: Run) -> list[str]:

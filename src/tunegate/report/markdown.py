@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from tunegate.redaction import redact_text
 from tunegate.report import claims, sweeps
 from tunegate.report.document import Document, Section
 from tunegate.report.terminal import printable
@@ -19,7 +20,7 @@ _CUT = "The report is cut short here. `tunegate report` on the run folder gives 
 
 def _clean(untrusted: str) -> str:
     # The gate finds its own parts of a comment by HTML comments.
-    return printable(untrusted).replace("<!--", "<! --")
+    return printable(redact_text(untrusted)).replace("<!--", "<! --")
 
 
 def text(untrusted: str) -> str:
@@ -70,11 +71,13 @@ def _case(section: Section) -> Iterator[str]:
 def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
     """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
     parts = [
-        f"## {_MARKS[document.verdict]} {title}: {document.verdict}{document.crashes}",
-        f"Claims: {text(document.tally)}.",
+        f"## {_MARKS[document.verdict]} {title}: {document.ruling.headline}",
+        f"Claims: {text(document.ruling.tally)}.",
     ]
     headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
-    if headlines := headlines + [f"{o.status}: {o.test}: {o.message[-300:]}" for o in document.unjudged]:
+    headlines += [f"{outcome.status}: {outcome.test}: {outcome.message[-300:]}" for outcome in document.unjudged]
+    headlines += [f"not run: {test}" for run in document.runs for test in run.pending]
+    if headlines:
         parts.append(block(headlines))
     parts += [part for section in document.sections for part in _case(section)]
     room = limit - len(_CUT) - 3

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tunegate.claims.ranking import Race
-from tunegate.model.records import series
+from tunegate.model.records import comparable_history, series
 from tunegate.report.document import Section
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 150
@@ -100,7 +100,9 @@ def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
         yield from _plot(f"{workload}: share of requests within a {name.upper()}", "ms", shares, line=True)
     running = {arm: own[-1].running if own else [] for arm, own in found.items()}
     yield from _plot(f"{workload}: running requests, last launch", "seconds", running, line=True)
-    kept = [each for each in section.history if "output_throughput" in each.figures.get(workload, {})]
+    kept = [
+        each for each in comparable_history(section.history) if "output_throughput" in each.figures.get(workload, {})
+    ]
     history = {
         kind: [(n, r.figures[workload]["output_throughput"]) for n, r in enumerate(kept, 1) if r.kind == kind]
         for kind in ("quoted", "measured")

@@ -1,8 +1,10 @@
 """Live progress during long launches."""
 
 import time
+from contextlib import suppress
 from typing import TextIO
 
+from tunegate.redaction import redact_text
 from tunegate.report.terminal import printable
 
 _QUIET_SECONDS = 30
@@ -21,7 +23,7 @@ class Progress:
         now, new = time.monotonic(), subject != self._subject
         if new:
             self._subject, self._since = subject, now
-        text = printable(f"{subject}, {detail} ({now - self._since:.0f} s)" if detail else subject)
+        text = printable(redact_text(f"{subject}, {detail} ({now - self._since:.0f} s)" if detail else subject))
         if self._in_place and detail:
             if new or now - self._written > 0.1:
                 # Saves the cursor, and keeps a long status from wrapping.
@@ -32,9 +34,14 @@ class Progress:
 
     def _write(self, text: str, now: float) -> None:
         self._written = now
-        self._stream.write(text)
-        self._stream.flush()
+        with suppress(OSError):  # a run goes on without its terminal
+            self._stream.write(text)
+            self._stream.flush()
 
     def clear(self) -> None:
         if self._in_place and self._subject:
             self._write("\x1b[K", self._written)
+
+    def end(self) -> None:
+        self.clear()
+        self._write("\n", self._written)

@@ -1,9 +1,12 @@
 """A baseline's next revision, from a run or a quoted result, and what gets worse with it."""
 
+from msgspec.structs import replace
+
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.model import roles
 from tunegate.model.cases import Case
 from tunegate.model.metrics import GUARDED, HIGHER_IS_BETTER
+from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import (
     Answer,
     ArmIdentity,
@@ -14,9 +17,9 @@ from tunegate.model.records import (
     Identity,
     Launch,
     Revision,
-    RunRecord,
     StoredAnswers,
     Verdict,
+    comparable_history,
     rig_of,
     series,
 )
@@ -118,6 +121,11 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
     )
 
 
+def after_a_break(old: Baseline, new: Baseline, why: str) -> Baseline:
+    """`new`, with the history of a baseline that it cannot be compared with."""
+    return replace(new, history=[*old.history, replace(new.history[-1], fresh_start=why)])
+
+
 def from_result(
     result: Result, case: Case, arm: str, workload: str, old: Baseline | None, source: str, reason: str
 ) -> Baseline:
@@ -187,14 +195,17 @@ def current_figures(baseline: Baseline) -> dict[tuple[str, str, str], float]:
 
 
 def best_ever(baseline: Baseline, arm: str, workload: str, metric: str) -> float | None:
-    earlier = [revision.by_arm().get(arm, {}).get(workload, {}).get(metric) for revision in baseline.history]
+    earlier = [
+        revision.by_arm().get(arm, {}).get(workload, {}).get(metric)
+        for revision in comparable_history(baseline.history)
+    ]
     values = [value for value in earlier if value is not None]
     best = max if HIGHER_IS_BETTER.get(metric, True) else min
     return best(values, default=None)
 
 
-def _gaps(baseline: Baseline) -> dict[str, float]:
-    """The throughput of the arm under test over each other arm's. Without such an arm, each over the reference's."""
+def _gaps(baseline: Baseline) -> dict[tuple[str, str], float]:
+    """The figures of the arm under test over each other arm's. Without such an arm, each over the reference's."""
     arms = list(baseline.launches)
     if subject := roles.subject(arms):
         compared = [(subject, other) for other in arms if other != subject]
@@ -202,19 +213,33 @@ def _gaps(baseline: Baseline) -> dict[str, float]:
         compared = [(arm, roles.reference(arms)) for arm in arms if arm != roles.reference(arms)]
     gaps = {}
     for arm, other in compared:
-        for workload in baseline.launches[arm]:
-            if ratios := baseline.ratios(arm, other, workload, "output_throughput"):
-                gaps[f"{arm}'s {workload} gap to {other}"] = float(f"{typical(ratios):.5g}")
+        for workload, metrics in baseline.launches[arm].items():
+            for metric in metrics:
+                if ratios := baseline.ratios(arm, other, workload, metric):
+                    gaps[f"{arm}'s {workload} gap to {other} in {metric}", metric] = float(f"{typical(ratios):.5g}")
     return gaps
 
 
+def _holdable(baseline: Baseline) -> dict[tuple[str, str], float]:
+    """Every figure that a claim can hold, by its name and its metric."""
+    stored = {
+        (arm, workload, metric): float(f"{typical(values):.6g}")
+        for arm, workloads in baseline.launches.items()
+        for workload, metrics in workloads.items()
+        for metric, values in metrics.items()
+    }
+    figures = current_figures(baseline)
+    figures |= {key: value for key, value in stored.items() if key not in figures}
+    own = {(f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()}
+    return own | _gaps(baseline)
+
+
 def worsened(old: Baseline, new: Baseline) -> list[str]:
-    old_gaps, old_figures = _gaps(old), current_figures(old)
-    worse = [name for name, ratio in _gaps(new).items() if ratio < old_gaps.get(name, 0)]
-    for (arm, workload, metric), value in current_figures(new).items():
-        was = old_figures.get((arm, workload, metric), value)
+    before, worse = _holdable(old), []
+    for (name, metric), value in _holdable(new).items():
+        was = before.get((name, metric), value)
         if value < was if HIGHER_IS_BETTER.get(metric, True) else value > was:
-            worse.append(f"{arm}'s {workload} {metric}")
+            worse.append(name)
     return worse
 
 

@@ -1,6 +1,5 @@
 """The run folder: run.json, and for each case a folder with case.json, its launches and their logs."""
 
-import re
 import secrets
 import shlex
 import subprocess
@@ -12,22 +11,24 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate import __version__
+from tunegate import __version__, children
 from tunegate.errors import InputError
 from tunegate.files import read_record, shown, write_record
 from tunegate.model.blocks import in_blocks
-from tunegate.model.records import CaseRecord, Launch, RunRecord, Setback
-from tunegate.redaction import redact, secrets_in
+from tunegate.model.outcomes import Ruling, RunRecord, rule
+from tunegate.model.records import CaseRecord, Launch, Setback
+from tunegate.redaction import learn_from, redact
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _commit() -> str:
+def commit_of(folder: Path) -> str:
+    """Empty outside a git checkout."""
     try:
-        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
+        done = children.output(["git", "rev-parse", "--verify", "--quiet", "HEAD"], cwd=folder, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.strip()
 
@@ -55,6 +56,17 @@ class CaseFolder:
         """Every launch that went wrong, whether or not a later one made up for it."""
         return [*self.set_aside(), *(launch for launch in self.launches() if launch.all_problems())]
 
+    def start_over(self) -> None:
+        """For a case that has changed before any launch of it counted. Its replies so far are another arm's."""
+        for path in self.path.glob("*.replies.jsonl"):
+            path.unlink()
+        for launch in self.launches():
+            self._set_aside(launch)
+
+    def _set_aside(self, launch: Launch) -> None:
+        stem = f"{launch.arm}-{launch.index}"
+        (self.path / f"{stem}.launch.json").rename(self.path / f"{stem}.invalid.json")
+
     def set_aside_invalid(self) -> None:
         """So that a resumed run tries them again. They stay in the folder."""
         launches = self.launches()
@@ -62,12 +74,12 @@ class CaseFolder:
         for launch in launches:
             # A single crash has had its retry, and must still count if the arm crashes again.
             if launch.all_problems() and not (launch.setback is Setback.CRASH and crashes[launch.arm] == 1):
-                stem = f"{launch.arm}-{launch.index}"
-                (self.path / f"{stem}.launch.json").rename(self.path / f"{stem}.invalid.json")
+                self._set_aside(launch)
 
-    def add(self, launch: Launch, *, set_aside: bool = False) -> None:
+    def add(self, launch: Launch, *, set_aside: bool = False) -> Launch:
+        """Gives the launch as it was stored."""
         kind = "invalid" if set_aside else "launch"
-        write_record(self.path / f"{launch.arm}-{launch.index}.{kind}.json", launch)
+        return write_record(self.path / f"{launch.arm}-{launch.index}.{kind}.json", launch)
 
 
 @dataclass(frozen=True)
@@ -101,16 +113,20 @@ class Run:
         self, argv: Sequence[str], *, strict: bool = False, smoke: bool = False, rejudged: "Run | None" = None
     ) -> None:
         """Make the folder, or take it up again. A run that judges another keeps that one's date and commit."""
-        text = " ".join(argv)
-        hidden = secrets_in(text.replace("=", " ").split(), dict(re.findall(r"(\w+)=(?=([^\s=]+))", text)))
+        learn_from(argv)
         earlier = self.record() if self.exists() else None
         if rejudged:
-            earlier = msgspec.structs.replace(rejudged.record(), outcomes=[], rejudged=shown(rejudged.path))
+            earlier = msgspec.structs.replace(
+                rejudged.record(), outcomes=[], pending=[], left_out=[], rejudged=shown(rejudged.path)
+            )
         record = RunRecord(
             started=earlier.started if earlier else now(),
-            command=shlex.join(redact(argv, hidden)),
+            command=shlex.join(redact(argv)),
             tunegate_version=__version__,
-            commit=earlier.commit if earlier else _commit(),
+            commit=earlier.commit if earlier else commit_of(Path.cwd()),
+            head_commit=earlier.head_commit if earlier else None,
+            pending=earlier.pending if earlier else [],
+            left_out=earlier.left_out if earlier else [],
             outcomes=earlier.outcomes if earlier else [],
             strict=strict,
             smoke=smoke,
@@ -129,3 +145,9 @@ class Run:
 
     def cases(self) -> list[CaseFolder]:
         return [CaseFolder(path.parent) for path in sorted(self.path.glob("*/case.json"))]
+
+
+def ruling_on(runs: Sequence[Run], commit: str = "") -> Ruling:
+    spoiled = [launch for run in runs for folder in run.cases() for launch in folder.spoiled()]
+    crashes = sum(launch.setback is Setback.CRASH for launch in spoiled)
+    return rule([run.record() for run in runs], crashes=crashes, commit=commit)

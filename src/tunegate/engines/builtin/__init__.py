@@ -2,14 +2,13 @@
 
 import asyncio
 import shutil
-import subprocess
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock
 
-from tunegate import site
+from tunegate import children, site
 from tunegate.engines.models import check_model
 from tunegate.errors import InputError, TunegateError, UnavailableError
 
@@ -104,5 +103,5 @@ def _convert(name: str, target: Path) -> None:
     wide = target.with_name("f16.gguf")
     write_gguf(Path(source), wide)
     quantize = server_path().with_name("llama-quantize")
-    subprocess.run([quantize, wide, target, "Q8_0"], check=True, capture_output=True)
+    children.output([quantize, wide, target, "Q8_0"], timeout=None).check_returncode()
     wide.unlink()

@@ -31,6 +31,9 @@ class Rig(Protocol):
     def check(self, parts: Collection[str]) -> Obstacles:
         """All that can be known in seconds about the arms, and the tasks in `parts`. Raises if hardware is missing."""
 
+    def preview(self, known: CaseRecord) -> CaseRecord:
+        """The record that `hold` would give, without taking the hardware."""
+
     def hold(self, known: CaseRecord | None) -> Bench:
         """Take the hardware until `release`. `known` is what the run has used so far."""
 

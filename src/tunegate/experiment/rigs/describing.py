@@ -1,16 +1,24 @@
 """The record of what a case is measured with, by which a run is resumed or judged again."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
 
 from tunegate.accuracy.asker import digest
 from tunegate.engines import engine_named
+from tunegate.files import as_stored
 from tunegate.hardware.leases import Lease
 from tunegate.model.cases import Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity
 from tunegate.readers.texts import identities
-from tunegate.redaction import redact
+from tunegate.redaction import HIDDEN
+
+# Stored digests leave out the values of exactly these variables, so this cannot follow the rules of redaction.
+_LEFT_OUT = re.compile(
+    r"(api[-_]?keys?|access[-_]?key|secret|password|passwd|credential)|((?<!bos)(?<!eos)(?<!per)[-_]token$)",
+    re.IGNORECASE,
+)
 
 
 def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -> CaseRecord:
@@ -21,7 +29,7 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         engine = engine_named(arm.engine)
         arms[name] = ArmIdentity(engine.name, engine.model_identity(arm))
         installs.append(engine.build_stamp(arm))
-    return CaseRecord(
+    record = CaseRecord(
         name=case.name,
         hardware=case.hardware,
         identity=Identity(device=device, device_count=count, arms=arms, workloads=identities(case.workloads)),
@@ -33,10 +41,17 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         cautions=list(cautions),
         knob=case.knob,
     )
+    return as_stored(record)
 
 
 def digests(case: Case) -> dict[str, str]:
     """Of the arms and tasks as they are written, and so the same on a machine that has no engine."""
     written: dict[str, object] = {f"arm {name}": arm for name, arm in case.arms.items()}
     written |= {f"task {task.name}": task for task in case.tasks}
-    return {name: digest(redact(msgspec.to_builtins(value))) for name, value in written.items()}
+    return {name: digest(_without_keys(msgspec.to_builtins(value))) for name, value in written.items()}
+
+
+def _without_keys(data: object) -> object:
+    if isinstance(data, dict):
+        return {name: HIDDEN if item and _LEFT_OUT.search(name) else _without_keys(item) for name, item in data.items()}
+    return list(map(_without_keys, data)) if isinstance(data, list | tuple) else data

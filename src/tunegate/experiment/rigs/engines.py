@@ -3,13 +3,13 @@
 from collections.abc import Callable, Collection, Generator
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event
 
 from tunegate import accuracy
 from tunegate.accuracy.asker import Asker
 from tunegate.engines import engine_named
-from tunegate.errors import InputError, TunegateError, UnavailableError
+from tunegate.errors import InputError, InvalidError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
@@ -63,17 +63,27 @@ class EngineRig:
                 self._prepare_task(task)
         return Obstacles(arms, self._task_obstacles)
 
+    def preview(self, known: CaseRecord) -> CaseRecord:
+        return describe(
+            self._case,
+            [leases.sketch(self._case.hardware, known.identity.device) if self._starts_engines else Lease([])],
+        )
+
     def hold(self, known: CaseRecord | None) -> Bench:
         cautions = self._cautions
-        self._slots = [Lease([])]
-        if self._starts_engines:
-            self._slots = leases.lease(
-                self._case.hardware,
-                known.gpu_uuids if known else (),
-                lambda: self._say("waiting for hardware that is leased"),
-                self._most_slots,
-            )
+        self._slots = self._lease(known) if self._starts_engines else [Lease([])]
         return Bench(describe(self._case, self._slots, cautions), len(self._slots))
+
+    def _lease(self, known: CaseRecord | None) -> list[Lease]:
+        used = known.gpu_uuids if known else ()
+        waiting = partial(self._say, "waiting for hardware that is leased")
+        try:
+            return leases.lease(self._case.hardware, used, waiting, self._most_slots)
+        except leases.BusyError as error:
+            had = {uuid for folder in self._context.run.cases() for uuid in folder.record().gpu_uuids}
+            if any(gpu.uuid in had for gpu in error.gpus):
+                raise InvalidError(f"A GPU was taken in mid-run: {error}") from error
+            raise
 
     def release(self) -> None:
         while self._slots:
@@ -140,7 +150,7 @@ class EngineRig:
 
     @cached_property
     def _cautions(self) -> list[str]:
-        found = doctor.cautions(self._case, self._context.run.path.parent)
+        found = [*self._context.cautions, *doctor.cautions(self._case, self._context.run.path.parent)]
         for caution in found:
             self._say(f"caution: {caution}")
         return found

@@ -36,6 +36,9 @@ class StoredRig:
     def check(self, parts: Collection[str]) -> Obstacles:
         return Obstacles()
 
+    def preview(self, known: CaseRecord) -> CaseRecord:
+        return known
+
     def hold(self, known: CaseRecord | None) -> Bench:
         case, reason = (
             self._case,

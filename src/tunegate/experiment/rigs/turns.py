@@ -8,7 +8,6 @@ from tunegate.model.records import Launch
 
 def in_turns(stage: Stage, launchers: Sequence[Launcher], note: str = "") -> Iterator[Launch]:
     for launcher in launchers:
-        stage.lease.check_idle()
         with launcher:
             launcher.start()
             for workload in stage.block.workloads:

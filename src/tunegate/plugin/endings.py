@@ -1,0 +1,89 @@
+"""How a test ends. Its claims decide, whether or not it asserted them, and in whichever phase it made them."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+import pytest
+
+from tunegate.errors import InvalidError, TunegateError, UnavailableError
+from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.redaction import redact, redact_text
+from tunegate.report.claims import explain, properties
+
+
+class Carried(msgspec.Struct, kw_only=True):
+    """What a test's report takes to the controller."""
+
+    claims: list[JudgedClaim] = []
+    asked: list[dict[str, Any]] = []
+    reproduce: str = ""
+    mishap: Verdict | None = None
+    uses_the_run: bool = False
+    fatal: str = ""  # why no run can go on
+
+    def attach(self, report: pytest.TestReport) -> None:
+        # As text, which xdist can carry. Only a worker knows the secrets of its test modules.
+        vars(report)["tunegate"] = msgspec.json.encode(redact(msgspec.to_builtins(self))).decode()
+
+    @classmethod
+    def of(cls, report: pytest.TestReport) -> "Carried | None":
+        text = getattr(report, "tunegate", None)
+        return msgspec.json.decode(text, type=cls) if text else None
+
+
+def conclude(
+    item: pytest.Item,
+    report: pytest.TestReport,
+    error: BaseException | None,
+    claims: Sequence[JudgedClaim],
+    reproduce: str,
+) -> Verdict | None:
+    """Rewrites the report. Gives what a failure counts as, where it is not a claim's."""
+    figures = [(redact_text(name), value) for claim in claims for name, value in properties(claim)]
+    item.user_properties += figures
+    report.user_properties += figures
+    unproved = [claim for claim in claims if not claim]
+    text = "\n".join([*map(explain, unproved), f"  To reproduce: {reproduce}"])
+    if any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved):
+        _set(report, "failed", text)
+    elif isinstance(error, UnavailableError):
+        _set(report, "skipped", (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {error}"))
+    elif isinstance(error, TunegateError):
+        _set(report, "failed", str(error))
+        return Verdict.INVALID if isinstance(error, InvalidError) else Verdict.FAIL
+    elif report.failed and not (unproved and _follows_from_no_figures(error)):
+        return Verdict.FAIL
+    elif unproved and (item.config.getoption("tunegate_strict") or item.config.getoption("runxfail", False)):
+        _set(report, "failed", text)
+    elif unproved:
+        _set(report, "skipped", text)
+        report.wasxfail = text
+    return None
+
+
+def _follows_from_no_figures(error: BaseException | None) -> bool:
+    """The test went on past an inconclusive claim, and reached for a figure or a captured value that it lacks."""
+    return isinstance(error, TypeError | LookupError)
+
+
+def forbid_skip(report: pytest.TestReport) -> None:
+    if report.skipped:
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.wasxfail or report.longreprtext
+        _set(report, "failed", f"Strict mode allows no skip: {reason.removeprefix('Skipped: ')}")
+
+
+def hide_secrets(report: pytest.TestReport | pytest.CollectReport) -> None:
+    """Other plugins write a report out too, such as to JUnit's file."""
+    if isinstance(report.longrepr, tuple):
+        report.longrepr = (report.longrepr[0], report.longrepr[1], redact_text(report.longrepr[2]))
+    elif report.longrepr and (hidden := redact_text(report.longreprtext)) != report.longreprtext:
+        report.longrepr = hidden
+    if "wasxfail" in vars(report):
+        vars(report)["wasxfail"] = redact_text(report.wasxfail)
+    report.sections = [(title, redact_text(text)) for title, text in report.sections]
+
+
+def _set(report: pytest.TestReport, outcome: Literal["failed", "skipped"], reason: str | tuple[str, int, str]) -> None:
+    report.outcome, report.longrepr = outcome, reason
+    vars(report).pop("wasxfail", None)

@@ -1,0 +1,40 @@
+"""The section that closes a session's output."""
+
+import shlex
+from collections import Counter
+from collections.abc import Collection
+
+import pytest
+
+from tunegate.files import shown
+from tunegate.model.outcomes import Outcome
+from tunegate.report import launches
+from tunegate.report.claims import closing_table
+from tunegate.report.terminal import printable
+from tunegate.store.runs import Run, ruling_on
+
+
+def write_summary(terminal: pytest.TerminalReporter, outcomes: Collection[Outcome], run: Run | None) -> None:
+    """`outcomes` are this session's. The verdict is the whole run's."""
+    terminal.section("tunegate")
+    claims = [claim for outcome in outcomes for claim in outcome.claims]
+    if claims:
+        terminal.line(closing_table(claims) + "\n")
+    # pytest has said enough about the failure of a test that uses no case.
+    explained = [each for each in outcomes if each.message.strip() and (each.reproduce or "::" not in each.test)]
+    for (status, message), count in Counter((each.status, each.message) for each in explained).items():
+        terminal.line(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
+    if not claims:
+        terminal.line("Nothing was measured.", red=True)
+    if run is None:
+        return
+    record, folder = run.record(), shown(run.path)
+    for line in launches.account(run):
+        terminal.line(printable(line))
+    now = {outcome.test for outcome in outcomes if outcome.status == "failed"}
+    for outcome in record.outcomes:
+        if outcome.status == "failed" and outcome.test not in now:
+            terminal.line(printable(f"Failed earlier in this run, and still stands: {outcome.test}"), red=True)
+    terminal.line(printable(f"{ruling_on([run]).line} Run folder: {folder}"), bold=True)
+    if not record.finished:
+        terminal.line(f"The run did not finish. To go on from it, add: --tunegate-resume={shlex.quote(folder)}")
