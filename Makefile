@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINES ?= .engines
 
-.PHONY: cpu test lint engines test-engines test-gpu bench fuzz slurm-start slurm-stop test-slurm
+.PHONY: cpu test lint engines test-engines test-gpu test-signals bench fuzz slurm-start slurm-stop test-slurm
 
 cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
 
 test: .venv/ready
 	$(BIN)/pytest -q -n 2 tests
+
+test-signals: .venv/ready
+	$(BIN)/pytest -q -n 3 tests/signals/every_combination.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -7,6 +7,8 @@ from tunegate import Arm, Case, Cost, Hardware, Knob, Process, Workload
 
 THRESHOLD = "VLLM_MULTI_STREAM_GEMM_TOKEN_THRESHOLD"
 DEFAULT, OLD_DEFAULT = 1024, 4096
+# 1% cannot be decided in 16 blocks at 1.5% noise. This can.
+TOLERANCE = 0.04
 
 BASE = Arm(
     "vllm",
@@ -45,8 +47,7 @@ def swept(name: str, hardware: Hardware, arm: Arm, others: list[int], costs: lis
         workloads=_load(hardware.gpus * hardware.nodes),
         knob=Knob(THRESHOLD, {key: str(value) for key, value in values.items()}, "long"),
         costs=costs,
-        # 1% cannot be decided in 16 blocks at 1.5% noise. This can.
-        tolerance=0.04,
+        tolerance=TOLERANCE,
         latency_tolerance=0.08,
         ready_timeout=3600,
         launch_minutes=12,

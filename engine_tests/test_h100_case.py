@@ -1,6 +1,7 @@
 import pytest
 
 from engine_tests.scaled.cards import MIB_OF_80_GB, run_scaled
+from tunegate.model.records import series
 
 
 @pytest.fixture(scope="module")
@@ -15,6 +16,7 @@ def claims(run, *kinds):
 
 def test_every_launch_is_valid_and_every_test_is_judged(run):
     assert [problem for launch in run.case("gemma4_dense").launches() for problem in launch.all_problems()] == []
+    assert [m.warnings for each in run.case("gemma4_dense").launches() for m in each.measurements.values()] == [[]] * 16
     assert run.record().finished
     assert [o.test for o in run.record().outcomes if not o.claims and "MMLU" not in o.message] == []
 
@@ -31,7 +33,12 @@ def test_speed_claims_get_real_verdicts(run):
     # Whether they pass says nothing: a CPU has no reason to gain as an H100 does.
     found = claims(run, "comparison", "baseline", "gap")
     assert len(found) == 13
-    assert all(claim.verdict != "invalid" and claim.low <= claim.ratio <= claim.high for claim in found)
+    assert [claim for claim in found if claim.verdict == "invalid" or claim.launches != 2] == []
+    launches = run.case("gemma4_dense").launches()
+    for claim in claims(run, "comparison"):
+        own, other = (series(launches, arm, claim.workload, claim.metric) for arm in (claim.arm, claim.against))
+        ratios = [one / another for one, another in zip(own, other, strict=True)]
+        assert min(ratios) * 0.99 <= claim.ratio <= max(ratios) * 1.01
     assert all("vLLM's compilation" in " ".join(claim.notes) for claim in claims(run, "gap"))
 
 

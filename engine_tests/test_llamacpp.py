@@ -13,6 +13,7 @@ def test_natural_prompts_have_exactly_the_length_that_was_asked_for(tmp_path, mo
     folder = json.loads(subprocess.run(ab, cwd=tmp_path, stdout=subprocess.PIPE).stdout)["run"]
     launches = Run.open(tmp_path / folder).case("ab").launches()
     assert [launch.all_problems() for launch in launches] == [[]] * 4
+    assert [each.warnings for launch in launches for each in launch.measurements.values()] == [[]] * 4
     assert {each.metrics["total_input_tokens"] for launch in launches for each in launch.measurements.values()} == {111}
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cases.deepseek_v4 import DEFAULT, OLD_DEFAULT, THRESHOLD
+from cases.deepseek_v4 import DEFAULT, OLD_DEFAULT, THRESHOLD, TOLERANCE
 
 
 @pytest.mark.needs
@@ -23,7 +23,8 @@ def test_the_default_is_near_the_best(deepseek):
 
 
 def test_the_default_keeps_its_place_beside_its_neighbour(deepseek):
-    assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048")
+    # With the 15% of a quoted baseline, the default could fall well behind and still pass.
+    assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048", tolerance=TOLERANCE)
 
 
 def test_decode_steps_fall_under_the_threshold(disaggregated):

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from cases import deepseek_v4
@@ -86,12 +88,14 @@ def test_the_deepseek_default_is_near_the_published_best(tmp_path, slowdown, ver
             test_deepseek_v4.test_the_default_is_near_the_old_one(case, "output_throughput")
 
 
-@pytest.mark.parametrize(("neighbour", "verdict"), [(110, "pass"), (125, "fail")])
-def test_a_quoted_lead_may_shrink_to_a_tie_and_no_further(tmp_path, neighbour, verdict):
-    # Quoted, tuned leads by 10%. The tolerance of a quoted ratio is 15%.
+@pytest.mark.parametrize(("neighbour", "verdict"), [(100, "pass"), (106, "fail")])
+def test_the_deepseek_default_may_tie_with_its_neighbour_and_not_fall_behind(tmp_path, neighbour, verdict):
     figures = {"tuned": {"long": {"output_throughput": 100}}, "at_2048": {"long": {"output_throughput": neighbour}}}
-    with simulated(deepseek_v4.GB300, figures, tmp_path, noise=0, baselines=fakes.ROOT / "baselines") as (case, _):
-        assert case.tuned["long"].holds_gap("output_throughput", to="at_2048").verdict == verdict
+    baselines = fakes.ROOT / "baselines"
+    experiment = simulated(deepseek_v4.GB300, figures, tmp_path, noise=0.01, baselines=baselines)
+    with experiment as (case, claims), contextlib.suppress(AssertionError):
+        test_deepseek_v4.test_the_default_keeps_its_place_beside_its_neighbour(case)
+    assert [claim.verdict for claim in claims] == [verdict]
 
 
 def scoring(right):

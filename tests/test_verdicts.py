@@ -10,7 +10,10 @@ from scipy import stats
 
 import tunegate
 from benchmarks.error_rates import accuracy, unpaired
+from tests.support import fakes
+from tests.support.simulation import simulated
 from tunegate import TunegateError, compare
+from tunegate.model.metrics import HIGHER_IS_BETTER
 from tunegate.stats import verdicts
 from tunegate.stats.parity import parity
 from tunegate.stats.student import estimate
@@ -28,7 +31,14 @@ def test_one_launch_decides_nothing():
     assert (found.verdict, found.low, found.high) == ("inconclusive", 0, math.inf)
 
 
-def test_every_metric_has_a_direction():
+@pytest.mark.parametrize("metric", HIGHER_IS_BETTER)
+def test_every_metric_has_its_direction(tmp_path, metric):
+    figures = {"control": {"load": {metric: 6.5}}, "tuned": {"load": {metric: 15.5}}}
+    with simulated(fakes.case(), figures, tmp_path) as (case, _):
+        assert case.tuned["load"].does_not_regress(metric).verdict == ("fail" if metric.endswith("_ms") else "pass")
+
+
+def test_the_direction_can_be_given():
     slow, fast = [15, 15.1, 14.9], [6, 6.05, 5.95]
     assert compare(fast, slow, higher_is_better=False).verdict == "fail"
     assert compare(fast, slow).verdict == "pass"

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,6 +7,7 @@ from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.model.records import Identity
 from tunegate.store import baselines
+from tunegate.store.runs import Run
 
 
 @pytest.fixture
@@ -89,3 +91,31 @@ def test_a_result_is_imported_as_quoted(cli, tmp_path, monkeypatch):
     assert cli(*command, "--workload", "summ", "--arm", "vllm").status == 0
     (tmp_path / "r.json").write_text(json.dumps(result | {"output_throughput": 5000}))
     assert "summ gap to vllm" in cli(*command, "--workload", "summ", "--arm", "vllm").err
+
+
+def test_replacing_a_baseline_keeps_its_history_and_marks_the_break(cli, refresh, stored):
+    stored.write_text(stored.read_text().replace('"input_len": 8', '"input_len": 9'))
+    assert refresh("--replace", tuned=150, noise=0).status == 0
+    first, second = baselines.load(stored).history
+    assert (first.figures["load"]["output_throughput"], "input_len is 9" in second.fresh_start) == (200, True)
+    shown = cli("baseline", "show").out
+    assert ("a break" in shown, "-25.0%" in shown) == (True, False)
+
+
+def test_a_refresh_that_worsens_only_a_p99_needs_a_reason(cli, tmp_path):
+    def refresh(p99):
+        run = run_folder(tmp_path / "runs", noise=0)
+        for launch in run.case("fake").launches():
+            launch.measurements["load"].metrics["p99_ttft_ms"] = p99
+            run.case("fake").add(launch)
+        return cli("baseline", "refresh", "--run", run.path)
+
+    assert (refresh(50).status, refresh(50).status) == (0, 0)
+    assert "gets worse in control's load p99_ttft_ms" in refresh(80).err
+
+
+@pytest.mark.parametrize(("marker", "status"), [("cpu", 3), ("h100", 0)])
+def test_an_older_run_does_not_stand_in_for_one_that_measured_nothing(cli, tmp_path, marker, status):
+    os.utime(run_folder(tmp_path / "runs").path / "run.json", (0, 0))
+    Run(tmp_path / "runs/latest").start(["pytest", "-m", marker])
+    assert cli("baseline", "refresh", "-m", "cpu").status == status

@@ -72,3 +72,19 @@ def test_a_sweep_records_crashes_resumes_and_feeds_choose(cli, tmp_path, monkeyp
     assert len(run.case("sweep").launches()) == 4
     assert cli("choose", run.path, "--json").json()["value"] == 2
     assert "invalid int value" in cli("report", run.path, "--format", "html").out
+
+
+def test_a_copy_of_a_file_is_no_repeat(cli, tmp_path):
+    for name in ("a.csv", "copy.csv"):
+        (tmp_path / name).write_text("hardware,value,throughput\nH100,1,100\nH100,2,110\n")
+    found = cli("choose", "a.csv", "copy.csv", "--json").json()
+    assert (found["single_runs"], "copy.csv repeats" in found["notes"][-1]) == (["H100"], True)
+
+
+def test_a_sweep_over_builds_runs_each_of_them(cli, tmp_path):
+    for name in "ab":
+        (tmp_path / name).symlink_to(fakes.ENGINE)
+    load = ["--rig=turns", "--launches=2", "--output-len=2", "--num-prompts=1", "--json"]
+    found = cli("sweep", "--vary", "TUNEGATE_INSTALL_LLAMACPP=a,b", "--model", fakes.ENGINE, *load).json()
+    assert sorted(value["read_back"]["build"] for value in found["values"]) == [f"{tmp_path}/a", f"{tmp_path}/b"]
+    assert "would have no effect" in cli("sweep", "--vary", "TUNEGATE_GGUF=a,b").err

@@ -37,7 +37,8 @@ def test_everything_that_the_h100_case_lacks_is_named_at_once(cli, offline, monk
 def suite(tmp_path):
     def write(case):
         (tmp_path / "pytest.ini").touch()
-        test = f"@pytest.mark.needs('load', 'mmlu')\ndef test_it(case):\n    {IN_EFFECT}\n"
+        needs = ("load", "mmlu") if "mmlu" in case else ("load",)
+        test = f"@pytest.mark.needs(*{needs})\ndef test_it(case):\n    {IN_EFFECT}\n"
         (tmp_path / "test_it.py").write_text(f"{HEAD}\ncase = case_fixture({case})\n{test}")
 
     return write

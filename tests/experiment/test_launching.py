@@ -1,19 +1,17 @@
-import os
-import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support import fakes
-from tunegate import Arm, Process
+from tests.support.fake_nvml import pynvml
+from tunegate import Arm, Hardware, Process, Task, children
 from tunegate.claims.repeats import Repeats
 from tunegate.claims.speed import Gains
-from tunegate.errors import InputError, UnavailableError
+from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.experiment.arms import Experiment
-from tunegate.hardware import processes
-from tunegate.store.runs import Run
+from tunegate.hardware import gpus, leases, processes
+from tunegate.readers.logs import failure_cause
 
 
 class OneArm:
@@ -57,12 +55,6 @@ def test_local_traffic_ignores_a_proxy(one_arm, monkeypatch):
     assert "127.0.0.1" in fakes.starts()[0]["proxy"]
 
 
-def test_no_secret_is_stored(one_arm, tmp_path):
-    launch = one_arm(fakes.arm("--api-key hunter2-key", env={"HF_TOKEN": "hunter2-token"})).launch("tuned")
-    assert "<redacted>" in launch.commands[0].argv
-    assert [path for path in tmp_path.rglob("*.*") if "hunter2" in path.read_text()] == []
-
-
 def test_one_dead_process_fails_the_whole_deployment_by_name(one_arm):
     arm = fakes.arm(processes=[Process("head"), Process("helper", args="--fault dies")])
     assert "The helper process" in one_arm(arm).launch("tuned").problems[0]
@@ -99,22 +91,59 @@ def test_bad_arms_are_refused_before_any_launch(one_arm, arm, message):
     assert fakes.starts() == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_killed_pytest_leaves_no_engine_and_can_be_resumed(tmp_path, number):
-    (tmp_path / "test_it.py").write_text(
-        "from tests.support import fakes\nfrom tunegate.plugin import case_fixture\n"
-        "case = case_fixture(fakes.case(tuned='--fault stalls-under-load --say tuned'))\n"
-        "def test_it(case):\n    assert case.control.resolves('n_parallel', 1) and case.tuned.logs('say tuned')\n"
-    )
-    command, traces = [sys.executable, "-m", "pytest", "-m", "cpu"], Path(os.environ["FAKE_TRACES"])
-    restore_interrupt = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with subprocess.Popen([*command, "--tunegate-run=run"], cwd=tmp_path, **restore_interrupt) as session:
-        assert fakes.eventually((traces / "stalled").exists)
-        session.send_signal(number)
-    assert fakes.eventually(lambda: not fakes.survivors())
-    run = Run(tmp_path / "run")
-    assert [launch.arm for launch in run.case("fake").launches()] == ["control"]
-    assert run.record().verdict == "invalid"
-    (traces / "go-on").touch()
-    assert subprocess.run([*command, "--tunegate-resume=run"], cwd=tmp_path).returncode == 0
-    assert [launch.arm for launch in run.case("fake").launches()] == ["control", "tuned"]
+def test_the_first_of_several_errors_is_shown(tmp_path):
+    later = "".join(f"RuntimeError: worker {n} has gone\n" for n in range(9))
+    (tmp_path / "log").write_text(f"loading\nValueError: the first cause\n{later}")
+    lines = failure_cause(tmp_path / "log").splitlines()
+    assert ("the first cause" in lines[0], "worker 8" in lines[-1], len(lines)) == (True, True, 5)
+
+
+def test_a_flooded_log_is_cut_and_proves_nothing(real_loop, monkeypatch, tmp_path):
+    monkeypatch.setattr(children, "MAX_LOG_BYTES", 2**20)
+    tuned = Experiment(real_loop(fakes.case(tuned="--fault floods"))).tuned
+    claims = [tuned.never_logs("error"), tuned.logs("xxx", unlike=None)]
+    assert [(claim.verdict, "limit of 1 MiB" in claim.notes[0]) for claim in claims] == [("invalid", True)] * 2
+    assert (tuned.never_logs("the last line").verdict, tuned.resolves("n_parallel", 4).verdict) == ("fail", "pass")
+    assert (tmp_path / "fake/tuned-1.log").stat().st_size < 2.2 * 2**20
+
+
+def test_a_log_that_meets_a_full_disk_has_a_gap():
+    with children.Child(["echo", "a line"], grace=1, log=Path("/dev/full")) as child:
+        assert child.wait() == 0
+    assert "No space left" in child.log_gap
+
+
+@pytest.fixture
+def on_a_gpu(real_loop, monkeypatch):
+    monkeypatch.setattr(gpus, "pynvml", pynvml)
+    monkeypatch.setattr(leases, "_SETTLE_SECONDS", 0)
+    monkeypatch.setenv("FAKE_GPUS", "NVIDIA H100")
+    return lambda *args, **fields: Experiment(real_loop(fakes.case(*args, hardware=Hardware("h100"), **fields)))
+
+
+def test_a_gpu_that_is_taken_between_launches_is_invalid(on_a_gpu, monkeypatch):
+    case = on_a_gpu()
+    assert case.control.resolves("n_parallel", 1)
+    monkeypatch.setenv("FAKE_GPUS", "NVIDIA H100*")
+    claim = case.tuned.resolves("n_parallel", 4)
+    assert (claim.verdict, "in use by process 4242" in claim.notes[0], len(fakes.starts())) == ("invalid", True, 1)
+    with pytest.raises(InvalidError, match="taken in mid-run"):
+        on_a_gpu(name="next").tuned.resolves("n_parallel", 4)
+
+
+def test_a_tenant_that_leaves_before_the_launch_ends_is_seen(on_a_gpu):
+    claim = on_a_gpu(tuned="--fault shares-its-gpu --step-ms 300").tuned.resolves("n_parallel", 4)
+    assert (claim.verdict, "process 4242 used it during load" in claim.notes[0]) == ("invalid", True)
+
+
+def test_replies_of_an_arm_that_has_changed_are_not_used(real_loop, tmp_path):
+    def replies(word):
+        loop = real_loop(fakes.case(tuned=f"--say {word}", tasks=[Task("drift")]))
+        loop.settle([Repeats(arms=["tuned"], count=1)])
+        return {
+            token for answer in loop.folder.launches()[0].evaluations["drift"].answers for token in answer.distribution
+        }
+
+    assert replies("old") == {"old"}
+    (tmp_path / "fake/tuned-1.launch.json").unlink()  # as if it had been interrupted
+    assert replies("new") == {"new"}

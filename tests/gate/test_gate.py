@@ -181,3 +181,17 @@ def test_pages_rate_limits_and_a_lookalike_comment(github, event, publish):
     (ours,) = github.comments[150:]
     assert "modified: baselines/h100/gemma4_dense.json" in ours["body"]
     assert "docs/1" not in ours["body"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "state"),
+    [
+        ({"commit": "c" * 40, "head_commit": "a" * 40}, "success"),
+        ({"commit": "a" * 40, "head_commit": "b" * 40}, "failure"),
+        ({"commit": "b" * 40}, "failure"),
+        ({"left_out": ["t.py::slow"]}, "failure"),
+    ],
+)
+def test_the_run_must_be_of_this_commit_and_of_all_its_tests(event, publish, fields, state):
+    event("labeled", "run-ci")
+    assert publish(spoil=lambda run: run.update(**fields)).startswith(state)

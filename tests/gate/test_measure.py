@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from tests.support import fakes
@@ -51,3 +53,22 @@ def test_a_link_out_of_the_checkout_is_refused(measure, tmp_path):
 def test_a_gate_that_takes_nothing_from_the_pull_request_is_refused(measure, tmp_path):
     (tmp_path / "gate.toml").write_text(CONFIG.splitlines()[-1])
     assert "Nothing of the pull request" in measure().err
+
+
+def test_an_invalid_run_has_its_own_exit_status(measure, tmp_path):
+    (tmp_path / "head/settings.txt").write_text("--fault dies")
+    assert measure().status == 3
+
+
+@pytest.mark.parametrize(("options", "status"), [("-k other", 2), ("--color=no --ignore=a", 2), ("--collect-only", 3)])
+def test_a_runner_that_narrows_the_tests_is_red(measure, monkeypatch, tmp_path, options, status):
+    (tmp_path / "head/settings.txt").write_text("-np 3")
+    monkeypatch.setenv("PYTEST_ADDOPTS", options)
+    assert measure().status == status
+
+
+def test_a_commit_is_not_compared_with_itself(measure, cli, tmp_path):
+    commit = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m one && cp -r .git ../base"
+    subprocess.run(commit, shell=True, cwd=tmp_path / "head", check=True)
+    assert "the same commit" in measure().err
+    assert "the same commit" in cli("gate", "measure", "cpu", "--run=run", "--config=gate.toml").err

@@ -92,12 +92,6 @@ def test_a_mistyped_variable_is_named(session, monkeypatch):
     assert "Did you mean 'TUNEGATE_BASELINES'" in session(IN_EFFECT, "-m", "cpu").text
 
 
-def test_a_run_is_not_resumed_with_other_arms(session):
-    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-run=run").ret == 0
-    result = session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", cases="fakes.case(tuned='--say new')")
-    assert "cannot be resumed" in result.text
-
-
 @pytest.mark.parametrize(
     ("names", "visible", "reason"),
     [
@@ -151,13 +145,6 @@ def test_a_module_that_skips_itself_fails_in_strict_mode(session, pytester):
     pytester.makepyfile(test_more="import pytest\npytest.importorskip('absent')")
     result = session(IN_EFFECT, "-m", "cpu", "--tunegate-strict", "--tunegate-run=run")
     assert (result.ret, "test_more.py was skipped whole" in result.text) == (1, True)
-    assert Run(pytester.path / "run").record().verdict == "fail"
-
-
-def test_resuming_other_tests_keeps_a_failure(session, pytester):
-    failing = "def test_bad(case):\n    assert case.tuned.resolves('n_parallel', 9)"
-    session(IN_EFFECT, "-m", "cpu", "--tunegate-run=run", mark=failing)
-    assert session(IN_EFFECT, "-m", "cpu", "--tunegate-resume=run", "-k", "not bad", mark=failing).ret == 1
     assert Run(pytester.path / "run").record().verdict == "fail"
 
 

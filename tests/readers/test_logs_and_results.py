@@ -144,6 +144,23 @@ def test_recorded_logs_name_their_engine(data):
             True,
             True,
         ), path
-    for path in data.glob("captures/failed-starts/*.log"):
+    failed_starts = list(data.glob("captures/failed-starts/*.log"))
+    assert len(failed_starts) > 3
+    for path in failed_starts:
         assert "rror" in failure_cause(path), path
         assert (read_log(path).engine, read_log(path).ready) == (path.name.split("_")[0], False)
+
+
+def test_one_launch_is_not_counted_twice(cli, tmp_path):
+    for number, speed in enumerate([100.004, 101, 102, 103]):
+        record = {"completed": 10, "total_output_tokens": 500, "output_throughput": speed, "duration": 500 / speed}
+        (tmp_path / f"{number}.json").write_text(json.dumps(record))
+    (tmp_path / "0.txt").write_text(f"{BLOCK}Benchmark duration (s):   5.00\n{'=' * 50}")
+    (tmp_path / "copy.json").write_text((tmp_path / "1.json").read_text())
+
+    def compare(control, tuned):
+        return cli("compare", *(f"--control={name}" for name in control), *(f"--tuned={name}" for name in tuned))
+
+    assert "not another launch" in compare(["0.json", "0.txt"], ["2.json", "3.json"]).err
+    assert "in both arms" in compare(["0.json", "1.json"], ["copy.json", "3.json"]).out
+    assert "invalid" not in compare(["0.txt", "1.json"], ["2.json", "3.json"]).out

@@ -39,6 +39,11 @@ def step(tokens):
     return None
 
 
+def stall():
+    (traces / "stalled").touch()
+    time.sleep(600)
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -56,14 +61,19 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if options.fault == "hangs":
             time.sleep(600)
+        if options.fault == "stalls-when-asked" and "logprobs" in request:
+            stall()
+        if options.fault == "quotes-the-key" and "logprobs" in request:
+            self.send_response(429)
+            self.end_headers()
+            return self.wfile.write(f"{options.api_key} is over its quota".encode())
         if not request.get("stream"):
             return self.reply({"choices": [{"text": "A", "logprobs": {"top_logprobs": [{options.say: -0.1}]}}]})
         if options.fault == "dies-under-load":
             print("RuntimeError: CUDA out of memory", flush=True)
             os._exit(1)
         if options.fault == "stalls-under-load" and not (traces / "go-on").exists():
-            (traces / "stalled").touch()
-            time.sleep(600)
+            stall()
         if request["max_tokens"] > 8:
             (traces / "loaded").touch()
         self.send_response(200)
@@ -92,12 +102,18 @@ if options.fault == "warns":
 if options.fault == "needs-the-machine":
     fcntl.flock(os.open(traces / "machine", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
 print(" ".join(sys.argv), flush=True)
-if options.fault in ("deaf", "stalls-under-load"):
+if options.fault == "deaf" or options.fault.startswith("stalls"):
     signal.signal(signal.SIGTERM, signal.SIG_IGN if options.fault == "deaf" else signal.SIG_DFL)
     trace(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
 if options.fault == "deaf":
     print("still loading", flush=True)
     time.sleep(600)
+if options.fault == "stalls-at-start":
+    stall()
+if options.fault == "floods":
+    print(("x" * 99 + "\n") * 30_000 + "the last line", flush=True)
+if options.fault == "shares-its-gpu":
+    (traces / "tenant").write_text(str(os.getpid()))
 if options.fault == "dies":
     sys.exit("error: the weights are damaged")
 if options.fault in ("port-taken", "impostor") and not (traces / "tried").exists():

@@ -16,7 +16,7 @@ from tunegate.errors import InputError
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.logs import read_log
-from tunegate.redaction import is_secret
+from tunegate.redaction import holds_secret
 
 _ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
 _SECTIONS = ("scheduler_config", "cache_config", "parallel_config", "model_config")
@@ -111,7 +111,7 @@ class Vllm(Engine):
         return found | {
             name: value
             for name, value in env.items()
-            if name.startswith("VLLM_") and not is_secret(name) and not _PER_LAUNCH.search(name)
+            if name.startswith("VLLM_") and not holds_secret(name, value) and not _PER_LAUNCH.search(name)
             if not isinstance(resolved.get(name), list)
         }
 

@@ -23,7 +23,7 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
     changes = _harness_changes(github, config, number)
     changes = changes if len(changes.encode()) < room // 3 else "This pull request changes much of the harness."
     try:
-        found = _read(results, list(config.tiers[tier].runners), sha)
+        found = read_results(results, list(config.tiers[tier].runners), sha)
         objection = found.ruling.objection
         if found.ruling.passes_gate and job != "success":
             objection = f"The measuring job ended as: {job}"
@@ -42,7 +42,7 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
     return description
 
 
-def _read(results: Path, markers: list[str], sha: str) -> document.Document:
+def read_results(results: Path, markers: list[str], sha: str) -> document.Document:
     paths = list(results.rglob("*"))
     if (
         any(path.is_symlink() for path in paths)

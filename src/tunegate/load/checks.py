@@ -35,8 +35,8 @@ def warnings(job: Job, timings: Sequence[Timing]) -> list[str]:
     if len(held) > _HARMLESS_SHARE_OF_REQUESTS * len(good):
         found.append(
             f"{len(held)} of {len(good)} replies began with about {median(t.first_tokens for t in held):.0f} tokens at "
-            "once: a proxy is buffering the stream, or the server bundles it. TTFT is later than the engine's first "
-            "token. TPOT is taken from the tokens after those, if there are any"
+            "once: a proxy is buffering the stream, the server bundles it, or this machine was too busy to read it. "
+            "TTFT is later than the engine's first token. TPOT is taken from the tokens after those, if there are any"
         )
     if long := [t for t in good if job.endpoint == "chat" and (t.input_tokens or 0) > _usual_input(job, t)]:
         found.append(

@@ -4,6 +4,7 @@ The states: mig; refuses, any query but a name's; holds, memory of a hidden proc
 """
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 NVML_CLOCK_SM, NVML_CLOCK_MEM = 1, 2
@@ -28,6 +29,14 @@ def _mig_mode(gpu):
     if "H100" not in _names()[gpu]:
         raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
     return [int(_is(gpu, "mig"))] * 2
+
+
+def _processes(gpu):
+    """An engine that shares its GPU leaves its number in a file. The tenant goes when the engine does."""
+    tenant = Path(os.environ.get("FAKE_TRACES", ""), "tenant")
+    if tenant.exists() and Path("/proc", tenant.read_text()).exists():
+        return [SimpleNamespace(pid=int(tenant.read_text())), SimpleNamespace(pid=4242)]
+    return [SimpleNamespace(pid=4242)] * ("*" in _names()[gpu])
 
 
 def _privileged(query):
@@ -55,7 +64,7 @@ def __getattr__(name):
     privileged = {
         "nvmlDeviceGetMemoryInfo": lambda gpu: SimpleNamespace(used=2**35 if _is(gpu, "holds") else 2**29),
         "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=90 * _is(gpu, "computes")),
-        "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [SimpleNamespace(pid=4242)] * ("*" in _names()[gpu]),
+        "nvmlDeviceGetComputeRunningProcesses": _processes,
         "nvmlDeviceGetCurrentClocksEventReasons": lambda gpu: 0x4,
         "nvmlDeviceGetClockInfo": lambda gpu, clock: 1000 * clock,
     }
