@@ -37,6 +37,8 @@ GOOD = {
         (Arm, "args", {"--tp": 2}),
         (Arm, "args", [("--tp", 2)]),
         (Arm, "url", "localhost:8000"),
+        (Arm, "url", "http://127.0.0.1:port"),
+        (Arm, "args", {"-np", "2"}),
         (Workload, "num_prompts", 100_000_000),
         (Workload, "input_len", True),
         (Workload, "prompt_kind", "naturel"),
@@ -92,8 +94,10 @@ def test_an_arm_that_serves_nothing_is_no_rival(tmp_path):
         case.tuned["load"].gains(at_least=0.1, over="control")
 
 
-@pytest.mark.parametrize(("name", "gpus"), [("h100", 1), ("gpu", 1), ("cpu", 0), ("big_cpu", 0), ("graviton4", 0)])
-def test_hardware_without_a_count_has_a_gpu_unless_it_is_a_cpu(name, gpus):
+@pytest.mark.parametrize(
+    ("name", "gpus"), [("h100", 1), ("gpu", 1), ("cpu", 0), ("big_cpu", 0), ("local", 0), ("h100_farm", 1)]
+)
+def test_hardware_that_names_a_gpu_has_one(name, gpus):
     assert fakes.case(hardware=Hardware(name)).hardware.gpus == gpus
 
 

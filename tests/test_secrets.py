@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import fakes
 from tests.support.sessions import HEAD
 from tests.support.stored import run_folder
 from tunegate import Arm, redaction
+from tunegate.experiment.arms import Experiment
 from tunegate.redaction import HIDDEN, redact, redact_text
 
 KEY = "hunter2-Zq81x"
@@ -20,6 +22,8 @@ KEY = "hunter2-Zq81x"
         *("--api-key {}", "--api-key={}", "-hft {}", "--hf-token {} -np 1", "password: {}", "X-Api-Key: {}"),
         *("http://me:{}@proxy:3128", "/v1?a=1&token={}", "/v1?key={}", "Authorization: Basic {}", "Bearer {}"),
         *('{{"hf_token": "{}"}}', '{{\\"apiKey\\":\\"{}\\"}}', "tokenizer_args='api_key={}'", "sk-{0}{0}"),
+        *("HF_TOKEN_READ={}", "GITHUB_PAT={}", "KEY={}", "Authorization=Token {}", "http://me:a/{}@proxy"),
+        *("password = {}", '"api_key" : "{}"', "bearer {}", "Invalid API key: {}", "api_key=['{0}', '{0}']"),
     ],
 )
 def test_a_secret_is_told_by_its_name_or_shape(text):
@@ -34,6 +38,8 @@ def test_a_secret_is_told_by_its_name_or_shape(text):
         "eos_token='<|im_end|>' bos_token=start api_key=None kv_cache_key=layers HF_TOKEN_PATH=/run/token",
         "--max-num-batched-tokens 8192 --api-key-file keys.txt VLLM_FUSE_PASS=1 pass_config=PassConfig(a=1)",
         "pass: tuned logs /token/; stalled: no token for 5 s; next token: 1234567; http://127.0.0.1:8000/a@b",
+        "#cached-token: 131072, total_token=262144, ms_token=12.5, missing_key: model.layers.0.weight",
+        "VLLM_GEMM_TOKEN_THRESHOLD=1048576 needs bearer authentication",
         '{"token": "hello", "logprob": -1}',
     ],
 )
@@ -69,6 +75,12 @@ def test_a_password_that_is_an_everyday_word_leaves_a_record_whole():
     redaction.learn(["tuned", "pass", "123456"])
     record = {"arm": "tuned", "verdict": "pass", "metrics": {"token": 123456}, "notes": ["bad key tuned"]}
     assert redact(record) == record | {"notes": [f"bad key {HIDDEN}"]}
+
+
+def test_a_redacted_word_does_not_hide_a_forbidden_line(real_loop, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "random")
+    tuned = Experiment(real_loop(fakes.case(tuned="--api-key kernel --fault warns"))).tuned
+    assert [tuned.never_logs(pattern).verdict for pattern in ("slow kernel", "fast kernel")] == ["invalid", "pass"]
 
 
 SUITE = """

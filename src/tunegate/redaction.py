@@ -13,7 +13,10 @@ from urllib.parse import quote, unquote
 
 HIDDEN = "<redacted>"
 
-_ALWAYS_SECRET = re.compile(r"api_?keys?|access_?key|secret|passw(or)?d|passphrase|credential|authorization|cookie")
+_ALWAYS_SECRET = re.compile(
+    r"api_?keys?|access_?key|secret|passw(or)?d|passphrase|credential|authorization|cookie"
+    r"|(^|_)(hf|hub|gh|github|gitlab|ngc|access|auth|api|bearer|session|refresh)_token(_|$)"
+)
 _NAMES_A_PLACE = ("file", "path", "dir", "sock")
 # A name that ends in one of these words is a secret's, except after the words listed with it.
 _UNLESS_AFTER = {
@@ -22,30 +25,33 @@ _UNLESS_AFTER = {
     "key": "cache sort public input output text prompt hash group primary lookup routing column partition per",
     "pass": "forward backward first second single multi fusion custom pre post per",
     "pwd": "",
+    "pat": "",
     "auth": "",
 }
 _NO_VALUE = re.compile(r"(?i:none|null|true|false|on|off|yes|no)|-?\d{0,5}|TEXT|\*+|<\w+>|\$\{?[A-Z_]+\}?|\[|\{")
 # The names by which records refer to each other. A password that is an everyday word must not change them.
 _STRUCTURE = re.compile(
-    "against|arm|case|date|engine|fingerprint|hardware|ids|kind|logs|marks|metric|name|part|pending|protocol|rig|"
-    "setback|started|status|test|type|verdict|workload"
+    "against|arm|case|date|engine|fingerprint|hardware|ids|kind|logs|left_out|marks|metric|mishap|name|part|"
+    "pending|prompt_kind|protocol|rig|setback|started|status|test|type|verdict|workload"
 )
 
 _SHAPES = [
-    re.compile(r"://[^\s/:@]{0,200}:([^\s/]{1,500})@"),
+    re.compile(r"://[^\s/:@]{0,200}:(?!\d{1,5}/)([^\s'\"]{1,500})@"),
     re.compile(r"://([^\s/:@]{16,500})@"),
-    re.compile(r"Bearer +([\w.~+/=-]{8,})"),
+    re.compile(r"(?i:bearer|api key:|api key provided:) +(?![a-z]{1,15}\b(?![=+/-]))([\w.~+/=-]{8,})"),
     re.compile(r"\b(hf_[A-Za-z0-9]{30,}|(?:sk|nvapi)-[\w-]{20,}|(?:gh[pousr]|github_pat)_\w{30,}|AKIA[A-Z0-9]{16})"),
 ]
-_HINT = re.compile(r"token|key|secret|pass|pwd|credential|auth|cookie|-hft|://|bearer|hf_|sk-|nvapi-|gh._|_pat_|akia")
+_HINT = re.compile(r"token|key|secret|pass|pwd|credential|auth|cookie|-hft|://|bearer|hf_|sk-|nvapi-|gh._|_pat|akia")
 _NAMED = re.compile(
-    r"(?P<name>(?:[?&]|(?<![\w-]))[\w-]{3,80}+)(?:\\?['\"]: ?|=|(?P<in_prose>: ?))"
+    r"(?P<name>(?:[?&]|(?<![\w-]))[\w-]{3,80}+)(?:\\?['\"] ?: ?|=|(?P<in_prose>: ?| = ))"
     r"|(?<![\w-])(?P<flag>-[\w-]{2,80}+) +"
 )
 _VALUE = re.compile(
-    r"\[?(?:(\\?['\"])(?:(?i:bearer|basic) +)?(?P<quoted>.{0,2000}?)\1"
-    r"|\\?['\"]?(?:(?i:bearer|basic) +)?(?P<bare>[^\s,;&'\"\\)\]}]{1,2000}))"
+    r"\[?(?:(\\?['\"])(?:(?i:bearer|basic|token) +)?(?P<quoted>.{0,2000}?)\1"
+    r"|\\?['\"]?(?:(?i:bearer|basic|token) +)?(?P<bare>[^\s,;&'\"\\)\]}]{1,2000}))"
 )
+_ITEM = re.compile(r", ?\\?['\"]([^'\"\\]{1,2000})\\?['\"]")
+_FURTHER_ITEMS = re.compile(f"(?:{_ITEM.pattern}){{1,100}}")
 _SHORTEST, _SHORTEST_INHERITED = 4, 6
 # A secret this long is no part of an everyday word, and is known by this much of it where a message was cut.
 _DISTINCT = 12
@@ -65,7 +71,7 @@ def is_secret(name: str) -> bool:
     if name == "-hft" or _ALWAYS_SECRET.search("_".join([*before, last])):
         return True
     if not before:
-        return last == "token" or (last in ("key", "pass") and name[0] in "?&")
+        return last == "token" or (last in ("key", "pass") and (name[0] in "?&" or name.isupper()))
     return last in _UNLESS_AFTER and before[-1] not in _UNLESS_AFTER[last].split()
 
 
@@ -119,7 +125,7 @@ def redact(data: Any, name: str = "") -> Any:
         text = _encodable(data)
         if _STRUCTURE.fullmatch(name):
             return text
-        return HIDDEN if is_secret(name) and _is_value(text) else redact_text(text)
+        return HIDDEN if _is_secret_value(name, text) else redact_text(text)
     if isinstance(data, Mapping):
         return {_encodable(str(key)): redact(item, str(key)) for key, item in data.items()}
     if isinstance(data, list | tuple):
@@ -137,9 +143,14 @@ def _is_value(text: str) -> bool:
     return not (_NO_VALUE.fullmatch(text) or (text.startswith("/") and os.path.exists(text)))  # noqa: PTH110
 
 
+def _is_secret_value(name: str, value: str) -> bool:
+    is_a_count = "token" in name.lower() and re.fullmatch(r"[\d.]{1,11}", value)
+    return is_secret(name) and _is_value(value) and not is_a_count
+
+
 def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
-    if is_secret(name) and _is_value(value):
-        yield from (value, *re.split(r"[\s,]+", re.sub(r"^(?i:bearer|basic) +", "", value)))
+    if _is_secret_value(name, value):
+        yield from (value, *re.split(r"[\s,]+", re.sub(r"^(?i:bearer|basic|token) +", "", value)))
     if name.lower().endswith("proxy") and "://" not in value:
         value = f"http://{value}"
     yield from (value[start:end] for start, end in _secret_spans(value))
@@ -177,8 +188,12 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
         name = named["name"] or named["flag"]
         if is_secret(name) and (value := _VALUE.match(text, named.end())):
             part = "bare" if value["quoted"] is None else "quoted"
-            if _is_value(value[part]) and _looks_secret(name, value[part], in_prose=bool(named["in_prose"])):
+            if _is_secret_value(name, value[part]) and _looks_secret(
+                name, value[part], in_prose=bool(named["in_prose"])
+            ):
                 yield value.span(part)
+                if value[0].startswith("[") and (others := _FURTHER_ITEMS.match(text, value.end())):
+                    yield from (item.span(1) for item in _ITEM.finditer(text, *others.span()))
 
 
 def _looks_secret(name: str, value: str, *, in_prose: bool) -> bool:
@@ -186,4 +201,7 @@ def _looks_secret(name: str, value: str, *, in_prose: bool) -> bool:
         return False
     if name == "token":  # engines log the model's tokens under this name
         return len(value) >= _DISTINCT
-    return not in_prose or (len(value) >= _SHORTEST_INHERITED and not (value.isalpha() and len(value) < 10))
+    if not in_prose:
+        return True
+    is_everyday = name.islower() and not _ALWAYS_SECRET.search(name.replace("-", "_"))  # such as "missing_key: ..."
+    return not is_everyday and len(value) >= _SHORTEST_INHERITED and not (value.isalpha() and len(value) < 10)

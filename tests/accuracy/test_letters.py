@@ -31,6 +31,13 @@ from tunegate.accuracy.letters import stated_letter
         "Answer: B\n\nIncorrect answer: C",
         "Answer: B\r\n\r\nSome might think the answer is C.",
         "The answer is B. A tempting answer is D.",
+        "The answer is B. The next best option is C.",
+        "Answer: B\n\nHad it asked for speed instead, the answer would be C.",
+        "The answer is B. If the mass doubled, the answer would be C.",
+        "So the answer would be B.",
+        "I would say the answer is B.",
+        "The most common cause is stroke and the answer is B.",
+        "Since the others are wrong the answer is B.",
         "Answer: B, A being too small",
         "Answer: A cell wall is not it.\nAnswer: B",
     ],
@@ -51,6 +58,10 @@ def test_the_answer_is_read_through_its_wrapping(reply):
         "Answer: A, C.",
         "Answer: (A) and (C)",
         "Answer: B/C",
+        "Answer: A or maybe B",
+        "Answer: A (or B)",
+        "Answer: A and B are both correct",
+        "Answer: A\nWait, that is wrong. It is B.",
         "Perhaps the answer is C. But wait, the second clause says",
         "Answer: B\nFor the other reading the answer is C.",
         "Answer: C++",
@@ -58,3 +69,10 @@ def test_the_answer_is_read_through_its_wrapping(reply):
 )
 def test_what_is_ambiguous_is_not_guessed(reply):
     assert stated_letter(reply) is None
+
+
+@pytest.mark.parametrize(
+    "reply", ["The answer is {} in this case.", "The answer is {} today.", "Answer: {} given that"]
+)
+def test_no_letter_is_harder_to_read_than_another(reply):
+    assert [stated_letter(reply.format(letter)) for letter in "ABCD"] == [*"ABCD"]

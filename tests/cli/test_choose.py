@@ -79,6 +79,8 @@ def test_a_copy_of_a_file_is_no_repeat(cli, tmp_path):
         (tmp_path / name).write_text("hardware,value,throughput\nH100,1,100\nH100,2,110\n")
     found = cli("choose", "a.csv", "copy.csv", "--json").json()
     assert (found["single_runs"], "copy.csv repeats" in found["notes"][-1]) == (["H100"], True)
+    (tmp_path / "other.csv").write_text("hardware,value,throughput\nH100,1,100\nH100,2,111\n")
+    assert cli("choose", "a.csv", "other.csv", "--json").json()["single_runs"] == []
 
 
 def test_a_sweep_over_builds_runs_each_of_them(cli, tmp_path):

@@ -60,7 +60,10 @@ def test_an_invalid_run_has_its_own_exit_status(measure, tmp_path):
     assert measure().status == 3
 
 
-@pytest.mark.parametrize(("options", "status"), [("-k other", 2), ("--color=no --ignore=a", 2), ("--collect-only", 3)])
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [("-k other", 2), ("-o python_functions=a", 2), ("--ignore=a", 2), ("-W ignore::Warning --co", 3)],
+)
 def test_a_runner_that_narrows_the_tests_is_red(measure, monkeypatch, tmp_path, options, status):
     (tmp_path / "head/settings.txt").write_text("-np 3")
     monkeypatch.setenv("PYTEST_ADDOPTS", options)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from tests.support import fakes
@@ -30,7 +33,8 @@ def ending(tmp_path):
         ("assert is_open(case) and holds(case)", [], (0, "inconclusive")),
         ("assert not is_open(case)", [], (0, "inconclusive")),
         ("assert bool(is_open(case)) is False", [], (0, "inconclusive")),
-        ("claim = is_open(case); assert claim; claim.values['slots']", [], (0, "inconclusive")),
+        ("claim = is_open(case); assert claim; claim.difference > 0", [], (0, "inconclusive")),
+        ("assert is_open(case); case.tuned['load'].gains(atleast=5)", [], (1, "fail")),
         ("assert is_open(case)", ["--tunegate-strict"], (1, "inconclusive")),
         ("is_open(case)", ["--runxfail"], (1, "inconclusive")),
         ("is_open(case); assert 1 == 2", [], (1, "fail")),
@@ -81,6 +85,25 @@ def test_a_failure_outlasts_a_resume_that_leaves_it_out_or_skips_it(ending):
     assert ending(suite.format("assert is_false(case)"), "-k", "good") == (1, "fail")
     assert ending(suite.format("pytest.skip()")) == (1, "fail")
     assert "still stands: test_it.py::test_bad[fake]" in ending.text
+
+
+def test_a_test_that_is_only_set_up_has_not_run(ending, tmp_path):
+    assert ending(f"{GOOD}def test_bad(case):\n    is_false(case)") == (1, "fail")
+    assert run_session(tmp_path, "--setup-only").run.record().verdict == "fail"
+
+
+def test_a_module_that_skips_itself_is_named(ending, tmp_path):
+    (tmp_path / "test_more.py").write_text("import pytest\npytest.importorskip('absent')")
+    assert (ending(GOOD), "Not measured: test_more.py." in ending.text) == ((0, "pass"), True)
+
+
+@pytest.mark.parametrize("output", [">/dev/full", "| true"])
+def test_output_that_cannot_be_written_is_one_message_and_loses_no_run(tmp_path, output):
+    write_suite(tmp_path, f"def test_it(case):\n    {IN_EFFECT}")
+    command = f"set -o pipefail; {sys.executable} -m pytest -m cpu --tunegate-run=run {output}"
+    done = subprocess.run(["bash", "-c", command], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "Traceback" in done.stderr, "could not be written" in done.stderr) == (4, False, True)
+    assert Run(tmp_path / "run").record().verdict == "pass"
 
 
 def test_a_file_that_did_not_import_stands_until_it_is_collected(ending, tmp_path):

@@ -12,33 +12,39 @@ _DRESSING = re.compile(
     r"<\|\w{1,30}\|>|</?(?:answer|b|em|i|s|strong|u)>|<end_of_turn>|[*_`$#\"“”]"
     r"|\\(?:text|mathbf|mathrm|textbf|displaystyle)\b|\\[()\[\]]"
 )
-# A capital counts unless it starts a word or, as an "A" before a small word, a sentence. A small letter counts
-# only where it cannot be the word "a".
+# A small letter counts only where it cannot be the word "a".
 _LETTER = (
     r"[\s(\[{']{0,20}(?:(?i:option|choice|letter)[\s(\[{']{1,5})?"
-    r"(?:(?P<capital>[A-D])(?![\w+-]|'\w)(?!(?<=A) (?!is|because|since|as|or|and|but|which)[a-z])"
-    r"|(?P<small>[a-d])(?=[)\]}]|\.?[ \t]{0,9}$))"
+    r"(?:(?P<capital>[A-D])(?![\w+-]|'\w)|(?P<small>[a-d])(?=[)\]}]|\.?[ \t]{0,9}$))"
 )
+# After a label, "A" may start a sentence. No article stands before these words.
+_NO_ARTICLE = r"(?!(?<=A) (?!(?:is|was|because|since|as|or|and|but|which|given|in|for|by|due|based|with|here)\b)[a-z])"
 _LABEL = r"(?i:answer|答案)[ \t]{0,3}(?:[:=\uff1a]|[-\u2013\u2014][ \t])"
 _HEADING = r"^[ \t]{0,9}(?i:(?:final |correct )?answer)[ \t]{0,9}\n"
-_IS = r"(?i:(?:answer|(?:correct|right|best) (?:option|choice)) (?:is|should be|would be|must be):?|答案是[:\uff1a]?)"
-_FORMAL = re.compile(rf"(?:\\boxed|{_LABEL}|{_HEADING}){_LETTER}", re.MULTILINE)
-_IN_PROSE = re.compile(rf"{_IS}{_LETTER}", re.MULTILINE)
+_ANSWER = r"(?:answer|(?:correct|right|best) (?:option|choice))"
+_FORMAL = re.compile(rf"(?:\\boxed|{_LABEL}|{_HEADING}){_LETTER}{_NO_ARTICLE}", re.MULTILINE)
+_IN_PROSE = re.compile(rf"(?i:{_ANSWER} (?:is|should be|must be):?|答案是[:\uff1a]?){_LETTER}", re.MULTILINE)
+# Beside any other statement, this one is about another question.
+_CONDITIONAL = re.compile(rf"(?i:{_ANSWER} would be:?){_LETTER}", re.MULTILINE)
 _BARE = re.compile(r"[\s(\[]{0,20}(?:([A-Da-d])[\s.)\]]{0,20}|([A-D])[.):] .*)")
 
 # Words before a statement, in its clause, which show that it is not the model's own answer.
 _DISOWNED = re.compile(
-    r"\b(?:wrong|incorrect|tempting|mistaken|common|popular|naive|distractor|if|whether|unless|"
-    r"(?:think|say|assume|believe)(?<!I think)(?<!I say)(?<!I believe)|suppose|were)\b",
+    r"\b(?:wrong|incorrect|tempting|mistaken|common|popular|naive|next|second)[ -](?:(?!the )\w+ )?$"
+    r"|\b(?:some|many|one|students|people|you|they) (?:\w+ ){0,2}(?:think|say|assume|believe)"
+    r"|\b(?:if|whether|unless|suppose)\b",
     re.IGNORECASE,
+)
+_RETRACTED = re.compile(
+    r"(?i:\b(?:wait|on second thought|correction|that is wrong)\b).{0,200}?\b([A-D])\b(?! [a-z])", re.S
 )
 _HEDGED = re.compile(r"\b(?:perhaps|maybe|possibly)\b", re.IGNORECASE)
 _CORRECTS = re.compile(r"\b(?:wait|actually|correction|second thought|reconsider\w*|mistake|final|instead)\b", re.I)
 _CLAUSE_END = re.compile(r"[.!?;,\n]|\b(?:but|so|therefore|thus|hence)\b", re.IGNORECASE)
 # "B?", "A or B" and "A, C." name no one answer. "B, A being wrong" does.
 _NOT_ALONE = re.compile(
-    r"[)\]}]?(?:\?|,? ?(?:/|\bor )[ (]{0,3}[A-D]\b"
-    r"| ?(?:,|&|,? ?and\b)[ (]{0,3}[A-D][)}]?(?= ?(?:[.,;]|or\b|and\b|$)))",
+    r"[)\]}]?(?:\?|,? ?(?:/|\(?\bor (?:maybe |perhaps |possibly )?)[ (]{0,3}[A-D]\b"
+    r"| ?(?:,|&|,? ?and\b)[ (]{0,3}[A-D][)}]?(?= ?(?:[.,;]|(?:or|and|are|both)\b|$)))",
     re.MULTILINE,
 )
 
@@ -47,13 +53,15 @@ def stated_letter(reply: str) -> str | None:
     """The last formal answer outside the model's thoughts. Prose counts without one, or where it corrects one."""
     text = _spoken(reply)
     formal, in_prose = _own(_FORMAL, text), _own(_IN_PROSE, text)
-    if not formal:
-        return _letter(in_prose[-1]) if in_prose else _bare_letter(text)
-    last = formal[-1]
-    if not in_prose or in_prose[-1].start() < last.end() or _letter(in_prose[-1]) == _letter(last):
-        return _letter(last)
-    is_correction = _CORRECTS.search(text, last.end(), in_prose[-1].end())
-    return _letter(in_prose[-1]) if is_correction else None
+    if not (statements := formal or in_prose or _own(_CONDITIONAL, text)):
+        return _bare_letter(text)
+    last = statements[-1]
+    if in_prose and in_prose[-1].start() >= last.end():
+        if _letter(in_prose[-1]) != _letter(last) and not _CORRECTS.search(text, last.end(), in_prose[-1].end()):
+            return None
+        last = in_prose[-1]
+    second_thought = _RETRACTED.search(text, last.end())
+    return None if second_thought and second_thought[1] != _letter(last) else _letter(last)
 
 
 def _spoken(reply: str) -> str:

@@ -8,6 +8,7 @@ from tunegate.errors import InvalidError
 from tunegate.files import shown
 from tunegate.model.records import Finding
 from tunegate.readers.logs import log_lines
+from tunegate.redaction import HIDDEN, known
 from tunegate.stats.verdicts import Risk
 
 _MAX_EXCERPT = 400
@@ -37,6 +38,8 @@ class Logs(Claim, kw_only=True, frozen=True):
             notes.append(f"No line in the log of launch {launches[own.index(None)].index} of {self.arm} matches.")
         if self.against and (theirs := _anywhere(evidence, self.against, self.pattern)):
             notes.append(f"The log of {self.against} has the line too: {_excerpt(theirs)}")
+        elif self.against:
+            _require_not_hidden(evidence, self.against, self.pattern)
         return Finding(
             verdict=holds(not notes),
             notes=notes,
@@ -60,6 +63,7 @@ class NeverLogs(Claim, kw_only=True, frozen=True):
         match = _anywhere(evidence, self.arm, self.pattern)
         if not match:
             _require_whole(evidence, self.needs())
+            _require_not_hidden(evidence, self.arm, self.pattern)
         return Finding(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
 
 
@@ -67,6 +71,18 @@ def _require_whole(evidence: Evidence, arms: list[str]) -> None:
     for launch in (launch for arm in arms for launch in evidence.launches(arm)):
         if launch.log_gap:
             raise InvalidError(f"The log of launch {launch.index} of {launch.arm} is not whole: {launch.log_gap}.")
+
+
+def _require_not_hidden(evidence: Evidence, arm: str, pattern: str) -> None:
+    """A secret that is an everyday word is redacted wherever it stands, and perhaps in the very line."""
+    search, secrets = re.compile(pattern).search, known()
+    logs = [log for launch in evidence.launches(arm) for log in launch.logs] if secrets else []
+    for line in (line for log in logs for line in log_lines(evidence.folder / log) if HIDDEN in line):
+        if any(search(line.replace(HIDDEN, secret)) for secret in secrets):
+            raise InvalidError(
+                f"Redaction may hide a match in the log of {arm}, as a secret is part of the pattern. "
+                f"Use a secret that is no everyday word. The line: {line.strip()[:_MAX_EXCERPT]}"
+            )
 
 
 def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | None:

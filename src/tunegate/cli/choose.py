@@ -54,14 +54,21 @@ def _read(sources: list[Path]) -> tuple[dict[str, dict[str, list[float]]], list[
     swept: dict[str, CaseRecord] = {}
     for source in dict.fromkeys(path.resolve() for path in sources):
         for hardware, found in _from_run(source, swept) if source.is_dir() else read_sweep_table(source).items():
+            known = machines.setdefault(hardware, {})
+            is_copy = _is_copy(found, known)
+            if is_copy:
+                copies[source] = f"{shown(source)} repeats the figures of an earlier file. Each was counted once."
             for value, launches in found.items():
-                earlier = machines.setdefault(hardware, {}).get(value)
-                crashed = earlier == [] or not launches
-                new = [launch for launch in launches if launch not in (earlier or ())]
-                if len(new) < len(launches):
-                    copies[source] = f"{shown(source)} repeats figures of an earlier file. Each was counted once."
-                machines[hardware][value] = [] if crashed else [*(earlier or ()), *new]
+                earlier = known.get(value)
+                new = [launch for launch in launches if not (is_copy and launch in (earlier or ()))]
+                known[value] = [] if earlier == [] or not launches else [*(earlier or ()), *new]
     return machines, list(copies.values())
+
+
+def _is_copy(found: dict[str, list[float]], known: dict[str, list[float]]) -> bool:
+    """One holds all of the other. A single round figure may be the same by chance."""
+    new, old = ({(value, x) for value, launches in each.items() for x in launches} for each in (found, known))
+    return bool(new and old) and (new <= old or old <= new)
 
 
 def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:

@@ -10,6 +10,7 @@ from tunegate.errors import InputError, InvalidError
 from tunegate.load.checks import certificate_remedy
 from tunegate.load.job import Tokenised
 from tunegate.model.cases import Workload
+from tunegate.model.fields import is_http_url
 
 if TYPE_CHECKING:
     import httpx
@@ -75,12 +76,7 @@ class Target:
 
 
 def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
-    except ValueError:
-        usable = False
-    if not usable or parts.query or parts.username is not None:
+    if not is_http_url(url) or urlsplit(url).query or urlsplit(url).username is not None:
         raise InputError("--url must look like http://127.0.0.1:8000, with no query and no user name.")
     return url
 

@@ -14,7 +14,10 @@ from tunegate.gate.config import Config
 from tunegate.model.outcomes import Ruling
 from tunegate.store.runs import Run, commit_of, ruling_on
 
-_NARROWS = re.compile(r"-\w*k|--(deselect|ignore|lf|last-failed|sw|stepwise)|[^-].*(\.py$|::)")
+_NARROWS = re.compile(
+    r"-[qvxsl]*[kc]|--(deselect|ignore|lf|last-failed|sw|stepwise|config-file)"
+    r"|.*(python_(files|classes|functions)|testpaths|norecursedirs|addopts)=|[^-]\S*\.py($|::)"
+)
 _PYTEST_USAGE_ERROR = 4
 
 

@@ -9,14 +9,25 @@ from typing import Literal
 from tunegate import redaction
 from tunegate.errors import unknown
 from tunegate.model import roles
-from tunegate.model.fields import check_range, check_type, check_types, require, split_words, warn_if_percentage
+from tunegate.model.fields import (
+    check_range,
+    check_type,
+    check_types,
+    is_http_url,
+    require,
+    split_words,
+    warn_if_percentage,
+)
 from tunegate.model.metrics import higher_is_better
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16
 MAX_TOKENS = 2**24
 MAX_REQUESTS = 5_000_000
-_NAMES_A_CPU = re.compile(r"cpu|x86|amd64|arm|aarch|xeon|epyc|ryzen|graviton|grace", re.IGNORECASE)
+# A model's number, such as h100 or mi300x, or a word that only GPUs go by.
+_NAMES_A_GPU = re.compile(
+    r"(^|_)(gpus?|nvidia|cuda|ampere|hopper|blackwell|(a|b|gb|gh|h|l|mi|p|rtx|t|v)\d+[a-z]*)(_|$)"
+)
 
 
 def check_tolerance(name: str, value: float, metric: str) -> None:
@@ -66,7 +77,7 @@ class Hardware:
 
     name: str
     _: KW_ONLY
-    gpus: int = 0  # on each node. A case takes at least one, unless the name is a CPU's
+    gpus: int = 0  # on each node. A case takes at least one, if the name is a GPU's
     nodes: int = 1
 
     def __post_init__(self) -> None:
@@ -120,9 +131,7 @@ class Arm:
         _learn_secrets(self, "args", "env", "prefix", "model", "url")
         check_types(self)
         require(self.model, "An arm's model cannot be empty.")
-        require(
-            not self.url or re.match(r"https?://[^/\s]", self.url), "An arm's url must start with http:// or https://."
-        )
+        require(not self.url or is_http_url(self.url), "An arm's url must look like http://127.0.0.1:8000.")
         names = [process.role for process in self.processes]
         require(names and len(set(names)) == len(names), "Each process of an arm needs a role of its own.")
         require(self.processes[0].serves, "An arm's first process takes the requests, so it must serve.")
@@ -263,7 +272,7 @@ class Case:
         require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")
         # Here, since stored runs hold a Hardware too, which must stay as it was.
         starts_engines = not all(arm.url for arm in self.arms.values())
-        if starts_engines and not self.hardware.gpus and not _NAMES_A_CPU.search(self.hardware.name):
+        if starts_engines and not self.hardware.gpus and _NAMES_A_GPU.search(self.hardware.name.lower()):
             object.__setattr__(self, "hardware", replace(self.hardware, gpus=1))
         for name, arm in self.arms.items():
             require(

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Literal, get_args, get_origin, get_type_hints
+from urllib.parse import urlsplit
 
 from tunegate.errors import InputError, unknown
 
@@ -92,12 +93,21 @@ def split_words(value: object, *fields: str) -> None:
         except ValueError as error:
             raise InputError(f"Cannot split {name} into words: {error}.") from error
         words = list(words) if isinstance(words, Iterable) and not isinstance(words, Mapping | bytes) else [None]
+        is_unordered = isinstance(getattr(value, name), set) and name in ("args", "prefix", "command")
         require(
-            not any(word is None or isinstance(word, list | tuple) for word in words),
+            not is_unordered and not any(word is None or isinstance(word, list | tuple | dict) for word in words),
             f"{type(value).__name__}'s {name} must be a string or a list of words, "
             f"not {reprlib.repr(getattr(value, name))}.",
         )
         object.__setattr__(value, name, tuple(map(str, words)))
+
+
+def is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable())
+    except ValueError:
+        return False
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:

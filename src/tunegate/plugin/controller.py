@@ -15,6 +15,7 @@ from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried
 from tunegate.plugin.ledger import Ledger
+from tunegate.plugin.outlet import Outlet
 from tunegate.plugin.selection import name_of
 from tunegate.plugin.session import Options
 from tunegate.plugin.summary import write_summary
@@ -32,6 +33,7 @@ class Controller:
         self._config, self._options, self._run = config, options, options.run
         self._ledger = Ledger(strict=options.strict)
         self._started = self._selected = self._reviewed = self._failed_to_collect = False
+        self._have_run: set[str] = set()  # tests that were not merely set up
         self._refusal = ""  # why no run could be made, or kept
         if options.plan or config.option.tunegate_doctor:
             if xdist := config.pluginmanager.get_plugin("dsession"):
@@ -39,7 +41,7 @@ class Controller:
         elif config.getoption("dist", "no") == "load" and hardware_markers() & named_markers(config):
             config.option.dist = "loadgroup"
         if config.pluginmanager.has_plugin("terminalreporter"):
-            _redact_all_written_by(config.get_terminal_writer())
+            config.pluginmanager.register(Outlet(config.get_terminal_writer()), "tunegate-outlet")
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -62,7 +64,7 @@ class Controller:
 
     def _select(self, node_ids: Sequence[str]) -> None:
         # Each worker of xdist tells the same list, and one that replaces a crashed worker tells it late.
-        if node_ids and not self._selected:
+        if node_ids and not (self._selected or self._only_lists):
             self._selected = True
             self._ledger.select(map(name_of, node_ids))
             if self._options.resume or self._started:
@@ -70,7 +72,8 @@ class Controller:
 
     @property
     def _only_lists(self) -> bool:
-        return bool(self._options.plan or self._config.option.tunegate_doctor or self._config.option.collectonly)
+        options = ("tunegate_plan", "tunegate_doctor", "collectonly", "setuponly", "setupplan")
+        return any(self._config.getoption(name, None) for name in options)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -145,10 +148,12 @@ class Controller:
         elif self._options.strict and report.skipped:
             message = f"Strict mode allows no skip, and {test} was skipped whole: it may hold claims."
             self._ledger.note(Outcome(test=test, status="failed", message=message))
+        elif report.skipped:
+            self._ledger.note(Outcome(test=test, status="skipped", message=f"{test} was skipped whole."))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "tunegate_review"):
+        if hasattr(report, "tunegate_review") or self._only_lists:
             return
         test, carried = name_of(report.nodeid), Carried.of(report)
         if carried and carried.fatal:
@@ -157,8 +162,10 @@ class Controller:
         has_news = _status(report) == "failed" or (is_ours and (report.skipped or bool(carried and carried.claims)))
         if has_news:
             self._ledger.note(_outcome(test, report, carried or Carried()))
+        if report.when == "call" or not report.passed:
+            self._have_run.add(test)
         # A worker that has crashed reports in a phase that has no name.
-        has_ended = report.when not in ("setup", "call")
+        has_ended = report.when not in ("setup", "call") and test in self._have_run
         if has_ended:
             self._ledger.end(test)
         is_first_use = not self._started and carried is not None and carried.uses_the_run
@@ -243,11 +250,6 @@ class Controller:
         is_wanted = self._options.strict or self._started or any(outcome.reproduce for outcome in outcomes)
         if is_wanted and not (self._options.plan or self._refusal):
             write_summary(terminalreporter, outcomes, self._run if self._started else None)
-
-
-def _redact_all_written_by(writer: Any) -> None:
-    write = writer.write
-    writer.write = lambda text, **markup: write(redact_text(text), **markup)
 
 
 def _status(report: pytest.TestReport) -> Status:

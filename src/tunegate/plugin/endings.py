@@ -52,7 +52,7 @@ def conclude(
     elif isinstance(error, TunegateError):
         _set(report, "failed", str(error))
         return Verdict.INVALID if isinstance(error, InvalidError) else Verdict.FAIL
-    elif report.failed and not (unproved and _follows_from_no_figures(error)):
+    elif report.failed and not _follows_from(unproved, error):
         return Verdict.FAIL
     elif unproved and (item.config.getoption("tunegate_strict") or item.config.getoption("runxfail", False)):
         _set(report, "failed", text)
@@ -62,9 +62,11 @@ def conclude(
     return None
 
 
-def _follows_from_no_figures(error: BaseException | None) -> bool:
+def _follows_from(inconclusive: Sequence[JudgedClaim], error: BaseException | None) -> bool:
     """The test went on past an inconclusive claim, and reached for a figure or a captured value that it lacks."""
-    return isinstance(error, TypeError | LookupError)
+    if isinstance(error, KeyError):
+        return any(claim.kind == "log" for claim in inconclusive)
+    return bool(inconclusive) and isinstance(error, TypeError) and "NoneType" in str(error)
 
 
 def forbid_skip(report: pytest.TestReport) -> None:

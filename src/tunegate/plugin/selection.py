@@ -10,6 +10,7 @@ import pytest
 from tunegate.errors import InputError, unknown
 from tunegate.model.cases import Case
 from tunegate.plugin import hardware_markers
+from tunegate.redaction import redact_text
 
 
 def _params(item: pytest.Item | None) -> dict[str, Any]:
@@ -21,8 +22,9 @@ def cases_of(item: pytest.Item | None) -> list[Case]:
 
 
 def name_of(node_id: str) -> str:
-    """Without the group that xdist adds."""
-    return re.sub(r"(?<=\])@[^\]]*$", "", node_id)
+    """Without the group that xdist adds, or a secret among its parameters."""
+    function, bracket, parameters = re.sub(r"(?<=\])@[^\]]*$", "", node_id).partition("[")
+    return f"{function}{bracket}{redact_text(parameters)}"
 
 
 def suite_of(items: Sequence[pytest.Item]) -> dict[str, Case]:
