@@ -93,7 +93,9 @@ def test_bad_arms_are_refused_before_any_launch(one_arm, arm, message):
 
 def test_the_first_of_several_errors_is_shown(tmp_path):
     later = "".join(f"RuntimeError: worker {n} has gone\n" for n in range(9))
-    (tmp_path / "log").write_text(f"loading\nValueError: the first cause\n{later}")
+    (tmp_path / "log").write_text(
+        f"HTTPStatusError: 404 for hf_quant_config.json\nValueError: the first cause\n{later}"
+    )
     lines = failure_cause(tmp_path / "log").splitlines()
     assert ("the first cause" in lines[0], "worker 8" in lines[-1], len(lines)) == (True, True, 5)
 

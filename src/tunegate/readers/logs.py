@@ -233,7 +233,8 @@ class _LlamaCpp(_Format):
 
 
 _CAUSE = re.compile(r"(?:Error|Exception)\b: |\berror(?: while [^:]*)?: |^\S+ E ")
-_NOT_A_CAUSE = re.compile(r"root cause above|[Ii]gnore import error|exiting due to")
+# Engines log some errors as they start well, such as the hub's 404 for a file that they can do without.
+_NOT_A_CAUSE = re.compile(r"root cause above|[Ii]gnore import error|exiting due to|retry\(\) failed|hf_quant_config")
 
 
 def failure_cause(path: Path) -> str:
