@@ -39,7 +39,7 @@ def test_a_secret_is_told_by_its_name_or_shape(text):
         "--max-num-batched-tokens 8192 --api-key-file keys.txt VLLM_FUSE_PASS=1 pass_config=PassConfig(a=1)",
         "pass: tuned logs /token/; stalled: no token for 5 s; next token: 1234567; http://127.0.0.1:8000/a@b",
         "#cached-token: 131072, total_token=262144, ms_token=12.5, missing_key: model.layers.0.weight",
-        "VLLM_GEMM_TOKEN_THRESHOLD=1048576 needs bearer authentication",
+        "VLLM_GEMM_TOKEN_THRESHOLD=1048576 needs bearer authentication; docker://sglang:latest@sha256:0a1b",
         '{"token": "hello", "logprob": -1}',
     ],
 )

@@ -36,8 +36,8 @@ _STRUCTURE = re.compile(
 )
 
 _SHAPES = [
-    re.compile(r"://[^\s/:@]{0,200}:(?!\d{1,5}/)([^\s'\"]{1,500})@"),
-    re.compile(r"://([^\s/:@]{16,500})@"),
+    re.compile(r"://[^\s/:@]{0,200}:(?!\d{1,5}/)([^\s'\"]{1,500})@(?!sha256:)"),
+    re.compile(r"://([^\s/:@]{16,500})@(?!sha256:)"),
     re.compile(r"(?i:bearer|api key:|api key provided:) +(?![a-z]{1,15}\b(?![=+/-]))([\w.~+/=-]{8,})"),
     re.compile(r"\b(hf_[A-Za-z0-9]{30,}|(?:sk|nvapi)-[\w-]{20,}|(?:gh[pousr]|github_pat)_\w{30,}|AKIA[A-Z0-9]{16})"),
 ]
@@ -188,9 +188,8 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
         name = named["name"] or named["flag"]
         if is_secret(name) and (value := _VALUE.match(text, named.end())):
             part = "bare" if value["quoted"] is None else "quoted"
-            if _is_secret_value(name, value[part]) and _looks_secret(
-                name, value[part], in_prose=bool(named["in_prose"])
-            ):
+            in_prose = bool(named["in_prose"])
+            if _is_secret_value(name, value[part]) and _looks_secret(name, value[part], in_prose=in_prose):
                 yield value.span(part)
                 if value[0].startswith("[") and (others := _FURTHER_ITEMS.match(text, value.end())):
                     yield from (item.span(1) for item in _ITEM.finditer(text, *others.span()))
