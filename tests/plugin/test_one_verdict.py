@@ -90,6 +90,10 @@ def test_a_failure_outlasts_a_resume_that_leaves_it_out_or_skips_it(ending):
 def test_a_test_that_is_only_set_up_has_not_run(ending, tmp_path):
     assert ending(f"{GOOD}def test_bad(case):\n    is_false(case)") == (1, "fail")
     assert run_session(tmp_path, "--setup-only").run.record().verdict == "fail"
+    assert [run_session(tmp_path, "--tunegate-strict", only).status for only in ("--setup-only", "--setup-plan")] == [
+        1,
+        1,
+    ]
 
 
 def test_a_module_that_skips_itself_is_named(ending, tmp_path):

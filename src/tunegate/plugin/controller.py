@@ -217,7 +217,8 @@ class Controller:
         """Last, so that no other plugin's status can contradict the verdict."""
         if self._failed_to_collect and session.exitstatus == _Exit.TESTS_FAILED:
             session.exitstatus = _Exit.INTERRUPTED  # as without xdist
-        if self._refusal or self._only_lists:
+        # Unlike a listing, --setup-only goes through the tests, so strict mode must not call it green.
+        if self._refusal or (self._only_lists and not self._config.getoption("setuponly", False)):
             return
         # Without a run nothing was measured, which only strict mode minds.
         fails = self._close(session.exitstatus) if self._started else self._options.strict
