@@ -1,5 +1,6 @@
 import json
 import os
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +46,16 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(status=stop.value.code, out=out, err=err, json=lambda: json.loads(out))
 
     return call
+
+
+@pytest.fixture
+def recorder():
+    from tests.support.recorder import Recorder
+
+    with Recorder() as running:
+        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
+        yield running
+        running.shutdown()
 
 
 @pytest.fixture

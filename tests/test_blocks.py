@@ -11,9 +11,10 @@ from tests.support import fakes
 from tests.support.simulation import baseline_of, launches_of, order_of, simulated, speeds
 from tests.support.stored import run_folder
 from tunegate import Cost, Knob, TunegateError
-from tunegate.claims.ranking import Race, Ranks
+from tunegate.claims.ranking import Race
 from tunegate.claims.review import as_data
 from tunegate.claims.settings import Resolves
+from tunegate.claims.sweep import Ranks
 from tunegate.errors import UnavailableError
 from tunegate.experiment.rigs import Obstacles
 from tunegate.files import write_record

@@ -7,7 +7,7 @@ from perf_tests import test_deepseek_v4
 from tests.support import fakes
 from tests.support.simulation import baseline_of, launches_of, order_of, simulated, speeds
 from tunegate import Knob, Task
-from tunegate.claims.ranking import Ranks
+from tunegate.claims.sweep import Ranks
 from tunegate.errors import InputError, UnavailableError
 from tunegate.files import write_record
 from tunegate.model.records import Answer, Evaluation
@@ -132,6 +132,6 @@ def test_a_sweep_stops_launching_values_that_are_clearly_behind(tmp_path):
     with simulated(swept, figures, tmp_path, planner=SweepPlanner(seed=0)) as (case, claims):
         case._loop.ask([Ranks(knob=knob, limit=8)])
         blocks = order_of(case).split()
-        assert [sum(launch.arm == arm for launch in launches_of(case)) for arm in "abcd"] == [2, 8, 8, 2]
+        assert [sum(launch.arm == arm for launch in launches_of(case)) for arm in "abcd"] == [2, 10, 10, 2]
     assert blocks[1] == blocks[0][::-1]
     assert "tied within noise" in claims[0].statement

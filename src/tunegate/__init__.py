@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tunegate.errors import TunegateError
-    from tunegate.model.cases import Arm, Case, Cost, Hardware, Knob, Process, Task, Workload
+    from tunegate.model.cases import Arm, Case, Cost, Hardware, Knob, Process, Task
+    from tunegate.model.workloads import Workload
     from tunegate.stats.verdicts import Comparison, compare
 
 __version__ = "0.1.0"

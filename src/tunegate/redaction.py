@@ -31,8 +31,8 @@ _UNLESS_AFTER = {
 _NO_VALUE = re.compile(r"(?i:none|null|true|false|on|off|yes|no)|-?\d{0,5}|TEXT|\*+|<\w+>|\$\{?[A-Z_]+\}?|\[|\{")
 # The names by which records refer to each other. A password that is an everyday word must not change them.
 _STRUCTURE = re.compile(
-    "against|arm|case|date|engine|fingerprint|hardware|ids|kind|logs|left_out|marks|metric|mishap|name|part|"
-    "pending|prompt_kind|protocol|rig|setback|started|status|test|type|verdict|workload"
+    "against|arm|case|date|endpoint|engine|fingerprint|hardware|ids|kind|logs|left_out|marks|metric|mishap|name|part|"
+    "pending|prompt_kind|protocol|rig|setback|started|status|test|type|verdict|winner|workload"
 )
 
 _SHAPES = [

@@ -133,6 +133,10 @@ def test_a_gpu_that_is_taken_between_launches_is_invalid(on_a_gpu, monkeypatch):
         on_a_gpu(name="next").tuned.resolves("n_parallel", 4)
 
 
+def test_the_peak_of_gpu_memory_is_a_metric(on_a_gpu):
+    assert on_a_gpu().tuned["load"].measures("peak_gpu_memory_mib", at_least=512, at_most=512)
+
+
 def test_a_tenant_that_leaves_before_the_launch_ends_is_seen(on_a_gpu):
     claim = on_a_gpu(tuned="--fault shares-its-gpu --step-ms 300").tuned.resolves("n_parallel", 4)
     assert (claim.verdict, "process 4242 used it during load" in claim.notes[0]) == ("invalid", True)

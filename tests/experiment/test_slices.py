@@ -87,9 +87,9 @@ def test_arrivals_run_on_the_arms_own_clock(real_loop):
 
 def last_arrival(load):
     from tunegate.load.job import Job
-    from tunegate.load.prompts import Requests
+    from tunegate.load.traffic import Schedule
 
-    return Requests(Job(url="", model="", workload=load, salt="load")).timed[-1].at
+    return Schedule(Job(url="", model="", workload=load, salt="load")).timed[-1].at
 
 
 @pytest.mark.parametrize(

@@ -5,66 +5,23 @@ import subprocess
 import sys
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from tests.support.recorder import work_problems
 from tunegate import Workload
 from tunegate.load import natural
 from tunegate.load.job import Job, Result, Timing
-from tunegate.load.prompts import Requests
 from tunegate.load.summary import summarise
 
 LOAD = Workload(input_len=16, output_len=4, num_prompts=1)
 TEXT_AS_A_RING = f"{natural.text_of(LOAD)}\n\n".encode() * 2
 
 
-class Server(ThreadingHTTPServer):
-    request_queue_size = 1024
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.requests, self.usage, self.before = [], lambda usage: usage, lambda handler: None
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request | {"key": self.headers["Authorization"], "path": self.path})
-        if self.server.before(self) == "done":
-            return
-        if self.path == "/tokenize":
-            self.send_response(200)
-            self.end_headers()
-            tokens = [1] * request["add_special_tokens"] + list(request["prompt"].encode())
-            self.wfile.write(json.dumps({"tokens": tokens}).encode())
-            return
-        prompt = request.get("prompt") or request["messages"][0]["content"]
-        counts = {"prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt)}
-        usage = self.server.usage(counts | {"completion_tokens": request["max_tokens"]})
-        self.send_response(200)
-        self.end_headers()
-        for data in ({"choices": [{"text": "x"}]}, {"usage": usage}):
-            self.wfile.write(b"data: %b\n\n" % json.dumps(data).encode())
-        self.wfile.write(b"data: [DONE]\n\n")
-
-
 @pytest.fixture
-def server():
-    with Server() as running:
-        threading.Thread(target=running.serve_forever, args=(0.01,), daemon=True).start()
-        running.args = ["bench", "--url", f"http://127.0.0.1:{running.server_port}", "--model", "m", "--json"]
-        running.args += ["--input-len", "16", "--output-len", "4", "--num-prompts", "10"]
-        yield running
-        running.shutdown()
-
-
-def work_problems(result):
-    """A loaded test machine may rightly be called the bottleneck."""
-    return [problem for problem in result.json()["problems"] if "bottleneck" not in problem]
+def server(recorder):
+    recorder.args += ["--input-len", "16", "--output-len", "4", "--num-prompts", "10"]
+    return recorder
 
 
 def test_natural_prompts_are_cut_from_the_text_in_the_servers_tokens(cli, server):
@@ -130,16 +87,6 @@ def test_prompts_from_a_file(cli, server, tmp_path):
     assert cli(*server.args, "--prompts", path, "--num-prompts", "2").json()["total_output_tokens"] == 11
     assert {request["prompt"] for request in server.requests} == {'a "b"', "c"}
     assert "line 4" in cli(*server.args, "--prompts", path).err
-
-
-def test_prompts_follow_the_seed():
-    def bodies(seed):
-        load = Workload(input_len=100, output_len=10, num_prompts=50, seed=seed)
-        requests = Requests(Job(url="", model="m", workload=load, range_ratio=0.5))
-        return [json.loads(requests.body(each))["prompt"] for each in requests.timed]
-
-    assert bodies(1) == bodies(1) != bodies(2)
-    assert 50 <= min(map(len, bodies(1))) < max(map(len, bodies(1))) <= 150
 
 
 @pytest.mark.parametrize(("cpu", "lag", "valid"), [(0.5, 0.001, True), (0.95, 0.001, False), (0.5, 0.05, False)])

@@ -11,8 +11,10 @@ from tunegate import Workload
 from tunegate.errors import InputError, InvalidError
 from tunegate.load import natural
 from tunegate.load.job import Job, Tokenised
-from tunegate.load.prompts import UNIQUE_WITHIN, Requests
-from tunegate.readers.texts import MAX_TEXT_BYTES, identities, read_text
+from tunegate.load.prompts import UNIQUE_WITHIN
+from tunegate.load.traffic import Schedule
+from tunegate.readers.texts import MAX_TEXT_BYTES, read_text
+from tunegate.readers.workloads import identities
 
 LOAD = Workload(input_len=50, output_len=4, num_prompts=10, prompt_kind="natural")
 BOS = 2
@@ -20,8 +22,8 @@ TEXT = "Caf\u00e9 notes\n\n" + "\n".join(f"{a}{b} said so." for a in "abcdefgh" 
 
 
 def prompts(workload, tokens, bos=BOS):
-    requests = Requests(Job(url="", model="m", workload=workload, natural=Tokenised(tokens=tokens, bos=bos)))
-    return [json.loads(requests.body(request))["prompt"] for request in (*requests.warmup, *requests.timed)]
+    schedule = Schedule(Job(url="", model="m", workload=workload, natural=Tokenised(tokens=tokens, bos=bos)))
+    return [json.loads(session.requests[0].prompt()) for session in (*schedule.warmup, *schedule.timed)]
 
 
 @given(

@@ -1,6 +1,7 @@
 """Streams whose truth is known: 32 tokens, the first at 200 ms and then one every 20 ms."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -36,7 +37,8 @@ def measure(events, reason="length", counts=None, endpoint="completions", goodpu
     reader.feed(b"data: [DONE]\n\n", 2)
     reader.timing.ended = 2
     result = Result(timings=[reader.timing], started=0, cpu_share=0, mean_lag=0, worst_lag=0)
-    return summarise(Job(url="", model="m", workload=LOAD, endpoint=endpoint), [result], goodput)
+    workload = replace(LOAD, endpoint=endpoint, goodput=goodput or {})
+    return summarise(Job(url="", model="m", workload=workload), [result])
 
 
 def times(found):

@@ -23,6 +23,9 @@ parser.add_argument("--works-by", choices=["sleeping", "computing", "spinning"],
 parser.add_argument(
     "--on-start", type=int, help="The fault comes only on this start of an engine with these arguments."
 )
+parser.add_argument("--hold-mib", type=int, default=0)
+parser.add_argument("--start-seconds", type=float, default=0)
+parser.add_argument("--switch", action="store_true")
 options = parser.parse_args()
 traces = Path(os.environ["FAKE_TRACES"])
 
@@ -59,6 +62,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        with (traces / f"requests-{os.getpid()}").open("a") as file:
+            print(json.dumps(request | {"route": self.headers["X-Route"]}), file=file)
         if options.fault == "hangs":
             time.sleep(600)
         if options.fault == "stalls-when-asked" and "logprobs" in request:
@@ -81,7 +86,8 @@ class Handler(BaseHTTPRequestHandler):
         for _ in range(request["max_tokens"]):
             step(request["max_tokens"])
             self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
-        usage = {"prompt_tokens": len(request["prompt"]), "completion_tokens": request["max_tokens"]}
+        prompt = request.get("prompt") or " ".join(message["content"] for message in request["messages"]).split()
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": request["max_tokens"]}
         return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())
 
 
@@ -92,6 +98,8 @@ def trace(pid):
 
 
 trace(os.getpid())
+held = b"x" * (options.hold_mib << 20)
+time.sleep(options.start_seconds)
 if options.on_start:
     with (traces / "counted").open("ab") as counter:
         counter.write(b".")

@@ -29,6 +29,12 @@ def starts():
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
+def requests():
+    """Of each engine, in the order of their starts."""
+    paths = [Path(os.environ["FAKE_TRACES"], f"requests-{each['pid']}") for each in starts()]
+    return [[json.loads(line) for line in path.read_text().splitlines()] for path in paths]
+
+
 def survivors():
     return [each["pid"] for each in starts() if psutil.pid_exists(each["pid"])]
 

@@ -10,7 +10,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
 from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
-from tunegate.errors import UnavailableError
+from tunegate.errors import InvalidError, UnavailableError
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.records import Baseline, Finding, Verdict, rig_of, series
 from tunegate.stats import verdicts
@@ -56,6 +56,8 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     def _judge_figure(self, evidence: Evidence, risk: Risk) -> Finding:
         stored = evidence.baseline.samples(self.arm, self.part, self.metric)
         today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
+        if 0 in today:
+            raise InvalidError(f"{self.metric} was 0 in a launch of {self.arm} on {self.part}, so there is no ratio.")
         lines = self._lines(self._loose_tolerance(evidence.baseline))
         return first_verdict(
             [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
@@ -108,7 +110,7 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
         if self._holds_ratio(evidence) and not self.other_can_run:
             raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
         finding = self._judge_figure(evidence, risk)
-        if others := series(evidence.history, self.against, self.part, self.metric):
+        if (others := series(evidence.history, self.against, self.part, self.metric)) and 0 not in others:
             finding = replace(finding, control=typical(others))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
         if finding.verdict is not Verdict.PASS:

@@ -10,16 +10,17 @@ from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
-from tunegate.cli.prompts import PromptKind, TextFile, with_prompts
+from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
 from tunegate.model import roles
-from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost, Workload
-from tunegate.model.metrics import LATENCIES
+from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
+from tunegate.model.metrics import LATENCIES, higher_is_better
 from tunegate.model.records import Verdict
+from tunegate.model.workloads import Workload
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.terminal import printable, table
@@ -36,8 +37,10 @@ _Install = Annotated[str | None, Option(help="The engine's environment or progra
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
 
 
+@with_traffic
 def command(
     context: typer.Context,
+    *,
     control: Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")] = "",
     tuned: Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")] = "",
     args: shared.SharedArgs = "",
@@ -51,14 +54,10 @@ def command(
     tuned_install: _Install = None,
     control_url: _Url = None,
     tuned_url: _Url = None,
-    input_len: int = 128,
-    output_len: int = 16,
-    num_prompts: int = 4,
-    max_concurrency: shared.Concurrency = None,
+    traffic: Fields,
     warmup: int = 1,
-    prompt_kind: PromptKind = None,
-    text_file: TextFile = None,
-    gains: Annotated[float | None, Option(help="Claim this gain in throughput. Default: no regression.")] = None,
+    metric: shared.Metric = None,
+    gains: Annotated[float | None, Option(help="Claim this gain in the metric. Default: no regression.")] = None,
     tolerance: float = 0.05,
     latency_tolerance: Annotated[float | None, Option(help="Default: the tolerance.")] = None,
     cost: Annotated[list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15.")] = None,
@@ -93,27 +92,21 @@ def command(
         }
         if same != (arms["control"] == arms["tuned"]):
             raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
-        workload = Workload(
-            input_len=input_len,
-            output_len=output_len,
-            num_prompts=num_prompts,
-            max_concurrency=max_concurrency,
-            warmup=warmup,
-        )
         case = Case(
             "ab",
             hardware=shared.hardware(hardware, gpus),
             arms=arms,
-            workloads={_WORKLOAD: with_prompts(workload, prompt_kind, text_file)},
+            workloads={_WORKLOAD: small_workload_of(traffic, warmup)},
             costs=list(map(_cost, cost or ())),
             tolerance=tolerance,
             latency_tolerance=latency_tolerance and _as_typed(latency_tolerance),
             same_against_same=same,
         )
+    higher_is_better(metric or "output_throughput")
     case = replace(case, max_launches=launches or case.max_launches)
     noise: dict[str, Noise] = {}
     with shared.running(case, resume, budget, rig, retry_invalid=True) as loop:
-        claims = _claims(loop, gains, expect_log or [])
+        claims = _claims(loop, metric, gains, expect_log or [])
         if same:
             loop.settle([Repeats(arms=list(case.arms), count=launches or min(_CALIBRATION_BLOCKS, case.max_launches))])
         loop.ask(claims)
@@ -158,15 +151,24 @@ def _cost(text: str) -> Cost:
     return Cost(_WORKLOAD, metric, _as_typed(float(size)), "given with --cost")
 
 
-def _claims(loop: Loop, gains: float | None, patterns: list[str]) -> list[Claim]:
+def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[str]) -> list[Claim]:
     tuned = claims_about(loop, "tuned")
     claims = [tuned.logs(pattern) for pattern in patterns]
     for name, workload in loop.case.workloads.items():
-        claims.append(tuned[name].does_not_regress() if gains is None else tuned[name].gains(at_least=_as_typed(gains)))
-        # One token has no time per token.
-        latencies = LATENCIES if workload.output_len > 1 else LATENCIES[:1]
-        claims += [tuned[name].does_not_regress(metric) for metric in latencies]
+        main, measured = metric or main_metric(workload), tuned[name]
+        if gains is None:
+            claims.append(measured.does_not_regress(main))
+        else:
+            claims.append(measured.gains(main, at_least=_as_typed(gains)))
+        claims += [measured.does_not_regress(guard) for guard in _guards(workload) if guard != main]
     return claims
+
+
+def _guards(workload: Workload) -> list[str]:
+    if workload.capacity:
+        return [main_metric(workload)]  # its limits guard the latency
+    # One token has no time per token.
+    return [main_metric(workload), *(LATENCIES[:1] if workload.output_len == 1 else LATENCIES)]
 
 
 def _print_json(run: Run, noise: dict[str, Noise]) -> None:

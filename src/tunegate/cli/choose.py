@@ -80,6 +80,8 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
         hardware = case.machine
         if other := next((c.knob.name for c in swept.values() if c.knob and c.knob.name != knob.name), None):
             raise InputError(f"{path} sweeps {knob.name}, and another run sweeps {other}.")
+        if other := next((c.knob.metric for c in swept.values() if c.knob and c.knob.metric != knob.metric), None):
+            raise InputError(f"{path} ranks by {knob.metric}, and another run by {other}.")
         earlier = swept.setdefault(hardware, case).identity
         if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
             raise InputError(f"{path} has another workload or model than an earlier run on {hardware}.")

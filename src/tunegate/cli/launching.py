@@ -29,7 +29,10 @@ Model = Annotated[str, Option(help="A hub name, a folder or a GGUF file.")]
 SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quotes.")]
 HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")]
 Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware is cpu.")]
-Concurrency = Annotated[int | None, Option(min=1, help="Default: all at once.")]
+Metric = Annotated[
+    str | None,
+    Option(help="Default: output_throughput; request_goodput with limits; max_request_rate with --capacity."),
+]
 Budget = Annotated[float | None, Option(min=0, help="Stop launching within this many minutes.")]
 Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
 Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]

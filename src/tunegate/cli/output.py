@@ -10,6 +10,7 @@ import typer
 from tunegate.model.metrics import figure
 from tunegate.model.records import Measurement
 from tunegate.redaction import redact
+from tunegate.report.capacity import curve
 from tunegate.report.terminal import printable, table
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -32,6 +33,8 @@ def print_document(text: str) -> None:
 
 def print_measurement(found: Measurement) -> None:
     print(table(("metric", "value"), [(name, figure(value)) for name, value in found.metrics.items()]))
+    if found.trials:
+        print(f"\n{curve(found)}")
     for problem in found.problems:
         print(f"INVALID: {printable(problem)}")
     for warning in found.warnings:

@@ -8,41 +8,39 @@ from urllib.parse import urlsplit
 from tunegate import redaction
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.checks import certificate_remedy
-from tunegate.load.job import Tokenised
-from tunegate.model.cases import Workload
-from tunegate.model.fields import is_http_url
+from tunegate.load.job import Job, Tokenised
+from tunegate.model.fields import fits_a_header, is_http_url
+from tunegate.model.workloads import Workload
 
 if TYPE_CHECKING:
     import httpx
 
 _ADDRESS = re.compile(r"(?P<url>.*?)(?P<v1>/v1)?(?P<chat>/chat)?(?P<completions>/completions)?")
-_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+) *[:=](.*)", re.ASCII | re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Target:
     url: str
     api_root: str
-    endpoint: Literal["completions", "chat"]  # the one that the URL names, or else the default
+    endpoint: Literal["auto", "completions", "chat"]  # the one that the URL names
     api_key: str | None
     headers: dict[str, str]
 
     @classmethod
-    def parse(cls, url: str, api_key: str | None, headers: list[str]) -> "Target":
-        if api_key and not _fits_a_header(api_key):
+    def parse(cls, url: str, api_key: str | None, headers: dict[str, str]) -> "Target":
+        if api_key and not fits_a_header(api_key):
             raise InputError("The API key holds a line break or another character that a header cannot carry.")
         address = _ADDRESS.fullmatch(_checked(url.strip()).rstrip("/"))
         assert address
         is_whole_path = address["completions"] and not address["v1"]
-        named = dict(map(_header, headers))
         redaction.learn([api_key])
-        redaction.learn_from(env=named)
+        redaction.learn_from(env=headers)
         return cls(
             url=address["url"],
             api_root="" if is_whole_path else "/v1",
-            endpoint="chat" if address["chat"] else "completions",
+            endpoint="chat" if address["chat"] else "completions" if address["completions"] else "auto",
             api_key=api_key,
-            headers=named,
+            headers=headers,
         )
 
     def _client(self) -> "httpx.Client":
@@ -55,6 +53,12 @@ class Target:
 
         with self._client() as client:
             return natural.tokenise(client, model, natural.text_of(workload))
+
+    def refuse_too_long(self, job: Job) -> None:
+        from tunegate.load.context import refuse_too_long
+
+        with self._client() as client:
+            refuse_too_long(job, client)
 
     def first_model(self) -> str:
         import httpx
@@ -79,16 +83,3 @@ def _checked(url: str) -> str:
     if not is_http_url(url) or urlsplit(url).query or urlsplit(url).username is not None:
         raise InputError("--url must look like http://127.0.0.1:8000, with no query and no user name.")
     return url
-
-
-def _fits_a_header(value: str) -> bool:
-    return value.isascii() and value.isprintable()
-
-
-def _header(text: str) -> tuple[str, str]:
-    match = _HEADER.fullmatch(text.strip())
-    if not match or not _fits_a_header(match[2]):
-        raise InputError("--header takes 'Name: value', in ASCII and on one line.")
-    if match[1].lower() in ("content-length", "transfer-encoding"):
-        raise InputError(f"--header cannot set {match[1]}: tunegate frames the request.")
-    return match[1], match[2].strip()

@@ -30,8 +30,9 @@ class Engine(ABC):
     is_python_package: ClassVar[bool] = False
     # Flags that tunegate sets: the port is its choice, and the served name proves whose server answers.
     own_flags: ClassVar[tuple[str, ...]] = ("--host", "--port", "--served-model-name")
-    request_fields: ClassVar[dict[str, Any]] = {}  # added to every request
+    request_fields: ClassVar[dict[str, Any]] = {}  # added to every request that is not meant to use the cache
     load_fields: ClassVar[dict[str, Any]] = {}  # added to timed requests
+    can_flush: ClassVar[bool] = True
     host_variable: ClassVar[str] = ""  # without it, the engine asks the network for its own address
     key_variable: ClassVar[str] = ""  # holds the API key that the server demands
     running_series: ClassVar[str]

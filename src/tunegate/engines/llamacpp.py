@@ -39,6 +39,7 @@ class LlamaCpp(Engine):
     program = "llama-server"
     own_flags = ("--host", "--port", "-a", "--alias", "-m", "--model")
     # Its prefix cache cannot be flushed, only declined.
+    can_flush = False
     request_fields: ClassVar[dict[str, Any]] = {"cache_prompt": False}
     # It answers 500 when the output ends inside a multi-byte character, as a random prompt's can.
     load_fields: ClassVar[dict[str, Any]] = {"grammar": r"root ::= [\x01-\x7f]*"}

@@ -44,7 +44,7 @@ class Deployment:
     ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
         self._lease, self._stem, self._cancelled = lease, stem, cancelled
-        self._created = 0.0
+        self._created = self.startup_seconds = 0.0
         self._group: Group | None = None
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
@@ -95,6 +95,7 @@ class Deployment:
                     if not self.arm.url:
                         stack.enter_context(self._lay_out())
                     self._wait_until_ready(timeout)
+                    self.startup_seconds = time.monotonic() - self._created
                     break
                 except _PortTakenError:
                     if attempt == _PORT_ATTEMPTS:
@@ -152,8 +153,8 @@ class Deployment:
         if time.monotonic() > deadline:
             log = member.spec.log
             raise LaunchError(f"The engine did not {goal}. From {shown(log)}:\n{failure_cause(log)}")
-        # Each poll is a line in the log, so a slow engine is polled less often.
-        time.sleep(min(1, 0.05 + (time.monotonic() - self._created) / 50))
+        # Each poll is a line in the log, so a slow engine is polled less often. Its start is timed within 1%.
+        time.sleep(min(1, 0.01 + (time.monotonic() - self._created) / 100))
 
     def _wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout

@@ -18,7 +18,7 @@ from tunegate.hardware import host, leases
 from tunegate.hardware.containers import Container
 from tunegate.hardware.gpus import Gpu
 from tunegate.model.cases import Arm, Case
-from tunegate.readers.texts import identities
+from tunegate.readers.workloads import identities
 
 T = TypeVar("T")
 

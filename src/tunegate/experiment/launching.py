@@ -4,31 +4,34 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Barrier, Event
 from typing import Self
 
 import httpx
+from msgspec.structs import replace
 
 from tunegate.accuracy.asker import Asker
-from tunegate.errors import CrashError, InvalidError, LaunchError
+from tunegate.errors import CrashError, InputError, InvalidError, LaunchError
+from tunegate.experiment import jobs
 from tunegate.experiment.deployment import Deployment
+from tunegate.experiment.footprint import footprint
 from tunegate.experiment.monitor import Monitor
 from tunegate.experiment.readback import Resolved, read_printed, read_served
 from tunegate.hardware import gpus
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.pauses import PauseWatch
 from tunegate.hardware.slicing import Lane
-from tunegate.load import natural, runner
-from tunegate.load.job import Job, Tokenised
+from tunegate.load import runner
+from tunegate.load.context import refuse_too_long
+from tunegate.load.job import Job
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
-from tunegate.model.cases import Case, Workload
+from tunegate.model.cases import Case
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
+from tunegate.readers.workloads import Content
 from tunegate.store.runs import now
 
-# Long enough for the kernels that an engine compiles on its first large batch.
-_STALL_SECONDS = 600
 # A pause up to this share of a load's time is lost in the noise.
 _HARMLESS_PAUSE = 0.01
 
@@ -45,6 +48,8 @@ class Stage:
     pauses: PauseWatch
     progress: Callable[[str], None]
     cancelled: Event
+    contents: Mapping[str, Content]  # by workload
+    started: str = field(default_factory=now)
 
 
 class Launcher:
@@ -118,37 +123,34 @@ class Launcher:
         self.problems.append(problem)
         self.setback = self.setback or setback
 
-    def send(self, workload: Workload, salt: str, lane: Lane | None, on_start: Callable[[], None]) -> Measurement:
+    def send(self, job: Job, label: str, lane: Lane | None, on_start: Callable[[], None]) -> Measurement:
         deployment = self.deployment
 
         def progress(completed: int) -> None:
             deployment.check_alive()
             if lane:
                 lane.check_alive()
-            deployment.progress(f"{salt} {completed}/{workload.num_prompts}")
+            deployment.progress(f"{label} {completed}/{job.requests or '?'}")
 
-        job = Job(
-            url=deployment.url,
-            model=deployment.model,
-            workload=workload,
-            natural=self._tokenised(workload) if workload.prompt_kind == "natural" else None,
-            api_key=deployment.api_key,
-            extra_body=deployment.engine.request_fields | deployment.engine.load_fields,
-            # Someone else's cache is not ours to flush, so such a server gets prompts it has never seen.
-            salt=now() if deployment.arm.url else salt,
-            stall_seconds=_STALL_SECONDS,
-            clock=lane.clock.path if lane else None,
-        )
+        job = replace(job, clock=lane.clock.path if lane else None)
         measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True)
         if measurement.problems:
             deployment.check_alive_soon()
         return measurement
 
-    def _tokenised(self, workload: Workload) -> Tokenised:
-        deployment, text = self.deployment, natural.text_of(workload)
-        # An engine itself, since a router in front of it may not pass the route on.
-        with deployment.client(next((url for url, _ in deployment.servers()), None)) as client:
-            return deployment.watched(lambda: natural.tokenise(client, deployment.model, text))
+    def _job(self, name: str) -> Job:
+        stage, deployment = self._stage, self.deployment
+        salt = jobs.salt_for(stage.case, self.arm, name, stage.started)
+        job = jobs.job_for(deployment, stage.case.workloads[name], stage.contents[name], salt)
+        return replace(job, marks_prompts=jobs.needs_marks(stage.case))
+
+    def _too_long(self, job: Job) -> Measurement | None:
+        try:
+            with self.deployment.client() as client:
+                self.deployment.watched(lambda: refuse_too_long(job, client))
+        except InputError as error:
+            return runner.failure(job.requests, str(error))
+        return None
 
     def measure(self, name: str, lane: Lane | None = None, others: Barrier | None = None) -> None:
         """With a lane, on the arm's own clock. The timed requests start when the `others` are ready for theirs."""
@@ -166,10 +168,13 @@ class Launcher:
 
         with self.step():
             self.deployment.flush()
+            job = self._job(name)
             with monitor.until_done():
-                measurement = self.send(self._stage.case.workloads[name], name, lane, on_start)
+                measurement = self._too_long(job) or self.send(job, name, lane, on_start)
             self._gpu_samples += monitor.gpu_samples
-            self.measurements[name] = monitor.added_to(measurement, self._resolved.settings)
+            measurement = monitor.added_to(measurement, self._resolved.settings)
+            costs = footprint(self.deployment, self._stage.lease, self._gpu_samples)
+            self.measurements[name] = replace(measurement, metrics=measurement.metrics | costs)
             if monitor.tenants:
                 raise InvalidError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {name}")
             paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)

@@ -45,6 +45,8 @@ class Monitor:
         if self._thread.is_alive():
             self._thread.join()
         self._sample()
+        if self._uuids and not self.gpu_samples:
+            self._sample_gpus()
 
     def _sample_until_stopped(self) -> None:
         # Often enough to catch a short load's peak, and seldom enough not to disturb a long one.

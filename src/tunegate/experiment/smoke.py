@@ -6,17 +6,22 @@ from tunegate.claims.repeats import Works
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.experiment.loop import Loop
 from tunegate.model.cases import Case
+from tunegate.model.workloads import Workload
+from tunegate.readers.workloads import content_of
 
 _REQUESTS = 4
 
 
 def shrunk(case: Case) -> Case:
     """Lengths stay, since a context that is too short is one of the faults to find."""
-    workloads = {
-        name: replace(workload, num_prompts=min(workload.num_prompts, _REQUESTS), warmup=0)
-        for name, workload in case.workloads.items()
-    }
+    workloads = {name: _few_requests(workload) for name, workload in case.workloads.items()}
     return replace(case, workloads=workloads, tasks=[replace(task, n=min(task.n, _REQUESTS)) for task in case.tasks])
+
+
+def _few_requests(workload: Workload) -> Workload:
+    count = workload.num_prompts or content_of(workload).requests or _REQUESTS
+    # Without a search for capacity there may be no rate, and so nothing to be bursty.
+    return replace(workload, num_prompts=min(count, _REQUESTS), warmup=0, duration=None, capacity=False, burstiness=1)
 
 
 def try_every_arm(loop: Loop) -> None:

@@ -1,5 +1,6 @@
 """How much memory processes hold, and how much more there is room for."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,16 @@ def resident(pids: Sequence[int]) -> int:
     for pid in pids:
         with suppress(psutil.Error):
             total += psutil.Process(pid).memory_info().rss
+    return total
+
+
+def peak_resident(pids: Sequence[int]) -> int:
+    """The sum of each process's own peak, in bytes. The kernel keeps those, so no short one is missed."""
+    total = 0
+    for pid in pids:
+        with suppress(OSError):
+            if peak := re.search(rb"^VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_bytes(), re.MULTILINE):
+                total += int(peak[1]) * 1024
     return total
 
 

@@ -35,6 +35,15 @@ class Arrivals:
             words = len(text.split(maxsplit=timing.asked_output)) if isinstance(text, str) else 1
             timing.first_tokens = counted or timing.first_tokens + max(1, words)
 
+    def is_flowing(self, stamp: float) -> bool:
+        """The tokens that came first are over, so of later ones only the number and the last time matter."""
+        return self._timing.first_token is not None and stamp > self._together_until
+
+    def texts(self, count: int, last_stamp: float) -> None:
+        """Several events with text, once the stream is flowing."""
+        self._timing.events += count
+        self._timing.last_token = last_stamp
+
     def blank(self, stamp: float) -> None:
         """An event with a choice and no text: a token that prints as nothing, or a sign of life."""
         if self._timing.first_token is not None:

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
+from tunegate.load import caching
 from tunegate.load.job import Job, Timing
-from tunegate.load.prompts import UNIQUE_WITHIN
 from tunegate.model.replies import hit_the_limit
 
 MAX_CPU_SHARE = 0.9
@@ -24,13 +24,12 @@ _Fault = tuple[str, str]
 
 
 def problems(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
-    good = [timing for timing in timings if not timing.error]
-    return [*_failures(job, timings), *_wrong_work(job, good), *_client_problems(metrics)]
+    return [*failures(job, timings), *wrong_work(job, timings), *client_problems(metrics)]
 
 
-def warnings(job: Job, timings: Sequence[Timing]) -> list[str]:
+def warnings(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
     good = [timing for timing in timings if not timing.error and timing.output_tokens]
-    found = []
+    found = [*_about_the_file(job, timings, metrics), *caching.warnings(job, good)]
     held = [timing for timing in good if _was_held_back(timing)]
     if len(held) > _HARMLESS_SHARE_OF_REQUESTS * len(good):
         found.append(
@@ -43,6 +42,16 @@ def warnings(job: Job, timings: Sequence[Timing]) -> list[str]:
             f"{len(long)} of {len(good)} prompts grew on the server, such as to {long[0].input_tokens} tokens from "
             f"{long[0].asked_input} words: its chat template or a system prompt adds the rest, and all are counted"
         )
+    return found
+
+
+def _about_the_file(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
+    found, duration = list(job.content.notes), job.workload.duration
+    if job.content.model not in ("", job.model):
+        found.append(f"The file names the model {job.content.model[:200]}, and the one being served took its place")
+    has_run_out = len(timings) == job.content.requests and not job.workload.num_prompts
+    if duration and has_run_out and metrics.get("duration", duration) < duration:
+        found.append(f"The file ran out after {metrics['duration']:.1f} s of the {duration:g} that were asked for")
     return found
 
 
@@ -75,7 +84,7 @@ def _was_held_back(timing: Timing) -> bool:
     return timing.first_tokens > _MAX_FIRST_TOKENS and held > _HARMLESS_SHARE_OF_TTFT * ttft
 
 
-def _failures(job: Job, timings: Sequence[Timing]) -> list[str]:
+def failures(job: Job, timings: Sequence[Timing]) -> list[str]:
     errors = Counter(timing.error for timing in timings if timing.error)
     if not errors:
         return []
@@ -84,7 +93,8 @@ def _failures(job: Job, timings: Sequence[Timing]) -> list[str]:
     return [f"{errors.total()} of {len(timings)} requests failed: {causes}{remedy(job, commonest[0][0])}"]
 
 
-def _wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
+def wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
+    timings = [timing for timing in timings if not timing.error]
     found: dict[str, list[str]] = defaultdict(list)
     for timing in timings:
         for what, detail in _faults(job, timing):
@@ -94,7 +104,8 @@ def _wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
     if 2 * len(unseen) > len(timings) or any(timing.last_token is None for timing in unseen):
         detail = f"although their usage counts {unseen[0].output_tokens}: no token was streamed, so none was timed"
         found["streamed no token"] = [detail] * len(unseen)
-    return [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in found.items()]
+    faults = [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in found.items()]
+    return [*faults, *caching.problems(timings)]
 
 
 def _faults(job: Job, timing: Timing) -> Iterator[_Fault]:
@@ -105,17 +116,14 @@ def _faults(job: Job, timing: Timing) -> Iterator[_Fault]:
     if not read or (not written and timing.events):
         yield "had a usage of 0", "so their token counts are unknown. A gateway may not pass the engine's usage on"
         return
-    if written != timing.asked_output:
+    has_ended_itself = (
+        timing.may_end_early and written < timing.asked_output and not hit_the_limit(timing.finish_reason)
+    )
+    if written != timing.asked_output and not has_ended_itself:
         cause = _why_other_output(timing, read, written)
         yield "had the wrong output length", f"such as {written} of {timing.asked_output} tokens. {cause}"
     if cause := _why_other_input(job, timing, read):
         yield "had the wrong prompt length", f"such as {read} tokens for {timing.asked_input}. {cause}"
-    shared = 0.9 * read if timing.asked_input is None else max(0, read - timing.asked_input) + UNIQUE_WITHIN
-    if timing.cached_tokens > shared:
-        yield (
-            "hit the prefix cache",
-            f"such as {timing.cached_tokens} of {read} tokens. Flush it, or change the prompts",
-        )
 
 
 def _why_other_output(timing: Timing, read: int, written: int) -> str:
@@ -147,14 +155,14 @@ def _why_other_input(job: Job, timing: Timing, read: int) -> str:
 
 def _usual_input(job: Job, timing: Timing) -> float:
     """The most that a prompt is expected to count. A server may put BOS before ids, and a template around words."""
-    if timing.asked_input is None:
+    if timing.asked_input is None or timing.is_follow_up:
         return float("inf")
     if job.sends_ids:
         return timing.asked_input + (0 if job.natural else 1)
     return (timing.asked_input + 1) * 11 // 10 + _USUAL_TEMPLATE_TOKENS
 
 
-def _client_problems(metrics: Mapping[str, float]) -> list[str]:
+def client_problems(metrics: Mapping[str, float]) -> list[str]:
     lag, share = metrics["client_lag_ms"], metrics["client_cpu_share"]
     limit = max(MAX_LAG_MS, MAX_LAG_SHARE_OF_TTFT * metrics.get("median_ttft_ms", 0))
     if lag > limit:

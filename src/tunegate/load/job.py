@@ -1,10 +1,12 @@
 """What the load generator is asked to do, and what it hands back."""
 
+import math
 from typing import Any, Literal
 
 from msgspec import Struct
 
-from tunegate.model.cases import Workload
+from tunegate.model.workloads import MAX_REQUESTS, Workload
+from tunegate.readers.workloads import Content
 
 
 class Tokenised(Struct, kw_only=True, frozen=True):
@@ -18,25 +20,43 @@ class Job(Struct, kw_only=True, frozen=True):
     url: str  # without the root of the API
     model: str
     workload: Workload
-    endpoint: Literal["completions", "chat"] = "completions"
+    content: Content = Content()
+    natural: Tokenised | None = None
     api_root: str = "/v1"
     api_key: str | None = None
-    headers: dict[str, str] = {}
-    extra_body: dict[str, Any] = {}
-    text_prompts: bool = False  # words, for a server that takes no token ids
-    range_ratio: float = 0  # lengths are drawn from (1 - ratio) to (1 + ratio) times the workload's
-    prompts_file: str | None = None
-    natural: Tokenised | None = None
+    engine_fields: dict[str, Any] = {}  # for each body, unless the workload has its own
     salt: str = ""  # varies the prompts without changing the seed
+    marks_prompts: bool = False  # a file's prompts get a few salted words first, since a cache may know them
+    counts_cache: bool = False  # the server is known to report its hits, so that silence means none
+    keeps_times: bool = True  # False sends as fast as the concurrency allows, whatever the arrivals
     stall_seconds: float = 120
     clock: str | None = None  # the path of an ArmClock, in place of the machine's clock
-    shard: int = 0  # this process sends every `shards`-th request
+    shard: int = 0  # this process sends every `shards`-th session
     shards: int = 1
+
+    @property
+    def requests(self) -> int | None:
+        """None if only a duration ends the load."""
+        return self.content.requests or self.workload.num_prompts
+
+    @property
+    def is_open_loop(self) -> bool:
+        """Sessions start at their own times, and not when others end."""
+        return self.keeps_times and bool(self.workload.request_rate or self.workload.trace)
 
     @property
     def streams(self) -> int:
         """The most requests in flight at once."""
-        return min(self.workload.max_concurrency or self.workload.num_prompts, self.workload.num_prompts)
+        sessions = len(self.content.scripts or self.content.rows)
+        sessions = sessions or math.ceil((self.workload.num_prompts or MAX_REQUESTS) / (self.workload.turns or 1))
+        return min(self.workload.max_concurrency or sessions, sessions)
+
+    @property
+    def endpoint(self) -> Literal["completions", "chat"]:
+        if self.workload.endpoint != "auto":
+            return self.workload.endpoint
+        scripts = self.content.scripts
+        return "chat" if self.workload.has_turns or (scripts and scripts[0].turns[0].messages) else "completions"
 
     @property
     def endpoint_url(self) -> str:
@@ -45,7 +65,7 @@ class Job(Struct, kw_only=True, frozen=True):
 
     @property
     def sends_ids(self) -> bool:
-        return self.endpoint == "completions" and not (self.text_prompts or self.prompts_file)
+        return self.endpoint == "completions" and not (self.workload.text_prompts or self.workload.prompts_file)
 
 
 class Timing(Struct, array_like=True, gc=False):
@@ -59,12 +79,17 @@ class Timing(Struct, array_like=True, gc=False):
     ended: float = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
-    cached_tokens: int = 0
+    cached_tokens: int | None = None
     error: str = ""
     events: int = 0  # those that carried a token, even one that prints as nothing
     first_tokens: int = 1  # how many are known to have come together with the first
     reasoning_tokens: int = 0
     finish_reason: str = ""
+    new_share: float = 1  # of the prompt, which no earlier request had
+    own_tokens: int = 0  # at least so many are in no other request, so no cache can hold them
+    is_follow_up: bool = False  # it carries replies, so `asked_input` is only a floor
+    may_end_early: bool = False
+    send_delay: float | None = None  # after its time, for a request that has one
 
     @property
     def seconds_per_token(self) -> float | None:

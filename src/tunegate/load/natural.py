@@ -9,7 +9,7 @@ import msgspec
 from tunegate.errors import InvalidError
 from tunegate.load.job import Tokenised
 from tunegate.load.stream import server_words
-from tunegate.model.cases import Workload
+from tunegate.model.workloads import Workload
 from tunegate.readers.texts import read_text
 
 # Baselines do not record this text, so a change to it needs a new `prompt_kind`.

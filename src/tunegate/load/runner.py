@@ -4,14 +4,16 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
 from queue import Empty, SimpleQueue
 from typing import IO
 
 import msgspec
 
 from tunegate.errors import InputError
+from tunegate.load.capacity import find_capacity
 from tunegate.load.checks import remedy
 from tunegate.load.job import Job, Result
 from tunegate.load.sender import WarmupError, send
@@ -20,31 +22,44 @@ from tunegate.load.worker import Message
 from tunegate.model.records import Measurement
 
 _STREAMS_PER_PROCESS = 1024
+# There, the number of requests says little about how many are in flight at once.
+_OPEN_LOOP_PROCESSES = 3
 
 
 def run(
     job: Job,
     *,
     processes: int | None = None,
-    goodput: Mapping[str, float] | None = None,
     on_start: Callable[[], None] = lambda: None,
     progress: Callable[[int], None] = lambda completed: None,
     isolated: bool = False,
 ) -> Measurement:
     """`isolated` keeps this process's threads out of the timed path, and lets `progress` raise to abort."""
-    if processes is None:
-        # Half the cores at most: the engine may be on this machine.
-        processes = min(len(os.sched_getaffinity(0)) // 2, -(-job.streams // _STREAMS_PER_PROCESS))
-    processes = max(1, min(processes, job.streams))
+    start_once = cache(on_start)
+
+    def load(job: Job) -> list[Result]:
+        shards = max(1, min(processes or _usual_processes(job), job.streams))
+        if shards == 1 and not isolated:
+            return [send(job, start_once, progress)]
+        return _spread(job, shards, start_once, progress)
+
     try:
-        if processes == 1 and not isolated:
-            results = [send(job, on_start, progress)]
-        else:
-            results = _spread(job, processes, on_start, progress)
+        return find_capacity(job, load) if job.workload.capacity else summarise(job, load(job))
     except WarmupError as error:
-        problem = f"a warm-up request failed: {error}{remedy(job, str(error))}"
-        return Measurement(metrics={"completed": 0, "failed": job.workload.num_prompts}, problems=[problem])
-    return summarise(job, results, goodput)
+        return failure(job.requests, f"a warm-up request failed: {error}{remedy(job, str(error))}")
+
+
+def failure(requests: int | None, problem: str) -> Measurement:
+    """Of a load that could not start."""
+    return Measurement(metrics={"completed": 0, "failed": requests or 0}, problems=[problem])
+
+
+def _usual_processes(job: Job) -> int:
+    wanted = -(-job.streams // _STREAMS_PER_PROCESS)
+    if job.is_open_loop and not job.workload.max_concurrency:
+        wanted = min(wanted, _OPEN_LOOP_PROCESSES)
+    # Half the cores at most: the engine may be on this machine.
+    return min(len(os.sched_getaffinity(0)) // 2, wanted)
 
 
 def _relay(shard: int, lines: IO[bytes], inbox: "SimpleQueue[tuple[int, Message]]") -> None:

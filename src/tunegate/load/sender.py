@@ -2,11 +2,12 @@
 
 import asyncio
 import gc
+import math
 import resource
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic, process_time
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import uvloop
 
@@ -14,21 +15,27 @@ from tunegate.clocks import ArmClock
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Job, Result, Timing
-from tunegate.load.prompts import Request, Requests
+from tunegate.load.messages import Conversation, Framing
 from tunegate.load.stream import StreamReader
+from tunegate.load.traffic import Schedule
+from tunegate.load.traffic.base import Session
 
 _TICK = 0.01
 _CONNECT_SECONDS = 30
 _SPARE_FILES = 64
+_CHECK_SECONDS = 0.5
+# A request's connection and body are made this long before its time, so that a burst leaves together.
+_LEAD_SECONDS = 0.1
+
+_InFlight = tuple[Connection, "asyncio.Future[None]"]
 
 
 def send(job: Job, wait_for_start: Callable[[], None], progress: Callable[[int], None]) -> Result:
-    requests = Requests(job)
     _allow_open_files(job)
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return uvloop.run(_run(job, requests, wait_for_start, progress))
+        return uvloop.run(_run(job, Schedule(job), wait_for_start, progress))
     finally:
         if collecting:
             gc.enable()
@@ -37,8 +44,7 @@ def send(job: Job, wait_for_start: Callable[[], None], progress: Callable[[int],
 def _allow_open_files(job: Job) -> None:
     needed = -(-job.streams // job.shards) + _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    open_loop = job.workload.request_rate and not job.workload.max_concurrency
-    if needed > hard and not open_loop:
+    if needed > hard and (job.workload.max_concurrency or not job.is_open_loop):
         raise InputError(
             f"{job.streams} streams need {needed} open files, and the hard limit is {hard}. "
             "Raise it (ulimit -n), lower the concurrency, or use more processes."
@@ -47,22 +53,26 @@ def _allow_open_files(job: Job) -> None:
 
 
 async def _run(
-    job: Job, requests: Requests, wait_for_start: Callable[[], None], progress: Callable[[int], None]
+    job: Job, schedule: Schedule, wait_for_start: Callable[[], None], progress: Callable[[int], None]
 ) -> Result:
-    sender = _Sender(job, requests)
+    sender = _Sender(job)
     watch = asyncio.create_task(sender.watch(progress))
-    if job.shard == 0 and requests.warmup:
-        await sender.send_all(requests.warmup, job.streams)
+    if job.shard == 0 and schedule.warmup:
+        await sender.send_in_turn(schedule.warmup, min(job.streams, len(schedule.warmup)))
         if error := next((timing.error for timing in sender.timings if timing.error), None):
             # The timed requests would only fail in the same way.
             raise WarmupError(error)
     streams = len(range(job.shard, job.streams, job.shards))
-    await sender.connect_ahead(1 if job.workload.request_rate else streams)
+    await sender.connect_ahead(1 if job.is_open_loop else streams)
     wait_for_start()
     await asyncio.sleep(0.001)  # to notice connections that the server has closed meanwhile
     sender.reset()
-    started, real_start, cpu = sender.now(), monotonic(), process_time()
-    await sender.send_all(requests.timed, streams, started if job.workload.request_rate else None)
+    started, real_start, cpu = sender.now() + sender.lead, monotonic(), process_time()
+    sender.deadline = started + (job.workload.duration or math.inf)
+    if job.is_open_loop:
+        await sender.send_on_time(schedule.timed, streams, started)
+    else:
+        await sender.send_in_turn(schedule.timed, streams)
     elapsed = monotonic() - real_start
     sender.note_lag()
     watch.cancel()
@@ -79,32 +89,18 @@ class WarmupError(InvalidError):
     """A warm-up request failed."""
 
 
-def _request_head(job: Job) -> bytes:
-    """Up to the length of the body."""
-    url = urlsplit(job.endpoint_url)
-    headers = {
-        "Host": url.netloc,
-        "Content-Type": "application/json",
-        "Accept": "text/event-stream",
-        "Accept-Encoding": "identity",
-    }
-    if job.api_key:
-        headers["Authorization"] = f"Bearer {job.api_key}"
-    headers |= {name.title(): value for name, value in job.headers.items()}
-    lines = [f"POST {quote(url.path, safe='/%')} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
-    return "\r\n".join([*lines, "Content-Length: "]).encode()
-
-
 class _Sender:
-    def __init__(self, job: Job, requests: Requests) -> None:
+    def __init__(self, job: Job) -> None:
         url = urlsplit(job.url)
-        self._job, self._requests = job, requests
+        self._job, self._framing = job, Framing(job)
         self._clock = ArmClock(job.clock) if job.clock else None
         # Requests run on this clock. The watch on this process's own lag runs on the machine's.
         self.now = self._clock.now if self._clock else monotonic
         self._address = (url.hostname or "", url.port or (443 if url.scheme == "https" else 80))
         self._tls = ssl.create_default_context() if url.scheme == "https" else None
-        self._headers = _request_head(job)
+        # Under a limit on concurrency, a request made early would take another's place.
+        self.lead = _LEAD_SECONDS if job.is_open_loop and not job.workload.max_concurrency else 0
+        self.deadline = math.inf
         self._backlog = Backlog()
         self._spare: list[Connection] = []
         self._open: set[Connection] = set()
@@ -125,34 +121,40 @@ class _Sender:
         # A few at a time, or a short listen queue drops them. One that fails is tried again when it is due.
         await asyncio.gather(*(some(len(range(i, count, 16))) for i in range(16)), return_exceptions=True)
 
-    async def send_all(self, requests: list[Request], streams: int, start: float | None = None) -> None:
-        """With `start`, each request waits for its moment and is timed from it."""
+    async def send_in_turn(self, sessions: Iterable[Session], streams: int) -> None:
+        async def one_after_another(queue: Iterator[Session]) -> None:
+            for session in queue:
+                await self._converse(session, None)
+                # With no count, a server that has failed would be asked again and again.
+                if self.now() >= self.deadline or (self._job.requests is None and self.timings[-1].error):
+                    return
 
-        async def one_after_another(queue: Iterator[Request]) -> None:
-            for request in queue:
-                await self._exchange(request, None)
-
+        queue = iter(sessions)
         async with asyncio.TaskGroup() as tasks:
-            if start is None:
-                queue = iter(requests)
-                for _ in range(min(streams, len(requests))):
-                    tasks.create_task(one_after_another(queue))
-                return
-            free = asyncio.Semaphore(streams)
-            for request in requests:
-                # uvloop's timers count whole milliseconds and may fire early.
-                while (wait := start + request.at - self.now()) > 0 and not self._given_up:
-                    await asyncio.sleep(max(wait, 0.001))
+            for _ in range(streams):
+                tasks.create_task(one_after_another(queue))
+
+    async def send_on_time(self, sessions: Iterable[Session], streams: int, start: float) -> None:
+        """Each session waits for its moment, and is timed from it."""
+        free = asyncio.Semaphore(streams)
+        async with asyncio.TaskGroup() as tasks:
+            for session in sessions:
+                await self._sleep_until(start + session.at - self.lead)
                 await free.acquire()
-                task = tasks.create_task(self._exchange(request, start + request.at))
+                task = tasks.create_task(self._converse(session, start + session.at))
                 task.add_done_callback(lambda _: free.release())
+
+    async def _sleep_until(self, moment: float) -> None:
+        # uvloop's timers count whole milliseconds and may fire early.
+        while (wait := moment - self.now()) > 0 and not self._given_up:
+            await asyncio.sleep(min(max(wait, 0.001), _CHECK_SECONDS))
 
     async def watch(self, progress: Callable[[int], None]) -> None:
         checked = monotonic()
         while True:
             await asyncio.sleep(_TICK)
             self.note_lag()
-            if monotonic() - checked > 0.5:
+            if monotonic() - checked > _CHECK_SECONDS:
                 checked = monotonic()
                 self._end_stalled(self.now())
                 progress(len(self.timings))
@@ -167,6 +169,10 @@ class _Sender:
 
     def _end_stalled(self, now: float) -> None:
         limit = self._job.stall_seconds
+        for connection in list(self._open):
+            is_overdue = now - (connection.reader.timing.last_token or now) > limit / 2
+            if is_overdue or connection.has_reads_from_before(now - _CHECK_SECONDS):
+                connection.parse()
         timings = {connection: connection.reader.timing for connection in self._open}
         self._last_progress = max([self._last_progress, *(t.last_token or 0 for t in timings.values())])
         for connection, timing in timings.items():
@@ -202,29 +208,59 @@ class _Sender:
         if self._clock and self._job.shard == 0:
             self._clock.note_in_flight(len(self._open))
 
-    async def _exchange(self, request: Request, due: float | None) -> None:
-        timing = Timing(request.input_len, request.output_len, error=self._given_up)
+    async def _converse(self, session: Session, due: float | None) -> None:
+        conversation = Conversation(self._framing)
+        for number, request in enumerate(session.requests, 1):
+            later = session.requests[number:]
+            message, timing = conversation.ask(request, goes_on=bool(later))
+            reader = StreamReader(timing, [] if later else None)
+            in_flight = await self._send(message, reader, due)
+            del message
+            await self._finish(in_flight, timing)
+            if timing.error:
+                error = self._given_up or "not sent, because an earlier turn had failed"
+                self.timings += [Timing(each.input_len, each.output_len, error=error) for each in later]
+                return
+            think_time = self._job.workload.think_time
+            if reader.reply is None or self.now() + think_time >= self.deadline:
+                return
+            conversation.hear(timing, reader.reply)
+            due = timing.ended + think_time if think_time else None
+            await self._sleep_until((due or 0) - _LEAD_SECONDS)
+
+    async def _send(self, message: bytes, reader: StreamReader, due: float | None) -> _InFlight | None:
+        """None if it could not be sent, and then its timing has the error."""
+        timing = reader.timing
         try:
-            if not self._given_up:
-                connection = self._spare.pop() if self._spare else None
-                if connection is None or connection.closed:
-                    connection = await self._connect()
-                await self._on(connection, request, timing, due)
+            connection = self._spare.pop() if self._spare else None
+            if due is not None and not self._given_up:
+                connection = connection or await self._connect()
+                await self._sleep_until(due)
+            if (connection is None or connection.closed) and not self._given_up:
+                connection = await self._connect()
         except OSError as error:
             timing.error = f"cannot connect to {self._job.url}: {error.strerror or 'timed out'}"
             if isinstance(error, TimeoutError):
                 self._given_up = timing.error
-        self.timings.append(timing)
-
-    async def _on(self, connection: Connection, request: Request, timing: Timing, due: float | None) -> None:
-        body = self._requests.body(request)
-        message = b"%b%d\r\n\r\n%b" % (self._headers, len(body), body)
+            return None
+        if self._given_up or connection is None:
+            timing.error = self._given_up
+            if connection:
+                connection.close()
+            return None
         timing.sent = self.now() if due is None else due
-        ended = connection.send(message, StreamReader(timing))
-        del body, message
+        ended = connection.send(message, reader)
+        if due is not None and self.lead:
+            timing.send_delay = self.now() - due
         self._open.add(connection)
         self._note_in_flight()
-        await ended
-        self._open.remove(connection)
-        self._note_in_flight()
-        self._last_progress = max(self._last_progress, timing.last_token or 0)
+        return connection, ended
+
+    async def _finish(self, in_flight: _InFlight | None, timing: Timing) -> None:
+        if in_flight:
+            connection, ended = in_flight
+            await ended
+            self._open.remove(connection)
+            self._note_in_flight()
+            self._last_progress = max(self._last_progress, timing.last_token or 0)
+        self.timings.append(timing)

@@ -1,6 +1,7 @@
 """Reads one response's server-sent events into a Timing. Keeps no more than an unfinished line."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -49,7 +50,30 @@ class _Event(msgspec.Struct, gc=False):
     object: Any = None
 
 
+class _TokenChoice(msgspec.Struct, gc=False):
+    text: str | None = None
+    delta: _Delta | None = None
+    finish_reason: None = None
+
+
+class _TokenEvent(msgspec.Struct, gc=False):
+    """An event with one choice and nothing else to note. Any other fails to decode."""
+
+    choices: tuple[_TokenChoice]
+    usage: None = None
+    timings: None = None
+    error: None = None
+    object: Literal["text_completion", "chat.completion.chunk"] | None = None
+
+
 _decode = msgspec.json.Decoder(_Event).decode
+_decode_tokens = msgspec.json.Decoder(list[_TokenEvent]).decode
+
+
+def _text_of(choice: _Choice | _TokenChoice) -> Any:
+    if choice.text or not (delta := choice.delta):
+        return choice.text
+    return delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
 
 
 def server_words(body: bytes) -> str:
@@ -77,11 +101,13 @@ class StreamReader:
         "_stray",
         "_whole",
         "done",
+        "reply",
         "timing",
     )
 
-    def __init__(self, timing: Timing) -> None:
-        self.timing = timing
+    def __init__(self, timing: Timing, reply: list[str] | None = None) -> None:
+        """`reply` collects the text, without the reasoning, for a conversation's next turn."""
+        self.timing, self.reply = timing, reply
         self.done = False
         self._arrivals = Arrivals(timing)
         self._partial = bytearray()
@@ -115,6 +141,31 @@ class StreamReader:
         if len(self._partial) + len(self._data) > MAX_EVENT_BYTES:
             self.fail(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
         return None
+
+    def feed_tokens(self, events: Sequence[bytes], first_stamp: float, last_stamp: float) -> bool:
+        """Takes the JSON of several whole events at once, if each has only text. Otherwise it takes none."""
+        is_between_events = not (self.done or self._partial or self._data or self._is_error or self._after_cr)
+        if not (is_between_events and self._arrivals.is_flowing(first_stamp)):
+            return False
+        joined = b"[%b]" % b",".join(events)
+        try:
+            choices = [event.choices[0] for event in _decode_tokens(joined)]
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return False
+        is_within_bounds = len(joined) <= self._room and len(events) <= self._events
+        if not (is_within_bounds and len(choices) == len(events) and all(map(_text_of, choices))):
+            return False
+        self._room -= len(joined)
+        self._events -= len(choices)
+        self._arrivals.texts(len(choices), last_stamp)
+        if self.reply is not None:
+            for choice in choices:
+                self._keep(choice.delta)
+        return True
+
+    def _keep(self, delta: _Delta | None) -> None:
+        if self.reply is not None and delta and isinstance(delta.content, str):
+            self.reply.append(delta.content)
 
     def end(self, stamp: float) -> None:
         """The response is over."""
@@ -171,8 +222,8 @@ class StreamReader:
         timing, usage = self.timing, event.usage
         if usage:
             self._count(usage)
-        if event.timings and event.timings.cache_n:
-            timing.cached_tokens = event.timings.cache_n
+        if event.timings and event.timings.cache_n is not None:
+            timing.cached_tokens = max(0, event.timings.cache_n)
         for choice in event.choices or ():
             self._choice(choice, usage.completion_tokens if usage else None, stamp)
         return None
@@ -189,11 +240,9 @@ class StreamReader:
 
     def _choice(self, choice: _Choice, counted: int | None, stamp: float) -> None:
         timing, delta = self.timing, choice.delta
-        text = choice.text
-        if delta and not text:
-            text = delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
-        if text:
+        if text := _text_of(choice):
             self._arrivals.text(stamp, text, counted)
+            self._keep(delta)
         elif not (choice.finish_reason or self._whole or (counted or 0) >= timing.asked_output):
             # An event with only a role comes before any token is made.
             is_blank = choice.text == "" or (delta and delta.content == "" and not delta.role)
@@ -209,7 +258,7 @@ class StreamReader:
     def _count(self, usage: _Usage) -> None:
         timing = self.timing
         timing.input_tokens, timing.output_tokens = usage.prompt_tokens, usage.completion_tokens
-        if usage.prompt_tokens_details:
-            timing.cached_tokens = usage.prompt_tokens_details.cached_tokens or 0
+        if usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens is not None:
+            timing.cached_tokens = usage.prompt_tokens_details.cached_tokens
         if usage.completion_tokens_details:
             timing.reasoning_tokens = usage.completion_tokens_details.reasoning_tokens or 0

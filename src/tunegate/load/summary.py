@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 
-from tunegate.load import checks
+from tunegate.load import caching, checks
 from tunegate.load.job import Job, Result, Timing
 from tunegate.model.records import Measurement
 
@@ -15,7 +15,7 @@ def percentile(ordered: Sequence[float], share: float) -> float:
     return ordered[int(below)] * (1 - fraction) + ordered[above] * fraction
 
 
-def _latencies(timing: Timing) -> dict[str, float]:
+def latencies_of(timing: Timing) -> dict[str, float]:
     first, last = timing.first_token, timing.last_token
     if first is None or last is None:
         return {}
@@ -27,22 +27,25 @@ def _latencies(timing: Timing) -> dict[str, float]:
 
 def _meets(limits: Mapping[str, float], timing: Timing, latencies: Mapping[str, float]) -> bool:
     """A time that was not measured meets no limit. A single token has no time per token to limit."""
-    if timing.asked_output == 1:
+    if timing.output_tokens == 1:
         latencies = {"tpot": 0, **latencies}
     return all(name in latencies and latencies[name] <= limit for name, limit in limits.items())
 
 
-def summarise(job: Job, results: Sequence[Result], goodput: Mapping[str, float] | None = None) -> Measurement:
+def summarise(job: Job, results: Sequence[Result]) -> Measurement:
+    goodput = job.workload.goodput
     timings = [timing for result in results for timing in result.timings]
     good = [timing for timing in timings if not timing.error]
     metrics: dict[str, float] = {"completed": len(good), "failed": len(timings) - len(good)}
     series: dict[str, list[float]] = {"ttft": [], "tpot": [], "e2el": []}
     within_limits = 0
     for timing in good:
-        latencies = _latencies(timing)
+        latencies = latencies_of(timing)
         for name, value in latencies.items():
             series[name].append(value)
-        within_limits += _meets(goodput or {}, timing, latencies)
+        within_limits += _meets(goodput, timing, latencies)
+    if goodput and timings:
+        metrics["share_within_limits"] = within_limits / len(timings)
     if good:
         duration = max(t.last_token or t.ended for t in good) - min(result.started for result in results)
         metrics |= {"duration": duration, "request_throughput": len(good) / duration}
@@ -55,11 +58,16 @@ def summarise(job: Job, results: Sequence[Result], goodput: Mapping[str, float] 
                 "total_output_tokens": written,
                 "output_throughput": written / duration,
                 "total_token_throughput": (read + written) / duration,
+                **caching.metrics(job, good),
             }
     for name, values in series.items():
         if ordered := sorted(values):
             metrics |= {f"mean_{name}_ms": fmean(ordered), f"median_{name}_ms": median(ordered)}
             metrics |= {f"p{p}_{name}_ms": percentile(ordered, p / 100) for p in (90, 99)}
+    if job.workload.trace:
+        metrics["left_out_requests"] = job.content.left_out
+    if delays := sorted(timing.send_delay for timing in timings if timing.send_delay is not None):
+        metrics["p99_send_delay_ms"] = percentile(delays, 0.99) * 1000
     metrics |= {
         "client_cpu_share": max(result.cpu_share for result in results),
         "client_lag_ms": max(result.mean_lag for result in results) * 1000,
@@ -68,7 +76,7 @@ def summarise(job: Job, results: Sequence[Result], goodput: Mapping[str, float] 
     return Measurement(
         metrics=metrics,
         problems=checks.problems(job, timings, metrics),
-        warnings=checks.warnings(job, timings),
+        warnings=checks.warnings(job, timings, metrics),
         ttft_ms=[round(value, 3) for value in series["ttft"]],
         tpot_ms=[round(value, 3) for value in series["tpot"]],
         e2el_ms=[round(value, 3) for value in series["e2el"]],

@@ -19,11 +19,10 @@ from tunegate.model.fields import (
     warn_if_percentage,
 )
 from tunegate.model.metrics import higher_is_better
+from tunegate.model.workloads import Workload
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16
-MAX_TOKENS = 2**24
-MAX_REQUESTS = 5_000_000
 # A model's number, such as h100 or mi300x, or a word that only GPUs go by.
 _NAMES_A_GPU = re.compile(
     r"(^|_)(gpus?|nvidia|cuda|ampere|hopper|blackwell|(a|b|gb|gh|h|l|mi|p|rtx|t|v)\d+[a-z]*)(_|$)"
@@ -142,34 +141,6 @@ class Arm:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Workload:
-    """Seeded prompts of exact length: random token ids, or passages of natural text."""
-
-    input_len: int
-    output_len: int
-    num_prompts: int
-    max_concurrency: int | None = None  # None sends all at once
-    request_rate: float | None = None  # Poisson arrivals per second
-    warmup: int = 2
-    seed: int = 1
-    prompt_kind: Literal["random", "natural"] = "random"
-    text_file: str | None = None  # in place of the built-in natural text. Records hold its digest here
-
-    def __post_init__(self) -> None:
-        check_types(self)
-        check_range("input_len", self.input_len, 1, MAX_TOKENS)
-        check_range("output_len", self.output_len, 1, MAX_TOKENS)
-        check_range("num_prompts", self.num_prompts, 1, MAX_REQUESTS)
-        check_range("warmup", self.warmup, 0, MAX_REQUESTS - self.num_prompts)
-        require(self.max_concurrency is None or self.max_concurrency >= 1, "max_concurrency must be at least 1.")
-        require(
-            self.request_rate is None or 0 < self.request_rate < math.inf,
-            "request_rate must be above 0 and finite. Leave it out to send without pauses.",
-        )
-        require(self.text_file is None or self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
-
-
 @dataclass(frozen=True)
 class Cost:
     """A known trade-off: `arm`'s `metric` is worse than that of the arm `against` by the fraction `size`."""
@@ -218,11 +189,13 @@ class Knob:
     name: str
     values: Mapping[str, str]  # by arm
     workload: str
+    metric: str = "output_throughput"  # by which the values are ranked
 
     def __post_init__(self) -> None:
         if isinstance(self.values, Mapping):
             object.__setattr__(self, "values", {arm: str(value) for arm, value in self.values.items()})
         check_types(self)
+        higher_is_better(self.metric)
 
 
 @dataclass(frozen=True)

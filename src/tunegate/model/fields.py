@@ -20,6 +20,7 @@ _KINDS: dict[object, str] = {
     str: "a string",
     bool: "True or False",
     NoneType: "None",
+    object: "a value",
 }
 # No one means a latency of six times the control's without knowing how it is written.
 _SURELY_A_PERCENTAGE = 5
@@ -63,6 +64,8 @@ def _fits(given: object, hint: object) -> bool:
     if origin is Sequence:
         is_a_list = isinstance(given, Collection) and not isinstance(given, str | bytes | Mapping)
         return is_a_list and isinstance(given, Collection) and all(_fits(item, parts[0]) for item in given)
+    if hint is object:
+        return True
     if hint is bool:
         return given in (True, False)
     if isinstance(given, bool) or (isinstance(given, float) and math.isnan(given)):
@@ -108,6 +111,10 @@ def is_http_url(url: str) -> bool:
         return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable())
     except ValueError:
         return False
+
+
+def fits_a_header(value: str) -> bool:
+    return value.isascii() and value.isprintable()
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:

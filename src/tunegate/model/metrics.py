@@ -4,12 +4,20 @@ from tunegate.errors import unknown
 
 # Part of a baseline's identity: raise it when a metric changes its meaning.
 DEFINITIONS = 1
+# At `max_request_rate`, this share of the requests meets the limits.
+CAPACITY_SHARE = 0.9
 
 HIGHER_IS_BETTER = {
     "output_throughput": True,
     "total_token_throughput": True,
     "request_throughput": True,
+    "request_goodput": True,
+    "max_request_rate": True,
+    "prefix_hit_rate": True,
     "peak_running_requests": True,
+    "startup_seconds": False,
+    "peak_host_memory_mib": False,
+    "peak_gpu_memory_mib": False,
     **{
         f"{statistic}_{latency}_ms": False
         for latency in ("ttft", "tpot", "e2el")
@@ -19,11 +27,18 @@ HIGHER_IS_BETTER = {
 # These have no direction, so only bounds can be claimed of them.
 LOAD_FIGURES = (
     *("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"),
+    *("share_within_limits", "allowed_prefix_hit_rate", "left_out_requests", "p99_send_delay_ms"),
+    *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
 )
 SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)
+# A baseline keeps every metric that has a direction, and its tables and history show these.
+HEADLINES = (
+    *GUARDED,
+    *("request_goodput", "max_request_rate", "startup_seconds", "peak_host_memory_mib", "peak_gpu_memory_mib"),
+)
 
 
 def higher_is_better(metric: str) -> bool:

@@ -7,8 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from tunegate.files import Versioned
-from tunegate.model.cases import Hardware, Knob, Workload
-from tunegate.model.metrics import DEFINITIONS
+from tunegate.model.cases import Hardware, Knob
+from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
+from tunegate.model.workloads import Workload
 
 RigName = Literal["turns", "slices"]
 Figures = dict[str, dict[str, float]]  # workload or task, then metric
@@ -24,6 +25,7 @@ _RESULT_KEYS = (
     "output_throughput",
     "median_ttft_ms",
     "median_tpot_ms",
+    "prefix_hit_rate",
 )
 
 
@@ -44,6 +46,21 @@ class Verdict(StrEnum):
         return max(verdicts, key=order.index, default=Verdict.INVALID)
 
 
+class Trial(Struct, kw_only=True, frozen=True):
+    """One load of a search for capacity: a point of its curve."""
+
+    rate: float  # requests a second, as they were offered
+    requests: int
+    share_within_limits: float
+    queue_grew: bool = False
+    client_saturated: bool = False  # so the trial says nothing of the server
+    p90_ms: dict[str, float] = {}  # by latency
+
+    @property
+    def passed(self) -> bool:
+        return self.share_within_limits >= CAPACITY_SHARE and not (self.queue_grew or self.client_saturated)
+
+
 class Measurement(Struct, kw_only=True, frozen=True):
     """One workload on one launch. A metric that was not measured is absent; any problem makes it invalid."""
 
@@ -54,6 +71,7 @@ class Measurement(Struct, kw_only=True, frozen=True):
     tpot_ms: list[float] = []
     e2el_ms: list[float] = []
     running: list[tuple[float, float]] = []  # seconds into the load, and requests running in the engine
+    trials: list[Trial] = []
 
     def summary(self) -> dict[str, Any]:
         """The flat form that `--json` prints."""
@@ -64,6 +82,7 @@ class Measurement(Struct, kw_only=True, frozen=True):
             "warnings": self.warnings,
             **empty,
             **self.metrics,
+            **({"trials": self.trials} if self.trials else {}),
         }
 
 
@@ -208,6 +227,7 @@ class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
     lines: list[str] = []  # evidence from the server log
     values: dict[str, str] = {}  # what a log pattern's named groups captured
     flips: list[Flip] = []
+    winner: str = ""  # the arm that a sweep has confirmed as the best
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.PASS

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from tunegate.errors import InputError
 from tunegate.files import text_lines
-from tunegate.model.cases import Workload
 from tunegate.model.metrics import HIGHER_IS_BETTER
 from tunegate.model.records import Measurement
+from tunegate.model.workloads import Workload
 from tunegate.readers.logs import log_lines
 
 MAX_JSON_BYTES = 512 * 2**20
@@ -78,6 +78,11 @@ def _prints_alike(one: float, other: float) -> bool:
 
 
 def shape_of(workload: Workload) -> dict[str, Any]:
+    if workload.uses_cache or workload.duration or workload.capacity:
+        raise InputError(
+            "A result does not show which prefixes its prompts shared or how its length was set, "
+            "so it can stand only for a workload of so many drawn prompts."
+        )
     return {
         "num_prompts": workload.num_prompts,
         "mean_input_len": workload.input_len,

@@ -1,15 +1,11 @@
 """A user's text for natural prompts, the same however it was saved."""
 
-import hashlib
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from tunegate.errors import InputError
 from tunegate.files import text_lines
-from tunegate.model.cases import Workload
 
 MAX_TEXT_BYTES = 2**20
 # Prompts differ in their first tokens, and too few different ones would not tell them apart.
@@ -26,15 +22,3 @@ def read_text(path: Path) -> str:
     if len(set(re.findall(r"[a-z]+|\w", text.lower()))) < MIN_DIFFERENT_WORDS:
         raise InputError(f"{path} is too short for natural prompts: it needs {MIN_DIFFERENT_WORDS} different words.")
     return text
-
-
-def identities(workloads: Mapping[str, Workload]) -> dict[str, Workload]:
-    """The workloads as records hold them: a text counts by its content, wherever it lies."""
-    return {
-        name: replace(workload, text_file=_digest(workload.text_file)) if workload.text_file is not None else workload
-        for name, workload in workloads.items()
-    }
-
-
-def _digest(file: str) -> str:
-    return f"sha256:{hashlib.sha256(read_text(Path(file).expanduser()).encode()).hexdigest()[:16]}"

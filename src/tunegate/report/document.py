@@ -57,8 +57,12 @@ class Section(Struct, kw_only=True):
         return list(dict.fromkeys([*notes, *(f"Warning: {c.warning}" for c in self.claims if c.warning)]))
 
     @property
+    def winner(self) -> str:
+        return next((claim.winner for claim in self.claims if claim.winner), "")
+
+    @property
     def sweep_rows(self) -> list[list[str]]:
-        return sweeps.rows(self.case.knob, self.evidence) if self.case.knob else []
+        return sweeps.rows(self.case.knob, self.evidence, self.winner) if self.case.knob else []
 
     @property
     def settings(self) -> list[tuple[str, str, str, str]]:

@@ -54,7 +54,7 @@ def _case(section: Section) -> Iterator[str]:
     if rows := claims.other_rows(section.claims):
         yield _table(("claim", "verdict"), rows)
     if rows := section.sweep_rows:
-        yield _table(sweeps.HEADER, rows)
+        yield _table(sweeps.header(section.case.knob), rows)
     if reasons := [block(claims.explain(claim).splitlines()) for claim in section.claims if not claim]:
         yield _folded("What did not pass, and why", "\n\n".join(reasons[:_MAX_REASONS]))
     if section.remarks:

@@ -111,11 +111,25 @@ def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
     yield from _plot(f"{workload}: baseline history, output tok/s", "refresh", history, line=False, categories=dates)
 
 
+def _of_capacity(section: Section, workload: str) -> Iterator[Plot]:
+    shares: dict[str, list[tuple[float, float]]] = {arm: [] for arm in section.first_launches}
+    for launch in section.launches:
+        if workload in launch.measurements and not launch.setback:
+            trials = [trial for trial in launch.measurements[workload].trials if not trial.client_saturated]
+            shares[launch.arm] += [(trial.rate, trial.share_within_limits) for trial in trials]
+    yield from _plot(f"{workload}: share of requests within the limits", "requests a second", shares, line=False)
+    dots = {
+        arm: [(place, rate) for rate in series(section.launches, arm, workload, "max_request_rate")]
+        for place, arm in enumerate(shares, 1)
+    }
+    yield from _plot(f"{workload}: max_request_rate of each launch", "arm", dots, line=False, categories=list(shares))
+
+
 def plots(section: Section) -> Iterator[Plot]:
     if knob := section.case.knob:
-        ranked = list(Race(knob, section.evidence).standings().values())
+        ranked = list(Race(knob, section.evidence, section.winner).standings().values())
         yield from _plot(
-            "sweep: share of the best throughput",
+            f"sweep: share of the best {knob.metric.removeprefix('output_')}",
             knob.name,
             {"with its interval": [(n, each.ratio) for n, each in enumerate(ranked, 1) if each.ratio]},
             line=False,
@@ -124,3 +138,4 @@ def plots(section: Section) -> Iterator[Plot]:
         )
     for workload in section.case.identity.workloads:
         yield from _of_workload(section, workload)
+        yield from _of_capacity(section, workload)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.model import roles
 from tunegate.model.cases import Case
-from tunegate.model.metrics import GUARDED, HIGHER_IS_BETTER
+from tunegate.model.metrics import GUARDED, HEADLINES, HIGHER_IS_BETTER
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import (
     Answer,
@@ -24,7 +24,7 @@ from tunegate.model.records import (
     series,
 )
 from tunegate.readers.results import Result, shape_differences, shape_of
-from tunegate.readers.texts import identities
+from tunegate.readers.workloads import identities
 from tunegate.stats.robust import typical
 from tunegate.store.baselines import mismatches
 from tunegate.store.runs import now
@@ -173,8 +173,8 @@ def figures_of(samples: _Samples, answers: dict[str, dict[str, StoredAnswers]]) 
     figures: dict[str, Figures] = {}
     for arm, workloads in samples.items():
         for workload, metrics in workloads.items():
-            guarded = {metric: float(f"{typical(metrics[metric]):.6g}") for metric in GUARDED if metric in metrics}
-            figures.setdefault(arm, {})[workload] = guarded
+            shown = {metric: float(f"{typical(metrics[metric]):.6g}") for metric in HEADLINES if metric in metrics}
+            figures.setdefault(arm, {})[workload] = shown
     for arm, tasks in answers.items():
         for task, stored in tasks.items():
             if stored.marks:

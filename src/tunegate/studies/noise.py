@@ -8,7 +8,7 @@ from tunegate.errors import InvalidError
 from tunegate.model.metrics import GUARDED, higher_is_better
 from tunegate.stats.verdicts import ratios, supported_tolerance
 
-_METRICS = (*GUARDED, "p99_ttft_ms", "p99_tpot_ms")
+_METRICS = (*GUARDED, "p99_ttft_ms", "p99_tpot_ms", "request_goodput", "max_request_rate")
 _BLOCKS = (2, 3, 4, 6, 8, 16)
 
 Noise = dict[str, dict[str, float]]  # by metric

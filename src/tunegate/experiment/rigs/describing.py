@@ -11,7 +11,7 @@ from tunegate.files import as_stored
 from tunegate.hardware.leases import Lease
 from tunegate.model.cases import Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity
-from tunegate.readers.texts import identities
+from tunegate.readers.workloads import identities
 from tunegate.redaction import HIDDEN
 
 # Stored digests leave out the values of exactly these variables, so this cannot follow the rules of redaction.

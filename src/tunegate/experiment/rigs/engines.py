@@ -24,6 +24,7 @@ from tunegate.hardware.pauses import PauseWatch
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
+from tunegate.readers.workloads import Content, content_of
 
 # Each arm has a load process too, and a block in slices cannot end early for the budget.
 _MAX_SLICED_ARMS = 16
@@ -51,6 +52,7 @@ class EngineRig:
         self._task_obstacles: dict[str, TunegateError] = {}
         self._slices = Slices(forced=choice is RigChoice.SLICES)
         self._slots: list[Lease] = []
+        self._contents: dict[str, Content] = {}
 
     def check(self, parts: Collection[str]) -> Obstacles:
         if self._hardware_obstacle:
@@ -71,6 +73,8 @@ class EngineRig:
 
     def hold(self, known: CaseRecord | None) -> Bench:
         cautions = self._cautions
+        # Once, so that an edit to a file cannot reach only the later launches.
+        self._contents = {name: content_of(workload) for name, workload in self._case.workloads.items()}
         self._slots = self._lease(known) if self._starts_engines else [Lease([])]
         return Bench(describe(self._case, self._slots, cautions), len(self._slots))
 
@@ -93,7 +97,7 @@ class EngineRig:
         lease, folder = self._slots[block.slot], self._context.run.case(self._case.name).path
         arms = [start.arm for start in block.starts]
         with PauseWatch() as pauses:
-            stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled)
+            stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled, self._contents)
             launchers = [Launcher(stage, position) for position in range(len(arms))]
             timed = [arm for arm in arms if arm in self._case.serving_arms]
             if self._case.hardware.gpus or len(timed) < 2 or not block.workloads:

@@ -3,9 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+from tunegate.experiment.jobs import job_for
 from tunegate.experiment.launching import Launcher
 from tunegate.hardware.slicing import sliced
-from tunegate.model.cases import Workload
+from tunegate.model.workloads import Workload
+from tunegate.readers.workloads import Content
 
 # An engine that is bound by the CPU is idle only while a reply or a request crosses to the other side.
 _MAX_IDLE_SHARE = 0.03
@@ -42,11 +44,12 @@ class Idleness:
 def objection(launcher: Launcher, workload: Workload) -> str:
     """Why time slices would give wrong figures for a running engine. Empty if nothing speaks against them."""
     small = Workload(
-        input_len=min(workload.input_len, _MAX_INPUT),
-        output_len=min(workload.output_len, _MAX_OUTPUT),
+        input_len=min(workload.input_len or _MAX_INPUT, _MAX_INPUT),
+        output_len=min(workload.output_len or _MAX_OUTPUT, _MAX_OUTPUT),
         num_prompts=1,
         max_concurrency=1,
         warmup=0,
+        headers=workload.headers,
     )
     # The first request may compile or load something.
     first, idleness = _trial(launcher, replace(small, warmup=1), 0, rest=0)
@@ -70,5 +73,6 @@ def _trial(launcher: Launcher, workload: Workload, number: int, rest: float) -> 
     """The seconds that the requests took on the arm's own clock, or 0 if they failed."""
     with sliced([launcher.deployment.pids(), []], _SLICE_SECONDS) as (lane, nobody):
         with lane.running(), nobody.running(rest):
-            measurement = launcher.send(workload, f"probe {number}", lane, lambda: None)
+            job = job_for(launcher.deployment, workload, Content(), f"probe {number}")
+            measurement = launcher.send(job, job.salt, lane, lambda: None)
         return measurement.metrics.get("duration", 0), Idleness(*lane.clock.looks)

@@ -20,7 +20,7 @@ from tunegate.hardware.leases import Node
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Arm, Case, Task
 from tunegate.model.records import CaseRecord, Command, Identity, Launch
-from tunegate.readers.texts import identities
+from tunegate.readers.workloads import identities
 from tunegate.redaction import HIDDEN
 from tunegate.store.runs import Run
 

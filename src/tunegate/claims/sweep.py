@@ -1,0 +1,131 @@
+"""A sweep's claim. The values race, and the leader is named the winner only if it wins again on fresh blocks."""
+
+from dataclasses import replace
+
+from tunegate.claims.base import Claim, Open
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.ranking import Race
+from tunegate.model.cases import Knob
+from tunegate.model.metrics import LATENCIES, figure
+from tunegate.model.records import Finding, Setback, Verdict
+from tunegate.stats import verdicts
+from tunegate.stats.verdicts import Risk
+
+
+class Ranks(Claim, kw_only=True, frozen=True):
+    """The race is over once every value is clearly behind the leader, or has shared `limit` blocks with it."""
+
+    kind = "sweep"
+
+    knob: Knob
+    limit: int
+
+    def needs(self) -> list[str]:
+        return list(self.knob.values)
+
+    def statement(self, evidence: Evidence) -> str:
+        winner = self._confirmed(evidence)
+        name, values = self.knob.name, self.knob.values
+        if isinstance(winner, str) and winner:
+            return f"{name} is best at {values[winner]}"
+        race = Race(self.knob, evidence)
+        if not race.leader:
+            return f"no value of {name} {'met the limits' if race.scoreless else 'could be measured'}"
+        leads = f"no value of {name} is shown to be the best: {values[race.leader]} leads"
+        others = [standing for arm, standing in race.standings().items() if arm != race.leader]
+        if tied := [standing.value for standing in others if standing.ratio and not standing.behind]:
+            return f"{leads}, tied within noise with {'; '.join(tied)}"
+        return f"{leads}, but fresh blocks have not confirmed it"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        winner, launches = self._confirmed(evidence), len(evidence.history)
+        if isinstance(winner, list):
+            return Open(winner, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches))
+        race = Race(self.knob, evidence, winner)
+        # A value that never works is a result. One that worked and then broke, or was paused, may have been the best.
+        lost = [
+            f"{self.knob.values[arm]} may work but could not be measured, so the best is unknown. {fault}"
+            for arm, fault in race.faults.items()
+            if any(not launch.all_problems() or launch.setback is Setback.PAUSE for launch in evidence.made(arm))
+        ]
+        if lost or not (race.leader or race.scoreless):
+            return Finding(verdict=Verdict.INVALID, launches=launches, notes=lost)
+        if not race.leader:
+            return Finding(verdict=Verdict.FAIL, launches=launches)
+        has_limits = evidence.case.identity.workloads[self.knob.workload].goodput
+        notes = [] if has_limits else _latency_costs(race)
+        return Finding(verdict=Verdict.PASS, launches=launches, winner=winner, notes=notes)
+
+    def _confirmed(self, evidence: Evidence) -> str | list[str]:
+        """The winner, which is empty if there is none. Or else the arms to launch next."""
+        for last in dict.fromkeys(launch.block for launch in evidence.history):
+            race = Race(self.knob, _until(evidence, last))
+            if not self._still_racing(race):
+                break
+        else:
+            return self._still_racing(Race(self.knob, evidence))
+        working = Race(self.knob, evidence).working
+        if race.leader not in working:
+            return ""
+        standings = {arm: race.standing(arm) for arm in working if arm != race.leader}
+        ranked = sorted(standings, key=lambda arm: -(standings[arm].ratio or 0))
+        # The runner-up first, since a leader that is only lucky most likely fails there.
+        rounds = [ranked[:1], [arm for arm in ranked[1:] if not standings[arm].behind]]
+        fresh = Race(self.knob, _after(evidence, last), race.leader)
+        for rivals in rounds:
+            duels = {rival: self._duel(fresh, rival) for rival in rivals}
+            if Verdict.FAIL in duels.values():
+                return ""
+            if undecided := [rival for rival, verdict in duels.items() if verdict is Verdict.INCONCLUSIVE]:
+                return [arm for arm in working if arm == race.leader or arm in undecided]
+        return race.leader
+
+    def _still_racing(self, race: Race) -> list[str]:
+        standings = {arm: race.standing(arm) for arm in race.working}
+        unsettled = [
+            arm
+            for arm, standing in standings.items()
+            if arm != race.leader and not standing.behind and standing.launches < self.limit
+        ]
+        if unsettled or (race.leader and standings[race.leader].launches < 2):
+            return [arm for arm in race.working if arm in unsettled or arm == race.leader]
+        return []
+
+    def _duel(self, fresh: Race, rival: str) -> Verdict:
+        """Inconclusive while another block may help."""
+        pairs = fresh.pairs(fresh.leader, rival)[: self.limit]
+        for count in range(2, len(pairs) + 1):
+            look = verdicts.judge_pairs(pairs[:count], verdicts.gain(0, higher_is_better=True))
+            if look.verdict is Verdict.PASS:
+                return Verdict.PASS
+            # A leader that trails is unlikely to be crowned by more blocks.
+            if look.ratio <= 1:
+                return Verdict.FAIL
+        return Verdict.FAIL if len(pairs) == self.limit else Verdict.INCONCLUSIVE
+
+
+def _until(evidence: Evidence, block: int) -> Evidence:
+    return replace(evidence, history=[launch for launch in evidence.history if launch.block <= block])
+
+
+def _after(evidence: Evidence, block: int) -> Evidence:
+    return replace(evidence, history=[launch for launch in evidence.history if launch.block > block])
+
+
+def _latency_costs(race: Race) -> list[str]:
+    standings, notes = race.standings(), []
+    leader = standings[race.leader]
+    for metric in LATENCIES:
+        measured = [standing for standing in standings.values() if metric in standing.latencies]
+        if metric not in leader.latencies or len(measured) < 2:
+            continue
+        quickest = min(measured, key=lambda standing: standing.latencies[metric])
+        own, least = leader.latencies[metric], quickest.latencies[metric]
+        if own > least:
+            notes.append(
+                f"{leader.value} costs {own / least - 1:.1%} in {metric}: {figure(own)}, "
+                f"against {figure(least)} at {quickest.value}."
+            )
+        else:
+            notes.append(f"{leader.value} also has the lowest {metric}.")
+    return notes

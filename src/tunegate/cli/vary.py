@@ -1,0 +1,68 @@
+"""The grid of settings that `--vary` describes."""
+
+import math
+import re
+import shlex
+from dataclasses import replace
+from itertools import product
+
+from tunegate import site
+from tunegate.cli.launching import assignment
+from tunegate.errors import InputError
+from tunegate.model.cases import Arm
+
+MAX_COMBINATIONS = 256
+_OFF, _ON = "off", "on"
+_PIECE = re.compile(r"""\\,|"(?:[^"\\]|\\.)*"|'[^']*'|.""", re.DOTALL)
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
+
+
+class Grid:
+    def __init__(self, vary: list[str]) -> None:
+        self.switches = [text for text in vary if re.fullmatch(r"--?[A-Za-z][\w.-]*", text)]
+        knobs: dict[str, list[str]] = {}
+        for text in vary:
+            name, listed = (text, f"{_OFF},{_ON}") if text in self.switches else assignment(text, "--vary")
+            values = split_values(listed)
+            if name in knobs or not all(values) or len(set(values)) < len(values):
+                raise InputError(f"--vary {shlex.quote(name)} repeats a name or a value, or has an empty one.")
+            knobs[name] = values
+        if not 2 <= math.prod(map(len, knobs.values())) <= MAX_COMBINATIONS:
+            raise InputError(f"A sweep takes from 2 to {MAX_COMBINATIONS} combinations of values.")
+        self.names = list(knobs)
+        # Each combination of values, under an arm's name.
+        self.arms = {
+            re.sub(r"[^\w]", "_", f"v{number}_{'_'.join(values)}"[:60], flags=re.ASCII): values
+            for number, values in enumerate(product(*knobs.values()), 1)
+        }
+
+    def varied(self, base: Arm, arm: str) -> Arm:
+        """An arm with the varied settings alone."""
+        args, env = [], {}
+        for name, value in zip(self.names, self.arms[arm], strict=True):
+            if name in self.switches:
+                if name in base.args:
+                    raise InputError(f"{name} is in --args too, so it could never be off.")
+                args += [name] if value == _ON else []
+            elif name.startswith("-"):
+                args += [name, value]
+            else:
+                env[name] = value
+        # The slash makes it a path, not the name of another variable.
+        build = env.pop(site.install_variable(base.engine), None)
+        return replace(base, args=args, env=env, install=build and f"{build}/")
+
+
+def split_values(listed: str) -> list[str]:
+    """At each comma that is not within brackets or quotes, or after a backslash."""
+    values, depth = [""], 0
+    for piece in _PIECE.findall(listed):
+        depth += (piece in "[{(") - (piece in ")}]")
+        if piece == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += "," if piece == "\\," else piece
+    if depth:
+        raise InputError(f"The brackets in {listed} do not match. Put a value that holds a lone one in quotes.")
+    stripped = [value.strip() for value in values]
+    return [quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value for value in stripped]

@@ -1,0 +1,203 @@
+"""Searches for the highest request rate at which enough requests meet the latency limits."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from tunegate.errors import InvalidError
+from tunegate.load import checks
+from tunegate.load.job import Job, Result, Timing
+from tunegate.load.summary import latencies_of, percentile, summarise
+from tunegate.model.metrics import CAPACITY_SHARE, figure
+from tunegate.model.records import Measurement, Trial
+from tunegate.model.workloads import LIMITED_LATENCIES
+
+MAX_LOADS = 10
+_ALONE_REQUESTS = 20
+# Were 90% of lone requests within the limits, fewer than this share of 20 would be 4 times in 10,000.
+_HOPELESS_SHARE = 0.65
+_BURST_STREAMS = 1000
+_FIRST_SHARE_OF_BURST = 0.7
+# Trials get longer as the rate falls, so the way down has an end.
+_MAX_STEPS_DOWN = 4
+_LATE_SECONDS, _BUSY_CPU_SHARE = 0.01, 0.3
+_RISK = 0.05  # on each side
+_SUMMED = ("completed", "failed", "duration")
+
+
+class _NoFigureError(InvalidError):
+    """The search has ended, and this is why it gives no rate."""
+
+
+def find_capacity(job: Job, load: Callable[[Job], list[Result]]) -> Measurement:
+    search = _Search(job, load)
+    try:
+        return search.measurement(search.run())
+    except _NoFigureError as error:
+        return search.measurement({}, str(error))
+
+
+class _Search:
+    def __init__(self, job: Job, load: Callable[[Job], list[Result]]) -> None:
+        self._job, self._load = job, load
+        self._loads: list[Measurement] = []
+        self._trials: list[Trial] = []
+        self._limits = ", ".join(f"{name} {limit:g} ms" for name, limit in job.workload.goodput.items())
+
+    def run(self) -> dict[str, float]:
+        """Raises where there is no figure to give."""
+        self._try_alone()
+        rate: float | None = self._job.workload.request_rate or _FIRST_SHARE_OF_BURST * self._burst_throughput()
+        while rate and len(self._loads) < MAX_LOADS:
+            self._try_rate(rate)
+            rate = _next_rate(self._trials)
+        return self._figures()
+
+    def measurement(self, figures: dict[str, float], problem: str = "") -> Measurement:
+        sums = {name: sum(each.metrics.get(name, 0) for each in self._loads) for name in _SUMMED}
+        # Those of the last trial, which is the nearest to the figure.
+        warnings = self._loads[-1].warnings if self._loads else []
+        return Measurement(
+            metrics=figures | sums, problems=[problem] if problem else [], warnings=warnings, trials=self._trials
+        )
+
+    def _send(self, job: Job, **changes: Any) -> tuple[list[Timing], dict[str, float]]:
+        """Each load has prompts of its own. A request that fails misses the limits, as shed load does."""
+        workload = replace(job.workload, capacity=False, warmup=0 if self._loads else job.workload.warmup, **changes)
+        salt = f"{job.salt} load {len(self._loads)}"
+        job = msgspec.structs.replace(job, workload=workload, salt=salt, marks_prompts=True)
+        results = self._load(job)
+        timings = [timing for result in results for timing in result.timings]
+        self._loads.append(summarise(job, results))
+        problems = checks.wrong_work(job, timings)
+        # With no company, or with no success at all, overload is not the cause.
+        if workload.max_concurrency == 1 or all(timing.error for timing in timings):
+            problems += checks.failures(job, timings)
+        if problems:
+            raise _NoFigureError(problems[0])
+        return timings, self._loads[-1].metrics
+
+    def _unpaced(self, job: Job, **changes: Any) -> dict[str, float]:
+        job = msgspec.structs.replace(job, keeps_times=False)
+        return self._send(job, request_rate=None, burstiness=1, think_time=0, **changes)[1]
+
+    def _try_alone(self) -> None:
+        """The best case: one request at a time, and all behind one prefix."""
+        content = self._job.content
+        few = msgspec.structs.replace(
+            content, rows=content.rows[:_ALONE_REQUESTS], scripts=content.scripts[:_ALONE_REQUESTS]
+        )
+        job = msgspec.structs.replace(self._job, content=few)
+        metrics = self._unpaced(job, num_prompts=_ALONE_REQUESTS, max_concurrency=1, prefix_groups=1)
+        # A file's first requests need not be like the rest, so there only a total failure tells.
+        least = 1 / _ALONE_REQUESTS if content.requests else _HOPELESS_SHARE
+        if (share := metrics["share_within_limits"]) < least:
+            medians = [f"{name} {figure(metrics.get(f'median_{name}_ms'))} ms" for name in self._job.workload.goodput]
+            raise _NoFigureError(
+                f"No rate meets the limits of {self._limits}: sent one at a time, only {share:.0%} of the requests "
+                f"do, with a median {' and '.join(medians)}"
+            )
+
+    def _burst_throughput(self) -> float:
+        return self._unpaced(self._job, max_concurrency=_BURST_STREAMS)["request_throughput"]
+
+    def _try_rate(self, rate: float) -> None:
+        timings, metrics = self._send(self._job, request_rate=rate)
+        good = [timing for timing in timings if not timing.error]
+        trial = Trial(
+            rate=_offered_rate(timings) or rate,
+            requests=len(timings),
+            share_within_limits=metrics["share_within_limits"],
+            queue_grew=_queue_grew(good),
+            p90_ms={name: metrics[f"p90_{name}_ms"] for name in LIMITED_LATENCIES if f"p90_{name}_ms" in metrics},
+        )
+        # Requests are timed from their due moments, so a late client fails a trial just as a slow server does.
+        is_saturated = bool(checks.client_problems(metrics)) or (not trial.passed and _fell_behind(good, metrics))
+        self._trials.append(msgspec.structs.replace(trial, client_saturated=is_saturated))
+        in_flight = trial.rate * metrics.get("median_e2el_ms", 0) / 1000
+        if self._trials[-1].passed and in_flight > trial.requests / 2:
+            raise _NoFigureError(
+                f"The trials are too short: {figure(trial.rate)} requests a second met the limits, but most of the "
+                f"{trial.requests:,} were in flight at once, so no queue could show. Raise --num-prompts"
+            )
+
+    def _figures(self) -> dict[str, float]:
+        from tunegate.stats.capacity import crossing  # late, so that a plain load starts without numpy
+
+        passed, failed, saturated = _sides(self._trials)
+        reached = f"The server met the limits at {figure(max(passed))} requests a second" if passed else ""
+        if saturated and not (passed and failed and min(failed) < min(saturated)):
+            raise _NoFigureError(
+                f"The client saturated first, at {figure(min(saturated))} requests a second, so the capacity is "
+                f"unknown. {reached or 'No lower rate met the limits'}. Give the client more processes or cores"
+            )
+        if not passed:
+            raise _NoFigureError(
+                f"No rate meets the limits of {self._limits}: at the lowest tried, {figure(min(failed))} requests a "
+                f"second, {self._trials[-1].share_within_limits:.0%} of the requests do, and {CAPACITY_SHARE:.0%} must"
+            )
+        if not failed:
+            raise _NoFigureError(
+                f"No rate was too high. {reached}, the highest tried: start above it with --request-rate"
+            )
+        estimate = crossing([trial for trial in self._trials if not trial.client_saturated])
+        low, high = estimate.bounds(_RISK, _RISK)
+        low /= 1 + _unseen_load(self._trials[-1])
+        return {"max_request_rate": estimate.ratio, "max_request_rate_low": low, "max_request_rate_high": high}
+
+
+def _unseen_load(trial: Trial) -> float:
+    """How much a trial may flatter a server: it starts with none in flight, and holds no swing longer than itself."""
+    in_flight = trial.rate * trial.p90_ms.get("e2el", 0) / 1000
+    return in_flight / trial.requests + 1 / math.sqrt(trial.requests)
+
+
+def _sides(trials: Sequence[Trial]) -> tuple[list[float], list[float], list[float]]:
+    """The rates that passed, those that the server failed, and those above all passes that the client did."""
+    passed = [trial.rate for trial in trials if trial.passed]
+    failed = [trial.rate for trial in trials if not (trial.passed or trial.client_saturated)]
+    highest = max(passed, default=0)
+    return passed, failed, [trial.rate for trial in trials if trial.client_saturated and trial.rate > highest]
+
+
+def _next_rate(trials: Sequence[Trial]) -> float | None:
+    from tunegate.stats.capacity import crossing
+
+    passed, failed, saturated = _sides(trials)
+    if not passed:
+        return min([*failed, *saturated]) / 2 if len(failed) <= _MAX_STEPS_DOWN else None
+    if failed:
+        return crossing([trial for trial in trials if not trial.client_saturated]).ratio
+    if saturated:
+        return math.sqrt(max(passed) * min(saturated))
+    # The first step reaches just past the burst's throughput, and each is bolder than the last.
+    return max(passed) * (1 + 0.6 * len(passed))
+
+
+def _offered_rate(timings: Sequence[Timing]) -> float | None:
+    """Random arrivals miss their mean rate by a few percent. A conversation's turns count from its start."""
+    starts = [timing.sent for timing in timings if timing.send_delay is not None and not timing.is_follow_up]
+    if len(starts) < 2 or max(starts) == min(starts) or any(not timing.sent for timing in timings):
+        return None
+    return len(timings) * (1 - 1 / len(starts)) / (max(starts) - min(starts))
+
+
+def _queue_grew(timings: Sequence[Timing]) -> bool:
+    """A queue stands before the first token, or it slows all the others."""
+    from tunegate.stats.capacity import keeps_growing
+
+    # Later turns have longer prompts, and so wait longer with no queue at all.
+    timed = [(timing.sent, latencies_of(timing)) for timing in timings if not timing.is_follow_up]
+    return any(
+        keeps_growing([(sent, latencies[name] / 1000) for sent, latencies in timed if name in latencies])
+        for name in ("ttft", "e2el")
+    )
+
+
+def _fell_behind(timings: Sequence[Timing], metrics: dict[str, float]) -> bool:
+    """An idle client that sends late was kept waiting by the server's listen queue."""
+    delays = sorted(timing.send_delay or 0 for timing in timings)
+    return percentile(delays, CAPACITY_SHARE) > _LATE_SECONDS and metrics["client_cpu_share"] > _BUSY_CPU_SHARE

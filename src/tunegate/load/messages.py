@@ -1,0 +1,82 @@
+"""Turns requests into the bytes that are sent. A conversation's turn carries all that was said before it."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from tunegate.load.job import Job, Timing
+from tunegate.load.traffic.base import Request
+
+
+class Framing:
+    """What all of a job's requests have in common."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.head = job, _request_head(job)
+        self._brackets = (b'"messages":[', b"]") if job.endpoint == "chat" else (b'"prompt":', b"")
+        self._usual_opening = self._opening({})
+
+    def _opening(self, own: Mapping[str, Any]) -> bytes:
+        job = self._job
+        fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
+        fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields, **own, **job.workload.extra_body}
+        return msgspec.json.encode(fields)[:-1] + b"," + self._brackets[0]
+
+    def body(self, request: Request, prompt: bytes) -> bytes:
+        opening = self._opening(request.fields) if request.fields else self._usual_opening
+        return b'%b%b%b,"max_tokens":%d}' % (opening, prompt, self._brackets[1], request.output_len)
+
+
+class Conversation:
+    """The state of one session."""
+
+    __slots__ = ("_framing", "_said", "_tokens")
+
+    def __init__(self, framing: Framing) -> None:
+        self._framing = framing
+        self._said = b""
+        self._tokens = 0  # in the last prompt
+
+    def ask(self, request: Request, *, goes_on: bool) -> tuple[bytes, Timing]:
+        """The whole HTTP message, and what is expected of its reply."""
+        added = request.prompt()
+        timing = Timing(
+            request.input_len,
+            request.output_len,
+            new_share=request.new_share,
+            own_tokens=request.own_tokens,
+            may_end_early=request.may_end_early,
+            is_follow_up=bool(self._said),
+        )
+        prompt = self._said + added
+        if timing.is_follow_up and request.input_len:
+            timing.asked_input = self._tokens + request.input_len
+            timing.new_share = request.input_len / timing.asked_input
+        elif timing.is_follow_up:
+            timing.new_share = len(added) / len(prompt)
+        if goes_on:
+            self._said = prompt
+        body = self._framing.body(request, prompt)
+        return b"%b%d\r\n\r\n%b" % (self._framing.head, len(body), body), timing
+
+    def hear(self, timing: Timing, reply: list[str]) -> None:
+        self._said += b",%b," % msgspec.json.encode({"role": "assistant", "content": "".join(reply)})
+        self._tokens = timing.input_tokens or 0
+
+
+def _request_head(job: Job) -> bytes:
+    """Up to the length of the body."""
+    url = urlsplit(job.endpoint_url)
+    headers = {
+        "Host": url.netloc,
+        "Content-Type": "application/json",
+        "Accept": "text/event-stream",
+        "Accept-Encoding": "identity",
+    }
+    if job.api_key:
+        headers["Authorization"] = f"Bearer {job.api_key}"
+    headers |= {name.title(): value for name, value in job.workload.headers.items()}
+    lines = [f"POST {quote(url.path, safe='/%')} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "\r\n".join([*lines, "Content-Length: "]).encode()

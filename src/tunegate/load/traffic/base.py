@@ -1,0 +1,70 @@
+"""What every kind of traffic gives."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
+
+from tunegate.load.job import Job
+from tunegate.load.prompts import UNIQUE_WITHIN, NaturalPassages, Passage, Passages, RandomPassages
+
+# Of a warm-up request, where the workload gives no lengths.
+WARMUP_LENGTH = 32
+
+
+class Request(NamedTuple):
+    """`prompt` builds JSON when it is due: the value of "prompt", or the messages that this turn adds."""
+
+    prompt: Callable[[], bytes]
+    input_len: int | None  # None where only the server can count it
+    output_len: int
+    new_share: float = 1  # these three are the Timing's
+    own_tokens: int = 0
+    may_end_early: bool = False
+    fields: Mapping[str, Any] | None = None
+
+
+class Session(NamedTuple):
+    """One request, or the turns of one conversation."""
+
+    at: float  # seconds after the start
+    requests: Sequence[Request]
+
+
+class Traffic(Protocol):
+    def warmups(self) -> Iterator[Request]:
+        """As many as are wanted. They share no prefix with the sessions, and are taken before them."""
+
+    def sessions(self) -> Iterator[Session]: ...
+
+
+def passages_for(job: Job, draw: random.Random, longest: int, count: int) -> Passages:
+    if job.natural:
+        return NaturalPassages(draw, longest, job.natural, count)
+    return RandomPassages(draw, longest, ids=job.sends_ids)
+
+
+def prompt_of(job: Job) -> Callable[[Iterable[Passage]], bytes]:
+    """Gives the function that joins passages into this job's kind of prompt."""
+    if job.sends_ids:
+        return partial(_joined, b"[", b"]")
+    if job.endpoint == "chat":
+        return partial(_joined, b'{"role":"user","content":"', b'"}')
+    return partial(_joined, b'"', b'"')
+
+
+def _joined(opening: bytes, closing: bytes, passages: Iterable[Passage]) -> bytes:
+    parts: Iterable[bytes | memoryview] = chain.from_iterable(passages)
+    first, *rest = parts
+    return b"".join((opening, first[1:], *rest, closing))
+
+
+def surely_own(tokens: int) -> int:
+    """The start of a passage may be another's too."""
+    return max(0, tokens - UNIQUE_WITHIN)
+
+
+def ranged(nominal: int, ratio: float, draw: random.Random) -> int:
+    reach = round(nominal * ratio)
+    return draw.randint(max(1, nominal - reach), nominal + reach)

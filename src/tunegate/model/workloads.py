@@ -1,0 +1,186 @@
+"""What to send, as a frozen value that checks itself."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Literal
+
+from tunegate import redaction
+from tunegate.errors import InputError, unknown
+from tunegate.model.fields import check_range, check_types, fits_a_header, require
+
+MAX_TOKENS = 2**24
+MAX_REQUESTS = 5_000_000
+MAX_TURNS = 1000
+# Fewer cannot tell 90% from 100%.
+MIN_CAPACITY_REQUESTS = 20
+LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
+_OWN_BODY_KEYS = ("prompt", "messages", "max_tokens")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Workload:
+    """Seeded prompts of exact length, conversations, a file of requests, or a trace. docs/traffic.md has each field.
+
+    Records hold the digest of a file's content in place of its path.
+    """
+
+    input_len: int | None = None  # after any shared prefix, and in each turn
+    output_len: int | None = None
+    num_prompts: int | None = None  # requests, so each turn counts
+    max_concurrency: int | None = None  # None sends all at once
+    request_rate: float | None = None  # mean arrivals per second
+    warmup: int = 2
+    seed: int = 1
+    prompt_kind: Literal["random", "natural"] = "random"
+    text_file: str | None = None  # in place of the built-in natural text
+    range_ratio: float = 0  # lengths are drawn from (1 - ratio) to (1 + ratio) times those given
+    burstiness: float = 1  # the shape of the gamma distribution of the gaps: 1 is Poisson, and less is burstier
+    duration: float | None = None  # seconds, after which no request starts
+    endpoint: Literal["auto", "completions", "chat"] = "auto"
+    text_prompts: bool = False  # words, for a server that takes no token ids
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    extra_body: Mapping[str, object] = field(default_factory=dict, hash=False)
+    prefix_len: int = 0
+    prefix_groups: int = 1
+    turns: int | None = None  # None is one, or all that a file's conversation has
+    think_time: float = 0  # seconds between a reply and the next turn
+    prompts_file: str | None = None
+    trace: str | None = None
+    speed: float = 1
+    window_start: float = 0  # seconds into the trace
+    window_end: float | None = None
+    max_context: int | None = None  # a trace's requests that need more tokens are left out
+    goodput: Mapping[str, float] = field(default_factory=dict, hash=False)  # limits in ms, by latency
+    capacity: bool = False
+
+    # The errors use a field's name only where it is meant, since the command line puts its option there.
+    def __post_init__(self) -> None:
+        # Before the checks, whose errors may quote them.
+        for given in (self.headers, self.extra_body):
+            if isinstance(given, Mapping):
+                redaction.learn_from(env={str(name): value for name, value in given.items()})
+        check_types(self)
+        self._check_ranges()
+        self._check_request()
+        self._check_prompts()
+        self._check_trace()
+        self._check_arrivals()
+        self._check_limits()
+
+    def __repr__(self) -> str:
+        given = []
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if value != ({} if each.default is MISSING else each.default):
+                given.append(f"{each.name}={value!r}")
+        return f"Workload({', '.join(given)})"
+
+    @property
+    def has_turns(self) -> bool:
+        return (self.turns or 1) > 1
+
+    @property
+    def uses_cache(self) -> bool:
+        """Its prompts may share prefixes, so the engine's cache is a part of what is measured."""
+        return bool(self.prefix_len or self.has_turns or self.prompts_file or self.trace)
+
+    def _check_ranges(self) -> None:
+        check_range("input_len", self.input_len, 1, MAX_TOKENS)
+        check_range("output_len", self.output_len, 1, MAX_TOKENS)
+        check_range("num_prompts", self.num_prompts, 1, MAX_REQUESTS)
+        check_range("warmup", self.warmup, 0, MAX_REQUESTS - (self.num_prompts or 1))
+        check_range("prefix_len", self.prefix_len, 0, MAX_TOKENS)
+        check_range("prefix_groups", self.prefix_groups, 1, MAX_REQUESTS)
+        check_range("turns", self.turns, 1, MAX_TURNS)
+        check_range("max_context", self.max_context, 2, 2 * MAX_TOKENS)
+        require(self.max_concurrency is None or self.max_concurrency >= 1, "max_concurrency must be at least 1.")
+        require(
+            self.request_rate is None or 0 < self.request_rate < math.inf,
+            "request_rate must be above 0 and finite. Leave it out to send without pauses.",
+        )
+        require(0 <= self.range_ratio < 1, "range_ratio must be at least 0 and below 1.")
+        require(0.01 <= self.burstiness <= 1e6, "burstiness must be from 0.01 to 1,000,000. 1 is Poisson.")
+        require(self.duration is None or 0 < self.duration < math.inf, "duration is a number of seconds above 0.")
+        require(0 <= self.think_time < math.inf, "think_time is a number of seconds, and cannot be negative.")
+        require(0 < self.speed < math.inf, "speed must be above 0 and finite.")
+        require(0 <= self.window_start < math.inf, "window_start is a number of seconds, and cannot be negative.")
+        require(
+            self.window_end is None or self.window_start < self.window_end < math.inf,
+            "window_end is a number of seconds after window_start.",
+        )
+
+    def _check_request(self) -> None:
+        for name, value in self.headers.items():
+            require(
+                re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and fits_a_header(value),
+                "headers takes names and values in ASCII, each on one line.",
+            )
+            require(
+                name.lower() not in ("content-length", "transfer-encoding"),
+                f"headers cannot set {name}: tunegate frames the request.",
+            )
+        for key in _OWN_BODY_KEYS:
+            require(key not in self.extra_body, f"extra_body cannot set {key}: that is the workload's own.")
+        try:
+            # As a record will give it back, with lists for tuples.
+            object.__setattr__(self, "extra_body", json.loads(json.dumps(dict(self.extra_body), allow_nan=False)))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InputError(f"extra_body must hold only what JSON can: {error}.") from error
+
+    def _check_prompts(self) -> None:
+        require(not (self.trace and self.prompts_file), "Give trace or prompts_file, not both.")
+        if not (self.trace or self.prompts_file):
+            for name in ("input_len", "output_len"):
+                require(getattr(self, name), f"A workload needs {name}, unless it has prompts_file or trace.")
+            require(self.num_prompts or self.duration, "A workload needs num_prompts or duration.")
+        require(self.text_file is None or self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
+        if self.prompt_kind == "natural":
+            require(
+                not (self.prompts_file or self.text_prompts or self.endpoint == "chat" or self.has_turns),
+                "Natural prompts are token ids, so they do not go with prompts_file, text_prompts, turns or chat.",
+            )
+        require(self.prefix_len or self.prefix_groups == 1, "prefix_groups needs prefix_len.")
+        require(not (self.prefix_len and self.prompts_file), "prompts_file has its own prefixes: leave out prefix_len.")
+        require(not self.think_time or self.has_turns or self.prompts_file, "think_time needs turns above 1.")
+        require(not (self.has_turns and self.endpoint == "completions"), "Conversations need chat as their endpoint.")
+
+    def _check_trace(self) -> None:
+        if not self.trace:
+            return self._refuse("goes with trace", "speed", "window_start", "window_end", "max_context")
+        self._refuse(
+            "does not go with trace, which has its own lengths, prefixes and times",
+            *("input_len", "output_len", "range_ratio", "prefix_len", "turns", "burstiness"),
+        )
+        require(not self.request_rate or self.speed == 1, "Give speed or request_rate, not both.")
+        return None
+
+    def _check_arrivals(self) -> None:
+        require(self.burstiness == 1 or self.request_rate or self.capacity, "burstiness needs request_rate.")
+        require(
+            not self.duration or self.max_concurrency or self.request_rate or self.trace or self.capacity,
+            "duration needs max_concurrency or request_rate, or else all requests would start at once.",
+        )
+        require(
+            (self.duration or 0) * (self.request_rate or 0) <= MAX_REQUESTS or self.num_prompts,
+            f"duration and request_rate make more than {MAX_REQUESTS:,} requests.",
+        )
+
+    def _check_limits(self) -> None:
+        for name, limit in self.goodput.items():
+            if name not in LIMITED_LATENCIES:
+                raise unknown("latency in goodput", name, LIMITED_LATENCIES)
+            require(0 <= limit < math.inf, f"goodput's {name} is a number of milliseconds, not {limit}.")
+        if self.capacity:
+            require(self.goodput, "capacity needs goodput, for its latency limits.")
+            self._refuse("does not go with capacity, which sets the pace", "max_concurrency", "duration", "speed")
+            require(
+                (self.num_prompts or MAX_REQUESTS) >= MIN_CAPACITY_REQUESTS,
+                f"capacity needs num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial, and is best with 1000.",
+            )
+
+    def _refuse(self, why: str, *names: str) -> None:
+        for name in names:
+            require(getattr(self, name) == getattr(Workload, name), f"{name} {why}.")

@@ -1,0 +1,209 @@
+"""People's own requests: prompts, OpenAI requests, batch files and ShareGPT, as JSON Lines or one JSON array."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from tunegate.errors import InputError
+from tunegate.files import text_lines
+from tunegate.model.workloads import MAX_TOKENS
+
+MAX_BYTES = 2**30
+# For the length of a recorded reply, which comes without a count.
+_CHARACTERS_PER_TOKEN = 4
+
+_LENGTH_KEYS = ("output_len", "output_length", "output_tokens", "max_tokens", "max_completion_tokens", "max_new_tokens")
+_CONTENT_KEYS = ("prompt", "messages", "conversations", "conversation")
+# A reply may then end before its limit.
+_ENDING_KEYS = (
+    *("stop", "stop_token_ids", "tool_choice", "function_call", "response_format", "grammar", "json_schema", "regex"),
+    *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
+_PASSED_KEYS = (
+    *_ENDING_KEYS,
+    *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty", "repetition_penalty"),
+    *("logit_bias", "logprobs", "top_logprobs", "suffix", "tools", "functions", "parallel_tool_calls", "user"),
+    *("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "priority"),
+    *("ignore_eos", "min_tokens", "skip_special_tokens", "add_special_tokens", "lora_path", "cache_prompt"),
+    *("cache_salt", "prompt_cache_key", "prediction", "service_tier", "verbosity"),
+)
+# They describe a request, or say how its reply travels, which is always as a stream.
+_HARMLESS_KEYS = (
+    *("id", "custom_id", "request_id", "method", "metadata", "store", "stream", "stream_options"),
+    *("prompt_len", "prompt_tokens", "input_len", "input_length", "input_tokens"),
+)
+_ONLY_AS = {"n": 1, "best_of": 1, "echo": False}
+_SOUNDS_LIKE_WORK = re.compile(
+    r"token|len(gth)?$|time|delay|arriv|image|audio|video|tool|system|session|turn|histor|sampl|param|lora|adapter"
+    r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$"
+)
+_ROLES = {
+    **dict.fromkeys(("human", "user"), "user"),
+    **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "model"), "assistant"),
+    "system": "system",
+}
+
+_Message = dict[str, Any]
+_Text = Annotated[str, msgspec.Meta(min_length=1)]
+_Ids = Annotated[list[Annotated[int, msgspec.Meta(ge=0, lt=2**31)]], msgspec.Meta(min_length=1)]
+_Messages = Annotated[list[_Message], msgspec.Meta(min_length=1)]
+_Length = Annotated[int, msgspec.Meta(ge=1, le=MAX_TOKENS)]
+
+
+class Turn(msgspec.Struct, omit_defaults=True):
+    """It has a prompt, or messages to add to those before it."""
+
+    prompt: str | list[int] = ""
+    messages: list[_Message] = []
+    output_len: int | None = None
+    recorded_len: int | None = None  # of the reply in the file
+
+
+class Script(msgspec.Struct, omit_defaults=True):
+    """One request, or one conversation."""
+
+    turns: list[Turn]
+    fields: dict[str, Any] = {}  # for the body of each request
+
+    @property
+    def may_end_early(self) -> bool:
+        return self.fields.get("ignore_eos") is False or any(self.fields.get(key) for key in _ENDING_KEYS)
+
+
+class RequestFile:
+    """Reads only as far as it is asked, and notes what it has passed over."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.models: set[str] = set()
+        self.unused_keys: set[str] = set()
+        self.unprompted = 0  # conversations that open with a reply, or have no turn at all
+
+    def scripts(self) -> Iterator[tuple[str, Script]]:
+        """Each with its place in the file."""
+        for place, text in self._items():
+            try:
+                script = self._script(msgspec.json.decode(text, type=dict[str, Any]))
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                raise InputError(f"{self.path}, {place}: {error}.") from error
+            if script.turns:
+                yield place, script
+
+    def _items(self) -> Iterator[tuple[str, str | msgspec.Raw]]:
+        lines = ((n, text) for n, text in enumerate(text_lines(self.path, max_bytes=MAX_BYTES), 1) if text.strip())
+        first = next(lines, None)
+        if first is None:
+            return
+        if not first[1].lstrip().startswith("["):
+            yield from ((f"line {number}", text) for number, text in chain([first], lines))
+            return
+        try:
+            items = msgspec.json.decode("".join(text for _, text in chain([first], lines)), type=list[msgspec.Raw])
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"{self.path} starts as a JSON array, but is none: {error}.") from error
+        yield from ((f"item {number}", item) for number, item in enumerate(items, 1))
+
+    def _script(self, item: dict[str, Any]) -> Script:
+        keys = _unwrapped(item)
+        if model := keys.pop("model", None):
+            self.models.add(str(model))
+            if len(self.models) > 1:
+                raise ValueError(f"it names several models, {' and '.join(sorted(self.models))}, and a load has one")
+        turns = self._turns(keys)
+        lengths = {_typed(keys, key, _Length) for key in _LENGTH_KEYS if key in keys}
+        if len(lengths) > 1:
+            raise ValueError(f"it gives two output lengths, {min(lengths)} and {max(lengths)}")
+        for turn in turns:
+            turn.output_len = min(lengths, default=None)
+        fields = {key: keys.pop(key) for key in _PASSED_KEYS if key in keys}
+        self._pass_over(keys)
+        return Script(turns, fields)
+
+    def _turns(self, keys: dict[str, Any]) -> list[Turn]:
+        present = [key for key in _CONTENT_KEYS if key in keys]
+        if len(present) != 1:
+            raise ValueError(
+                f"it needs exactly one of prompt, messages and conversations, and has {', '.join(keys)[:200] or 'none'}"
+            )
+        (key,) = present
+        if key == "prompt":
+            return [Turn(prompt=_typed(keys, key, _Text | _Ids))]
+        system = [{"role": "system", "content": _typed(keys, "system", str)}] if keys.get("system") else []
+        keys.pop("system", None)
+        if key == "messages":
+            return [Turn(messages=[*system, *_typed(keys, key, _Messages)])]
+        return self._conversation(system, _typed(keys, key, list[_Message]))
+
+    def _conversation(self, waiting: list[_Message], entries: list[_Message]) -> list[Turn]:
+        turns: list[Turn] = []
+        opens_with_reply = False
+        for role, text in map(_spoken, entries):
+            is_asked = any(message["role"] == "user" for message in waiting)
+            if role == "assistant" and is_asked:
+                length = min(MAX_TOKENS, math.ceil(len(text) / _CHARACTERS_PER_TOKEN))
+                turns.append(Turn(messages=waiting, recorded_len=max(1, length)))
+                waiting = []
+            elif role == "assistant":
+                opens_with_reply |= not turns
+            elif waiting and waiting[-1]["role"] == role:
+                # Most chat templates want the roles to alternate.
+                waiting[-1]["content"] += f"\n\n{text}"
+            else:
+                waiting.append({"role": role, "content": text})
+        if any(message["role"] == "user" for message in waiting):
+            turns.append(Turn(messages=waiting, recorded_len=turns[-1].recorded_len if turns else None))
+        self.unprompted += opens_with_reply or not turns
+        return turns
+
+    def _pass_over(self, keys: dict[str, Any]) -> None:
+        for key, value in keys.items():
+            if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
+                continue
+            if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key):
+                raise ValueError(
+                    f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
+                    "Arrival times belong in a trace, and an engine's own fields in the extra body"
+                )
+            self.unused_keys.add(key[:100])
+
+
+def _plain(item: dict[str, Any]) -> dict[str, Any]:
+    """Keys in lower case, and without those that are null."""
+    keys = {key.strip().lower(): value for key, value in item.items()}
+    if len(keys) < len(item):
+        raise ValueError("it has one key twice, in different letter case")
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
+    """A line of a batch file holds its request in `body`, and the client libraries take an `extra_body`."""
+    keys = _plain(item)
+    if not str(url := keys.pop("url", "completions")).rstrip("/").endswith("completions") and "body" in keys:
+        raise ValueError(f"it is a request to {str(url)[:100]}, and only completions and chat can be timed")
+    for wrapper in ("body", "extra_body"):
+        if wrapper in keys:
+            keys |= _plain(_typed(keys, wrapper, dict[str, Any]))
+    return keys
+
+
+def _typed(keys: dict[str, Any], key: str, kind: Any) -> Any:
+    """Takes the key out."""
+    try:
+        return msgspec.convert(keys.pop(key), kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"in {key}: {error}") from error
+
+
+def _spoken(entry: _Message) -> tuple[str, str]:
+    keys = _plain(entry)
+    speaker, text = str(keys.get("from", keys.get("role"))).lower(), keys.get("value", keys.get("content"))
+    if speaker not in _ROLES or not isinstance(text, str):
+        raise ValueError(
+            f"each part of a conversation needs a text `value`, and `from` as human, gpt or system, not {speaker[:50]}"
+        )
+    return _ROLES[speaker], text

@@ -1,0 +1,131 @@
+"""The part of its file that a workload sends. That content, not the path, is in the workload's identity."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from tunegate.errors import InputError
+from tunegate.model.workloads import MAX_REQUESTS, MIN_CAPACITY_REQUESTS, Workload
+from tunegate.readers.requests import RequestFile, Script
+from tunegate.readers.texts import read_text
+from tunegate.readers.traces import TraceRow, read_trace
+from tunegate.redaction import redact
+
+
+class Content(msgspec.Struct, kw_only=True, frozen=True):
+    """Empty for a workload that draws its prompts."""
+
+    scripts: list[Script] = []
+    rows: list[TraceRow] = []  # times count from the first
+    left_out: int = 0
+    model: str = ""  # the one that the file names
+    notes: list[str] = []
+
+    @property
+    def requests(self) -> int:
+        return len(self.rows) + sum(len(script.turns) for script in self.scripts)
+
+
+def content_of(workload: Workload) -> Content:
+    if workload.trace:
+        content = _of_trace(workload, Path(workload.trace).expanduser())
+    elif workload.prompts_file:
+        content = _of_requests(workload, Path(workload.prompts_file).expanduser())
+    else:
+        return Content()
+    if workload.capacity and content.requests < MIN_CAPACITY_REQUESTS:
+        raise InputError(f"capacity needs at least {MIN_CAPACITY_REQUESTS} requests, and the file has too few.")
+    return content
+
+
+def _of_trace(workload: Workload, path: Path) -> Content:
+    rows: list[TraceRow] = []
+    empty = long = 0
+    for row in read_trace(path, workload.window_start, workload.window_end):
+        if len(rows) == workload.num_prompts:
+            break
+        if not (row.input_len and row.output_len):
+            empty += 1
+        elif workload.max_context and row.input_len + row.output_len > workload.max_context:
+            long += 1
+        else:
+            rows.append(row)
+    notes = []
+    if long:
+        notes.append(f"{long:,} requests of the trace were left out, as they need over {workload.max_context:,} tokens")
+    if empty:
+        notes.append(f"{empty:,} requests of the trace were left out, as their prompt or their reply has no token")
+    if len(rows) < (workload.num_prompts or 1):
+        asked = f", and {workload.num_prompts:,} were asked for" if workload.num_prompts else ""
+        raise InputError(". ".join([f"{path} has {len(rows):,} requests to replay{asked}", *notes]) + ".")
+    origin = rows[0].at
+    for row in rows:
+        row.at = round(row.at - origin, 6)
+    if (workload.request_rate or workload.capacity) and not rows[-1].at:
+        raise InputError(f"All these requests of {path} arrive at once, so no speed gives them a rate.")
+    return Content(rows=rows, left_out=empty + long, notes=notes)
+
+
+def _of_requests(workload: Workload, path: Path) -> Content:
+    file, scripts, room = RequestFile(path), [], workload.num_prompts or MAX_REQUESTS
+    for place, script in file.scripts():
+        script.turns = script.turns[: min(room, workload.turns or room)]
+        if not workload.output_len and not all(turn.output_len or turn.recorded_len for turn in script.turns):
+            raise InputError(f"{path}, {place} has no output length. Give it max_tokens, or the workload output_len.")
+        scripts.append(script)
+        room -= len(script.turns)
+        if not room:
+            break
+    if not scripts:
+        raise InputError(f"{path} has no prompts.")
+    if room and workload.num_prompts:
+        raise InputError(
+            f"{path} has {workload.num_prompts - room} prompts, and {workload.num_prompts} were asked for. "
+            "A repeated prompt would hit the prefix cache, so lower --num-prompts."
+        )
+    _check_endpoint(workload, path, scripts)
+    notes = []
+    if file.unused_keys:
+        notes.append(f"These keys of {path.name} were not sent: {', '.join(sorted(file.unused_keys)[:20])}")
+    if file.unprompted:
+        notes.append(
+            f"{file.unprompted:,} conversations in {path.name} open with no question, and start at their first"
+        )
+    return Content(scripts=scripts, model=min(file.models, default=""), notes=notes)
+
+
+def _check_endpoint(workload: Workload, path: Path, scripts: list[Script]) -> None:
+    openings = [script.turns[0] for script in scripts]
+    has_messages = any(turn.messages for turn in openings)
+    if has_messages and workload.endpoint == "completions":
+        raise InputError(f"{path} holds messages, which need the chat endpoint.")
+    if has_messages and workload.endpoint == "auto" and any(turn.prompt for turn in openings):
+        raise InputError(f"{path} mixes prompts and messages. Split it, or name the chat endpoint to send all as chat.")
+    if workload.endpoint == "chat" and any(isinstance(turn.prompt, list) for turn in openings):
+        raise InputError(f"{path} holds token ids, which the chat endpoint does not take.")
+    if (workload.has_turns or workload.think_time) and all(len(script.turns) == 1 for script in scripts):
+        raise InputError(f"{path} gives no conversation a second turn, so turns and think_time would have no effect.")
+
+
+def identities(workloads: Mapping[str, Workload]) -> dict[str, Workload]:
+    """The workloads as records hold them: a file counts by its content wherever it lies, and a secret not at all."""
+    return {name: _identity(workload) for name, workload in workloads.items()}
+
+
+def _identity(workload: Workload) -> Workload:
+    content, text = content_of(workload), workload.text_file
+    return replace(
+        workload,
+        text_file=None if text is None else _digest(read_text(Path(text).expanduser()).encode()),
+        prompts_file=workload.prompts_file and _digest(msgspec.json.encode(content.scripts, order="sorted")),
+        trace=workload.trace and _digest(msgspec.json.encode(content.rows)),
+        headers=redact(workload.headers),
+        extra_body=redact(workload.extra_body),
+    )
+
+
+def _digest(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()[:16]}"
