@@ -1,22 +1,13 @@
 """Each installed load generator against a server with known timings. `make bench` runs it."""
 
 import argparse
-import json
-import os
-import shlex
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
-import httpx
+from harness import TOKENIZER, paced_server, run_client
 
 from tunegate.report.terminal import table
 
 TTFT_MS, TPOT_MS, INPUT, OUTPUT = 100, 25, 128, 400
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Figures = tuple[float, float, float]  # output tok/s, median TTFT and median TPOT
 
@@ -84,17 +75,10 @@ CLIENTS["SGLang --rust-client"] = ("sglang", CLIENTS["SGLang"][1] + " --rust-cli
 
 def measure(name: str, url: str, streams: int) -> list[str]:
     program, template, result, read = CLIENTS[name]
-    command = shlex.split(template.format(url=url, n=streams, input=INPUT, output=OUTPUT, tokenizer=TOKENIZER))
-    command[0] = str(Path(shutil.which(program)).with_name(command[0]))
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "stdout").open("w") as output:
-        started = time.time()
-        with subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL) as client:
-            usage = os.wait4(client.pid, 0)[2]
-        server = httpx.get(f"{url}/stats", trust_env=False).json()
-        if not Path(folder, result).exists():
-            print(f"{name} gave no result. To see why: {shlex.join(command)}", file=sys.stderr)
-            return [name, str(streams), "failed", *["-"] * 7]
-        found = json.loads(Path(folder, result).read_text())
+    line = template.format(url=url, n=streams, input=INPUT, output=OUTPUT, tokenizer=TOKENIZER)
+    run = run_client(program, line, url, result)
+    if not (found := run.result):
+        return [name, str(streams), "failed", *["-"] * 7]
     throughput, ttft, tpot = read(found)
     truth = streams * OUTPUT / (TTFT_MS + (OUTPUT - 1) * TPOT_MS) * 1000
     return [
@@ -104,10 +88,10 @@ def measure(name: str, url: str, streams: int) -> list[str]:
         f"{throughput / truth:.2%}",
         f"{ttft:.1f}",
         f"{tpot:.3f}",
-        f"{server['first'] - started:.2f}",
-        f"{usage.ru_utime + usage.ru_stime:.1f}",
-        f"{usage.ru_maxrss / 1024:.0f}",
-        f"{server['mean_late_ms']:.1f}",
+        f"{run.server['arrivals'][0] - run.started:.2f}",
+        f"{run.user_seconds + run.kernel_seconds:.1f}",
+        f"{run.peak_mb:.0f}",
+        f"{run.server['mean_late_ms']:.1f}",
     ]
 
 
@@ -116,16 +100,9 @@ def main() -> None:
     parser.add_argument("--streams", type=int, nargs="+", default=[80, 1024])
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=list(CLIENTS))
     options = parser.parse_args()
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    os.environ |= {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
     installed = [name for name in options.clients if shutil.which(CLIENTS[name][0])]
-    paced = [Path(__file__).with_name("paced_server.py"), f"--ttft-ms={TTFT_MS}", f"--tpot-ms={TPOT_MS}"]
-    with subprocess.Popen([sys.executable, *paced], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = f"http://127.0.0.1:{server.stdout.readline().strip()}"
-            rows = [measure(name, url, streams) for streams in options.streams for name in installed]
-        finally:
-            server.kill()
+    with paced_server(ttft_ms=TTFT_MS, tpot_ms=TPOT_MS) as url:
+        rows = [measure(name, url, streams) for streams in options.streams for name in installed]
     header = "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,first request s,CPU s,peak MB,server late ms"
     print(table(header.split(","), rows))
     print(f"Not installed: {', '.join(sorted({*options.clients} - {*installed})) or 'none'}")
