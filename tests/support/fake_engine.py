@@ -132,4 +132,6 @@ if options.fault in ("port-taken", "impostor") and not (traces / "tried").exists
 for gpu in filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")):
     # Raises if another engine is on this GPU.
     fcntl.flock(os.open(traces / gpu, os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+# The default of 5 resets some of an evaluation's connections on a busy machine.
+ThreadingHTTPServer.request_queue_size = 128
 ThreadingHTTPServer((options.host, options.port), Handler).serve_forever()
