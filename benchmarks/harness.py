@@ -42,13 +42,14 @@ def paced_server(**options: float) -> Iterator[str]:
             server.kill()
 
 
-def run_client(program: str, line: str, url: str, result: str = "stdout") -> ClientRun:
+def run_client(program: str, line: str, url: str, result: str = "stdout", env: dict | None = None) -> ClientRun:
     """The command's own program is taken from the folder of `program`."""
     command = shlex.split(line)
     command[0] = str(Path(shutil.which(program)).with_name(command[0]))
     with tempfile.TemporaryDirectory() as folder, Path(folder, "stdout").open("w") as output:
         started = time.time()
-        with subprocess.Popen(command, cwd=folder, stdout=output, stderr=subprocess.DEVNULL) as client:
+        env = os.environ | (env or {})
+        with subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=subprocess.DEVNULL) as client:
             usage = os.wait4(client.pid, 0)[2]
         server = httpx.get(f"{url}/stats", trust_env=False, timeout=60).json()
         text = Path(folder, result).read_text() if Path(folder, result).exists() else ""

@@ -1,25 +1,17 @@
 """One HTTP exchange on a connection of its own: llama.cpp drops connections that are used twice."""
 
 import asyncio
-import re
 from collections import deque
 from collections.abc import Callable
-from itertools import cycle
 from typing import cast
 
 import httptools
 
 from tunegate.load.stream import StreamReader, server_words
+from tunegate.load.token_shape import TokenShape, shape_of
 
 _SLICE_READS = 48
-# What stands before an event's "data: " and how it ends, in a plain body and in HTTP chunks.
-_PLAIN = re.compile(b""), b"}\n\n"
-_CHUNKED = re.compile(rb"0*[1-9a-fA-F][0-9a-fA-F]*\r\n"), b"}\n\n\r\n"
-_BATCH_READS = 32
-# The finish reason, the usage, [DONE] and the end of the response may each be one.
-_CLOSING_READS = 4
-
-_Read = tuple[bytes, float]
+_QUOTE = ord('"')
 
 
 class Backlog:
@@ -28,8 +20,6 @@ class Backlog:
     def __init__(self) -> None:
         self._waiting: deque[Connection] = deque()
         self._call_soon = asyncio.get_running_loop().call_soon
-        # Streams that start together must not all fill their batches together.
-        self.first_batches = cycle(range(1, _BATCH_READS + 1))
 
     def add(self, connection: "Connection") -> None:
         if not self._waiting:
@@ -47,15 +37,23 @@ class Backlog:
 
 
 class Connection(asyncio.Protocol):
+    __slots__ = (
+        *("_expected", "_counted", "_counted_at", "_now", "_shape", "_parsed_in_a_row", "_backlog", "_reads"),
+        *("_is_queued", "_has_length", "_is_chunked", "_lost_at", "_stamp", "_http", "_ended", "_refusal"),
+        *("_location", "_encoding", "_status", "_unframed", "_transport", "reader", "closed"),
+    )
+
     reader: StreamReader
     _transport: asyncio.Transport
 
     def __init__(self, backlog: Backlog, now: Callable[[], float]) -> None:
         self._backlog, self._now = backlog, now
-        self._reads: list[_Read] = []
-        self._batch = 1
-        self._event_start, self._event_end = _PLAIN
-        self._is_queued = self._has_length = self._is_between_events = False
+        self._reads: list[tuple[bytes, float]] = []
+        self._is_queued = self._has_length = self._is_chunked = False
+        self._shape: TokenShape | None = None
+        self._expected: TokenShape | None = None  # the shape, while the next read may be counted without parsing
+        self._counted = self._parsed_in_a_row = 0
+        self._counted_at = 0.0
         self._lost_at: float | None = None
         self._stamp = 0.0  # of the read that is being parsed
         self._http: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -85,12 +83,16 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        # This runs for every token, with cold caches. So it only stamps.
-        reads = self._reads
-        reads.append((data, self._now()))
-        # A read that ends as a JSON event does cannot end the response, so it may wait for its followers.
-        if len(reads) >= self._batch or not data.endswith(self._event_end):
-            self._queue()
+        # This runs for every token, with cold caches. So it only counts or stamps.
+        if shape := self._expected:
+            before, head, text, after, tail = shape
+            if data[after] == tail and data[before] == head and _QUOTE not in data[text]:
+                self._counted += 1
+                self._counted_at = self._now()
+                return
+            self._expected = None
+        self._reads.append((data, self._now()))
+        self._queue()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed, self._lost_at = True, self._now()
@@ -101,21 +103,17 @@ class Connection(asyncio.Protocol):
             self._is_queued = True
             self._backlog.add(self)
 
-    def has_reads_from_before(self, moment: float) -> bool:
-        return bool(self._reads) and self._reads[-1][1] < moment
-
     def parse(self) -> int:
         """Gives the number of reads that it took."""
         reads, self._reads, self._is_queued = self._reads, [], False
         if self._ended is None:
             self.close()  # the server spoke, or hung up, before it was asked
-        elif reads and not self.reader.done:
-            for data, stamp in reads[self._take_tokens(reads) :]:
+        elif not self.reader.done:
+            self.take_counted()
+            for data, stamp in reads:
                 self._parse_http(data, stamp)
-            self._is_between_events = reads[-1][0].endswith(self._event_end)
-            # A response with a length may end with any read.
-            if self.reader.timing.first_token is not None and not self._has_length:
-                self._batch = _BATCH_READS if self._batch > 1 else 1 + next(self._backlog.first_batches)
+            if reads:
+                self._expect_after(*reads[-1])
         if self._lost_at is not None and self._http:
             self._stamp = self._lost_at
             self.on_message_complete()
@@ -123,16 +121,23 @@ class Connection(asyncio.Protocol):
             self._http = None
         return len(reads)
 
-    def _take_tokens(self, reads: list[_Read]) -> int:
-        """How many of the reads were one token's event each, and have been taken together, past the HTTP parser."""
-        if not reads[-1][0].endswith(self._event_end):
-            reads = reads[:-_CLOSING_READS]
-        if self._batch == 1 or len(reads) < 2 or not self._is_between_events:
-            return 0
-        heads, _, events = zip(*[data.partition(b"data: ") for data, _ in reads], strict=True)
-        if not (all(map(self._event_start.fullmatch, set(heads))) and events[-1].endswith(self._event_end)):
-            return 0
-        return len(reads) if self.reader.feed_tokens(events, reads[0][1], reads[-1][1]) else 0
+    def take_counted(self) -> None:
+        """Tells the reader of the tokens that were only counted. They came before any read that waits."""
+        if self._counted:
+            self.reader.feed_tokens(self._counted, self._counted_at)
+            self._counted = self._parsed_in_a_row = 0
+            self._close_if_done(self._counted_at)
+
+    def _expect_after(self, data: bytes, stamp: float) -> None:
+        # Counted reads pass the HTTP parser by, so it must stand between chunks, and have no length to count down.
+        ending = b"\n\n\r\n" if self._is_chunked else b"\n\n"
+        if self._has_length or not (data.endswith(ending) and self.reader.needs_only_counts(stamp)):
+            return
+        # Ever more seldom, since some servers' events all differ.
+        self._parsed_in_a_row += 1
+        if self._parsed_in_a_row.bit_count() == 1:
+            self._shape = shape_of(data, is_chunked=self._is_chunked) or self._shape
+        self._expected = self._shape
 
     def _parse_http(self, data: bytes, stamp: float) -> None:
         assert self._http
@@ -162,8 +167,11 @@ class Connection(asyncio.Protocol):
             reader.feed(piece, stamp)
         else:
             reader.end(stamp)
-        if reader.done and not reader.timing.ended:
-            reader.timing.ended = stamp
+        self._close_if_done(stamp)
+
+    def _close_if_done(self, stamp: float) -> None:
+        if self.reader.done and not self.reader.timing.ended:
+            self.reader.timing.ended = stamp
             self.close()
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -175,7 +183,7 @@ class Connection(asyncio.Protocol):
         elif name == b"content-length":
             self._has_length = True
         elif name == b"transfer-encoding":
-            self._event_start, self._event_end = _CHUNKED
+            self._is_chunked = True
 
     def on_headers_complete(self) -> None:
         assert self._http

@@ -170,9 +170,7 @@ class _Sender:
     def _end_stalled(self, now: float) -> None:
         limit = self._job.stall_seconds
         for connection in list(self._open):
-            is_overdue = now - (connection.reader.timing.last_token or now) > limit / 2
-            if is_overdue or connection.has_reads_from_before(now - _CHECK_SECONDS):
-                connection.parse()
+            connection.take_counted()
         timings = {connection: connection.reader.timing for connection in self._open}
         self._last_progress = max([self._last_progress, *(t.last_token or 0 for t in timings.values())])
         for connection, timing in timings.items():

@@ -1,7 +1,6 @@
 """Reads one response's server-sent events into a Timing. Keeps no more than an unfinished line."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,6 +11,7 @@ from tunegate.model.replies import finish_reason, was_aborted
 MAX_EVENT_BYTES = 16 * 2**20
 # Each further line has the whole event parsed again.
 _MAX_EVENT_LINES = 500
+_TOO_MANY_EVENTS = "the stream does not end: it is over the limit of 1000 events and 4 a token"
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)] | None
 
 
@@ -50,27 +50,10 @@ class _Event(msgspec.Struct, gc=False):
     object: Any = None
 
 
-class _TokenChoice(msgspec.Struct, gc=False):
-    text: str | None = None
-    delta: _Delta | None = None
-    finish_reason: None = None
-
-
-class _TokenEvent(msgspec.Struct, gc=False):
-    """An event with one choice and nothing else to note. Any other fails to decode."""
-
-    choices: tuple[_TokenChoice]
-    usage: None = None
-    timings: None = None
-    error: None = None
-    object: Literal["text_completion", "chat.completion.chunk"] | None = None
-
-
 _decode = msgspec.json.Decoder(_Event).decode
-_decode_tokens = msgspec.json.Decoder(list[_TokenEvent]).decode
 
 
-def _text_of(choice: _Choice | _TokenChoice) -> Any:
+def _text_of(choice: _Choice) -> Any:
     if choice.text or not (delta := choice.delta):
         return choice.text
     return delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
@@ -142,26 +125,18 @@ class StreamReader:
             self.fail(f"an event is over the limit of {MAX_EVENT_BYTES >> 20} MiB")
         return None
 
-    def feed_tokens(self, events: Sequence[bytes], first_stamp: float, last_stamp: float) -> bool:
-        """Takes the JSON of several whole events at once, if each has only text. Otherwise it takes none."""
-        is_between_events = not (self.done or self._partial or self._data or self._is_error or self._after_cr)
-        if not (is_between_events and self._arrivals.is_flowing(first_stamp)):
-            return False
-        joined = b"[%b]" % b",".join(events)
-        try:
-            choices = [event.choices[0] for event in _decode_tokens(joined)]
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            return False
-        is_within_bounds = len(joined) <= self._room and len(events) <= self._events
-        if not (is_within_bounds and len(choices) == len(events) and all(map(_text_of, choices))):
-            return False
-        self._room -= len(joined)
-        self._events -= len(choices)
-        self._arrivals.texts(len(choices), last_stamp)
-        if self.reply is not None:
-            for choice in choices:
-                self._keep(choice.delta)
-        return True
+    def needs_only_counts(self, stamp: float) -> bool:
+        """Of further tokens, only the number and the last time matter."""
+        is_between_events = not (self._partial or self._data or self._is_error or self._after_cr)
+        is_under_way = self._arrivals.is_flowing(stamp) and not (self.done or self._whole)
+        return is_between_events and is_under_way and self.reply is None
+
+    def feed_tokens(self, count: int, last_stamp: float) -> None:
+        """Whole events that each have only text."""
+        self._arrivals.texts(count, last_stamp)
+        self._events -= count
+        if self._events < 0:
+            self.fail(_TOO_MANY_EVENTS)
 
     def _keep(self, delta: _Delta | None) -> None:
         if self.reply is not None and delta and isinstance(delta.content, str):
@@ -216,7 +191,7 @@ class StreamReader:
         self._data = b""
         self._events -= 1
         if self._events < 0:
-            return self.fail("the stream does not end: it is over the limit of 1000 events and 4 a token")
+            return self.fail(_TOO_MANY_EVENTS)
         if event.error or event.object == "error":
             return self.fail(server_words(data))
         timing, usage = self.timing, event.usage

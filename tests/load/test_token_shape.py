@@ -1,4 +1,4 @@
-"""Tokens are parsed in batches, past the HTTP parser. That must give what parsing each read as it comes does."""
+"""Most tokens are counted by their shape. That must give what parsing each of them does."""
 
 import asyncio
 import json
@@ -24,6 +24,8 @@ ODD = [
     data({"choices": [{"delta": {"reasoning": "b"}}]}),
     data({"choices": [{"text": "a"}], "usage": {"prompt_tokens": 1, "completion_tokens": 2}}),
     data({"choices": [{"text": "a", "finish_reason": "abort"}]}),
+    data({"choices": [{"delta": {"content": "a"}, "finish_reason": "abort", "more": {"key": "b"}}]}),
+    data({"choices": [{"delta": {"content": 'a "'}}]}),
     data({"error": "full"}),
     b"event: error\n" + TOKEN,
     b": ping\n\n",
@@ -43,19 +45,18 @@ def reads_of(events, chunked):
     return [head, *(b"%x\r\n%b\r\n" % (len(event), event) if chunked else event for event in events)]
 
 
-async def receive(reads, *, one_by_one=False):
-    clock, reader = [0], StreamReader(Timing(5, 200), [])
+async def receive(reads, reply=None):
+    """A stream whose reply is kept has every event parsed."""
+    clock, reader = [0], StreamReader(Timing(5, 200), reply)
     connection = Connection(Backlog(), lambda: clock[0])
     connection.connection_made(Mock())
     connection.send(b"", reader)
     for clock[0], read in enumerate(reads, 1):
         connection.data_received(read)
-        if one_by_one:
-            connection.parse()
         await asyncio.sleep(0)
     connection.connection_lost(None)
     await asyncio.sleep(0)
-    return reader.timing, reader.reply
+    return reader.timing
 
 
 @given(
@@ -65,16 +66,20 @@ async def receive(reads, *, one_by_one=False):
     closing=st.integers(0, 3),
     chunked=st.booleans(),
 )
-def test_batches_change_no_figure(odd, cuts, joins, closing, chunked):
+def test_counting_changes_no_figure(odd, cuts, joins, closing, chunked):
     sent = reads_of([*(odd.get(n, TOKEN) for n in range(100)), *CLOSING[:closing]], chunked)
     whole = b"".join(sent)
     edges = {sum(map(len, sent[:n])) for n in range(len(sent)) if n not in joins} | cuts
     reads = [whole[start:end] for start, end in pairwise([*sorted(edges), None]) if whole[start:end]]
-    assert asyncio.run(receive(reads)) == asyncio.run(receive(reads, one_by_one=True))
+    assert asyncio.run(receive(reads)) == asyncio.run(receive(reads, reply=[]))
 
 
-def test_most_tokens_are_taken_in_batches():
+def test_most_tokens_are_not_parsed():
     with patch.object(StreamReader, "feed", autospec=True, side_effect=StreamReader.feed) as feed:
-        timing, reply = asyncio.run(receive(reads_of([TOKEN] * 200 + CLOSING, chunked=True)))
-    assert (timing.events, timing.first_token, timing.last_token, len(reply)) == (200, 2, 201, 200)
-    assert feed.call_count < 20
+        timing = asyncio.run(receive(reads_of([TOKEN] * 200 + CLOSING, chunked=True)))
+    assert (timing.events, timing.first_token, timing.last_token) == (200, 2, 201)
+    assert feed.call_count < 10
+
+
+def test_a_stream_of_counted_tokens_has_an_end():
+    assert "does not end" in asyncio.run(receive(reads_of([TOKEN] * 2000 + CLOSING, chunked=True))).error
