@@ -1,4 +1,4 @@
-"""Two of llama.cpp's own defaults, sized for a busy machine with two cores."""
+"""Three of llama.cpp's own defaults, sized for a busy machine with two cores."""
 
 from tunegate import Arm, Case, Cost, Hardware, Task, Workload
 
@@ -38,6 +38,20 @@ UBATCH = Case(
         "tuned": Arm("llamacpp", MODEL, COMMON),
     },
     workloads={"prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0), "decode": DECODE},
+    ready_timeout=120,
+    launch_minutes=0.1,
+    **TOLERANCES,
+)
+
+PROMPT_CACHE = Case(
+    "llamacpp_prompt_cache",
+    hardware=Hardware("cpu"),
+    arms={
+        "control": Arm("llamacpp", MODEL, f"{COMMON} --no-cache-prompt"),
+        "tuned": Arm("llamacpp", MODEL, COMMON),
+    },
+    # Without the cache, each turn reads all the earlier ones again.
+    workloads={"conversation": Workload(input_len=48, output_len=2, num_prompts=4, turns=4, warmup=0)},
     ready_timeout=120,
     launch_minutes=0.1,
     **TOLERANCES,

@@ -23,3 +23,10 @@ def test_a_smoke_run_starts_each_arm_once(tmp_path):
     run = Run.open(tmp_path / "run")
     assert [launch.arm for launch in run.case("llamacpp_ubatch").launches()] == ["control", "tuned"]
     assert run.record().verdict == "inconclusive"
+
+
+def test_the_prompt_caches_gain_fails_with_the_cache_off_in_both_arms(tmp_path):
+    session = [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "engine_tests/no_cache/claims.py"]
+    assert subprocess.run([*session, f"--tunegate-run={tmp_path}/run"], cwd=ROOT).returncode == 1
+    (claim,) = Run.open(tmp_path / "run").record().claims
+    assert (claim.metric, claim.verdict) == ("output_throughput", "fail")

@@ -58,3 +58,12 @@ def test_the_micro_batch_is_in_effect(ubatch):
     assert ubatch.tuned.resolves("n_ubatch", 512)
     assert ubatch.tuned.resolves("flash_attn", "enabled")
     assert ubatch.tuned.never_logs("failed to find a memory slot|Context size has been exceeded")
+
+
+def test_the_prompt_cache_pays_off_on_conversations(prompt_cache):
+    assert prompt_cache.tuned["conversation"].gains("output_throughput", at_least=0.3)
+
+
+def test_the_prompt_cache_serves_the_earlier_turns(prompt_cache):
+    assert prompt_cache.tuned["conversation"].measures("prefix_hit_rate", at_least=0.5)
+    assert prompt_cache.control["conversation"].measures("prefix_hit_rate", at_most=0)
