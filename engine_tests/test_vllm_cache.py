@@ -14,6 +14,7 @@ import httpx
 import pytest
 
 from cases.llamacpp import MODEL
+from tunegate.engines.models import download
 from tunegate.hardware.processes import free_ports
 
 ON_CPU = ["--max-model-len=2048", "--dtype=float32", "--enforce-eager", "--enable-prompt-tokens-details"]
@@ -28,7 +29,7 @@ TRACE = [
 def vllm():
     (port,) = free_ports(1)
     program = Path(os.environ["TUNEGATE_INSTALL_VLLM"], "bin/vllm")
-    command = [program, "serve", MODEL, "--host=127.0.0.1", f"--port={port}", *ON_CPU]
+    command = [program, "serve", download(MODEL), "--host=127.0.0.1", f"--port={port}", *ON_CPU]
     env = os.environ | {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60)
     with client, subprocess.Popen(command, env=env, start_new_session=True) as server:

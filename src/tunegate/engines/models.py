@@ -55,11 +55,27 @@ def lacks_weights(model: str) -> bool:
 
 def _lacks_weights(folder: Path) -> bool:
     if (folder / _INDEX).exists():
-        shards = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
-        return not all((folder / shard).exists() for shard in shards)
+        return not all((folder / shard).exists() for shard in _shards(folder / _INDEX))
     return not any(
         path.suffix in (".safetensors", ".bin", ".pt", ".gguf") and "-of-" not in path.name for path in folder.iterdir()
     )
+
+
+def download(model: str) -> Path:
+    """The folder of its configuration, tokenizer and weights. By name, since a mirror may not list a model's files."""
+    from huggingface_hub import errors, hf_hub_download
+
+    names = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+    try:
+        hf_hub_download(model, "model.safetensors")
+    except errors.EntryNotFoundError:
+        names += _shards(Path(hf_hub_download(model, _INDEX)))
+    paths = [Path(hf_hub_download(model, name)) for name in names]
+    return paths[0].parent
+
+
+def _shards(index: Path) -> set[str]:
+    return set(json.loads(index.read_bytes())["weight_map"].values())
 
 
 def download_size(model: str) -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from tunegate import children, site
-from tunegate.engines.models import check_model
+from tunegate.engines.models import check_model, download
 from tunegate.errors import InputError, TunegateError, UnavailableError
 
 BUILD = "9222"
@@ -87,21 +87,20 @@ def _install(prefix: Path) -> None:
 
 def _convert(name: str, target: Path) -> None:
     require_extra()
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
     from tunegate.engines.builtin.convert import write_gguf
 
     try:
-        source = snapshot_download(name, allow_patterns=["config.json", "tokenizer*.json", "model*.safetensors"])
-    except (HFValidationError, HfHubHTTPError, LocalEntryNotFoundError) as error:
+        source = download(name)
+    except (HFValidationError, HfHubHTTPError, EntryNotFoundError) as error:
         raise InputError(
             f"The model {name!r} is neither a GGUF file nor to be had from huggingface.co: "
             f"{str(error).strip().splitlines()[0]}"
         ) from error
     ensure_server()
     wide = target.with_name("f16.gguf")
-    write_gguf(Path(source), wide)
+    write_gguf(source, wide)
     quantize = server_path().with_name("llama-quantize")
     children.output([quantize, wide, target, "Q8_0"], timeout=None).check_returncode()
     wide.unlink()
