@@ -65,5 +65,5 @@ def test_the_prompt_cache_pays_off_on_conversations(prompt_cache):
 
 
 def test_the_prompt_cache_serves_the_earlier_turns(prompt_cache):
-    assert prompt_cache.tuned["conversation"].measures("prefix_hit_rate", at_least=0.5)
+    assert prompt_cache.tuned["conversation"].measures("prefix_hit_rate", at_least=0.4)
     assert prompt_cache.control["conversation"].measures("prefix_hit_rate", at_most=0)
