@@ -15,13 +15,14 @@ from tunegate.model.records import Finding
 from tunegate.report.terminal import table
 from tunegate.studies.sweep import SweepPlanner
 
-ARMS = [f"v{number}" for number in range(20)]
+LEADER = "v1"
 
 
-def sweep(lead: float, machine: machines.Machine, seed: int) -> Finding:
-    knob = Knob("-x", {arm: arm for arm in ARMS}, "load")
-    case = fakes.case(arms={arm: fakes.arm() for arm in ARMS}, knob=knob)
-    figures = speeds(**dict.fromkeys(ARMS, 100) | {ARMS[7]: 100 * (1 + lead)})
+def sweep(values: int, lead: float, machine: machines.Machine, seed: int) -> Finding:
+    arms = [f"v{number}" for number in range(values)]
+    knob = Knob("-x", {arm: arm for arm in arms}, "load")
+    case = fakes.case(arms={arm: fakes.arm() for arm in arms}, knob=knob)
+    figures = speeds(**dict.fromkeys(arms, 100) | {LEADER: 100 * (1 + lead)})
     world = {"planner": SweepPlanner(seed), **on_each_figure(machine, seed)}
     with tempfile.TemporaryDirectory() as folder, simulated(case, figures, Path(folder), **world) as (experiment, _):
         return experiment._loop.ask([Ranks(knob=knob, limit=5)])[0]
@@ -37,13 +38,14 @@ def main() -> None:
         noises["nightly"] = machines.nightly(options.nightly)
     rows = []
     for name, machine in noises.items():
-        for lead in (0, 0.05):
-            claims = [sweep(lead, machine, seed) for seed in range(options.trials)]
-            right = sum(bool(lead) and claim.winner == ARMS[7] for claim in claims)
+        for values, lead in ((2, 0), (20, 0), (20, 0.05)):
+            claims = [sweep(values, lead, machine, seed) for seed in range(options.trials)]
+            right = sum(bool(lead) and claim.winner == LEADER for claim in claims)
             wrong = sum(bool(claim.winner) for claim in claims) - right
             launches = f"{fmean(claim.launches for claim in claims):.0f}"
-            rows.append([name, f"{lead:.0%}", f"{right / len(claims):.1%}", f"{wrong / len(claims):.1%}", launches])
-    print(table(("noise", "one value leads by", "it is named", "another is named", "launches"), rows))
+            shares = [f"{count / len(claims):.1%}" for count in (right, wrong)]
+            rows.append([name, str(values), f"{lead:.0%}", *shares, launches])
+    print(table(("noise", "values", "one value leads by", "it is named", "another is named", "launches"), rows))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,9 @@ from tunegate.model.records import Finding, Setback, Verdict
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
 
+# At each look. A winner has to win every duel, so more rivals do not make a wrong one likelier.
+_DUEL_RISK = Risk(wrong_pass=0.025, false_alarm=0.025)
+
 
 class Ranks(Claim, kw_only=True, frozen=True):
     """The race is over once every value is clearly behind the leader, or has shared `limit` blocks with it."""
@@ -95,7 +98,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
         """Inconclusive while another block may help."""
         pairs = fresh.pairs(fresh.leader, rival)[: self.limit]
         for count in range(2, len(pairs) + 1):
-            look = verdicts.judge_pairs(pairs[:count], verdicts.gain(0, higher_is_better=True))
+            look = verdicts.judge_pairs(pairs[:count], verdicts.gain(0, higher_is_better=True), _DUEL_RISK)
             if look.verdict is Verdict.PASS:
                 return Verdict.PASS
             # A leader that trails is unlikely to be crowned by more blocks.
