@@ -9,7 +9,7 @@ from pathlib import Path
 from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
-_NAMES = "API_KEY ASSUME_IDLE BASELINES CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
+_NAMES = "API_KEY ASSUME_IDLE BASELINES BUILDS_GB CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
 _ENGINES = ("llamacpp", "sglang", "vllm")
 _INSTALL = "TUNEGATE_INSTALL_"
 
@@ -23,6 +23,7 @@ def check() -> None:
     launcher()
     assume_idle()
     docker()
+    builds_limit()
 
 
 def path(name: str) -> Path | None:
@@ -42,6 +43,14 @@ def other_installs(names: Iterable[str]) -> list[str]:
 
 def cache() -> Path:
     return path("CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tunegate"
+
+
+def builds_limit() -> float:
+    """Of the cache of builds, in bytes."""
+    value = os.environ.get("TUNEGATE_BUILDS_GB") or "50"
+    if not value.replace(".", "", 1).isdecimal():
+        raise InputError(f"TUNEGATE_BUILDS_GB is a number of gigabytes, such as 50, not {value!r}.")
+    return float(value) * 1e9
 
 
 def locks() -> Path:

@@ -20,7 +20,7 @@ from tunegate.store.runs import Run, now
 
 
 class SimulatedRig:
-    """`figures` is by arm, workload and metric; `logs`, `settings` and `answers` are by arm.
+    """`figures` is by arm, workload and metric; `logs`, `settings`, `answers` and `builds` are by arm.
 
     `noise` is a deviation or a function that draws a logarithm. `machine` gives the speed of a slot at its nth launch.
     `crashes` has pairs of arm and index. A log is text, or a function of the index.
@@ -32,6 +32,7 @@ class SimulatedRig:
         self.logs, self.settings, self.answers, self.crashes = (
             given.pop(name, None) or {} for name in ("logs", "settings", "answers", "crashes")
         )
+        self.builds = given.pop("builds", {})
         assert not given
         self.launched = Counter()
 
@@ -67,6 +68,8 @@ class SimulatedRig:
                 started=now(),
                 seconds=60 * self.case.launch_minutes,
                 engine=self.case.arms[arm].engine,
+                build=self.builds.get(arm),
+                version=self.builds[arm].version if arm in self.builds else "",
                 logs=[f"{arm}-{index}.log"],
                 settings=self.settings.get(arm, {"arm": arm}),
                 measurements=self._measure(arm, index, block.slot) if serves else {},

@@ -34,6 +34,10 @@ class Claim(Struct, kw_only=True, frozen=True, tag=True):
         """The arms that must be able to start."""
         return [arm for arm in (self.arm, self.against) if arm]
 
+    def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
+        """The two whose differences may explain a failure."""
+        return self.arm, finding.against
+
     def statement(self, evidence: Evidence) -> str:
         """What is claimed, in the words that follow the arm and the metric."""
         raise NotImplementedError

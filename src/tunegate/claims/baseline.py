@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from tunegate.claims import live
 from tunegate.claims.base import Open, percent
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
 from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import InvalidError, UnavailableError
-from tunegate.model.metrics import higher_is_better
+from tunegate.model.metrics import figure, higher_is_better
 from tunegate.model.records import Baseline, Finding, Verdict, rig_of, series
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
@@ -87,15 +88,22 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
     ratio_required: bool = False  # the test named the other arm, so a baseline without that ratio will not do
     other_can_run: bool = True
     witness: str = ""  # an arm that shows whether a quoted figure is out of this machine's reach
+    twin: str = ""  # an arm on the baseline's own build, which takes the place of the stored figure
+    twin_tolerance: float = 0
 
     def needs(self) -> list[str]:
         return super().needs() if self.other_can_run else [self.arm]
+
+    def _is_live(self, evidence: Evidence) -> bool:
+        return bool(self.twin) and not live.objection(evidence, self.arm, self.twin, self.part)
 
     def _holds_ratio(self, evidence: Evidence) -> bool:
         return len(self._stored_ratios(evidence)) > 1 and not evidence.baseline.quoted
 
     def statement(self, evidence: Evidence) -> str:
         within = f"is within {percent(self._loose_tolerance(evidence.baseline))} of its baseline"
+        if self._is_live(evidence):
+            within = f"is within {percent(self.twin_tolerance)} of its baseline, launched again"
         if self._holds_ratio(evidence):
             return f"{within}, and {percent(self._ratio_tolerance(evidence))} of its ratio to {self.against}"
         return within
@@ -109,19 +117,40 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
             self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         if self._holds_ratio(evidence) and not self.other_can_run:
             raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
-        finding = self._judge_figure(evidence, risk)
+        is_live = self._is_live(evidence)
+        finding = self._judge_beside_twin(evidence, risk) if is_live else self._judge_figure(evidence, risk)
         if (others := series(evidence.history, self.against, self.part, self.metric)) and 0 not in others:
             finding = replace(finding, control=typical(others))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
-        if finding.verdict is not Verdict.PASS:
+        if finding.verdict is not Verdict.PASS and not is_live:
             finding = with_notes(finding, *self._blame(finding, baseline))
+        if self.twin and not is_live:
+            objection = live.objection(evidence, self.arm, self.twin, self.part)
+            finding = replace(finding, warning=f"Only the baseline's stored figures were used. {objection}")
         if self._holds_ratio(evidence) and finding.verdict is not Verdict.FAIL:
             finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
         if finding.verdict is not Verdict.PASS:
             finding = with_notes(finding, _origin(baseline))
         if finding.verdict is Verdict.FAIL and baseline.quoted and self.witness:
             return self._unless_witness_fell_too(finding, evidence, risk)
-        return open_or_final(finding, self._arms_to_launch(evidence), self.limit)
+        arms = self._arms_to_launch(evidence)
+        return open_or_final(finding, [*arms, self.twin] if is_live else arms, self.limit)
+
+    def _judge_beside_twin(self, evidence: Evidence, risk: Risk) -> Finding:
+        lines = verdicts.no_regression(self.twin_tolerance, higher_is_better(self.metric))
+        finding = self.compare_with(self.twin, lines, evidence, risk)
+        if not finding.control:
+            return replace(finding, against=self.against)
+        stored = typical(evidence.baseline.samples(self.arm, self.part, self.metric))
+        machine = (
+            f"On {self.part}, the baseline's own build gives {figure(finding.control)} in {self.metric} today, "
+            f"{finding.control / stored:.3f} of its stored figure. That part is the machine's, and is not in the ratio."
+        )
+        return with_notes(replace(finding, against=self.against, control=None), machine)
+
+    def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
+        is_live = self._is_live(evidence) and self._ratio_decides() not in finding.notes
+        return self.arm, self.twin if is_live else self.against
 
     def _unless_witness_fell_too(self, missed: Finding, evidence: Evidence, risk: Risk) -> Finding | Open:
         beside = replace(self, against=self.witness)
@@ -154,7 +183,6 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
         at_limit = ratio.verdict is Verdict.INCONCLUSIVE and ratio.launches >= self.limit
         if at_limit and figure.verdict is Verdict.INCONCLUSIVE:
             return figure
-        explanation = f"The ratio shown is today's ratio to {self.against}, over the stored one."
         return replace(
             figure,
             verdict=ratio.verdict,
@@ -162,8 +190,11 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
             low=ratio.low,
             high=ratio.high,
             launches=ratio.launches,
-            notes=[explanation, *ratio.notes],
+            notes=[self._ratio_decides(), *ratio.notes],
         )
+
+    def _ratio_decides(self) -> str:
+        return f"The ratio shown is today's ratio to {self.against}, over the stored one."
 
     def _blame(self, finding: Finding, baseline: Baseline) -> list[str]:
         if not (finding.control and finding.control_baseline):

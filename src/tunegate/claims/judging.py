@@ -2,17 +2,20 @@
 
 from msgspec.structs import asdict, replace
 
+from tunegate.claims import differences
 from tunegate.claims.base import Claim, Open
+from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
 from tunegate.files import shown
-from tunegate.model.records import Finding, JudgedClaim, Launch, Verdict, differing_settings
+from tunegate.model import roles
+from tunegate.model.records import Finding, JudgedClaim, Verdict
 from tunegate.stats.verdicts import PAIRED
 
 # The paired rule's risks keep a case with this many workloads, and about five claims on each, within its
 # false-alarm budget. A larger case shares the same budget.
 _WORKLOADS_AT_FULL_RISK = 2
-_MAX_SHOWN_SETTINGS = 12
+_TOP_LINES = 3
 
 
 def judge(claim: Claim, evidence: Evidence) -> Finding | Open:
@@ -28,7 +31,10 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
     finding = replace(state.so_far, notes=[why_open, *state.so_far.notes]) if isinstance(state, Open) else state
     finding = replace(finding, against=finding.against or claim.against)
     if finding.verdict is not Verdict.PASS:
-        finding = replace(finding, notes=[*finding.notes, *_leads(evidence, claim.arm, finding.against)])
+        arm, against = claim.compared_arms(finding, evidence)
+        finding = replace(finding, notes=[*finding.notes, *_leads(evidence, arm, against)])
+        if finding.verdict is not Verdict.INVALID:
+            finding = replace(finding, differences=_top_differences(claim, evidence, arm, against))
     return JudgedClaim(
         case=evidence.case.name,
         kind=claim.kind,
@@ -40,28 +46,30 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
     )
 
 
+def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -> list[str]:
+    lines = _since_baseline(evidence, arm) if claim.kind in ("baseline", "gap") else []
+    against = against or roles.reference(list(evidence.case.identity.arms))
+    if arm != against and all(differences.launches_that_worked(evidence, name) for name in (arm, against)):
+        found = [difference.text for difference in differences.between_arms(evidence, arm, against)]
+        lines += [f"From {against} to {arm}: {text}" for text in found[:_TOP_LINES] or ["no difference was found"]]
+    return lines
+
+
+def _since_baseline(evidence: Evidence, arm: str) -> list[str]:
+    stored = evidence.baseline.builds.get(arm)
+    today = next((launch.build for launch in differences.launches_that_worked(evidence, arm)), None)
+    if not (stored and today) or evidence.made(roles.live_twin(arm)):
+        return []
+    return [f"Since the baseline: {each.text}" for each in between_builds(stored, today, with_source=False)]
+
+
 def _leads(evidence: Evidence, arm: str, against: str) -> list[str]:
     """Where to look next."""
     latest = [made[-1] for name in (against, arm) if (made := evidence.made(name))]
     notes = []
-    if len(latest) == 2 and latest[0].engine == latest[1].engine and all(launch.settings for launch in latest):
-        notes.append(f"Settings that differ ({against} -> {arm}): {_differences(*latest)}")
     for launch in latest:
         if reasons := sorted({reason for gpu in launch.gpus for reason in gpu["throttling"]}):
             notes.append(f"A GPU was throttled under {launch.arm}: {', '.join(reasons)}.")
     if logs := [shown(evidence.folder / name) for launch in latest for name in launch.logs]:
         notes.append(f"Logs: {', '.join(logs)}")
     return notes
-
-
-def _differences(first: Launch, second: Launch) -> str:
-    parts = [f"{name} {_brief(old)} -> {_brief(new)}" for name, (old, new) in differing_settings(first, second).items()]
-    listing = "; ".join(parts[:_MAX_SHOWN_SETTINGS]) or "none"
-    if len(parts) > _MAX_SHOWN_SETTINGS:
-        listing += f", and {len(parts) - _MAX_SHOWN_SETTINGS} more"
-    return listing
-
-
-def _brief(value: object) -> str:
-    text = str(value)
-    return text if len(text) <= 50 else f"{text[:24]}...{text[-23:]}"

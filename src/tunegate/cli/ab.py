@@ -17,6 +17,7 @@ from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
 from tunegate.model import roles
+from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
 from tunegate.model.metrics import LATENCIES, higher_is_better
 from tunegate.model.records import Verdict
@@ -33,7 +34,7 @@ _CALIBRATION_BLOCKS = 8
 # A case brings its own arms, hardware, workloads and tolerances.
 _ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", "rig", "budget", "resume", "as_json"}
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE. Repeat it.")]
-_Install = Annotated[str | None, Option(help="The engine's environment or program.")]
+_Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
 
 
@@ -80,7 +81,7 @@ def command(
 
     def arm(own: str, env: list[str] | None, install: str | None, url: str | None) -> Arm:
         variables = dict(shared.assignment(each, "An environment option") for each in env or ())
-        return Arm(engine, model, f"{args} {own}", env=variables, install=install and f"{install}/", url=url)
+        return Arm(engine, model, f"{args} {own}", env=variables, install=install and as_install(install), url=url)
 
     if case_reference or case_arm:
         _check_options_beside_case(context, same, case_reference)

@@ -1,4 +1,4 @@
-"""What `ab` and `sweep` share: the options that describe a case, and a run outside pytest."""
+"""What `ab`, `sweep` and `bisect` share: the options that describe a case, and a run outside pytest."""
 
 import runpy
 import shlex
@@ -70,6 +70,7 @@ def running(
     *,
     planner: Planner | None = None,
     retry_invalid: bool = False,
+    lazy: bool = False,
 ) -> Iterator[Loop]:
     """The run's record is finished only if the block ends without an error."""
     site.check()
@@ -89,7 +90,7 @@ def running(
         retry_invalid=retry_invalid,
         cautions=unused_installs([case]),
     )
-    loop = Loop(case, context, EngineRig(case, context, rig), planner=planner)
+    loop = Loop(case, context, EngineRig(case, context, rig, lazy=lazy), planner=planner)
     try:
         for error in loop.check().arms.values():
             raise error

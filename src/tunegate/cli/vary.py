@@ -9,6 +9,7 @@ from itertools import product
 from tunegate import site
 from tunegate.cli.launching import assignment
 from tunegate.errors import InputError
+from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm
 
 MAX_COMBINATIONS = 256
@@ -48,9 +49,8 @@ class Grid:
                 args += [name, value]
             else:
                 env[name] = value
-        # The slash makes it a path, not the name of another variable.
         build = env.pop(site.install_variable(base.engine), None)
-        return replace(base, args=args, env=env, install=build and f"{build}/")
+        return replace(base, args=args, env=env, install=build and as_install(build))
 
 
 def split_values(listed: str) -> list[str]:

@@ -14,14 +14,15 @@ import httpx
 from prometheus_client.samples import Sample
 
 from tunegate import site
+from tunegate.engines.builds import cache
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
 from tunegate.errors import InputError, InvalidError, UnavailableError
+from tunegate.model.builds import IMAGE, Recipe, recipe_in
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 
 Scrape = Sequence[Sample]
-_IMAGE = "docker://"
 
 
 class Engine(ABC):
@@ -41,15 +42,23 @@ class Engine(ABC):
 
     def configured_install(self, arm: Arm) -> tuple[str, str | None]:
         """Where the arm's install is set, and its value."""
-        if arm.install and "/" in arm.install:
+        if arm.install and ("/" in arm.install or recipe_in(arm.install)):
             return "The arm's install", arm.install
         variable = site.install_variable(arm.install or self.name)
         return variable, os.environ.get(variable) or None
 
+    def source(self, arm: Arm) -> str:
+        """The text that names the arm's build. Empty if that is left to PATH."""
+        return self.configured_install(arm)[1] or ""
+
+    def recipe(self, arm: Arm) -> Recipe | None:
+        """For a build that is installed into the cache."""
+        return None if arm.url else recipe_in(self.configured_install(arm)[1])
+
     def image(self, arm: Arm) -> str:
         """Empty unless the arm's install is docker://IMAGE."""
         _, place = self.configured_install(arm)
-        return place.removeprefix(_IMAGE).rstrip("/") if place and place.startswith(_IMAGE) else ""
+        return place.removeprefix(IMAGE).rstrip("/") if place and place.startswith(IMAGE) else ""
 
     def prefix(self, arm: Arm, *, with_gpus: bool = False) -> list[str]:
         """What stands before the engine's command: the arm's own prefix, or else what runs its image."""
@@ -65,7 +74,10 @@ class Engine(ABC):
             return self.program
         if place is None:
             return shutil.which(self.program) or self.program
-        path = Path(place).expanduser().absolute()
+        recipe = self.recipe(arm)
+        if recipe and not cache.is_installed(recipe):
+            return str(cache.folder_of(recipe) / "bin" / self.program)
+        path = cache.folder_of(recipe) if recipe else Path(place).expanduser().absolute()
         candidates = (path / "bin" / self.program, path / self.program)
         return str(next((found for found in candidates if found.is_file()), path))
 
@@ -78,6 +90,8 @@ class Engine(ABC):
         program = Path(self.executable(arm))
         written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
         plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
+        if recipe := self.recipe(arm):
+            return [str(cache.folder_of(recipe)), None, plugins]
         return [self.image(arm) or str(program), written, plugins]
 
     def checks(self, arm: Arm) -> list[Callable[[], None]]:
@@ -114,13 +128,15 @@ class Engine(ABC):
                 raise UnavailableError(f"{program} is not installed, or not on PATH. Install it, or extend PATH.")
 
     def check_install(self, arm: Arm) -> None:
+        if (recipe := self.recipe(arm)) and not cache.is_installed(recipe):
+            return
         source, place = self.configured_install(arm)
         found = shutil.which(self.executable(arm))
         if place and not found:
             raise InputError(f"{source} is {place}, which holds no runnable {self.program}. Install it there.")
         if not place and (arm.install or not found):
             raise UnavailableError(
-                f"{self.name} was not found. Set {source} to its environment or program, or to {_IMAGE}IMAGE."
+                f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
 
     def check_model(self, arm: Arm) -> None:

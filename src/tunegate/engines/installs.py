@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ _SECONDS = 5
 class Contents(msgspec.Struct, kw_only=True, frozen=True):
     python: str
     packages: dict[str, str]  # versions, by name
+    commits: dict[str, str] = {}  # of the packages that were installed from git
     torch_cuda: int | None  # the major version. 0 for a build without CUDA, and None without torch
     has_headers: bool
     bundled_nvcc: str  # of a toolkit that pip installed
@@ -34,12 +35,8 @@ class Install:
     @classmethod
     def beside(cls, engine: str, program: Path, env: Mapping[str, str]) -> "Install | None":
         """None if the program is no Python script, or its Python does not answer."""
-        python = _python_of(program)
-        try:
-            contents = msgspec.json.decode(_output([python, str(_SCRIPT)], env), type=Contents)
-        except msgspec.DecodeError:
-            return None
-        return cls(engine, contents, env)
+        contents = contents_of([python_of(program)], env, _SECONDS)
+        return cls(engine, contents, env) if contents else None
 
     def which(self, program: str) -> str:
         return shutil.which(program, path=self.env.get("PATH")) or ""
@@ -79,7 +76,17 @@ class Install:
             )
 
 
-def _python_of(program: Path) -> str:
+def contents_of(python: Sequence[str], env: Mapping[str, str] | None = None, seconds: float = 60) -> Contents | None:
+    """`python` may run in a container, which does not see our files. None if it does not answer."""
+    # Without the working folder on its path, where another project may lie.
+    script = f"import sys; sys.path[:] = filter(None, sys.path)\n{_SCRIPT.read_text()}"
+    try:
+        return msgspec.json.decode(_output([*python, "-c", script], env, seconds), type=Contents)
+    except msgspec.DecodeError:
+        return None
+
+
+def python_of(program: Path) -> str:
     """Beside the program in an environment, and else on the script's first line."""
     beside = program.resolve().with_name("python3")
     if beside.exists():
@@ -89,9 +96,9 @@ def _python_of(program: Path) -> str:
     return os.fsdecode(named[1]) if named else ""
 
 
-def _output(command: list[str], env: Mapping[str, str]) -> str:
+def _output(command: list[str], env: Mapping[str, str] | None, seconds: float = _SECONDS) -> str:
     """Empty if the program fails to run."""
     try:
-        return children.output(command, env, timeout=_SECONDS).stdout
+        return children.output(command, env, timeout=seconds).stdout
     except (OSError, subprocess.TimeoutExpired):
         return ""

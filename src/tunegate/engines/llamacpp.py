@@ -9,7 +9,9 @@ import httpx
 from tunegate import site
 from tunegate.engines import builtin
 from tunegate.engines.base import Engine, flags
+from tunegate.engines.builds.contents import conda_packages
 from tunegate.errors import InputError
+from tunegate.model.builds import Recipe
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.logs import read_log
@@ -47,7 +49,14 @@ class LlamaCpp(Engine):
     running_series = "llamacpp:requests_processing"
 
     def _is_builtin(self, arm: Arm) -> bool:
-        return not (arm.install or arm.prefix or arm.url or self.configured_install(arm)[1])
+        place = self.configured_install(arm)[1]
+        return not (arm.prefix or arm.url) and (place == builtin.SOURCE or not (arm.install or place))
+
+    def recipe(self, arm: Arm) -> Recipe | None:
+        return None if self._is_builtin(arm) else super().recipe(arm)
+
+    def source(self, arm: Arm) -> str:
+        return builtin.SOURCE if self._is_builtin(arm) else super().source(arm)
 
     def executable(self, arm: Arm) -> str:
         return str(builtin.server_path()) if self._is_builtin(arm) else super().executable(arm)
@@ -102,8 +111,14 @@ class LlamaCpp(Engine):
         settings["kv_cache_tokens"] = summary.kv_cache_tokens if summary else None
         # It reports few of its settings, so the other flags are recorded as they were given.
         settings |= {flag: value or True for flag, value in flags(arm.args).items() if flag not in _SETTINGS}
-        # The conda package's program does not know its own build number.
-        return f"b{builtin.BUILD}" if self._is_builtin(arm) else str(props.get("build_info", "")), settings
+        return self._packaged_version(arm) or str(props.get("build_info", "")), settings
+
+    def _packaged_version(self, arm: Arm) -> str:
+        """The conda package's program does not know its own build number."""
+        if arm.url or self.prefix(arm):
+            return ""
+        package = conda_packages(Path(self.executable(arm)).resolve().parent.parent).get("llama.cpp")
+        return f"b{package.partition('=')[0]}" if package else ""
 
     def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
         found: Settings = {}

@@ -181,7 +181,7 @@ class Performance(_Subject[T]):
         check_fraction("within", within)
         higher_is_better(metric)
         swept = self._case.knob.values if self._case.knob else self._case.serving_arms
-        rivals = [self._serving(arm) for arm in swept if arm != self._arm]
+        rivals = [self._serving(arm) for arm in swept if arm != self._arm and not roles.is_live_twin(arm)]
         if not rivals:
             raise InputError(f"{self._case.name} has no other arm for {self._arm} to be near.")
         claim = speed.NearBest(
@@ -211,6 +211,7 @@ class Performance(_Subject[T]):
         other = self._case.reference if against is None else self._other(against)
         if other == self._arm:
             other = ""
+        twin = roles.live_twin(self._arm)
         claim = baseline.HoldsBaseline(
             arm=self._arm,
             against=other,
@@ -220,6 +221,8 @@ class Performance(_Subject[T]):
             ratio_tolerance=_given_or(self._case.tolerance_for(metric), "ratio_tolerance", ratio_tolerance, metric),
             ratio_required=against is not None,
             other_can_run=other in self._loop.usable_arms() and not self._case.arms[other].url,
+            twin=twin if twin in self._case.arms and twin not in self._loop.check().arms else "",
+            twin_tolerance=tolerance or self._case.tolerance_for(metric),
             witness=witness if witness and self._other(witness) in self._loop.usable_arms() else "",
             explicit=tolerance is not None,
             limit=self._case.max_launches,

@@ -13,6 +13,7 @@ import httpx
 from msgspec.structs import replace
 
 from tunegate.accuracy.asker import Asker
+from tunegate.engines.builds.contents import with_version
 from tunegate.errors import CrashError, InputError, InvalidError, LaunchError
 from tunegate.experiment import jobs
 from tunegate.experiment.deployment import Deployment
@@ -27,6 +28,7 @@ from tunegate.load import runner
 from tunegate.load.context import refuse_too_long
 from tunegate.load.job import Job
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
+from tunegate.model.builds import Build
 from tunegate.model.cases import Case
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
 from tunegate.readers.workloads import Content
@@ -55,7 +57,8 @@ class Stage:
 class Launcher:
     """After a step has failed, the later ones do nothing, and the record has the problem."""
 
-    def __init__(self, stage: Stage, position: int) -> None:
+    def __init__(self, stage: Stage, position: int, build: Build | None) -> None:
+        self._build = build
         self._stage, self._position, self._start = stage, position, stage.block.starts[position]
         self.arm = self._start.arm
         self.deployment = Deployment(
@@ -247,6 +250,7 @@ class Launcher:
             engine=arm.engine,
             version=self._resolved.version,
             install=arm.url or " ".join([*deployment.engine.prefix(arm), str(Path(deployment.engine.executable(arm)))]),
+            build=self._build and with_version(self._build, self._resolved.version),
             attached=bool(arm.url),
             commands=[member.record() for member in deployment.members],
             logs=[member.spec.log.name for member in deployment.members],

@@ -20,6 +20,7 @@ from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
 from tunegate.experiment.threads import side_by_side
 from tunegate.files import shown, write_record
+from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
 from tunegate.model.records import CaseRecord, JudgedClaim, Launch
@@ -102,7 +103,7 @@ class Loop:
 
     def usable_arms(self) -> list[str]:
         blocked = self.check().arms
-        return [arm for arm in self.case.serving_arms if arm not in blocked]
+        return [arm for arm in self.case.serving_arms if arm not in blocked and not roles.is_live_twin(arm)]
 
     def evidence(self) -> Evidence:
         record = self.hold().record
@@ -219,7 +220,7 @@ class Loop:
             starts = []
             for arm in arms:
                 indices[arm] += 1
-                answers_here = slot == _answering_slot(arm, wave)
+                answers_here = slot == _answering_slot(arm, wave) and not roles.is_live_twin(arm)
                 unanswered = [task for task in tasks if answers_here and (arm, task) not in answered]
                 starts.append(Start(arm, indices[arm], unanswered))
             blocks.append(Block(first + slot, slot, starts, workloads))
@@ -228,7 +229,7 @@ class Loop:
 
 def _is_same(record: CaseRecord, known: CaseRecord) -> bool:
     # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
-    may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "cautions")}
+    may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "setups", "cautions")}
     return replace(record, **may_change) == known
 
 

@@ -1,7 +1,6 @@
 """Exclusive use of hardware, through file locks that the kernel frees when their holder dies."""
 
 import contextlib
-import fcntl
 import os
 import platform
 import random
@@ -16,6 +15,7 @@ from tunegate import site
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.hardware import gpus, slurm
 from tunegate.hardware.gpus import Gpu
+from tunegate.locks import try_lock
 from tunegate.model.cases import Hardware
 
 # An engine that has just been stopped takes a moment to give its memory back.
@@ -208,22 +208,3 @@ def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
     if len(candidates) - len(foreign) < count:
         raise BusyError(foreign)
     return None
-
-
-def try_lock(name: str) -> int | None:
-    folder = site.locks()
-    with contextlib.suppress(FileExistsError):
-        folder.mkdir(parents=True)
-        folder.chmod(0o1777)
-    path = folder / f"{name}.lock"
-    # Created apart from opening, because O_CREAT is refused on another user's file in a shared folder.
-    with contextlib.suppress(FileExistsError):
-        path.touch(exist_ok=False)
-        path.chmod(0o644)
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(file)
-        return None
-    return file

@@ -9,6 +9,7 @@ from typing import Literal
 from tunegate import redaction
 from tunegate.errors import unknown
 from tunegate.model import roles
+from tunegate.model.builds import recipe_in
 from tunegate.model.fields import (
     check_range,
     check_type,
@@ -117,7 +118,7 @@ class Arm:
     args: Sequence[str] = ()
     _: KW_ONLY
     env: Mapping[str, str] = field(default_factory=dict)
-    install: str | None = None  # a path, or the NAME of a TUNEGATE_INSTALL_<NAME> variable
+    install: str | None = None  # a build (docs/builds.md), or the NAME of a TUNEGATE_INSTALL_<NAME> variable
     tunings: Sequence[str] = ()  # tuned defaults that tunegate injects into the engine
     prefix: Sequence[str] = ()  # such as "docker run --gpus all IMAGE"
     processes: Sequence[Process] = (Process("server"),)
@@ -127,8 +128,9 @@ class Arm:
 
     def __post_init__(self) -> None:
         split_words(self, "args", "tunings", "prefix", "adjustable")
-        _learn_secrets(self, "args", "env", "prefix", "model", "url")
+        _learn_secrets(self, "args", "env", "prefix", "model", "url", "install")
         check_types(self)
+        recipe_in(self.install)
         require(self.model, "An arm's model cannot be empty.")
         require(not self.url or is_http_url(self.url), "An arm's url must look like http://127.0.0.1:8000.")
         names = [process.role for process in self.processes]
@@ -213,6 +215,7 @@ class Case:
     tolerance: float = 0.05
     latency_tolerance: float | None = None  # the same as `tolerance` unless given
     baseline_tolerance: float | None = None  # for stored figures, in which the machine does not cancel
+    live_baseline: bool = False  # launch the baseline's own build beside today's, where it can be had again
     max_launches: int = MAX_LAUNCHES  # blocks for one comparison
     same_against_same: bool = False
     ready_timeout: float = 1800  # seconds

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, Struct
 
 from tunegate.files import Versioned
+from tunegate.model.builds import Build
 from tunegate.model.cases import Hardware, Knob
 from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
 from tunegate.model.workloads import Workload
@@ -143,6 +144,7 @@ class Launch(Versioned, kw_only=True, frozen=True):
     engine: str
     version: str = ""
     install: str = ""
+    build: Build | None = None
     attached: bool = False
     commands: list[Command] = []
     logs: list[str] = []  # file names in the case's folder
@@ -180,6 +182,7 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     identity: Identity
     fingerprint: str  # of the arms, so that a run is not resumed with other ones
     digests: dict[str, str] = {}  # of each "arm NAME" and "task NAME" as written, to judge a run again
+    setups: dict[str, str] = {}  # as in a baseline
     hosts: list[str] = []
     gpu_uuids: list[str] = []
     driver: str = ""
@@ -227,13 +230,14 @@ class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
     lines: list[str] = []  # evidence from the server log
     values: dict[str, str] = {}  # what a log pattern's named groups captured
     flips: list[Flip] = []
-    winner: str = ""  # the arm that a sweep has confirmed as the best
+    winner: str = ""  # the arm that a sweep has confirmed as the best, or a bisection as the first to change
+    differences: list[str] = []  # the first lines of `tunegate explain`, unless it passed
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.PASS
 
 
-ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep"]
+ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep", "bisect"]
 
 
 class JudgedClaim(Finding, kw_only=True, frozen=True, omit_defaults=True):
@@ -289,6 +293,8 @@ class Baseline(Versioned, kw_only=True, frozen=True):
     launches: dict[str, dict[str, dict[str, Samples]]]  # arm, workload, metric: one value for each launch
     blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each of those launches
     rig: RigName = "turns"
+    builds: dict[str, Build] = {}  # by arm
+    setups: dict[str, str] = {}  # by arm: a digest of all that it says, other than its build
     answers: dict[str, dict[str, StoredAnswers]] = {}  # arm, then task
     history: Annotated[list[Revision], Meta(min_length=1)]  # oldest first; the last is this one
 

@@ -76,13 +76,14 @@ class Worker:
     def _new_loop(self, case: Case) -> "Loop":
         from tunegate.experiment import smoke
         from tunegate.experiment.doctor import unused_installs
+        from tunegate.experiment.live import with_live_twin
         from tunegate.experiment.loop import Context, Loop
         from tunegate.experiment.rigs import Rig
         from tunegate.experiment.rigs.engines import EngineRig, RigChoice
         from tunegate.experiment.rigs.stored import StoredRig
 
         options = self._options
-        case = smoke.shrunk(case) if options.smoke else case
+        case, not_live = (smoke.shrunk(case), "") if options.smoke else with_live_twin(case, options.baselines)
         context = Context(
             run=options.run,
             baselines=options.baselines,
@@ -92,7 +93,7 @@ class Worker:
             held=self._held,
             smoke=options.smoke,
             retry_invalid=options.resume,
-            cautions=unused_installs(self.cases.values()),
+            cautions=[*unused_installs(self.cases.values()), *filter(None, [not_live])],
         )
         rig: Rig
         if options.rejudge:

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ import msgspec
 from tunegate.errors import InputError
 from tunegate.files import text_lines
 from tunegate.model.workloads import MAX_TOKENS
+from tunegate.readers.dates import readings_of
 
 MAX_BYTES = 2 * 2**30
 MAX_ROWS = 1_000_000  # in the window
@@ -161,24 +162,7 @@ def _readings(text: str) -> tuple[datetime, datetime]:
     """With the month first, and with the day first."""
     if not re.search(r"\d:\d\d:\d\d", text):
         raise ValueError(f"{text!r} is no date with hours, minutes and seconds. A spreadsheet may have cut it")
-    try:
-        date = datetime.fromisoformat(text)
-    except ValueError:
-        from dateutil.parser import parse
-
-        # With no year, these would be dates of today's. With the year first, the month always comes next.
-        read = partial(parse, text, default=datetime(1, 1, 1), tzinfos=_zone)
-        month_first, day_first = read(), read(dayfirst=not re.match(r"\d{4}", text))
-        if month_first.year == 1:
-            raise ValueError(f"{text!r} has no year") from None
-        return month_first, day_first
-    return date, date
-
-
-def _zone(name: str | None, offset: int | None) -> object:
-    if name and offset is None:
-        raise ValueError(f"the time zone {name} has no fixed meaning. Write its offset, such as +01:00")
-    return UTC if offset == 0 else offset
+    return readings_of(text)
 
 
 def _tokens(cell: str) -> int:

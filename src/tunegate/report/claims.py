@@ -97,7 +97,7 @@ def explain(claim: JudgedClaim) -> str:
         if interval(claim) != "-":
             values.append(f"{'ratio' if claim.difference is None else 'difference'} {interval(claim)}")
         lines.append(f"{', '.join(values)}; launches of each: {claim.launches}")
-    lines += [*claim.notes, *evidence(claim)]
+    lines += [*claim.differences, *claim.notes, *evidence(claim)]
     lines += [flip_line(flip, claim) for flip in claim.flips[:_FLIPS_SHOWN]]
     if len(claim.flips) > _FLIPS_SHOWN:
         lines.append(f"`tunegate report --format html` lists all {len(claim.flips)} flipped questions.")
@@ -123,7 +123,7 @@ def closing_table(claims: Sequence[JudgedClaim]) -> str:
                     f"{claim.verdict}: {sentence(claim)}",
                     *(f"  {each}" for each in evidence(claim)[1:]),
                 ]
-        remarks = [note for c in own if c and c.kind in ("gap", "accuracy") for note in c.notes]
+        remarks = [note for c in own if c and c.kind in ("gap", "accuracy", "baseline") for note in c.notes]
         remarks += [f"inconclusive: {c.notes[0]}" for c in own if c.verdict == "inconclusive" and c.notes]
         remarks += [f"warning: {claim.warning}" for claim in own if claim.warning]
         blocks.append(printable("\n".join([*lines, *dict.fromkeys(remarks)])))

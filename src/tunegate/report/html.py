@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunegate.redaction import redact_text
 from tunegate.report import claims, plots, sweeps
@@ -12,11 +12,19 @@ from tunegate.report.terminal import printable
 
 
 def render(document: Document) -> str:
+    return filled("page.html", document=document, claims=claims, plots=plots, sweeps=sweeps, join=shlex.join)
+
+
+def filled(template: str, **values: object) -> str:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_redacted
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_redacted,
     )
-    template = environment.from_string(Path(__file__).with_name("page.html").read_text())
-    return printable(template.render(document=document, claims=claims, plots=plots, sweeps=sweeps, join=shlex.join))
+    return printable(environment.get_template(template).render(values))
 
 
 def _redacted(value: object) -> object:

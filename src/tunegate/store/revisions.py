@@ -73,6 +73,10 @@ def _check_spread(case: CaseRecord, blocks: dict[str, dict[str, list[int]]]) -> 
 
 def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Baseline | None, reason: str) -> Baseline:
     """`old` lends its history, and the answers to tasks that the run did not put."""
+    # The old baseline's live twin is no part of the new one.
+    launches = [launch for launch in launches if not roles.is_live_twin(launch.arm)]
+    arms = {name: arm for name, arm in case.identity.arms.items() if not roles.is_live_twin(name)}
+    case = replace(case, identity=replace(case.identity, arms=arms))
     _check_usable(run, case, launches)
     launches = [launch for launch in launches if not launch.setback]
     measured: _Samples = {}
@@ -116,6 +120,8 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
         launches=measured,
         blocks=blocks,
         rig=rig_of(launches),
+        builds={launch.arm: launch.build for launch in launches if launch.build and launch.arm in measured},
+        setups={arm: setup for arm, setup in case.setups.items() if arm in measured},
         answers=answers,
         history=[*(old.history if old else ()), revision],
     )

@@ -1,6 +1,5 @@
 """llama.cpp and its models, fetched into the user's cache on first use."""
 
-import asyncio
 import shutil
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -8,11 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tunegate import children, site
+from tunegate import children, locks, site
+from tunegate.engines.builds.installers import from_conda_forge
 from tunegate.engines.models import check_model, download
 from tunegate.errors import InputError, TunegateError, UnavailableError
 
 BUILD = "9222"
+_PACKAGE = f"llama.cpp={BUILD}=cpu*"
+SOURCE = f"conda:{_PACKAGE}"
 
 
 def server_path() -> Path:
@@ -24,11 +26,19 @@ def model_path(name: str) -> Path:
 
 
 def ensure_server() -> None:
-    make_once(server_path().parents[1], _install)
+    _set_up(server_path().parents[1], _install)
 
 
 def ensure_model(name: str) -> None:
-    make_once(model_path(name).parent, lambda draft: _convert(name, draft / model_path(name).name))
+    if not model_path(name).parent.exists():
+        ensure_server()  # for its quantizer
+    _set_up(model_path(name).parent, lambda draft: _convert(name, draft / model_path(name).name))
+
+
+def _set_up(folder: Path, make: Callable[[Path], None]) -> None:
+    if not folder.exists():
+        with locks.installing(lambda: None):
+            make_once(folder, make)
 
 
 def make_once(folder: Path, make: Callable[[Path], None]) -> None:
@@ -70,19 +80,7 @@ def check_source(name: str) -> None:
 
 def _install(prefix: Path) -> None:
     require_extra()
-    import rattler
-
-    async def install() -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [f"llama.cpp =={BUILD} cpu*"],
-            gateway=rattler.Gateway(cache_dir=prefix / "downloads" / "index", show_progress=True),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=prefix / "downloads" / "packages")
-
-    asyncio.run(install())
-    shutil.rmtree(prefix / "downloads")
+    from_conda_forge([_PACKAGE], prefix)
 
 
 def _convert(name: str, target: Path) -> None:
@@ -98,7 +96,6 @@ def _convert(name: str, target: Path) -> None:
             f"The model {name!r} is neither a GGUF file nor to be had from huggingface.co: "
             f"{str(error).strip().splitlines()[0]}"
         ) from error
-    ensure_server()
     wide = target.with_name("f16.gguf")
     write_gguf(source, wide)
     quantize = server_path().with_name("llama-quantize")

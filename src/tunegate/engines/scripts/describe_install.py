@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import sysconfig
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,12 +17,18 @@ def torch_cuda() -> int | None:
     return int(written[1]) if written else 0
 
 
+def commit_of(package: Distribution) -> str:
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    return str(origin.get("vcs_info", {}).get("commit_id", ""))
+
+
 if __name__ == "__main__":
-    names = {re.sub(r"[_.]", "-", str(each.name).lower()): each.version for each in reversed(list(distributions()))}
+    packages = {re.sub(r"[_.]", "-", str(each.name).lower()): each for each in reversed(list(distributions()))}
     bundled = [str(path) for folder in sys.path for path in sorted(Path(folder).glob("nvidia/*/bin/nvcc"))]
     install = {
         "python": sys.executable,
-        "packages": names,
+        "packages": {name: packages[name].version for name in sorted(packages)},
+        "commits": {name: commit_of(each) for name, each in packages.items() if commit_of(each)},
         "torch_cuda": torch_cuda(),
         "has_headers": Path(sysconfig.get_path("include"), "Python.h").is_file(),
         "bundled_nvcc": bundled[0] if bundled else "",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -9,7 +10,7 @@ from tunegate.accuracy.asker import digest
 from tunegate.engines import engine_named
 from tunegate.files import as_stored
 from tunegate.hardware.leases import Lease
-from tunegate.model.cases import Case
+from tunegate.model.cases import Arm, Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity
 from tunegate.readers.workloads import identities
 from tunegate.redaction import HIDDEN
@@ -35,6 +36,7 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         identity=Identity(device=device, device_count=count, arms=arms, workloads=identities(case.workloads)),
         fingerprint=digest([case.arms, case.tasks, installs]),
         digests=digests(case),
+        setups={name: setup_of(arm) for name, arm in case.arms.items()},
         hosts=[node.name for node in lease.nodes],
         gpu_uuids=[gpu.uuid for slot in slots for gpu in slot.gpus],
         driver=lease.gpus[0].driver if lease.gpus else "",
@@ -49,6 +51,10 @@ def digests(case: Case) -> dict[str, str]:
     written: dict[str, object] = {f"arm {name}": arm for name, arm in case.arms.items()}
     written |= {f"task {task.name}": task for task in case.tasks}
     return {name: digest(_without_keys(msgspec.to_builtins(value))) for name, value in written.items()}
+
+
+def setup_of(arm: Arm) -> str:
+    return digest(_without_keys(msgspec.to_builtins(replace(arm, install=None))))
 
 
 def _without_keys(data: object) -> object:

@@ -1,15 +1,17 @@
 """The rig for real engines: it checks and leases what a case needs, and runs each block in turns or in slices."""
 
 from collections.abc import Callable, Collection, Generator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from enum import StrEnum
 from functools import cached_property, partial
 from threading import Event
 
-from tunegate import accuracy
+from tunegate import accuracy, locks
 from tunegate.accuracy.asker import Asker
 from tunegate.engines import engine_named
-from tunegate.errors import InputError, InvalidError, TunegateError, UnavailableError
+from tunegate.engines.builds import cache
+from tunegate.engines.builds.contents import build_of
+from tunegate.errors import InputError, InvalidError, StorageError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
@@ -21,10 +23,13 @@ from tunegate.hardware import leases
 from tunegate.hardware.containers import Container
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.pauses import PauseWatch
+from tunegate.model import roles
 from tunegate.model.blocks import Block
+from tunegate.model.builds import Build
 from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
 from tunegate.readers.workloads import Content, content_of
+from tunegate.store.runs import now
 
 # Each arm has a load process too, and a block in slices cannot end early for the budget.
 _MAX_SLICED_ARMS = 16
@@ -44,8 +49,15 @@ class EngineRig:
         choice: RigChoice = RigChoice.AUTO,
         slots: int = 1,
         uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
+        *,
+        lazy: bool = False,
     ) -> None:
-        """`slots` is the most to use. `uncaptured` is entered while a set-up shows its own progress bars."""
+        """`slots` is the most to use. `uncaptured` is entered while a set-up shows its own progress bars.
+
+        A `lazy` rig sets an arm up only when a block has it. If that fails, the arm gets a launch with the problem.
+        """
+        self._lazy = lazy
+        self._builds: dict[str, Build] = {}  # by arm
         self._case, self._context, self._choice, self._most_slots = case, context, choice, slots
         self._uncaptured = uncaptured
         self._tasks: dict[str, Callable[[Asker], Evaluation]] = {}
@@ -59,7 +71,7 @@ class EngineRig:
             raise self._hardware_obstacle
         if self._choice is RigChoice.SLICES and (reason := self._why_never_sliced(self._case.serving_arms)):
             raise InputError(f"{self._case.name} cannot run in time slices: {reason}.")
-        arms = self._arm_obstacles
+        arms = {} if self._lazy else self._arm_obstacles
         for task in self._case.tasks:
             if task.name in parts and task.name not in self._tasks and task.name not in self._task_obstacles:
                 self._prepare_task(task)
@@ -94,11 +106,52 @@ class EngineRig:
             self._slots.pop().release()
 
     def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
+        with ExitStack() as stack:
+            for position, start in enumerate(block.starts):
+                try:
+                    self._set_up(start.arm, stack)
+                except StorageError:
+                    raise
+                except TunegateError as error:
+                    yield self._never_started(block, position, error)
+                    return
+            stack.enter_context(locks.timing(partial(progress, "waiting while a build is installed")))
+            yield from self._launch(block, progress, cancelled)
+
+    def _set_up(self, name: str, in_use: ExitStack) -> None:
+        """Before every block, since the cache may have dropped the arm's build."""
+        arm = self._case.arms[name]
+        engine, is_new = engine_named(arm.engine), name not in self._builds and not arm.url
+        if is_new:
+            for check in engine.checks(arm):
+                check()
+            engine.fetch(arm)
+        if recipe := engine.recipe(arm):
+            is_new |= not cache.is_installed(recipe)
+            in_use.enter_context(cache.in_use(recipe, self._say))
+            engine.check_install(arm)
+        if is_new:
+            self._builds[name] = build_of(engine, arm)
+
+    def _never_started(self, block: Block, position: int, error: TunegateError) -> Launch:
+        start = block.starts[position]
+        return Launch(
+            arm=start.arm,
+            index=start.index,
+            block=block.number,
+            position=position,
+            slot=block.slot,
+            started=now(),
+            engine=self._case.arms[start.arm].engine,
+            problems=[str(error)],
+        )
+
+    def _launch(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
         lease, folder = self._slots[block.slot], self._context.run.case(self._case.name).path
         arms = [start.arm for start in block.starts]
         with PauseWatch() as pauses:
             stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled, self._contents)
-            launchers = [Launcher(stage, position) for position in range(len(arms))]
+            launchers = [Launcher(stage, position, self._builds.get(arm)) for position, arm in enumerate(arms)]
             timed = [arm for arm in arms if arm in self._case.serving_arms]
             if self._case.hardware.gpus or len(timed) < 2 or not block.workloads:
                 yield from in_turns(stage, launchers)
@@ -141,15 +194,14 @@ class EngineRig:
     def _arm_obstacles(self) -> dict[str, TunegateError]:
         obstacles = {}
         with self._uncaptured():
-            for name, arm in self._case.arms.items():
+            for name in self._case.arms:
                 try:
-                    if not arm.url:
-                        engine = engine_named(arm.engine)
-                        for check in engine.checks(arm):
-                            check()
-                        engine.fetch(arm)
+                    with ExitStack() as in_use:
+                        self._set_up(name, in_use)
                 except TunegateError as error:
-                    obstacles[name] = self._noted(name, error)
+                    # The case's author did not write a live twin, so its faults are no mistakes of theirs.
+                    is_twin = roles.is_live_twin(name)
+                    obstacles[name] = self._noted(name, UnavailableError(str(error)) if is_twin else error)
         return obstacles
 
     @cached_property

@@ -1,0 +1,43 @@
+"""Differences in what is installed."""
+
+import re
+
+from tunegate.claims.differences.base import Difference, change, listed
+from tunegate.model.builds import Build
+from tunegate.model.records import CaseRecord, Launch
+
+# These hold or choose kernels, and are listed first.
+_COMPUTES = re.compile(r"torch|triton|flash|kernel|cuda|cudnn|nccl|nvidia|rocm|xformers|gemm|blas|mkl|omp|transformers")
+
+
+def between_launches(case: CaseRecord, old: Launch, new: Launch) -> list[Difference]:
+    before, after = (case.identity.arms[launch.arm] for launch in (old, new))
+    found = []
+    if before.engine != after.engine:
+        found.append(Difference("build", change("Engine:", before.engine, after.engine)))
+    if before.model != after.model:
+        found.append(Difference("build", change("Model:", before.model, after.model)))
+    return [*found, *between_builds(_build(old), _build(new))]
+
+
+def _build(launch: Launch) -> Build:
+    """An attached server has none, and neither has a launch from before builds were recorded."""
+    if launch.build and launch.build.source:
+        return launch.build
+    return Build(source=launch.install, version=launch.version)
+
+
+def between_builds(old: Build, new: Build, *, with_source: bool = True) -> list[Difference]:
+    found = []
+    if (old.version, old.commit) != (new.version, new.commit):
+        found.append(Difference("build", change("Build:", old.label, new.label)))
+    elif with_source and old.source != new.source:
+        found.append(Difference("build", change("Build, of the same version:", old.source, new.source)))
+    elif old.digest != new.digest:
+        found.append(Difference("build", f"Build: the program at {new.source} has changed, and its version has not"))
+    if old.packages and new.packages:
+        names = sorted(old.packages | new.packages, key=lambda name: (not _COMPUTES.search(name), name))
+        versions = [(name, old.packages.get(name, "absent"), new.packages.get(name, "absent")) for name in names]
+        if changes := [change(name, was, now) for name, was, now in versions if was != now]:
+            found.append(Difference("packages", f"Packages: {listed(changes)}"))
+    return found

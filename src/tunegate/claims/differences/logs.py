@@ -1,0 +1,64 @@
+"""Lines that one arm logs in every launch, and the other in none."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from tunegate.claims.differences.base import Difference
+from tunegate.errors import InputError
+from tunegate.model.records import Launch
+from tunegate.readers.logs import log_lines
+
+_MAX_LINES, _MAX_LAUNCHES, _MAX_SHOWN, _WIDTH = 50_000, 6, 8, 200
+_MASKS = [
+    # Dates and times, process prefixes, and the place in the source.
+    (re.compile(r"\(\w+ pid=\d+\)|\[[\w./]+:\d+\]|\[?\d+[-:.]\d+[-:.]\d[\d:.,T -]*\]?|\b\d\d-\d\d \d\d:[\d:]+"), ""),
+    (re.compile(r"(?<![\w/])/(?:tmp|dev/shm|var/tmp)/\S+"), "/#"),
+    # Ids, and whatever else mixes digits with letters at length.
+    (re.compile(r"\b(?:tunegate|cmpl|chatcmpl|GPU)-[\w-]+|\b0x[0-9a-f]+|\b(?=[A-Za-z]*\d)[A-Za-z0-9]{16,}"), "#"),
+    (re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{6,}\b|(?<![A-Za-z_\d])-?\d+(?:[.,]\d+)*(?:e[+-]?\d+)?"), "#"),
+    (re.compile(r"#(?:[\s,:.-]*#)+"), "#"),
+    (re.compile(r"\s+"), " "),
+]
+# Each says where time went, in words that depend on the moment. Settings have their own comparison.
+_PASSING = re.compile(r"it/s|s/it|\d%\||server_args=|non-default args|HTTP/1\.|done request|GET /")
+_TROUBLE = re.compile(r"warn|error|fall(ing)? ?back|disabl|not (available|supported|found)|\b[WE]\b", re.IGNORECASE)
+_CHOICE = re.compile(r"using|backend|enabl|kernel|attention|graph|compil", re.IGNORECASE)
+
+
+def masked(line: str) -> str:
+    line = line[: 2 * _WIDTH]
+    for pattern, mask in _MASKS:
+        line = pattern.sub(mask, line)
+    return line.strip()[:_WIDTH]
+
+
+def between(folder: Path, old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference]:
+    if old[0].engine != new[0].engine:
+        return
+    before, after = ([_lines(folder, launch) for launch in arm[:_MAX_LAUNCHES]] for arm in (old, new))
+    if not all([*before, *after]):
+        return
+    for arm, own, other in ((new[0].arm, after, before), (old[0].arm, before, after)):
+        only = [line for line in own[0] if all(line in log for log in own) and not any(line in log for log in other)]
+        only.sort(key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
+        yield from (Difference("log", f"Only {arm} logs: {line}") for line in only[:_MAX_SHOWN])
+        if len(only) > _MAX_SHOWN:
+            yield Difference("unreported", f"Only {arm} logs {len(only) - _MAX_SHOWN} further lines")
+
+
+def _lines(folder: Path, launch: Launch) -> dict[str, None]:
+    """Masked, in their order, and each once. Empty if a log is gone."""
+    try:
+        paths = [folder / Path(name).name for name in launch.logs]
+        return {line: None for path in paths for line in _read(path, path.stat().st_mtime_ns)}
+    except (OSError, InputError):
+        return {}
+
+
+@lru_cache(maxsize=4 * _MAX_LAUNCHES)
+def _read(path: Path, written: int) -> tuple[str, ...]:
+    lines = (masked(line) for line in islice(log_lines(path), _MAX_LINES) if not _PASSING.search(line[:2000]))
+    return tuple(dict.fromkeys(filter(None, lines)))

@@ -1,0 +1,1 @@
+"""Builds of engines: installing them, keeping them in a cache, and telling what one holds."""

@@ -1,0 +1,59 @@
+"""What an installed build holds: its packages, its commit, and a digest of its program."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tunegate.engines import installs
+from tunegate.engines.base import Engine
+from tunegate.engines.builds import cache
+from tunegate.model.builds import IMAGE, Build, recipe_in
+from tunegate.model.cases import Arm
+
+# As in 0.32.1.dev5+g1a2b3c4d5 and b9222-1a2b3c4.
+_COMMIT_IN_VERSION = re.compile(r"(?:[+.]g|^b\d+-)([0-9a-f]{7,40})\b")
+
+
+def build_of(engine: Engine, arm: Arm) -> Build:
+    """All that is known before the engine starts."""
+    source = engine.source(arm)
+    if prefix := engine.prefix(arm):
+        contents = (
+            installs.contents_of([*prefix, "python3"]) if engine.image(arm) and engine.is_python_package else None
+        )
+        image = f"{IMAGE}{engine.image(arm)}" if engine.image(arm) and not arm.prefix else ""
+        return Build(source=image, packages=contents.packages if contents else {})
+    program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
+    packages, commit = conda_packages(program.resolve().parents[1]), ""
+    if engine.is_python_package and (contents := installs.contents_of([installs.python_of(program)])):
+        packages, commit = contents.packages | packages, contents.commits.get(engine.name, "")
+    if recipe := recipe_in(source):
+        commit = cache.commit_of(recipe) if recipe.kind == "git" else commit
+        return Build(source=str(cache.anchored(recipe)), commit=commit, packages=packages)
+    libraries = sorted(program.resolve().parent.glob("lib*.so*"))
+    return Build(source=str(program), commit=commit, digest=_digest([program, *libraries]), packages=packages)
+
+
+def with_version(build: Build, version: str) -> Build:
+    """With what the running engine has said of itself."""
+    named = _COMMIT_IN_VERSION.search(version)
+    return replace(build, version=version, commit=build.commit or (named[1] if named else ""))
+
+
+def conda_packages(prefix: Path) -> dict[str, str]:
+    """Each as VERSION=BUILD, since one version comes in several builds, such as for two BLAS libraries."""
+    names = sorted(path.stem.rsplit("-", 2) for path in prefix.glob("conda-meta/*-*-*.json"))
+    return {name: f"{version}={variant}" for name, version, variant in names}
+
+
+def _digest(files: Iterable[Path]) -> str:
+    whole = hashlib.sha256()
+    for path in files:
+        if path.is_file():
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]

@@ -1,0 +1,58 @@
+"""Commits of an engine's repository. The user's own clone is only read."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from tunegate import children
+from tunegate.errors import InputError
+
+
+def git(*arguments: str | Path) -> str:
+    try:
+        done = children.output(["git", *arguments], timeout=None)
+    except OSError as error:
+        raise InputError(f"Cannot run git: {error.strerror}.") from error
+    if done.returncode:
+        raise InputError(f"git failed: {done.stderr.strip()[-500:]}")
+    return done.stdout.strip()
+
+
+def located(repository: str) -> str:
+    """A path as an absolute one, and an address as it is."""
+    path = Path(repository).expanduser()
+    return str(path.resolve()) if path.exists() else repository
+
+
+def _clone(repository: str, folder: Path, *options: str) -> None:
+    # Without the history's files, which a remote would otherwise send for every build.
+    sparing = [] if Path(repository).exists() else ["--filter=blob:none"]
+    git("clone", "--quiet", *options, *sparing, "--", repository, folder)
+
+
+def check_out(repository: str, revision: str, folder: Path) -> str:
+    """Gives the whole commit id."""
+    _clone(located(repository), folder, "--no-checkout")
+    name = revision if re.fullmatch(r"[0-9a-f]{7,64}", revision) else f"refs/tags/{revision}"
+    try:
+        commit = git("-C", folder, "rev-parse", "--verify", f"{name}^{{commit}}")
+    except InputError as error:
+        raise InputError(f"{repository} has no commit or tag {revision}. A branch moves, so it is no build.") from error
+    git("-C", folder, "checkout", "--quiet", "--detach", commit)
+    if (folder / ".gitmodules").exists():
+        git("-C", folder, "submodule", "--quiet", "update", "--init", "--recursive")
+    return commit
+
+
+def commits_between(repository: str, good: str, bad: str) -> list[tuple[str, str]]:
+    """Each with its subject, oldest first, along the first parents. Both ends are included."""
+    if not Path(repository).exists():
+        with tempfile.TemporaryDirectory() as folder:
+            _clone(repository, Path(folder), "--bare")
+            return commits_between(folder, good, bad)
+    log = ["-C", repository, "log", "--first-parent", "--reverse", "--format=%H %s"]
+    start = git(*log, "-1", "--end-of-options", good, "--")
+    later = git(*log, "--ancestry-path", "--end-of-options", f"{good}..{bad}", "--")
+    if not later:
+        raise InputError(f"No line of first parents leads from {good} to {bad}. Give the older commit first.")
+    return [(line.partition(" ")[0], line.partition(" ")[2]) for line in [start, *later.split("\n")]]

@@ -1,0 +1,66 @@
+"""Installs a recipe into a folder."""
+
+import asyncio
+import re
+import sys
+import tempfile
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from tunegate import children, site
+from tunegate.engines.builds import git
+from tunegate.errors import InputError, UnavailableError
+from tunegate.files import shown
+from tunegate.model.builds import Recipe
+from tunegate.readers.logs import failure_cause
+
+
+def install(recipe: Recipe, target: Path, log: Path) -> str:
+    """Gives the commit, if the recipe has one."""
+    if recipe.kind == "conda":
+        from_conda_forge(recipe.words, target)
+        return ""
+    if recipe.kind == "pypi":
+        _run([sys.executable, "-m", "venv", target], log)
+        _run([target / "bin/python", "-m", "pip", "install", "--no-input", *recipe.words], log)
+        return ""
+    repository, _, revision = recipe.words[0].rpartition("@")
+    # It stays, since a build may point into it.
+    checkout = target.with_name("checkout")
+    commit = git.check_out(repository, revision, checkout)
+    _run([*recipe.words[1:], checkout, target], log)
+    return commit
+
+
+def _run(command: Sequence[str | Path], log: Path) -> None:
+    try:
+        with children.Child(command, log=log, grace=10) as child:
+            status = child.result()
+    except OSError as error:
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    if status:
+        raise InputError(
+            f"{Path(command[0]).name} exited with status {status}. From {shown(log)}:\n{failure_cause(log)}"
+        )
+
+
+def from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
+    if not find_spec("rattler"):
+        raise UnavailableError("A build from conda-forge needs tunegate's `cpu` extra, or `pip install py-rattler`.")
+    import rattler
+
+    async def solve_and_install(downloads: Path) -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [re.sub(r"==?([^=]+)=?", r" ==\1 ", package, count=1).strip() for package in packages],
+            gateway=rattler.Gateway(cache_dir=site.cache() / "conda-index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=sys.stderr.isatty())
+
+    with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+        try:
+            asyncio.run(solve_and_install(Path(downloads)))
+        except Exception as error:  # rattler's errors have no common root
+            raise InputError(f"conda-forge did not give {packages[0]}: {str(error).strip()[:500]}") from error

@@ -1,0 +1,66 @@
+"""Live baselines: the case gets a twin of its arm under test, on the build that the baseline measured."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from tunegate.engines import builtin, engine_named
+from tunegate.engines.builds.contents import build_of
+from tunegate.errors import TunegateError
+from tunegate.experiment.rigs.describing import setup_of
+from tunegate.model import roles
+from tunegate.model.builds import IMAGE, Build, Recipe, recipe_in
+from tunegate.model.cases import Arm, Case
+from tunegate.store import baselines
+
+
+def with_live_twin(case: Case, folder: Path | None) -> tuple[Case, str]:
+    """The case, and why it got no twin although it asked for one."""
+    if not (case.live_baseline and folder):
+        return case, ""
+    name = roles.subject(case.serving_arms)
+    try:
+        baseline = baselines.load(baselines.path_of(folder, case.hardware.name, case.name))
+    except TunegateError:
+        baseline = None
+    if not baseline:
+        return case, ""  # the claims on it say what is wrong
+    if not name:
+        reason = "the case has no single arm under test"
+    elif name not in baseline.builds:
+        reason = "the baseline does not record its build"
+    elif baseline.setups.get(name) != setup_of(case.arms[name]):
+        reason = f"{name} has been edited since, and a twin would share the edit"
+    else:
+        twin = replace(case.arms[name], install=_source_again(baseline.builds[name]))
+        if not (reason := _why_not_again(baseline.builds[name], twin, case.arms[name])):
+            return replace(case, arms={**case.arms, roles.live_twin(name): twin}), ""
+    return case, f"The baseline of {case.name} is not launched, and only its stored figures are used: {reason}."
+
+
+def _source_again(build: Build) -> str:
+    """With every package pinned, since a regression often comes with a dependency."""
+    recipe = recipe_in(build.source)
+    if not recipe or recipe.kind == "git" or build.source == builtin.SOURCE:
+        return build.source
+    equals = "==" if recipe.kind == "pypi" else "="
+    # A conda version holds its variant, and an environment's Python packages are listed beside them without one.
+    pins = {name: version for name, version in build.packages.items() if ("=" in version) == (recipe.kind == "conda")}
+    named = {re.split(r"[\[=]", word)[0] for word in recipe.words if "=" in word}
+    return str(Recipe(recipe.kind, (*recipe.words, *(f"{n}{equals}{v}" for n, v in pins.items() if n not in named))))
+
+
+def _why_not_again(build: Build, twin: Arm, today: Arm) -> str:
+    engine = engine_named(today.engine)
+    if recipe_in(build.source):
+        return ""
+    if build.source.startswith(IMAGE):
+        is_same_tag = engine.image(twin) == engine.image(today) and "@sha256:" not in build.source
+        return f"today's arm has the same image tag, {build.source}, which may have moved" if is_same_tag else ""
+    if not build.source or today.prefix:
+        return "its build is behind a prefix"
+    if Path(engine.executable(twin)).resolve() == Path(engine.executable(today)).resolve():
+        return f"today's build is at the same path, {build.source}"
+    if not Path(build.source).is_file() or build_of(engine, twin).digest != build.digest:
+        return f"{build.source} no longer holds its build"
+    return ""

@@ -1,0 +1,27 @@
+"""Dates as people and spreadsheets spell them."""
+
+import re
+from datetime import UTC, datetime
+from functools import partial
+
+
+def readings_of(text: str) -> tuple[datetime, datetime]:
+    """With the month first, and with the day first. Raises ValueError for what is no date."""
+    try:
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        from dateutil.parser import parse
+
+        # With no year, these would be dates of today's. With the year first, the month always comes next.
+        read = partial(parse, text, default=datetime(1, 1, 1), tzinfos=_zone)
+        month_first, day_first = read(), read(dayfirst=not re.match(r"\d{4}", text))
+        if month_first.year == 1:
+            raise ValueError(f"{text!r} has no year") from None
+        return month_first, day_first
+    return date, date
+
+
+def _zone(name: str | None, offset: int | None) -> object:
+    if name and offset is None:
+        raise ValueError(f"the time zone {name} has no fixed meaning. Write its offset, such as +01:00")
+    return UTC if offset == 0 else offset
