@@ -46,10 +46,14 @@ jobs:
           persist-credentials: false
           fetch-depth: 0
       - run: exec bash ci/install-tunegate.sh
-      # Where ci/gate.toml has a `build`, the head is compared with the last earlier commit that is a day old.
+      # Where ci/gate.toml has a `build`, the head is compared with the commit of the last good night.
+      # Without an earlier one, it is compared with the last commit that is a day old.
       - id: base
         run: |
-          sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 || true)
+          sha=$(git show "origin/tunegate-history:last-good/$MARKER" 2>/dev/null | sed -n 1p || true)
+          if ! git merge-base --is-ancestor "$sha" HEAD~1 2>/dev/null; then
+            sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 || true)
+          fi
           echo "sha=${sha:-$(git rev-list --first-parent HEAD | tail -1)}" >>"$GITHUB_OUTPUT"
       - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
         with:
@@ -70,6 +74,29 @@ jobs:
           name: tunegate-${{ matrix.marker }}
           path: results
           overwrite: true
+
+  history:
+    needs: measure
+    if: ${{ !cancelled() && (github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch) }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write # the history's branch
+      issues: write # a new shift
+    steps:
+      - uses: actions/checkout@9c091bb21b7c1c1d1991bb908d89e4e9dddfe3e0 # v7.0.0
+        with:
+          persist-credentials: false
+      - run: exec bash ci/install-tunegate.sh
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
+        with:
+          pattern: tunegate-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/results
+      - run: exec bash ci/keep-history.sh "$RUNNER_TEMP/results"
+        env:
+          GH_TOKEN: ${{ github.token }}
+          # A refresh with a reason accepts what got worse.
+          ACCEPT: ${{ inputs.refresh == true && inputs.reason != '' }}
 
   refresh:
     needs: measure

@@ -10,13 +10,16 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from tunegate.cli.output import print_document
 from tunegate.errors import InputError, InvalidError, unknown
-from tunegate.files import text_lines
+from tunegate.files import text_lines, write_atomically
 from tunegate.gate import config
 from tunegate.gate.decide import decide, jobs
 from tunegate.gate.github import GitHub, variable
 from tunegate.gate.measure import measure
+from tunegate.gate.nightly import keep
 from tunegate.gate.publish import publish
+from tunegate.store.runs import Run
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
 
@@ -97,3 +100,16 @@ def publish_command(
         raise unknown("tier", tier, settings.tiers)
     with GitHub() as github:
         print(publish(github, settings, _event()["pull_request"]["number"], sha, tier, results, job))
+
+
+@command.command("night")
+def night_command(
+    runs: Annotated[list[Path], Argument(help="Tonight's run folders, each named for its hardware marker.")],
+    history: Annotated[Path, Option(help="A checkout of the history's branch, or an empty folder.")],
+    notice: Annotated[Path, Option(help="Gets the shifts that are new tonight, as Markdown. Empty if none is.")],
+    accept: Annotated[bool, Option("--accept", help="Take tonight as the last good night, even if it failed.")] = False,
+) -> None:
+    """Add a night to the history, and print how it compares with the last good one."""
+    night = keep(history, [Run.open(path.absolute()) for path in runs], accept=accept)
+    write_atomically(notice, night.notice)
+    print_document(night.summary)

@@ -13,6 +13,7 @@ from tunegate.files import write_atomically
 
 _STARTER = Path(__file__).parents[1] / "starter"
 _TUNED_ARGS = "perf_tests/tuned-args.txt"
+_GATE_FILES = ("gate.toml", "install-tunegate.sh", "keep-history.sh", "propose-baselines.sh")
 _REQUIREMENTS = "ci/tunegate-requirements.txt"
 
 
@@ -27,7 +28,7 @@ def command(
     sources |= {"ci/build-engine.sh": "build-engine.sh"} if checkout else {_TUNED_ARGS: "tuned-args.txt"}
     if workflows:
         sources |= {f".github/workflows/{path.name}": path.name for path in sorted(_STARTER.glob("*.yml"))}
-        sources |= {f"ci/{name}": name for name in ("gate.toml", "install-tunegate.sh", "propose-baselines.sh")}
+        sources |= {f"ci/{name}": name for name in _GATE_FILES}
     files = {target: (_STARTER / source).read_text() for target, source in sources.items()}
     if workflows:
         files[_REQUIREMENTS] = f"tunegate[cpu] @ {_origin() or 'git+https://HOST/OWNER/tunegate@COMMIT'}\n"

@@ -1,0 +1,67 @@
+"""`tunegate history`: when figures shifted, and between which builds."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tunegate.cli.output import JsonFlag, print_json
+from tunegate.errors import InputError
+from tunegate.files import write_atomically
+from tunegate.model.fields import require
+from tunegate.model.series import Series
+from tunegate.readers.series import Columns
+from tunegate.report import history as words
+from tunegate.report import history_page
+from tunegate.studies.history.changes import LEAST_SHIFT, history_of
+from tunegate.studies.history.sources import in_series, read_sources
+
+
+def command(
+    sources: Annotated[list[Path], Argument(help="Run folders, folders of them, CSV files, or a data.js.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="Write a page of plots, as HTML.")] = None,
+    time: Annotated[str, Option(help="The column of dates, or of numbers that grow with time.")] = "time",
+    series: Annotated[list[str] | None, Option(help="Columns that name a series: a,b. Default: series.")] = None,
+    value: Annotated[list[str] | None, Option(help="Columns of figures: a,b. Default: value.")] = None,
+    commit: Annotated[str | None, Option(help="The column of commits. Default: commit, if there is one.")] = None,
+    build: Annotated[str | None, Option(help="The column of builds. Default: build, if there is one.")] = None,
+    only: Annotated[str, Option(help="Only the series whose names hold this regular expression.")] = "",
+    min_shift: Annotated[float, Option(help="Leave out smaller changes. A fraction.")] = LEAST_SHIFT,
+    top: Annotated[int, Option(min=1, help="Events to print.")] = 10,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find lasting shifts and slow creep. It gives no verdict, so the exit status is 0 whatever it finds."""
+    require(0 <= min_shift < 1, f"--min-shift is a fraction such as 0.02, not {min_shift:g}.")
+    if output and any(output.resolve() == source.resolve() for source in sources):
+        raise InputError(f"The page would overwrite {output}. Name another file.")
+    columns = Columns(time, _names(series, "series"), _names(value, "value"), commit, build)
+    found, empty = in_series(read_sources(sources, columns))
+    if not found:
+        raise InputError(f"There is no figure above 0 in {', '.join(map(str, sources[:3]))}.")
+    history = history_of(_chosen(found, only), min_shift)
+    warnings = [f"{empty:,} results without a figure above 0 were left out, and have no index"] if empty else []
+    if output:
+        write_atomically(output, history_page.render(history))
+    if as_json:
+        keys = {name: getattr(history, name) for name in ("changes", "events", "creep", "too_short")}
+        print_json({"series": len(history.series), **keys, "warnings": warnings})
+        return
+    print(words.as_text(history, top))
+    for warning in warnings:
+        print(f"Warning: {warning}.", file=sys.stderr)
+
+
+def _names(given: list[str] | None, default: str) -> list[str]:
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()] or [default]
+
+
+def _chosen(all_series: list[Series], pattern: str) -> list[Series]:
+    try:
+        chosen = [series for series in all_series if re.search(pattern, series.name, re.IGNORECASE)]
+    except re.error as error:
+        raise InputError(f"--only takes a regular expression: {error}.") from error
+    if not chosen:
+        raise InputError(f"No series' name holds {pattern}. One is named: {all_series[0].name}")
+    return chosen

@@ -1,0 +1,46 @@
+"""A figure over time."""
+
+import re
+
+from msgspec import Struct
+
+from tunegate.model.metrics import HIGHER_IS_BETTER
+
+_LOWER = re.compile(r"(?<![a-z])(ttft|tpot|itl|e2el?|latency|duration|time|seconds|memory|[mnuµ]s|[mg]i?b)(?![a-z])")
+_HIGHER = re.compile(r"throughput|tput|goodput|accuracy|(tok|tokens|req|ops)[/_ ](s|sec)(?![a-z])")
+
+
+class Point(Struct, gc=False):
+    order: float  # seconds since 1970, or any number that grows with time
+    time: str  # as it is shown
+    value: float
+    commit: str = ""
+    build: str = ""
+
+
+class Reading(Struct, gc=False):
+    """A point, with the series that it belongs to."""
+
+    series: str
+    point: Point
+    setup: str = ""  # points with different ones are not comparable
+    control: str = ""  # the series of the control arm beside it
+
+
+class Series(Struct, kw_only=True):
+    name: str
+    points: list[Point]  # oldest first
+    control: str = ""
+
+    @property
+    def values(self) -> list[float]:
+        return [point.value for point in self.points]
+
+    @property
+    def higher_is_better(self) -> bool | None:
+        """As far as its name tells."""
+        for word in re.findall(r"\w+", self.name):
+            if word in HIGHER_IS_BETTER:
+                return HIGHER_IS_BETTER[word]
+        lower, higher = (bool(pattern.search(self.name.lower())) for pattern in (_LOWER, _HIGHER))
+        return None if lower == higher else higher

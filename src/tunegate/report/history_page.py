@@ -1,0 +1,83 @@
+"""A history as one page of plots, which needs no network and runs no script."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from tunegate.model.history import Change, Creep, History
+from tunegate.model.metrics import figure
+from tunegate.model.series import Series
+from tunegate.report import history as words
+from tunegate.report.html import filled
+
+LEFT, RIGHT, TOP, BOTTOM = 52, 362, 8, 132
+MAX_PLOTS = 2000
+_MAX_DOTS = 1000
+
+
+@dataclass(frozen=True)
+class Chart:
+    anchor: str
+    series: Series
+    dots: str  # these three are SVG paths
+    levels: str
+    slopes: str
+    cuts: list[tuple[float, Change]]
+    y_ticks: list[tuple[float, str]]
+
+
+def render(history: History) -> str:
+    changes, creep = defaultdict(list), defaultdict(list)
+    for change in history.changes:
+        changes[change.series].append(change)
+    for each in history.creep:
+        creep[each.series].append(each)
+    # Where there are too many, those of the largest events get the plots.
+    ranked = [*(name for event in history.events for name in event.series), *creep, *(s.name for s in history.series)]
+    shown = set(list(dict.fromkeys(ranked))[:MAX_PLOTS])
+    charts = {
+        series.name: _chart(f"s{number}", series, changes[series.name], creep[series.name])
+        for number, series in enumerate(sorted(history.series, key=lambda series: series.name))
+        if series.name in shown
+    }
+    frame = {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
+    return filled("history.html", history=history, words=words, charts=charts, frame=frame)
+
+
+def _chart(anchor: str, series: Series, changes: Sequence[Change], creep: Sequence[Creep]) -> Chart:
+    values = series.values
+    spans = list(pairwise([0, *(change.index for change in changes), len(values)]))
+    levels = [median(values[start:end]) for start, end in spans]
+    # One wild night must not flatten the rest. It is drawn on the edge.
+    low = max(min(values), min(levels) / 1.5) / 1.01
+    high = min(max(values), max(levels) * 1.5) * 1.01
+
+    def across(index: float) -> float:
+        return round(LEFT + (index + 0.5) / len(values) * (RIGHT - LEFT), 1)
+
+    def up(value: float) -> float:
+        return round(BOTTOM - min(1, max(0, (value - low) / (high - low))) * (BOTTOM - TOP), 1)
+
+    def slope(each: Creep) -> str:
+        middle = median(values[each.start_index : each.end_index + 1])
+        start, end = middle / math.sqrt(each.ratio), middle * math.sqrt(each.ratio)
+        return f"M{across(each.start_index)} {up(start)}L{across(each.end_index)} {up(end)}"
+
+    steady = [
+        (start, end, level)
+        for (start, end), level in zip(spans, levels, strict=True)
+        if not any(start < each.end_index and each.start_index < end - 1 for each in creep)
+    ]
+    dotted = list(enumerate(values))[:: math.ceil(len(values) / _MAX_DOTS)]
+    return Chart(
+        anchor=anchor,
+        series=series,
+        dots="".join(f"M{across(index)} {up(value)}h0" for index, value in dotted),
+        levels="".join(f"M{across(start - 0.5)} {up(level)}H{across(end - 0.5)}" for start, end, level in steady),
+        slopes="".join(map(slope, creep)),
+        cuts=[(across(change.index - 0.5), change) for change in changes],
+        y_ticks=[(up(value), figure(value)) for value in (low, (low + high) / 2, high)],
+    )

@@ -1,0 +1,1 @@
+../../../ci/keep-history.sh

@@ -1,0 +1,1 @@
+"""When figures changed, across runs."""

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import fakes
+from tests.support.stored import nights
+
+GOOD, BAD = (200, 100), (110, 100)
+GIT = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+
+
+def upload(folder, night, speeds):
+    (run,) = nights(folder, [speeds], night)
+    (results := folder / f"results{night}").mkdir()
+    return run.path.rename(results / "cpu")
+
+
+@pytest.fixture
+def night(cli, tmp_path):
+    def run(number, speeds, *options):
+        folder = tmp_path / f"results{number}/cpu"
+        folder = folder if folder.exists() else upload(tmp_path, number, speeds)
+        result = cli("gate", "night", folder, "--history=kept", "--notice=notice.md", *options)
+        assert result.status == 0, result.err
+        return result.out, (tmp_path / "notice.md").read_text()
+
+    return run
+
+
+def test_a_shift_is_reported_once_and_each_night_is_set_beside_the_last_good_one(night, cli, tmp_path):
+    summaries, notices = zip(*(night(n, speeds) for n, speeds in enumerate([GOOD] * 4 + [BAD] * 6)), strict=True)
+    assert [number for number, notice in enumerate(notices) if notice] == [6]
+    assert all(words in notices[6] for words in ("(v3, c3)", "(v4, c4)", "it is the tuning's"))
+    assert all(words in summaries[-1] for words in ("last good night, 2026-03-04 c3", "-45."))
+    kept = (tmp_path / "kept/history.csv").read_text()
+    night(9, BAD, "--accept")
+    assert (tmp_path / "kept/history.csv").read_text() == kept
+    assert (tmp_path / "kept/last-good/cpu").read_text().startswith("c9\n")
+    assert [change["index"] for change in cli("history", "kept/history.csv", "--json").json()["changes"]] == [4]
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A clone with four commits, its origin, and a `gh` that records its calls, or fails."""
+    subprocess.run(["git", "init", "-q", "--bare", tmp_path / "origin"], check=True)
+    subprocess.run(["git", "clone", "-q", tmp_path / "origin", tmp_path / "clone"], check=True, capture_output=True)
+    for number in range(4):
+        subprocess.run([*GIT, "commit", "-q", "--allow-empty", "-m", str(number)], cwd=tmp_path / "clone", check=True)
+    (tmp_path / "gh").write_text(f'#!/bin/sh\n[ "$1" = auth ] || {{ echo >>{tmp_path}/issues; exit "$GH_STATUS"; }}\n')
+    (tmp_path / "gh").chmod(0o755)
+    path = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = {"PATH": path, "MARKER": "cpu", "TMPDIR": str(tmp_path), "GITHUB_STEP_SUMMARY": os.devnull}
+
+    def shell(script, **more):
+        command = ["bash", "-e", "-c", script]
+        return subprocess.run(
+            command, cwd=tmp_path / "clone", env=os.environ | env | more, capture_output=True, text=True
+        )
+
+    return shell
+
+
+def test_the_workflows_scripts_keep_the_history_in_a_branch(repository, tmp_path):
+    commits = repository("git rev-list --reverse HEAD").stdout.split()
+    for number, run in enumerate(nights(tmp_path / "early", [GOOD] * 4 + [BAD] * 3)):
+        run.update(commit=commits[1])
+        run.path.rename(tmp_path / "early" / ("cpu" if number == 3 else f"other{number}"))
+    workflow = yaml.safe_load((fakes.ROOT / ".github/workflows/tunegate-nightly.yml").read_text())
+    base = next(step["run"] for step in workflow["jobs"]["measure"]["steps"] if step.get("id") == "base")
+    assert repository(base, GITHUB_OUTPUT="/dev/stdout").stdout == f"sha={commits[0]}\n"
+    keep = f"bash {fakes.ROOT}/ci/keep-history.sh {tmp_path}/early"
+    # An issue that could not be opened is tried again, and one that was opened is not.
+    assert [repository(keep, GH_STATUS=status).returncode for status in "100"] == [1, 0, 0]
+    assert (tmp_path / "issues").read_text() == "\n\n"
+    assert repository(f"git fetch -q; {base}", GITHUB_OUTPUT="/dev/stdout").stdout == f"sha={commits[1]}\n"
