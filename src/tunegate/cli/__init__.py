@@ -9,7 +9,10 @@ from tunegate import __version__
 from tunegate.cli.ending import run_to_status
 
 # Each is a module here whose `command` is a function or a Typer.
-COMMANDS = ("ab", "baseline", "bench", "choose", "compare", "doctor", "gate", "init", "inspect", "report", "sweep")
+COMMANDS = (
+    *("ab", "baseline", "bench", "bisect", "choose", "compare", "doctor"),
+    *("explain", "gate", "history", "init", "inspect", "report", "sweep"),
+)
 
 
 def _version(asked: bool) -> None:

@@ -1,0 +1,140 @@
+"""`tunegate bisect`: the build with which something got worse."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from tunegate.claims import differences
+from tunegate.cli import launching as shared
+from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
+from tunegate.engines.builds import git
+from tunegate.experiment.loop import Loop
+from tunegate.experiment.rigs.engines import RigChoice
+from tunegate.files import shown
+from tunegate.model.builds import Recipe
+from tunegate.model.cases import Arm, Case, Task, check_tolerance
+from tunegate.model.fields import require
+from tunegate.model.records import Finding, JudgedClaim, Verdict
+from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
+from tunegate.report.bisection import Answer, Size, as_text
+from tunegate.stats.bisection import DEFAULT_BLOCKS
+from tunegate.studies.bisect.accuracy import BisectsAnswers, tries
+from tunegate.studies.bisect.base import BisectPlanner, Bisects, Progress
+from tunegate.studies.bisect.speed import BisectsSpeed
+from tunegate_tunings import DEFAULT_MODEL
+
+_WORKLOAD = "load"
+_TOP_DIFFERENCES = 5
+
+
+@with_traffic
+def command(
+    *,
+    builds: Annotated[Path | None, Option(help="A file with one build on each line, oldest first.")] = None,
+    commits: Annotated[str | None, Option(help="GOOD..BAD, in place of --builds.")] = None,
+    repo: Annotated[str, Option(help="With --commits: a git repository's path or address.")] = ".",
+    build_command: Annotated[str, Option(help="With --commits: it gets a checkout, and a folder to fill.")] = "",
+    args: shared.SharedArgs = "",
+    env: Annotated[list[str] | None, Option(help="NAME=VALUE for every build. Repeat it.")] = None,
+    engine: shared.EngineName = "llamacpp",
+    model: shared.Model = DEFAULT_MODEL,
+    hardware: shared.HardwareName = "cpu",
+    gpus: shared.Gpus = None,
+    traffic: Fields,
+    warmup: int = 1,
+    metric: shared.Metric = None,
+    task: Annotated[str | None, Option(help="Bisect the answers to mmlu, drift or an lm-eval task.")] = None,
+    questions: Annotated[int, Option(min=1, help="With --task: how many.")] = 500,
+    improvement: Annotated[bool, Option("--improvement", help="Find where the metric got better.")] = False,
+    tolerance: Annotated[float, Option(help="The ends are alike once a change of this size is ruled out.")] = 0.02,
+    launches: Annotated[int, Option(min=2, max=1000, help="The most blocks, each of two launches.")] = DEFAULT_BLOCKS,
+    rig: shared.Rig = RigChoice.AUTO,
+    budget: shared.Budget = None,
+    resume: shared.Resume = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
+    listed = {f"build{number}": each for number, each in enumerate(_listed(builds, commits, repo, build_command), 1)}
+    base = Arm(engine, model, args, env=dict(shared.assignment(each, "--env") for each in env or ()))
+    arms = {name: replace(base, install=each.install) for name, each in listed.items()}
+    names = {name: each.text for name, each in listed.items()}
+    where = shared.hardware(hardware, gpus)
+    claim: Bisects
+    if task:
+        require(
+            not (metric or improvement), "--task looks for worse answers, so it takes no --metric or --improvement."
+        )
+        arms = {each: arm for name, arm in arms.items() for each in tries(name)}
+        case = Case("bisect", hardware=where, arms=arms, tasks=[Task(task, n=questions)])
+        claim = BisectsAnswers(builds=names, part=task, limit=launches)
+    else:
+        workload = small_workload_of(traffic, warmup)
+        metric = metric or main_metric(workload)
+        check_tolerance("--tolerance", tolerance, metric)
+        case = Case("bisect", hardware=where, arms=arms, workloads={_WORKLOAD: workload})
+        claim = BisectsSpeed(
+            builds=names, part=_WORKLOAD, metric=metric, tolerance=tolerance, improvement=improvement, limit=launches
+        )
+    with shared.running(case, resume, budget, rig, planner=BisectPlanner(), retry_invalid=True, lazy=True) as loop:
+        answer = _answer(loop, claim, loop.ask([claim])[0], listed)
+    if as_json:
+        print_json(answer)
+    else:
+        print(as_text(answer))
+    raise typer.Exit(answer.verdict.exit_status)
+
+
+def _listed(builds: Path | None, commits: str | None, repo: str, build_command: str) -> list[Listed]:
+    require(bool(builds) != bool(commits), "Give either --builds FILE or --commits GOOD..BAD.")
+    require(bool(commits) == bool(build_command), "--commits and --build-command go together.")
+    listed = read_builds(builds) if builds else _commits(str(commits), git.located(repo), build_command)
+    require(2 <= len(listed) <= MAX_BUILDS, f"A bisection takes from 2 to {MAX_BUILDS} builds, not {len(listed)}.")
+    return listed
+
+
+def _commits(span: str, repository: str, build_command: str) -> list[Listed]:
+    good, _, bad = span.partition("..")
+    require(good and bad and not bad.startswith("."), f"--commits takes GOOD..BAD, not {span!r}.")
+    return [
+        Listed(commit, f"{Recipe('git', (f'{repository}@{commit}',))} {build_command}", subject=subject)
+        for commit, subject in git.commits_between(repository, good, bad)
+    ]
+
+
+def _size(finding: Finding) -> Size | None:
+    if not (finding.ratio and finding.low and finding.high):
+        return None
+    return Size(finding.ratio, finding.low, finding.high, finding.launches)
+
+
+def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, Listed]) -> Answer:
+    evidence = loop.evidence()
+    progress = Progress(judged) if judged.verdict is Verdict.INVALID else claim.progress(evidence)
+    order = list(listed)
+    suspects = (
+        order[order.index(progress.last_good) + 1 : order.index(progress.suspect) + 1] if progress.suspect else []
+    )
+    first_bad = listed[judged.winner] if judged.winner and len(suspects) == 1 else None
+    found = differences.between_arms(evidence, judged.winner, judged.against)
+    return Answer(
+        verdict=judged.verdict,
+        metric=claim.metric,
+        first_bad=first_bad.text if first_bad else None,
+        first_bad_line=first_bad.line if first_bad else None,
+        subject=first_bad.subject if first_bad else "",
+        last_good=listed[progress.last_good].text if judged.winner else None,
+        suspects=[listed[arm].text for arm in suspects],
+        confirmed=bool(judged.winner),
+        probability=progress.probability,
+        change=_size(judged) if judged.winner else None,
+        ends=_size(progress.ends),
+        launches=len(evidence.history) + len(evidence.set_aside),
+        skipped={listed[arm].text: why for arm, why in claim.skipped(evidence).items()},
+        differences=[difference.text for difference in found[:_TOP_DIFFERENCES]],
+        notes=judged.notes,
+        run=shown(loop.context.run.path),
+    )

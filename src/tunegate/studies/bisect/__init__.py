@@ -1,0 +1,1 @@
+"""Finds the build with which a figure, or the answers, changed."""
