@@ -127,6 +127,11 @@ def test_each_turn_carries_the_replies_before_it_after_the_think_time(cli, recor
     assert found["prefix_hit_rate"] == found["allowed_prefix_hit_rate"] == pytest.approx((21 + 42 + 21) / 184)
 
 
+def test_a_user_who_is_thinking_at_the_deadline_starts_no_new_conversation(cli, recorder):
+    cli(*recorder.args, *LENGTHS, "--duration=30", "--turns=3", "--think-time=60", "--max-concurrency=2")
+    assert len(recorder.requests) == 2
+
+
 def test_the_turns_after_a_failed_one_count_as_failed(cli, recorder):
     recorder.before = lambda handler: len(recorder.requests) == 2 and (handler.send_error(500) or "done")
     found = cli(*recorder.args, *LENGTHS, "--num-prompts=4", "--turns=4").json()

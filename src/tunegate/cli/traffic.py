@@ -39,7 +39,7 @@ def _fields(
     input_len: Annotated[int | None, Option(min=1, help="Tokens in each prompt or turn, after any prefix.")] = None,
     output_len: Annotated[int | None, Option(min=1, help="Tokens to generate for each request.")] = None,
     num_prompts: Annotated[int | None, Option(min=1, help="Requests, and so turns. Default: all of a file.")] = None,
-    duration: Annotated[float | None, Option(help="Seconds, after which no request starts.")] = None,
+    duration: Annotated[float | None, Option(help="Seconds, after which no request falls due.")] = None,
     max_concurrency: Annotated[int | None, Option(min=1, help="Requests or conversations. Default: no limit.")] = None,
     request_rate: Annotated[float, Option(help="Mean arrivals per second.")] = math.inf,
     burstiness: Annotated[float, Option(help="Of the arrivals. 1 is Poisson, and less is burstier.")] = 1,

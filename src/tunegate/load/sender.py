@@ -124,9 +124,11 @@ class _Sender:
     async def send_in_turn(self, sessions: Iterable[Session], streams: int) -> None:
         async def one_after_another(queue: Iterator[Session]) -> None:
             for session in queue:
-                await self._converse(session, None)
+                ran_out_of_time = await self._converse(session, None)
+                if ran_out_of_time or self.now() >= self.deadline:
+                    return
                 # With no count, a server that has failed would be asked again and again.
-                if self.now() >= self.deadline or (self._job.requests is None and self.timings[-1].error):
+                if self._job.requests is None and self.timings[-1].error:
                     return
 
         queue = iter(sessions)
@@ -206,7 +208,8 @@ class _Sender:
         if self._clock and self._job.shard == 0:
             self._clock.note_in_flight(len(self._open))
 
-    async def _converse(self, session: Session, due: float | None) -> None:
+    async def _converse(self, session: Session, due: float | None) -> bool:
+        """Whether the deadline came before a later turn."""
         conversation = Conversation(self._framing)
         for number, request in enumerate(session.requests, 1):
             later = session.requests[number:]
@@ -218,13 +221,16 @@ class _Sender:
             if timing.error:
                 error = self._given_up or "not sent, because an earlier turn had failed"
                 self.timings += [Timing(each.input_len, each.output_len, error=error) for each in later]
-                return
+                break
+            if reader.reply is None:
+                break
             think_time = self._job.workload.think_time
-            if reader.reply is None or self.now() + think_time >= self.deadline:
-                return
+            if self.now() + think_time >= self.deadline:
+                return True
             conversation.hear(timing, reader.reply)
             due = timing.ended + think_time if think_time else None
             await self._sleep_until((due or 0) - _LEAD_SECONDS)
+        return False
 
     async def _send(self, message: bytes, reader: StreamReader, due: float | None) -> _InFlight | None:
         """None if it could not be sent, and then its timing has the error."""
