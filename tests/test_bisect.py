@@ -83,7 +83,7 @@ def test_it_stops_at_its_limit_or_budget_and_resumes(bisect):
 
     stopped = bisect(speed, "--launches=7")
     assert (stopped["status"], stopped["first_bad"], stopped["launches"]) == (3, None, 14)
-    assert 0 < stopped["probability"] < 0.98
+    assert (stopped["confirmed"], 0 < stopped["probability"] < 1) == (False, True)
     spent = bisect(speed, "--resume", stopped["run"], "--budget=1")
     assert (spent["launches"], "budget" in spent["notes"][0]) == (14, True)
     resumed, whole = bisect(speed, "--resume", stopped["run"]), bisect(speed)

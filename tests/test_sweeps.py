@@ -1,11 +1,12 @@
 import pytest
 
 from tests.support import fakes
-from tests.support.simulation import order_of, simulated, speeds
+from tests.support.simulation import SimulatedRig, order_of, simulated, speeds
 from tunegate import Knob, TunegateError, Workload
 from tunegate.claims.sweep import Ranks
 from tunegate.cli.traffic import main_metric
 from tunegate.cli.vary import split_values
+from tunegate.model.records import Measurement, Trial
 from tunegate.studies.sweep import SweepPlanner
 
 
@@ -83,3 +84,21 @@ def test_values_may_hold_commas(listed, values):
 def test_an_open_bracket_is_refused():
     with pytest.raises(TunegateError, match="do not match"):
         split_values("[1,2")
+
+
+def test_a_value_that_was_too_fast_to_measure_leaves_the_best_unknown(tmp_path, monkeypatch):
+    too_short = Measurement(
+        metrics={}, problems=["too short"], trials=[Trial(rate=9, requests=9, share_within_limits=1)]
+    )
+    measure = SimulatedRig._measure
+    monkeypatch.setattr(
+        SimulatedRig, "_measure", lambda rig, arm, *more: measure(rig, arm, *more) or {"load": too_short}
+    )
+    claim, _ = sweep(tmp_path, speeds(a=50, b=100) | {"c": {}}, noise=0.003)
+    assert (claim.verdict, claim.winner, "the best is unknown" in claim.notes[0]) == ("invalid", "", True)
+
+
+def test_a_goodput_that_falls_to_zero_fails(tmp_path):
+    with simulated(fakes.case(), figures(control=(9, 5, 1, 1), tuned=(9, 0, 1, 1)), tmp_path) as (case, _):
+        claim = case.tuned["load"].does_not_regress("request_goodput")
+    assert (claim.verdict, claim.launches, claim.tuned) == ("fail", 2, 0)

@@ -21,7 +21,7 @@ def search(slots=8, limit=30, seed=0, client_limit=float("inf"), sheds=False, **
         workload, now, timings = job.workload, 1.0, []
         free_at = [0.0] * slots
         loads.append(job)
-        for _ in range(workload.num_prompts):
+        for number in range(workload.num_prompts):
             if workload.request_rate:
                 now += draw.expovariate(workload.request_rate)
             elif workload.max_concurrency == 1:
@@ -32,6 +32,7 @@ def search(slots=8, limit=30, seed=0, client_limit=float("inf"), sheds=False, **
                 continue
             heapq.heapreplace(free_at, start + LAST)
             times = {"sent": now, "first_token": start + FIRST, "last_token": start + LAST, "send_delay": 0}
+            times["is_follow_up"] = number % (workload.turns or 1) > 0
             timings.append(Timing(8, 2, input_tokens=8, output_tokens=2, events=2, **times))
         cpu_share = (workload.request_rate or 0) / client_limit * 0.9
         return [Result(timings=timings, started=1, cpu_share=cpu_share, mean_lag=0, worst_lag=0)]
@@ -55,6 +56,11 @@ def test_a_rate_whose_queue_is_still_growing_does_not_count():
     assert all(trial.share_within_limits == 1 for trial in found.trials)
     assert found.metrics["max_request_rate"] == pytest.approx(8 / LAST, rel=0.1)
     assert "the queue kept growing" in curve(found)
+
+
+def test_conversations_that_outlast_a_trial_give_no_figure():
+    found, _ = search(turns=4, think_time=3, request_rate=200)
+    assert ("max_request_rate" in found.metrics, "too short" in found.problems[0]) == (False, True)
 
 
 def test_a_request_that_is_shed_misses_the_limits():

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tests.support.recorder import tokens_of, work_problems
 from tunegate import TunegateError, Workload
 from tunegate.load.job import Job, Tokenised
+from tunegate.load.messages import Framing
 from tunegate.load.traffic import Schedule
 from tunegate.readers.workloads import content_of
 
@@ -136,6 +137,18 @@ def test_the_turns_after_a_failed_one_count_as_failed(cli, recorder):
     recorder.before = lambda handler: len(recorder.requests) == 2 and (handler.send_error(500) or "done")
     found = cli(*recorder.args, *LENGTHS, "--num-prompts=4", "--turns=4").json()
     assert (found["valid"], found["completed"], found["failed"], len(recorder.requests)) == (False, 1, 3, 2)
+
+
+@pytest.mark.parametrize("setting", [{"dry_run": True}, {"options": {"a": 1}}, {"num_ctx": 9}, {"think_budget": 9}])
+def test_an_unknown_setting_in_a_file_is_refused(cli, recorder, tmp_path, setting):
+    path = write_lines(tmp_path / "requests", {"prompt": "Why?", "n_predict": 3} | setting)
+    assert "may change the work" in cli(*recorder.args, "--prompts", path).err
+
+
+def test_tools_take_the_place_of_an_adapters_grammar():
+    workload = Workload(input_len=1, output_len=1, num_prompts=1)
+    framing = Framing(Job(url="http://host", model="m", workload=workload, engine_fields={"grammar": "root"}))
+    assert (b"grammar" in framing._opening({}), b"grammar" in framing._opening({"tools": []})) == (True, False)
 
 
 def test_the_keys_of_a_file_and_the_extra_body_are_sent(cli, recorder, tmp_path):

@@ -72,11 +72,15 @@ class Evidence:
     def values(self, arm: str, workload: str, metric: str) -> list[float]:
         return [_value(launch, workload, metric) for launch in self.launches(arm, workload)]
 
-    def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
-        pairs = [
+    def figures(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
+        return [
             (_value(own, workload, metric), _value(partner, workload, metric))
             for own, partner in self.blocks(arm, other, workload)
         ]
+
+    def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
+        """The figures of each block, which must have a ratio."""
+        pairs = self.figures(arm, other, workload, metric)
         if any(min(pair) <= 0 for pair in pairs):
             raise InvalidError(f"{metric} was 0 in a launch of {arm} or {other} on {workload}, so there is no ratio.")
         return pairs

@@ -10,6 +10,7 @@ from tunegate.claims.looks import first_verdict, open_or_final, with_context, wi
 from tunegate.model.metrics import figure, higher_is_better
 from tunegate.model.records import ClaimKind, Finding, Verdict
 from tunegate.stats import verdicts
+from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
 
 
@@ -20,6 +21,8 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
 
     def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Finding:
+        if (collapse := self._fell_to_zero(other, evidence)) is not None:
+            return collapse
         pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]
         if other in self.must_differ_from:
             evidence.require_different(self.arm, other)
@@ -30,6 +33,20 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
         if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
             finding = with_notes(finding, "The arms gave exactly the same figure in every block.")
         return with_context(replace(finding, against=other), evidence, self.arm, other, self.part, self.metric)
+
+    def _fell_to_zero(self, other: str, evidence: Evidence) -> Finding | None:
+        """Such as a goodput, when no request meets the limits. That has no ratio, and is the worst loss of all."""
+        figures = evidence.figures(self.arm, other, self.part, self.metric)[:2]
+        if not (figures and higher_is_better(self.metric) and all(own == 0 < theirs for own, theirs in figures)):
+            return None
+        return Finding(
+            verdict=Verdict.FAIL if len(figures) == 2 else Verdict.INCONCLUSIVE,
+            against=other,
+            tuned=0,
+            control=typical([theirs for _, theirs in figures]),
+            launches=len(figures),
+            notes=[f"{self.metric} was 0 in {self.arm}, and not in {other}."],
+        )
 
 
 class Gains(SpeedClaim, kw_only=True, frozen=True):

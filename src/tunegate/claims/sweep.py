@@ -7,7 +7,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
 from tunegate.model.cases import Knob
 from tunegate.model.metrics import LATENCIES, figure
-from tunegate.model.records import Finding, Setback, Verdict
+from tunegate.model.records import Finding, Launch, Setback, Verdict
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
 
@@ -49,7 +49,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
         lost = [
             f"{self.knob.values[arm]} may work but could not be measured, so the best is unknown. {fault}"
             for arm, fault in race.faults.items()
-            if any(not launch.all_problems() or launch.setback is Setback.PAUSE for launch in evidence.made(arm))
+            if any(map(_may_work, evidence.made(arm)))
         ]
         if lost or not (race.leader or race.scoreless):
             return Finding(verdict=Verdict.INVALID, launches=launches, notes=lost)
@@ -105,6 +105,13 @@ class Ranks(Claim, kw_only=True, frozen=True):
             if look.ratio <= 1:
                 return Verdict.FAIL
         return Verdict.FAIL if len(pairs) == self.limit else Verdict.INCONCLUSIVE
+
+
+def _may_work(launch: Launch) -> bool:
+    """A search for capacity can end without a figure because the server was too fast for it."""
+    trials = [trial for measurement in launch.measurements.values() for trial in measurement.trials]
+    was_too_fast = any(trial.passed or trial.client_saturated for trial in trials)
+    return was_too_fast or not launch.all_problems() or launch.setback is Setback.PAUSE
 
 
 def _until(evidence: Evidence, block: int) -> Evidence:

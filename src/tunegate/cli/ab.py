@@ -19,7 +19,7 @@ from tunegate.files import shown
 from tunegate.model import roles
 from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
-from tunegate.model.metrics import LATENCIES, higher_is_better
+from tunegate.model.metrics import LATENCIES
 from tunegate.model.records import Verdict
 from tunegate.model.workloads import Workload
 from tunegate.report import launches as words
@@ -103,7 +103,8 @@ def command(
             latency_tolerance=latency_tolerance and _as_typed(latency_tolerance),
             same_against_same=same,
         )
-    higher_is_better(metric or "output_throughput")
+    for workload in case.workloads.values():
+        main_metric(workload, metric)
     case = replace(case, max_launches=launches or case.max_launches)
     noise: dict[str, Noise] = {}
     with shared.running(case, resume, budget, rig, retry_invalid=True) as loop:
@@ -156,7 +157,7 @@ def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[
     tuned = claims_about(loop, "tuned")
     claims = [tuned.logs(pattern) for pattern in patterns]
     for name, workload in loop.case.workloads.items():
-        main, measured = metric or main_metric(workload), tuned[name]
+        main, measured = main_metric(workload, metric), tuned[name]
         if gains is None:
             claims.append(measured.does_not_regress(main))
         else:

@@ -73,7 +73,7 @@ def command(
         claim = BisectsAnswers(builds=names, part=task, limit=launches)
     else:
         workload = small_workload_of(traffic, warmup)
-        metric = metric or main_metric(workload)
+        metric = main_metric(workload, metric)
         check_tolerance("--tolerance", tolerance, metric)
         case = Case("bisect", hardware=where, arms=arms, workloads={_WORKLOAD: workload})
         claim = BisectsSpeed(

@@ -52,7 +52,7 @@ def command(
     varied = {arm: grid.varied(base, arm) for arm in grid.arms}
     workload = small_workload_of(traffic, warmup)
     values = {arm: " ".join(values) for arm, values in grid.arms.items()}
-    knob = Knob(" ".join(grid.names), values, "load", metric or main_metric(workload))
+    knob = Knob(" ".join(grid.names), values, "load", main_metric(workload, metric))
     case = Case(
         "sweep",
         hardware=shared.hardware(hardware, gpus),
@@ -95,7 +95,7 @@ def command(
         print(printable("\n".join(words.account(run))))
         if not any(read_back.values()):
             print(f"Warning: the engine does not report {printable(knob.name)}, which may have had no effect.")
-        print(f"{len(made)} launches; the full grid has {len(grid.arms) * launches}. Run folder: {shown(run.path)}")
+        print(f"{len(made)} launches. Run folder: {shown(run.path)}")
     raise typer.Exit(record.verdict.exit_status)
 
 

@@ -13,7 +13,8 @@ import msgspec
 from typer import Option
 
 from tunegate.errors import InputError
-from tunegate.model.fields import fits_a_header
+from tunegate.model.fields import fits_a_header, require
+from tunegate.model.metrics import higher_is_better
 from tunegate.model.workloads import LIMITED_LATENCIES, Workload
 
 _CAPACITY_REQUESTS = 1000
@@ -135,8 +136,13 @@ def small_workload_of(traffic: Fields, warmup: int) -> Workload:
     return workload_of(traffic | defaults, warmup=warmup)
 
 
-def main_metric(workload: Workload) -> str:
-    """What a workload is for, where no metric is named."""
+def main_metric(workload: Workload, named: str | None = None) -> str:
+    """The one that is named, or else what the workload is for."""
+    if named:
+        higher_is_better(named)
+        require(workload.capacity or named != "max_request_rate", "max_request_rate needs --capacity.")
+        require(workload.goodput or named != "request_goodput", "request_goodput needs --goodput.")
+        return named
     if workload.capacity:
         return "max_request_rate"
     return "request_goodput" if workload.goodput else "output_throughput"

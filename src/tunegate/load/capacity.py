@@ -45,6 +45,7 @@ class _Search:
         self._job, self._load = job, load
         self._loads: list[Measurement] = []
         self._trials: list[Trial] = []
+        self._turns = 1.0  # in a conversation of the last trial, on average
         self._limits = ", ".join(f"{name} {limit:g} ms" for name, limit in job.workload.goodput.items())
 
     def run(self) -> dict[str, float]:
@@ -117,11 +118,12 @@ class _Search:
         # Requests are timed from their due moments, so a late client fails a trial just as a slow server does.
         is_saturated = bool(checks.client_problems(metrics)) or (not trial.passed and _fell_behind(good, metrics))
         self._trials.append(msgspec.structs.replace(trial, client_saturated=is_saturated))
-        in_flight = trial.rate * metrics.get("median_e2el_ms", 0) / 1000
+        self._turns = len(good) / max(1, sum(not timing.is_follow_up for timing in good))
+        in_flight = trial.rate * self._session_seconds(metrics.get("median_e2el_ms", 0))
         if self._trials[-1].passed and in_flight > trial.requests / 2:
             raise _NoFigureError(
                 f"The trials are too short: {figure(trial.rate)} requests a second met the limits, but most of the "
-                f"{trial.requests:,} were in flight at once, so no queue could show. Raise --num-prompts"
+                f"{trial.requests:,} were under way at once, so no queue could show. Raise --num-prompts"
             )
 
     def _figures(self) -> dict[str, float]:
@@ -145,14 +147,17 @@ class _Search:
             )
         estimate = crossing([trial for trial in self._trials if not trial.client_saturated])
         low, high = estimate.bounds(_RISK, _RISK)
-        low /= 1 + _unseen_load(self._trials[-1])
+        low /= 1 + self._unseen_load(self._trials[-1])
         return {"max_request_rate": estimate.ratio, "max_request_rate_low": low, "max_request_rate_high": high}
 
+    def _unseen_load(self, trial: Trial) -> float:
+        """How much a trial may flatter a server: it starts empty, and holds no swing longer than itself."""
+        in_flight = trial.rate * self._session_seconds(trial.p90_ms.get("e2el", 0))
+        return in_flight / trial.requests + 1 / math.sqrt(trial.requests)
 
-def _unseen_load(trial: Trial) -> float:
-    """How much a trial may flatter a server: it starts with none in flight, and holds no swing longer than itself."""
-    in_flight = trial.rate * trial.p90_ms.get("e2el", 0) / 1000
-    return in_flight / trial.requests + 1 / math.sqrt(trial.requests)
+    def _session_seconds(self, request_ms: float) -> float:
+        """The server sees a trial's whole rate only once its first conversations have reached their last turn."""
+        return self._turns * request_ms / 1000 + max(0, self._turns - 1) * self._job.workload.think_time
 
 
 def _sides(trials: Sequence[Trial]) -> tuple[list[float], list[float], list[float]]:

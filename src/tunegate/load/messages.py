@@ -9,6 +9,9 @@ import msgspec
 from tunegate.load.job import Job, Timing
 from tunegate.load.traffic.base import Request
 
+# A server takes one grammar, so the one that an adapter adds gives way to these.
+_BRING_A_GRAMMAR = {"tools", "functions", "response_format", "json_schema"}
+
 
 class Framing:
     """What all of a job's requests have in common."""
@@ -21,7 +24,11 @@ class Framing:
     def _opening(self, own: Mapping[str, Any]) -> bytes:
         job = self._job
         fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
-        fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields, **own, **job.workload.extra_body}
+        asked = {**own, **job.workload.extra_body}
+        fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields}
+        if asked.keys() & _BRING_A_GRAMMAR:
+            fields.pop("grammar", None)
+        fields |= asked
         return msgspec.json.encode(fields)[:-1] + b"," + self._brackets[0]
 
     def body(self, request: Request, prompt: bytes) -> bytes:

@@ -17,7 +17,10 @@ MAX_BYTES = 2**30
 # For the length of a recorded reply, which comes without a count.
 _CHARACTERS_PER_TOKEN = 4
 
-_LENGTH_KEYS = ("output_len", "output_length", "output_tokens", "max_tokens", "max_completion_tokens", "max_new_tokens")
+_LENGTH_KEYS = (
+    *("output_len", "output_length", "output_tokens", "max_tokens", "max_completion_tokens", "max_new_tokens"),
+    *("n_predict", "num_predict"),
+)
 _CONTENT_KEYS = ("prompt", "messages", "conversations", "conversation")
 # A reply may then end before its limit.
 _ENDING_KEYS = (
@@ -31,6 +34,7 @@ _PASSED_KEYS = (
     *("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "priority"),
     *("ignore_eos", "min_tokens", "skip_special_tokens", "add_special_tokens", "lora_path", "cache_prompt"),
     *("cache_salt", "prompt_cache_key", "prediction", "service_tier", "verbosity"),
+    *("enable_thinking", "thinking", "reasoning", "bad_words", "typical_p"),
 )
 # They describe a request, or say how its reply travels, which is always as a stream.
 _HARMLESS_KEYS = (
@@ -40,6 +44,7 @@ _HARMLESS_KEYS = (
 _ONLY_AS = {"n": 1, "best_of": 1, "echo": False}
 _SOUNDS_LIKE_WORK = re.compile(
     r"token|len(gth)?$|time|delay|arriv|image|audio|video|tool|system|session|turn|histor|sampl|param|lora|adapter"
+    r"|think|predict|temp|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
     r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$"
 )
 _ROLES = {
@@ -164,7 +169,8 @@ class RequestFile:
         for key, value in keys.items():
             if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
                 continue
-            if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key):
+            # A data set's own columns hold names and numbers. A switch or an object is more likely a setting.
+            if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or isinstance(value, bool | dict):
                 raise ValueError(
                     f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
                     "Arrival times belong in a trace, and an engine's own fields in the extra body"

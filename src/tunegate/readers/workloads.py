@@ -1,6 +1,7 @@
 """The part of its file that a workload sends. That content, not the path, is in the workload's identity."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -44,13 +45,15 @@ def content_of(workload: Workload) -> Content:
 def _of_trace(workload: Workload, path: Path) -> Content:
     rows: list[TraceRow] = []
     empty = long = 0
+    seconds = workload.duration * workload.speed if workload.duration and not workload.request_rate else math.inf
     for row in read_trace(path, workload.window_start, workload.window_end):
         if len(rows) == workload.num_prompts:
             break
+        is_due = not rows or row.at - rows[0].at < seconds
         if not (row.input_len and row.output_len):
-            empty += 1
+            empty += is_due
         elif workload.max_context and row.input_len + row.output_len > workload.max_context:
-            long += 1
+            long += is_due
         else:
             rows.append(row)
     notes = []
