@@ -24,6 +24,7 @@ def _own_site(request, monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("TUNEGATE_", "SLURM_", "GITHUB_", "PYTEST_XDIST")) or name == "CUDA_VISIBLE_DEVICES":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("COLUMNS", "400")
     monkeypatch.setattr("tunegate.redaction._known", set())
     folder = tmp_path_factory.mktemp("site")
     monkeypatch.setenv("TUNEGATE_LOCKS", str(folder / "locks"))

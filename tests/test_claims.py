@@ -40,7 +40,14 @@ def test_equal_arms_are_invalid_unless_declared(tmp_path, declared, verdict):
 def test_a_failure_is_enough_to_act_on(tmp_path):
     with simulated(fakes.case(), speeds(control=100, tuned=50), tmp_path, noise=0) as (case, _):
         text = explain(case.tuned["load"].does_not_regress())
-    for part in ("FAIL", "within 5%", "tuned 50, control 100", "ratio 0.500 [", "arm control -> tuned", "tuned-3.log"):
+    for part in (
+        "FAIL",
+        "within 5%",
+        "tuned 50, control 100",
+        "50% slower, between",
+        "arm control -> tuned",
+        "tuned-3.log",
+    ):
         assert part in text
 
 

@@ -1,6 +1,7 @@
 """Atomic writes, text as people save it, and JSON files that carry a format version."""
 
 import io
+import math
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -9,11 +10,14 @@ from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import msgspec
+import webencodings
+from xopen import xopen
 
 from tunegate.errors import InputError, StorageError
 from tunegate.redaction import redact
 
 FORMAT = 1
+_CHUNK_BYTES = 2**16
 
 T = TypeVar("T", bound="Versioned")
 
@@ -47,8 +51,9 @@ def write_all_or_none(contents: Mapping[Path, bytes]) -> None:
             replaced.append(path)
             draft.replace(path)
     except BaseException as error:
-        for earlier in replaced if len(contents) > 1 else ():
-            _restore(earlier, backups.get(earlier))
+        if len(contents) > 1:
+            for earlier in replaced:
+                _restore(earlier, backups.get(earlier))
         if isinstance(error, OSError):
             raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
         raise
@@ -78,28 +83,46 @@ def _restore(path: Path, backup: Path | None) -> None:
             path.unlink()
 
 
-def _encoding(start: bytes) -> str:
-    if start[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return "utf-16"
-    if len(start) >= 4 and start[0] and start[2] and not (start[1] or start[3]):
-        return "utf-16-le"
-    if len(start) >= 4 and start[1] and start[3] and not (start[0] or start[2]):
-        return "utf-16-be"
-    return "utf-8-sig"
-
-
-def text_lines(path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: int = -1) -> Iterator[str]:
-    """A file's lines in UTF-8 or UTF-16, with any line ending. One longer than `cut_at` comes in pieces."""
-    try:
-        if max_bytes and path.stat().st_size > max_bytes:
-            raise InputError(f"{path} is over the limit of {max_bytes >> 20} MiB.")
-        with path.open("rb") as raw, io.TextIOWrapper(raw, _encoding(raw.peek(4)), errors) as file:
-            while line := file.readline(cut_at):
+def text_lines(
+    path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: float = math.inf
+) -> Iterator[str]:
+    """A file's lines, with any line ending. One that outgrows `cut_at` comes in pieces."""
+    line = ""
+    for text in _texts(path, max_bytes or math.inf, errors):
+        for piece in io.StringIO(text):
+            line += piece
+            if piece.endswith("\n") or len(line) >= cut_at:
                 yield line
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+                line = ""
+    if line:
+        yield line
+
+
+def _texts(path: Path, max_bytes: float, errors: str) -> Iterator[str]:
+    """In UTF-8, or in UTF-16 with its mark."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    try:
+        texts, _ = webencodings.iter_decode(_chunks(path, max_bytes), "utf-8", errors)
+        yield from map(newlines.decode, texts)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+    yield newlines.decode("", final=True)
+
+
+def _chunks(path: Path, max_bytes: float) -> Iterator[bytes]:
+    """Unpacked, if the file is compressed. The limit holds for both sizes."""
+    unpacked = 0
+    try:
+        size = path.stat().st_size
+        with xopen(path, "rb", threads=0) as file:
+            while max(size, unpacked) <= max_bytes:
+                if not (chunk := file.read(_CHUNK_BYTES)):
+                    return
+                unpacked += len(chunk)
+                yield chunk
+    except Exception as error:  # each kind of compression has errors of its own
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+    raise InputError(f"{path} is over the limit of {max_bytes / 2**20:.0f} MiB.")
 
 
 def as_stored(record: T) -> T:

@@ -187,10 +187,10 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
     for named in _NAMED.finditer(text):
         name = named["name"] or named["flag"]
         if is_secret(name) and (value := _VALUE.match(text, named.end())):
-            part = "bare" if value["quoted"] is None else "quoted"
+            group = "bare" if value["quoted"] is None else "quoted"
             in_prose = bool(named["in_prose"])
-            if _is_secret_value(name, value[part]) and _looks_secret(name, value[part], in_prose=in_prose):
-                yield value.span(part)
+            if _is_secret_value(name, value[group]) and _looks_secret(name, value[group], in_prose=in_prose):
+                yield value.span(group)
                 if value[0].startswith("[") and (others := _FURTHER_ITEMS.match(text, value.end())):
                     yield from (item.span(1) for item in _ITEM.finditer(text, *others.span()))
 

@@ -10,13 +10,21 @@ from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
 _NAMES = "API_KEY ASSUME_IDLE BASELINES BUILDS_GB CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
-_ENGINES = ("llamacpp", "sglang", "vllm")
 _INSTALL = "TUNEGATE_INSTALL_"
+ENGINE_GROUP = "tunegate.engines"
+
+
+def engine_names() -> list[str]:
+    """Of the adapters that are installed here."""
+    from importlib.metadata import entry_points
+
+    return sorted(entry_points(group=ENGINE_GROUP).names)
 
 
 def check() -> None:
     """A mistyped variable would otherwise leave a default in force without a word."""
-    known = [*(_PREFIX + name for name in _NAMES.split()), *map(install_variable, _ENGINES)]
+    engines = engine_names()
+    known = [*(_PREFIX + name for name in _NAMES.split()), *map(install_variable, engines)]
     for name in os.environ:
         if name.startswith(_PREFIX) and not name.startswith(_INSTALL) and name not in known:
             raise unknown("environment variable", name, known)
@@ -37,7 +45,7 @@ def install_variable(name: str) -> str:
 
 def other_installs(names: Iterable[str]) -> list[str]:
     """The install variables that are set, other than the engines' own and those for `names`."""
-    expected = set(map(install_variable, [*_ENGINES, *names]))
+    expected = set(map(install_variable, [*engine_names(), *names]))
     return [name for name, value in os.environ.items() if name.startswith(_INSTALL) and value and name not in expected]
 
 

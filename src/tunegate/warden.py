@@ -29,10 +29,10 @@ def _descendants() -> list[int]:
         with contextlib.suppress(OSError, ValueError, IndexError):
             pid, parent = int(entry.name), int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
             children.setdefault(parent, []).append(pid)
-    found = list(children.get(os.getpid(), []))
-    for pid in found:
-        found += children.get(pid, [])
-    return found
+    descendants = list(children.get(os.getpid(), []))
+    for pid in descendants:
+        descendants += children.get(pid, [])
+    return descendants
 
 
 def _signal_all(number: int) -> None:

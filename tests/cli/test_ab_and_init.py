@@ -1,3 +1,5 @@
+import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +50,23 @@ def test_init_writes_a_suite_and_overwrites_nothing(cli, tmp_path, kind):
         text=True,
     )
     assert "4 to 32 launches" in plan.stdout
+
+
+def test_init_sizes_its_workloads_to_the_model_and_the_hardware(cli, tmp_path):
+    config_8b = {"num_hidden_layers": 32, "hidden_size": 4096, "num_attention_heads": 32, "num_key_value_heads": 8}
+    config_8b |= {"intermediate_size": 14336, "vocab_size": 128256, "max_position_embeddings": 8192}
+    (tmp_path / "config.json").write_text(json.dumps(config_8b))
+
+    def case(name, *options):
+        printed = cli("init", name, "--engine=vllm", "--model", tmp_path, "--tuned=-x '\"'", *options).out
+        assert "about 7.5 billion parameters" in printed
+        return runpy.run_path(f"{name}/perf_tests/test_tunegate_defaults.py")["CASE"]
+
+    large, small = case("a", "--hardware=h100", "--gpus=2", "--workflows"), case("b", "--hardware=l4")
+    assert large.arms["tuned"].args == ("--tensor-parallel-size", "2", "-x", '"')
+    assert [each.workloads["prefill"].max_concurrency for each in (large, small, case("c"))] == [128, 4, 1]
+    assert case("d", "--hardware=h100", "--args=--max-model-len 1024").workloads["prefill"].input_len < 1000
+    assert list(config.load(tmp_path / "a/ci/gate.toml").tiers["base"].runners) == ["h100"]
 
 
 def test_ab_stores_no_secret_and_takes_none_for_a_tuning(ab, tmp_path, monkeypatch):

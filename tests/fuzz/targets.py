@@ -13,11 +13,13 @@ from tunegate.accuracy.asker import read_reply
 from tunegate.accuracy.letters import stated_letter
 from tunegate.accuracy.protocols import likeliest_letter
 from tunegate.cli.output import to_json
+from tunegate.engines import read_any_log
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.stream import StreamReader
 from tunegate.load.summary import summarise
-from tunegate.readers.logs import failure_cause, read_log
-from tunegate.readers.results import read_results, shape_differences
+from tunegate.readers.logs import failure_cause
+from tunegate.readers.results import read_results
+from tunegate.readers.results.shapes import shape_differences
 
 JOB = Job(url="", model="m", workload=Workload(input_len=5, output_len=8, num_prompts=1))
 
@@ -49,7 +51,7 @@ def _read(chunks):
 
 def logs(data):
     with as_file(data) as path, suppress(TunegateError):
-        json.loads(to_json([read_log(path), failure_cause(path)]))
+        json.loads(to_json([read_any_log(path), failure_cause(path)]))
 
 
 def results(data):

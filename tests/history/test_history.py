@@ -71,7 +71,10 @@ def test_a_table_as_people_save_it_gives_the_same_shift(history, text):
         ("time,series,value\n1,a,1,234.5", "ambiguous"),
         ("time,series,value\n1,,1", "the series is empty"),
         ("time,series,value\n1,a,0", "no figure above 0"),
-        ("day,model,speed\n1,a,1", "no header line with the columns time, value, series. It begins: day,model,speed"),
+        (
+            "day,model,speed\n1,a,1",
+            "no header line with the columns time, value, series. Its columns are: day, model, speed",
+        ),
         ("window.BENCHMARK_DATA = {", "no data.js"),
     ],
 )

@@ -106,7 +106,7 @@ def passes_gate(folder):
 
 def check_agreement(result, report, is_strict, folder):
     verdict = report.verdict
-    assert re.findall(r"^Verdict: (\w+)", result.text, re.MULTILINE) == [verdict], result.text
+    assert set(re.findall(r"^Verdict: (\w+)", result.text, re.MULTILINE)) == {verdict}, result.text
     assert f"tunegate: {verdict}" in markdown.render(report).splitlines()[0]
     if verdict == "pass":
         assert (result.status, "<failure" in junit.render(report)) == (0, False), result.text

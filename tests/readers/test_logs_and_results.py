@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tunegate.engines import read_any_log
 from tunegate.readers import reprs
-from tunegate.readers.logs import failure_cause, read_log
+from tunegate.readers.logs import failure_cause
 
 SGLANG = """\
 [00:00:00] server_args=ServerArgs(model_path='a, (b', api_key='hunter2', chunked_prefill_size=8192, tp_size=2)
@@ -48,7 +49,7 @@ def test_a_log_in_any_encoding(cli, tmp_path, encoding, newline):
 def test_a_large_log_is_read_in_constant_memory(tmp_path):
     (path := tmp_path / "log").write_text(SGLANG + "x" * 30_000_000 + "\n" + SGLANG.splitlines(True)[-1] * 20_000)
     tracemalloc.start()
-    found, peak = read_log(path), tracemalloc.get_traced_memory()[1]
+    found, peak = read_any_log(path), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (found.peak_running_requests, peak < 8_000_000) == (23, True)
 
@@ -138,7 +139,7 @@ def test_recorded_logs_name_their_engine(data):
     ]
     assert len(paths) > 8
     for path in paths:
-        found = read_log(path)
+        found = read_any_log(path)
         assert (found.engine, found.ready, bool(found.kv_cache_tokens)) == (
             path.parent.name.split("-")[0],
             True,
@@ -148,7 +149,7 @@ def test_recorded_logs_name_their_engine(data):
     assert len(failed_starts) > 3
     for path in failed_starts:
         assert "rror" in failure_cause(path), path
-        assert (read_log(path).engine, read_log(path).ready) == (path.name.split("_")[0], False)
+        assert (read_any_log(path).engine, read_any_log(path).ready) == (path.name.split("_")[0], False)
 
 
 def test_one_launch_is_not_counted_twice(cli, tmp_path):

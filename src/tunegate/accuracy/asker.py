@@ -58,7 +58,7 @@ class Asker:
                 while pending:
                     self.progress(len(keys) - len(pending), len(keys))
                     done, pending = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
-                    for future in sorted(done, key=lambda each: each.exception() is not None):
+                    for future in sorted(done, key=lambda finished: finished.exception() is not None):
                         reply = future.result()
                         replies[reply.request] = reply
                         if not was_aborted(reply.finish_reason):
@@ -71,8 +71,10 @@ class Asker:
         return [replies[key] for key in keys]
 
     def _journalled(self) -> dict[str, Reply]:
+        if not self.journal.exists():
+            return {}
         replies = {}
-        for line in self.journal.read_bytes().split(b"\n") if self.journal.exists() else ():
+        for line in self.journal.read_bytes().split(b"\n"):
             with contextlib.suppress(msgspec.DecodeError, UnicodeError):
                 if (reply := msgspec.json.decode(line, type=Reply)).format <= FORMAT:
                     replies[reply.request] = reply
@@ -106,7 +108,7 @@ def read_reply(key: str, request: dict[str, Any], body: bytes) -> Reply:
 def _text(content: Any) -> str:
     """Content may be a list of typed parts, of which some are thoughts."""
     if isinstance(content, list):
-        return "".join(part["text"] for part in content if part["type"] == "text")
+        return "".join(piece["text"] for piece in content if piece["type"] == "text")
     return msgspec.convert(content, str | None) or ""
 
 
@@ -117,7 +119,7 @@ def _distribution(logprobs: dict[str, Any]) -> Distribution:
         pairs = list(logprobs["top_logprobs"][0].items())
     if not pairs:
         raise LookupError
-    found: Distribution = {}
+    probabilities: Distribution = {}
     for token, logprob in msgspec.convert(pairs, list[tuple[str, float]]):
-        found[token] = float(f"{found.get(token, 0) + math.exp(min(0, logprob)):.5g}")
-    return found
+        probabilities[token] = float(f"{probabilities.get(token, 0) + math.exp(min(0, logprob)):.5g}")
+    return probabilities

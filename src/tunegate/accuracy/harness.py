@@ -96,7 +96,7 @@ def _evaluate(
 def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Evaluation]:
     quick = task.protocol == "one-token"
     word = protocols.one_token_prompt if quick else protocols.reasoning_prompt
-    rows = datasets.Dataset.from_list([{"prompt": word(each), "answer": each.answer} for each in questions])
+    rows = datasets.Dataset.from_list([{"prompt": word(question), "answer": question.answer} for question in questions])
     built = ConfigurableTask(
         config={
             "task": "tunegate_mmlu",
@@ -120,8 +120,8 @@ def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Ev
         return letter or _NOT_PARSED
 
     # What always giving the commonest letter would score.
-    chance = max(Counter(each.answer for each in questions).values()) / len(questions)
-    ids = [each.id for each in questions]
+    chance = max(Counter(question.answer for question in questions).values()) / len(questions)
+    ids = [question.id for question in questions]
     return lambda asker: _evaluate(_Server(asker, request, read), task, built, range(len(ids)), ids, chance)
 
 

@@ -66,7 +66,7 @@ def identify(rows: Sequence[Row]) -> list[Question]:
 def draw(questions: Sequence[Question], n: int, seed: int) -> list[Question]:
     if n > len(questions):
         raise InputError(f"n is {n:,}, and there are only {len(questions):,} questions.")
-    return sorted(questions, key=lambda each: hashlib.sha256(f"{seed} {each.id}".encode()).digest())[:n]
+    return sorted(questions, key=lambda question: hashlib.sha256(f"{seed} {question.id}".encode()).digest())[:n]
 
 
 def read_folder(folder: Path) -> Iterator[Row]:

@@ -24,6 +24,6 @@ def reasoning_prompt(question: Question) -> str:
 def likeliest_letter(distribution: Distribution) -> str | None:
     # With a space before it, as it follows "Answer:". Some tokenisers print that space as U+2581, or drop it.
     for space in (" ", "\u2581", ""):
-        if found := [letter for letter in LETTERS if space + letter in distribution]:
-            return max(found, key=lambda letter: distribution[space + letter])
+        if offered := [letter for letter in LETTERS if space + letter in distribution]:
+            return max(offered, key=lambda letter: distribution[space + letter])
     return None

@@ -45,8 +45,8 @@ class Matches(_AnswersClaim, kw_only=True, frozen=True):
         return f"is within {self.margin * 100:g} points of {self.against}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        own, theirs = evaluations
-        return _parity(own, theirs.answers, self.margin)
+        evaluation, theirs = evaluations
+        return _parity(evaluation, theirs.answers, self.margin)
 
 
 class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
@@ -61,12 +61,12 @@ class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
         return super().judge(evidence, risk)
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        (own,) = evaluations
+        (evaluation,) = evaluations
         stored = evidence.baseline.answers[self.arm][self.part]
-        if stored.protocol != own.protocol or len(stored.marks) != len(own.answers):
+        if stored.protocol != evaluation.protocol or len(stored.marks) != len(evaluation.answers):
             raise UnavailableError(f"The baseline's answers are to other questions or wording. {_hint(evidence)}")
         theirs = [_stored_answer(name, mark) for name, mark in zip(stored.ids.split(), stored.marks, strict=True)]
-        finding = _parity(own, theirs, self.margin)
+        finding = _parity(evaluation, theirs, self.margin)
         return replace(finding, control=None, baseline=finding.control)
 
 
@@ -78,23 +78,26 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
         return f"is at most {self.within:g} below the quoted {self.quoted:.3f}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        (own,) = evaluations
-        _require_scored(own)
-        cut_off = _cut_off_note({"here": own.answers})
-        _require_most_graded(sum(not answer.cut_off for answer in own.answers), len(own.answers), cut_off)
-        difference = round(own.accuracy - self.quoted, 9)
-        notes = [f"{_unparsed(own.answers)} of {len(own.answers)} replies could not be parsed.", *cut_off]
+        (evaluation,) = evaluations
+        _require_scored(evaluation)
+        cut_off = _cut_off_note({"here": evaluation.answers})
+        _require_most_graded(sum(not answer.cut_off for answer in evaluation.answers), len(evaluation.answers), cut_off)
+        difference = round(evaluation.accuracy - self.quoted, 9)
+        notes = [f"{_unparsed(evaluation.answers)} of {len(evaluation.answers)} replies could not be parsed.", *cut_off]
         verdict = holds(difference >= -self.within)
-        if verdict is Verdict.PASS and round(fmean(a.correct for a in own.answers) - self.quoted, 9) < -self.within:
+        if (
+            verdict is Verdict.PASS
+            and round(fmean(a.correct for a in evaluation.answers) - self.quoted, 9) < -self.within
+        ):
             verdict, notes = Verdict.INCONCLUSIVE, [_COULD_HIDE_A_DROP, *notes]
         if difference > self.within:
             notes.append(
-                f"{self.arm} scores {own.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
+                f"{self.arm} scores {evaluation.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
                 "Another harness can make that much difference."
             )
         return Finding(
             verdict=verdict,
-            tuned=own.accuracy,
+            tuned=evaluation.accuracy,
             baseline=self.quoted,
             quoted=True,
             difference=difference,
@@ -113,10 +116,10 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
         return f"is at most {self.limit:g} from {self.against}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        own, theirs = evaluations
-        if not all(answer.distribution for answer in (*own.answers, *theirs.answers)):
+        evaluation, theirs = evaluations
+        if not all(answer.distribution for answer in (*evaluation.answers, *theirs.answers)):
             raise InputError(f"{self.part} has no distributions: only drift and one-token MMLU do.")
-        pairs = list(zip(own.answers, theirs.answers, strict=True))
+        pairs = list(zip(evaluation.answers, theirs.answers, strict=True))
         distances = [total_variation(answer.distribution, other.distribution) for answer, other in pairs]
         answer, other = pairs[distances.index(max(distances))]
         furthest = (
@@ -124,9 +127,10 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
             f"with {other.reply!r} from {self.against} and {answer.reply!r} here."
         )
         warning = ""
-        if own.answers[0].expected and not _above_chance(theirs.answers, theirs.chance):
+        if evaluation.answers[0].expected and not _above_chance(theirs.answers, theirs.chance):
             warning = (
-                f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} and {self.arm} {own.accuracy:.3f}. "
+                f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} "
+                f"and {self.arm} {evaluation.accuracy:.3f}. "
                 "That is not clearly above chance, so the score itself proves nothing: only the answer "
                 "distributions were compared."
             )
@@ -160,9 +164,11 @@ def _stored_answer(name: str, mark: str) -> Answer:
 
 def _cut_off_note(answers: Mapping[str, Sequence[Answer]]) -> list[str]:
     """`answers` is by where they were given. Empty if none was cut off."""
-    if not any(answer.cut_off for own in answers.values() for answer in own):
+    if not any(answer.cut_off for replies in answers.values() for answer in replies):
         return []
-    counts = [f"{sum(a.cut_off for a in own)} of {len(own)} replies {where}" for where, own in answers.items()]
+    counts = [
+        f"{sum(a.cut_off for a in replies)} of {len(replies)} replies {where}" for where, replies in answers.items()
+    ]
     return [f"Cut off at max_tokens, and not graded: {', '.join(counts)}."]
 
 
@@ -171,19 +177,19 @@ def _require_most_graded(graded: int, asked: int, cut_off: Sequence[str]) -> Non
         raise InvalidError(f"Too few replies are left to judge. {cut_off[0]} Raise the task's max_tokens.")
 
 
-def _parity(own: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding:
+def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding:
     """On the questions that both arms answered to the end."""
-    _require_scored(own)
-    asked = list(zip(own.answers, theirs, strict=True))
+    _require_scored(evaluation)
+    asked = list(zip(evaluation.answers, theirs, strict=True))
     graded = [(answer, other) for answer, other in asked if not (answer.cut_off or other.cut_off)]
-    cut_off = _cut_off_note({"here": own.answers, "in the reference": theirs})
+    cut_off = _cut_off_note({"here": evaluation.answers, "in the reference": theirs})
     _require_most_graded(len(graded), len(asked), cut_off)
     reference = [other for _, other in graded]
     reference_score = fmean(answer.correct for answer in reference)
-    if not _above_chance(reference, own.chance):
+    if not _above_chance(reference, evaluation.chance):
         raise InvalidError(
             f"The reference scores {reference_score:.3f} on {len(graded)} questions ({_unparsed(reference)} not "
-            f"parsed), which is not clearly above chance ({own.chance:.3f}), so equal scores prove nothing. "
+            f"parsed), which is not clearly above chance ({evaluation.chance:.3f}), so equal scores prove nothing. "
             "Use a stronger model or more questions, or compare distributions with `agree`."
         )
     result = _compared(graded, margin)
@@ -192,7 +198,7 @@ def _parity(own: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding
         *cut_off,
         f"Of {len(graded)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
         f"that this run could have found is {result.detectable * 100:.1f} points. Not parsed: "
-        f"{_unparsed(own.answers)} here, {_unparsed(theirs)} in the reference.",
+        f"{_unparsed(evaluation.answers)} here, {_unparsed(theirs)} in the reference.",
     ]
     # An engine that is damaged often runs on and on, so leaving those replies out must not be what passes it.
     if cut_off and verdict is not Verdict.FAIL:

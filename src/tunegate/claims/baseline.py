@@ -70,7 +70,7 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
         today, stored = verdicts.ratios(pairs), self._stored_ratios(evidence)
         lines = self._lines(self._ratio_tolerance(evidence))
         finding = first_verdict(
-            [(self.arm, [own for own, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],
+            [(self.arm, [ours for ours, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],
             lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk),
         )
         if not pairs:

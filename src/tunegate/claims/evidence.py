@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tunegate.errors import InvalidError
+from tunegate.model.metrics import SERVER_FIGURES
 from tunegate.model.records import Baseline, CaseRecord, Launch, Setback, differing_settings
 from tunegate.stats.verdicts import Pair
 from tunegate.store import baselines
@@ -14,6 +15,7 @@ from tunegate.store.runs import CaseFolder
 _MAX_PAUSED_LAUNCHES = 3
 # It follows from free memory, and so moves a little between launches of the same settings.
 _NOT_A_CHOICE = "kv_cache_tokens"
+_FROM_THE_ENGINE = (*SERVER_FIGURES, "peak_running_requests", "prefix_hit_rate")
 
 
 @dataclass(frozen=True)
@@ -65,17 +67,17 @@ class Evidence:
 
     def blocks(self, arm: str, other: str, part: str = "") -> list[tuple[Launch, Launch]]:
         """The two arms' launches in each block that they share."""
-        own = self.launches(arm, part)
+        arm_launches = self.launches(arm, part)
         partners = {launch.block: launch for launch in self.launches(other, part)}
-        return [(launch, partners[launch.block]) for launch in own if launch.block in partners]
+        return [(launch, partners[launch.block]) for launch in arm_launches if launch.block in partners]
 
     def values(self, arm: str, workload: str, metric: str) -> list[float]:
         return [_value(launch, workload, metric) for launch in self.launches(arm, workload)]
 
     def figures(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
         return [
-            (_value(own, workload, metric), _value(partner, workload, metric))
-            for own, partner in self.blocks(arm, other, workload)
+            (_value(launch, workload, metric), _value(partner, workload, metric))
+            for launch, partner in self.blocks(arm, other, workload)
         ]
 
     def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
@@ -87,12 +89,14 @@ class Evidence:
 
     def require_different(self, arm: str, other: str) -> None:
         """Two arms that serve the same model must differ in their build or in a resolved setting."""
-        own, theirs = self.launches(arm), self.launches(other)
-        if not own or not theirs or _build(own[0]) != _build(theirs[0]):
+        ours, theirs = self.launches(arm), self.launches(other)
+        if not ours or not theirs or _build(ours[0]) != _build(theirs[0]):
             return
         # A setting that changes between launches of one arm is no difference between arms.
-        restless = {name for group in (own, theirs) for each in group for name in differing_settings(group[0], each)}
-        if not differing_settings(own[0], theirs[0]).keys() - restless - {_NOT_A_CHOICE}:
+        restless = {
+            name for group in (ours, theirs) for launch in group for name in differing_settings(group[0], launch)
+        }
+        if not differing_settings(ours[0], theirs[0]).keys() - restless - {_NOT_A_CHOICE}:
             raise InvalidError(
                 f"{arm} and {other} resolved to the same settings on the same build, so there is no "
                 "tuning to judge. If that is meant, declare the case same_against_same."
@@ -106,5 +110,6 @@ def _build(launch: Launch) -> tuple[str, str, str]:
 def _value(launch: Launch, workload: str, metric: str) -> float:
     metrics = launch.measurements[workload].metrics
     if metric not in metrics:
-        raise InvalidError(f"{metric} was not measured in every launch of {launch.arm} on {workload}.")
+        why = f" The {launch.engine} engine did not report it." if metric in _FROM_THE_ENGINE else ""
+        raise InvalidError(f"{metric} was not measured in every launch of {launch.arm} on {workload}.{why}")
     return metrics[metric]

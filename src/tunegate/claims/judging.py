@@ -50,8 +50,8 @@ def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -
     lines = _since_baseline(evidence, arm) if claim.kind in ("baseline", "gap") else []
     against = against or roles.reference(list(evidence.case.identity.arms))
     if arm != against and all(differences.launches_that_worked(evidence, name) for name in (arm, against)):
-        found = [difference.text for difference in differences.between_arms(evidence, arm, against)]
-        lines += [f"From {against} to {arm}: {text}" for text in found[:_TOP_LINES] or ["no difference was found"]]
+        texts = [difference.text for difference in differences.between_arms(evidence, arm, against)]
+        lines += [f"From {against} to {arm}: {text}" for text in texts[:_TOP_LINES] or ["no difference was found"]]
     return lines
 
 
@@ -60,7 +60,7 @@ def _since_baseline(evidence: Evidence, arm: str) -> list[str]:
     today = next((launch.build for launch in differences.launches_that_worked(evidence, arm)), None)
     if not (stored and today) or evidence.made(roles.live_twin(arm)):
         return []
-    return [f"Since the baseline: {each.text}" for each in between_builds(stored, today, with_source=False)]
+    return [f"Since the baseline: {difference.text}" for difference in between_builds(stored, today, with_source=False)]
 
 
 def _leads(evidence: Evidence, arm: str, against: str) -> list[str]:

@@ -29,13 +29,15 @@ class Logs(Claim, kw_only=True, frozen=True):
             return Open(unstarted)
         launches = evidence.launches(self.arm)
         _require_whole(evidence, self.needs())
-        own = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
-        matches = [match for match in own if match]
+        first_matches = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
+        matches = [match for match in first_matches if match]
         notes = []
         if not matches:
             notes.append(f"No line in the log of {self.arm} matches.")
-        elif len(matches) < len(own):
-            notes.append(f"No line in the log of launch {launches[own.index(None)].index} of {self.arm} matches.")
+        elif len(matches) < len(first_matches):
+            notes.append(
+                f"No line in the log of launch {launches[first_matches.index(None)].index} of {self.arm} matches."
+            )
         if self.against and (theirs := _anywhere(evidence, self.against, self.pattern)):
             notes.append(f"The log of {self.against} has the line too: {_excerpt(theirs)}")
         elif self.against:

@@ -57,11 +57,11 @@ def with_context(finding: Finding, evidence: Evidence, arm: str, other: str, wor
     finding = replace(finding, accept_lengths={name: fmean(values) for name, values in lengths.items() if values})
     with suppress(TunegateError):  # a baseline's faults are for the claims on it to report
         baseline = evidence.baseline
-        own, theirs = (baseline.samples(name, workload, metric) for name in (arm, other))
-        if (own or theirs) and not baseline.relative:
+        ours, theirs = (baseline.samples(name, workload, metric) for name in (arm, other))
+        if (ours or theirs) and not baseline.relative:
             finding = replace(
                 finding,
-                baseline=typical(own) if own else None,
+                baseline=typical(ours) if ours else None,
                 control_baseline=typical(theirs) if theirs else None,
                 quoted=baseline.quoted,
             )

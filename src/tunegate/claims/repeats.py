@@ -53,5 +53,5 @@ class Works(Claim, kw_only=True, frozen=True):
 
 
 def _fault(evidence: Evidence, arm: str) -> str:
-    faults = (evidence.fault(arm, part) for part in ("", *evidence.case.identity.workloads))
+    faults = (evidence.fault(arm, name) for name in ("", *evidence.case.identity.workloads))
     return next(filter(None, faults), "")

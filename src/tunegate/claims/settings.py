@@ -4,7 +4,7 @@ from typing import Any
 
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
-from tunegate.engines.base import same_value
+from tunegate.engines.arguments import same_value
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
 from tunegate.model.records import Finding, Launch
 from tunegate.stats.verdicts import Risk
@@ -40,23 +40,28 @@ class Raises(Claim, kw_only=True, frozen=True):
         pairs = [self._numbers(*launches) for launches in evidence.blocks(self.arm, self.against)]
         if not pairs:
             return Open(self.needs())
-        own, theirs = min(pairs, key=lambda pair: pair[0] - pair[1])
-        ratio = own / theirs if theirs else None
-        return Finding(verdict=holds(own > theirs), tuned=own, control=theirs, ratio=ratio, launches=len(pairs))
+        ours, theirs = min(pairs, key=lambda pair: pair[0] - pair[1])
+        ratio = ours / theirs if theirs else None
+        return Finding(verdict=holds(ours > theirs), tuned=ours, control=theirs, ratio=ratio, launches=len(pairs))
 
     def _numbers(self, launch: Launch, partner: Launch) -> tuple[float, float]:
-        own, theirs = setting_of(launch, self.metric), setting_of(partner, self.metric)
-        if not (isinstance(own, int | float) and isinstance(theirs, int | float)):
-            raise InvalidError(f"{self.metric} is not a number in both arms: {theirs!r} and {own!r}.")
-        return own, theirs
+        ours, theirs = setting_of(launch, self.metric), setting_of(partner, self.metric)
+        if not (isinstance(ours, int | float) and isinstance(theirs, int | float)):
+            raise InvalidError(f"{self.metric} is not a number in both arms: {theirs!r} and {ours!r}.")
+        return ours, theirs
 
 
 def setting_of(launch: Launch, name: str) -> Any:
     """By its whole name, or by the end of a dotted one."""
     if name in launch.settings:
         return launch.settings[name]
-    if not launch.settings:
+    if launch.attached and not launch.settings:
         raise UnavailableError(f"The attached server of {launch.arm} does not show its settings.")
+    if all(key == "command" or key.startswith("env.") for key in launch.settings):
+        raise UnavailableError(
+            f"The {launch.engine} engine of {launch.arm} does not report its settings. "
+            "Claim a line of its log instead, or write an adapter."
+        )
     matches = [key for key in launch.settings if key.endswith(f".{name}")]
     if len(matches) > 1:
         raise InputError(f"The setting {name!r} could be any of {', '.join(matches)}.")

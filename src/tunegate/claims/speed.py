@@ -27,7 +27,7 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
         if other in self.must_differ_from:
             evidence.require_different(self.arm, other)
         finding = first_verdict(
-            [(self.arm, [own for own, _ in pairs]), (other, [theirs for _, theirs in pairs])],
+            [(self.arm, [ours for ours, _ in pairs]), (other, [theirs for _, theirs in pairs])],
             lambda count: verdicts.judge_pairs(pairs[:count], lines, risk),
         )
         if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
@@ -37,7 +37,7 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     def _fell_to_zero(self, other: str, evidence: Evidence) -> Finding | None:
         """Such as a goodput, when no request meets the limits. That has no ratio, and is the worst loss of all."""
         figures = evidence.figures(self.arm, other, self.part, self.metric)[:2]
-        if not (figures and higher_is_better(self.metric) and all(own == 0 < theirs for own, theirs in figures)):
+        if not (figures and higher_is_better(self.metric) and all(ours == 0 < theirs for ours, theirs in figures)):
             return None
         return Finding(
             verdict=Verdict.FAIL if len(figures) == 2 else Verdict.INCONCLUSIVE,
@@ -68,8 +68,10 @@ class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
     cost_note: str = ""
 
     def statement(self, evidence: Evidence) -> str:
-        within = f"is within {percent(self.tolerance)} of {self.against}"
-        return f"{within} at a cost of {percent(self.cost)}" if self.cost else within
+        worst = verdicts.no_regression(self.tolerance, higher_is_better(self.metric), self.cost).passes
+        if worst >= 2:
+            return f"is at most {worst:.3g} times that of {self.against}"
+        return f"is within {percent(abs(worst - 1))} of {self.against}"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         lines = verdicts.no_regression(self.tolerance, higher_is_better(self.metric), self.cost)
@@ -97,7 +99,7 @@ class NearBest(SpeedClaim, kw_only=True, frozen=True):
         deciding = [finding for finding in findings if finding.verdict is worst]
         furthest_behind = min if higher else max
         closest = furthest_behind(deciding, key=lambda finding: finding.ratio or 1)
-        notes = [f"Against {each.against}: {figure(each.ratio)}, {each.verdict}." for each in findings]
+        notes = [f"Against {finding.against}: {figure(finding.ratio)}, {finding.verdict}." for finding in findings]
         closest = with_notes(closest, *notes)
         unsettled = [finding for finding in deciding if finding.launches < self.limit]
         if worst is Verdict.INCONCLUSIVE and unsettled:

@@ -130,10 +130,10 @@ def _latency_costs(race: Race) -> list[str]:
         if metric not in leader.latencies or len(measured) < 2:
             continue
         quickest = min(measured, key=lambda standing: standing.latencies[metric])
-        own, least = leader.latencies[metric], quickest.latencies[metric]
-        if own > least:
+        latency, least = leader.latencies[metric], quickest.latencies[metric]
+        if latency > least:
             notes.append(
-                f"{leader.value} costs {own / least - 1:.1%} in {metric}: {figure(own)}, "
+                f"{leader.value} costs {latency / least - 1:.1%} in {metric}: {figure(latency)}, "
                 f"against {figure(least)} at {quickest.value}."
             )
         else:

@@ -10,7 +10,7 @@ from tunegate.cli.ending import run_to_status
 
 # Each is a module here whose `command` is a function or a Typer.
 COMMANDS = (
-    *("ab", "baseline", "bench", "bisect", "choose", "compare", "doctor"),
+    *("ab", "baseline", "bench", "bisect", "choose", "compare", "conformance", "doctor"),
     *("explain", "gate", "history", "init", "inspect", "report", "sweep"),
 )
 

@@ -9,6 +9,7 @@ from typer import Option
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
+from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.errors import InputError, unknown
@@ -20,21 +21,23 @@ from tunegate.model import roles
 from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
 from tunegate.model.metrics import LATENCIES
+from tunegate.model.quantities import fraction_in
 from tunegate.model.records import Verdict
 from tunegate.model.workloads import Workload
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
+from tunegate.report.lead import lead
 from tunegate.report.terminal import printable, table
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.noise import Noise, noise_of
-from tunegate_tunings import DEFAULT_MODEL
 
 _WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8
 # A case brings its own arms, hardware, workloads and tolerances.
 _ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", "rig", "budget", "resume", "as_json"}
-_Env = Annotated[list[str] | None, Option(help="NAME=VALUE. Repeat it.")]
+_Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 _Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
+_Command = Annotated[str, Option(help="In place of --command, for this arm.")]
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
 
 
@@ -42,13 +45,17 @@ _Url = Annotated[str | None, Option(help="Attach to this server, and start nothi
 def command(
     context: typer.Context,
     *,
-    control: Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")] = "",
-    tuned: Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")] = "",
+    control: shared.ControlArgs = "",
+    tuned: shared.TunedArgs = "",
     args: shared.SharedArgs = "",
-    engine: shared.EngineName = "llamacpp",
-    model: shared.Model = DEFAULT_MODEL,
+    engine: shared.EngineName = None,
+    model: shared.Model = None,
+    program: shared.Command = "",
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
+    control_command: _Command = "",
+    tuned_command: _Command = "",
+    env: shared.SharedEnv = None,
     control_env: _Env = None,
     tuned_env: _Env = None,
     control_install: _Install = None,
@@ -56,11 +63,11 @@ def command(
     control_url: _Url = None,
     tuned_url: _Url = None,
     traffic: Fields,
-    warmup: int = 1,
+    warmup: shared.Warmup = 1,
     metric: shared.Metric = None,
-    gains: Annotated[float | None, Option(help="Claim this gain in the metric. Default: no regression.")] = None,
-    tolerance: float = 0.05,
-    latency_tolerance: Annotated[float | None, Option(help="Default: the tolerance.")] = None,
+    gains: Annotated[float | None, fraction_option("Claim this gain in the metric. Default: no regression.")] = None,
+    tolerance: Annotated[float, fraction_option("The loss that must be ruled out.")] = 0.05,
+    latency_tolerance: Annotated[float | None, fraction_option("For TTFT and TPOT. Default: the tolerance.")] = None,
     cost: Annotated[list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15.")] = None,
     expect_log: Annotated[list[str] | None, Option(help="A pattern that only the tuned arm logs.")] = None,
     same: Annotated[bool, Option("--same", help="Launch equal arms, to measure this site's noise.")] = False,
@@ -79,17 +86,19 @@ def command(
 ) -> None:
     """Launch two arms in blocks, and judge throughput and latency."""
 
-    def arm(own: str, env: list[str] | None, install: str | None, url: str | None) -> Arm:
-        variables = dict(shared.assignment(each, "An environment option") for each in env or ())
-        return Arm(engine, model, f"{args} {own}", env=variables, install=install and as_install(install), url=url)
+    def arm(own_args: str, own_env: list[str] | None, own_command: str, install: str | None, url: str | None) -> Arm:
+        variables = [*(env or ()), *(own_env or ())]
+        return shared.arm(
+            engine, model, f"{args} {own_args}", variables, own_command or program, install and as_install(install), url
+        )
 
     if case_reference or case_arm:
         _check_options_beside_case(context, same, case_reference)
         case = _against_itself(shared.load_case(str(case_reference)), case_arm)
     else:
         arms = {
-            "control": arm(control, control_env, control_install, control_url),
-            "tuned": arm(tuned, tuned_env, tuned_install, tuned_url),
+            "control": arm(control, control_env, control_command, control_install, control_url),
+            "tuned": arm(tuned, tuned_env, tuned_command, tuned_install, tuned_url),
         }
         if same != (arms["control"] == arms["tuned"]):
             raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
@@ -100,7 +109,7 @@ def command(
             workloads={_WORKLOAD: small_workload_of(traffic, warmup)},
             costs=list(map(_cost, cost or ())),
             tolerance=tolerance,
-            latency_tolerance=latency_tolerance and _as_typed(latency_tolerance),
+            latency_tolerance=latency_tolerance,
             same_against_same=same,
         )
     for workload in case.workloads.values():
@@ -141,16 +150,13 @@ def _against_itself(case: Case, name: str | None) -> Case:
     return replace(case, name="ab", arms=arms, tasks=(), costs=(), knob=None, same_against_same=True)
 
 
-def _as_typed(fraction: float) -> float:
-    """A whole number, which may be meant as a percentage, gets its warning as it does in a case."""
-    return int(fraction) if fraction.is_integer() else fraction
-
-
 def _cost(text: str) -> Cost:
     metric, size = shared.assignment(text, "--cost")
-    if not size.replace(".", "", 1).isdecimal():
-        raise InputError(f"--cost takes a fraction, such as {metric}=0.15, not {size!r}.")
-    return Cost(_WORKLOAD, metric, _as_typed(float(size)), "given with --cost")
+    try:
+        fraction = fraction_in(size)
+    except InputError as error:
+        raise InputError(f"--cost {error}.") from error
+    return Cost(_WORKLOAD, metric, fraction, "given with --cost")
 
 
 def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[str]) -> list[Claim]:
@@ -161,7 +167,7 @@ def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[
         if gains is None:
             claims.append(measured.does_not_regress(main))
         else:
-            claims.append(measured.gains(main, at_least=_as_typed(gains)))
+            claims.append(measured.gains(main, at_least=gains))
         claims += [measured.does_not_regress(guard) for guard in _guards(workload) if guard != main]
     return claims
 
@@ -193,7 +199,9 @@ def _print_text(run: Run, noise: dict[str, Noise]) -> None:
     unproved = [claim for claim in record.claims if not claim]
     # An invalid launch makes every claim invalid for the same reason.
     invalid = [claim for claim in unproved if claim.verdict is Verdict.INVALID]
-    print(*map(explain, invalid[:1] or unproved), closing_table(record.claims), sep="\n")
+    print(
+        "\n".join(lead([run]).lines()), *map(explain, invalid[:1] or unproved), closing_table(record.claims), sep="\n\n"
+    )
     rows = [
         [workload, metric, *(f"{value:.1%}" if value < 10 else "none" for value in figures.values())]
         for workload, metrics in noise.items()

@@ -37,7 +37,8 @@ def _folder(given: Path | None) -> Path:
 
 
 def _selection(marker: str | None, case: str | None) -> str:
-    return f" for -m {marker}" * bool(marker) + f" named {case}" * bool(case)
+    for_hardware = f" for -m {marker}" if marker else ""
+    return f"{for_hardware} named {case}" if case else for_hardware
 
 
 @command.command()
@@ -64,8 +65,8 @@ def refresh(
     if run_record.smoke:
         raise InputError("That is a smoke run, which measures no speed. Make a full run with --measure.")
     fresh, objections = {}, []
-    for each in cases:
-        record = each.record()
+    for case_folder in cases:
+        record = case_folder.record()
         path = baselines.path_of(folder, record.hardware.name, record.name)
         old = baselines.load(path)
         unlike = baselines.mismatches(old, record.identity) if old else []
@@ -76,16 +77,16 @@ def refresh(
             )
         fresh_start = "the quoted baseline had only ratios" if old and old.relative else "; ".join(unlike)
         kept = None if fresh_start else old
-        new = revisions.from_run(run_record, record, each.launches(), kept, reason.strip())
+        new = revisions.from_run(run_record, record, case_folder.launches(), kept, reason.strip())
         fresh[path] = revisions.after_a_break(old, new, fresh_start) if old and fresh_start else new
         print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
         if kept and not replace and (missing := revisions.dropped(kept, new)):
             raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
         if kept and (worse := revisions.worsened(kept, new)):
-            objections.append(f"{record.name} gets worse in {_some(worse)}")
+            objections.append(f"{record.name} gets worse in {_first_few(worse)}")
         if any(c.verdict is Verdict.FAIL and c.case == record.name for c in run_record.claims):
             objections.append(f"a claim about {record.name} failed in this run")
-        if crashed := [launch for launch in each.spoiled() if launch.setback is Setback.CRASH]:
+        if crashed := [launch for launch in case_folder.spoiled() if launch.setback is Setback.CRASH]:
             objections.append(f"{record.name}'s {crashed[0].arm} arm crashed in this run")
     if objections and not reason.strip():
         raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
@@ -94,7 +95,7 @@ def refresh(
     print("\nNothing was written." if dry_run else f"\nWritten: {', '.join(map(shown, fresh))}")
 
 
-def _some(figures: list[str]) -> str:
+def _first_few(figures: list[str]) -> str:
     return ", ".join(figures[:_FIGURES_SHOWN]) + (", and more" if len(figures) > _FIGURES_SHOWN else "")
 
 
@@ -114,9 +115,9 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
     runs = [Run.open(given.absolute())] if given else Run.all_in(parent)
     for run in runs:
         cases = [
-            each
-            for each in run.cases()
-            if marker in (None, each.record().hardware.name) and case in (None, each.record().name)
+            case_folder
+            for case_folder in run.cases()
+            if marker in (None, case_folder.record().hardware.name) and case in (None, case_folder.record().name)
         ]
         record = run.record()
         # A run that was judged again is as old as its launches, so it is taken only by name.
@@ -148,34 +149,35 @@ def show(marker: _Marker = None, case: _CaseName = None, folder: _Folder = None,
     """Print baselines, with their history and their drift from the best."""
     folder = _folder(folder)
     paths = [p for p in sorted(folder.glob("*/*.json")) if marker in (None, p.parent.name) and case in (None, p.stem)]
-    found: dict[Path, Baseline] = {path: each for path in paths if (each := baselines.load(path))}
-    if not found:
+    stored: dict[Path, Baseline] = {path: baseline for path in paths if (baseline := baselines.load(path))}
+    if not stored:
         raise InputError(
             f"{shown(folder)} has no baseline{_selection(marker, case)}. "
             f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
         )
     if as_json:
-        return print_json({"baselines": list(found.values())})
-    return print(printable("\n\n".join(f"{shown(path)}\n{describe(each)}" for path, each in found.items())))
+        print_json({"baselines": list(stored.values())})
+    else:
+        print(printable("\n\n".join(f"{shown(path)}\n{describe(baseline)}" for path, baseline in stored.items())))
 
 
 @command.command("import")
 def import_result(
-    file: Annotated[Path, Argument(help="One result of `vllm bench serve` or SGLang's client.")],
+    file: Annotated[Path, Argument(help="One result of a benchmark client, as `inspect` reads it.")],
     case: Annotated[str, Option(help="Where the case is defined, such as cases/mine.py:CASE.")],
     workload: Annotated[str, Option(help="The case's workload that the result stands for.")],
     source: Annotated[str, Option(help="Where the result was published.")],
-    arm: str = "tuned",
+    arm: Annotated[str, Option(help="The arm that the result stands for.")] = "tuned",
     reason: Annotated[str, Option(help="Why a worse figure is accepted.")] = "",
     folder: _Folder = None,
 ) -> None:
     """Store another tool's result as a quoted baseline."""
     if len(results := read_results(file)) != 1:
         raise InputError(f"{file} holds {len(results)} results, and a quoted baseline is exactly one.")
-    found = load_case(case)
-    path = baselines.path_of(_folder(folder), found.hardware.name, found.name)
+    loaded = load_case(case)
+    path = baselines.path_of(_folder(folder), loaded.hardware.name, loaded.name)
     old = baselines.load(path)
-    new = revisions.from_result(results[0], found, arm, workload, old, source, reason.strip())
+    new = revisions.from_result(results[0], loaded, arm, workload, old, source, reason.strip())
     print(old_against_new(old, new))
     if old and (worse := revisions.worsened(old, new)) and not reason.strip():
         raise InputError(f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason.")

@@ -9,6 +9,7 @@ from typer import Option
 
 from tunegate.claims import differences
 from tunegate.cli import launching as shared
+from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.engines.builds import git
@@ -16,7 +17,7 @@ from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
 from tunegate.model.builds import Recipe
-from tunegate.model.cases import Arm, Case, Task, check_tolerance
+from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
 from tunegate.model.records import Finding, JudgedClaim, Verdict
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
@@ -25,7 +26,6 @@ from tunegate.stats.bisection import DEFAULT_BLOCKS
 from tunegate.studies.bisect.accuracy import BisectsAnswers, tries
 from tunegate.studies.bisect.base import BisectPlanner, Bisects, Progress
 from tunegate.studies.bisect.speed import BisectsSpeed
-from tunegate_tunings import DEFAULT_MODEL
 
 _WORKLOAD = "load"
 _TOP_DIFFERENCES = 5
@@ -39,18 +39,19 @@ def command(
     repo: Annotated[str, Option(help="With --commits: a git repository's path or address.")] = ".",
     build_command: Annotated[str, Option(help="With --commits: it gets a checkout, and a folder to fill.")] = "",
     args: shared.SharedArgs = "",
-    env: Annotated[list[str] | None, Option(help="NAME=VALUE for every build. Repeat it.")] = None,
-    engine: shared.EngineName = "llamacpp",
-    model: shared.Model = DEFAULT_MODEL,
+    env: shared.SharedEnv = None,
+    engine: shared.EngineName = None,
+    model: shared.Model = None,
+    program: shared.Command = "",
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
     traffic: Fields,
-    warmup: int = 1,
+    warmup: shared.Warmup = 1,
     metric: shared.Metric = None,
     task: Annotated[str | None, Option(help="Bisect the answers to mmlu, drift or an lm-eval task.")] = None,
     questions: Annotated[int, Option(min=1, help="With --task: how many.")] = 500,
     improvement: Annotated[bool, Option("--improvement", help="Find where the metric got better.")] = False,
-    tolerance: Annotated[float, Option(help="The ends are alike once a change of this size is ruled out.")] = 0.02,
+    tolerance: Annotated[float, fraction_option("The ends are alike once a change of this size is ruled out.")] = 0.02,
     launches: Annotated[int, Option(min=2, max=1000, help="The most blocks, each of two launches.")] = DEFAULT_BLOCKS,
     rig: shared.Rig = RigChoice.AUTO,
     budget: shared.Budget = None,
@@ -58,17 +59,17 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
-    listed = {f"build{number}": each for number, each in enumerate(_listed(builds, commits, repo, build_command), 1)}
-    base = Arm(engine, model, args, env=dict(shared.assignment(each, "--env") for each in env or ()))
-    arms = {name: replace(base, install=each.install) for name, each in listed.items()}
-    names = {name: each.text for name, each in listed.items()}
+    listed = {f"build{number}": build for number, build in enumerate(_listed(builds, commits, repo, build_command), 1)}
+    base = shared.arm(engine, model, args, env, program)
+    arms = {name: replace(base, install=build.install) for name, build in listed.items()}
+    names = {name: build.text for name, build in listed.items()}
     where = shared.hardware(hardware, gpus)
     claim: Bisects
     if task:
         require(
             not (metric or improvement), "--task looks for worse answers, so it takes no --metric or --improvement."
         )
-        arms = {each: arm for name, arm in arms.items() for each in tries(name)}
+        arms = {attempt: arm for name, arm in arms.items() for attempt in tries(name)}
         case = Case("bisect", hardware=where, arms=arms, tasks=[Task(task, n=questions)])
         claim = BisectsAnswers(builds=names, part=task, limit=launches)
     else:
@@ -119,7 +120,7 @@ def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, L
         order[order.index(progress.last_good) + 1 : order.index(progress.suspect) + 1] if progress.suspect else []
     )
     first_bad = listed[judged.winner] if judged.winner and len(suspects) == 1 else None
-    found = differences.between_arms(evidence, judged.winner, judged.against)
+    between = differences.between_arms(evidence, judged.winner, judged.against)
     return Answer(
         verdict=judged.verdict,
         metric=claim.metric,
@@ -134,7 +135,7 @@ def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, L
         ends=_size(progress.ends),
         launches=len(evidence.history) + len(evidence.set_aside),
         skipped={listed[arm].text: why for arm, why in claim.skipped(evidence).items()},
-        differences=[difference.text for difference in found[:_TOP_DIFFERENCES]],
+        differences=[difference.text for difference in between[:_TOP_DIFFERENCES]],
         notes=judged.notes,
         run=shown(loop.context.run.path),
     )

@@ -4,29 +4,35 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
+from tunegate.cli.forms import column_names
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.files import shown
 from tunegate.model.records import CaseRecord
 from tunegate.readers.sweeps import read_sweep_table
+from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.terminal import printable, table
 from tunegate.stats.choice import Choice, choose
 from tunegate.store.runs import Run
 
 
 def command(
-    sources: Annotated[list[Path], typer.Argument(help="Run folders, or CSVs of hardware,value,throughput.")],
+    sources: Annotated[list[Path], Argument(help="Run folders, tables, or benchmark clients' results.")],
+    hardware: Annotated[str | None, Option(help="The column of the hardware. Default: hardware.")] = None,
+    value: Annotated[list[str] | None, Option(help="The swept column, or several: a,b. Default: value.")] = None,
+    throughput: Annotated[str | None, Option(help="The column of the figures. Default: throughput.")] = None,
+    workload: Annotated[list[str] | None, Option(help="Further columns that tell workloads apart: a,b.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Pick the value with the smallest worst-case loss against each machine's best."""
-    machines, copies = _read(sources)
+    machines, copies = _read(sources, Columns(hardware, column_names(value), throughput, column_names(workload)))
     choice = choose(machines)
     if as_json:
-        return print_json(
+        print_json(
             {
                 "value": _typed(choice.value),
                 "worst_loss": choice.worst_loss,
@@ -38,42 +44,45 @@ def command(
                 "notes": [*_notes(choice), *copies],
             }
         )
+        return
     rows = [
         [value, *(f"{losses[name]:.2%}" if name in losses else "-" for name in machines)]
         for value, losses in choice.losses.items()
     ]
     print(table(("value", *(f"loss on {name}" for name in machines)), rows))
     chosen = f"\nChoose {choice.value}: its worst loss is {choice.worst_loss:.2%}."
-    return print(printable("\n".join([chosen, *_notes(choice), *copies])))
+    print(printable("\n".join([chosen, *_notes(choice), *copies])))
 
 
-def _read(sources: list[Path]) -> tuple[dict[str, dict[str, list[float]]], list[str]]:
+def _read(sources: list[Path], columns: Columns) -> tuple[dict[str, dict[str, list[float]]], list[str]]:
     """The launches by machine and value, and a note for each source that repeats some of them."""
     copies: dict[Path, str] = {}
     machines: dict[str, dict[str, list[float]]] = {}
     swept: dict[str, CaseRecord] = {}
     for source in dict.fromkeys(path.resolve() for path in sources):
-        for hardware, found in _from_run(source, swept) if source.is_dir() else read_sweep_table(source).items():
+        for hardware, sweep in (
+            _from_run(source, swept) if source.is_dir() else read_sweep_table(source, columns).items()
+        ):
             known = machines.setdefault(hardware, {})
-            is_copy = _is_copy(found, known)
+            is_copy = _is_copy(sweep, known)
             if is_copy:
                 copies[source] = f"{shown(source)} repeats the figures of an earlier file. Each was counted once."
-            for value, launches in found.items():
+            for value, launches in sweep.items():
                 earlier = known.get(value)
                 new = [launch for launch in launches if not (is_copy and launch in (earlier or ()))]
                 known[value] = [] if earlier == [] or not launches else [*(earlier or ()), *new]
     return machines, list(copies.values())
 
 
-def _is_copy(found: dict[str, list[float]], known: dict[str, list[float]]) -> bool:
+def _is_copy(sweep: dict[str, list[float]], known: dict[str, list[float]]) -> bool:
     """One holds all of the other. A single round figure may be the same by chance."""
-    new, old = ({(value, x) for value, launches in each.items() for x in launches} for each in (found, known))
+    new, old = ({(value, x) for value, launches in figures.items() for x in launches} for figures in (sweep, known))
     return bool(new and old) and (new <= old or old <= new)
 
 
 def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:
     """`swept` has the cases read so far, by hardware, which those of this run must agree with."""
-    found = []
+    sweeps = []
     for folder in Run.open(path).cases():
         if (knob := (case := folder.record()).knob) is None:
             continue
@@ -85,10 +94,10 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
         earlier = swept.setdefault(hardware, case).identity
         if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
             raise InputError(f"{path} has another workload or model than an earlier run on {hardware}.")
-        found.append((hardware, Race(knob, Evidence.stored_in(folder)).throughputs()))
-    if not found:
+        sweeps.append((hardware, Race(knob, Evidence.stored_in(folder)).throughputs()))
+    if not sweeps:
         raise InputError(f"{path} holds no sweep.")
-    return found
+    return sweeps
 
 
 def _typed(value: str) -> str | float:
@@ -101,7 +110,8 @@ def _notes(choice: Choice) -> list[str]:
     notes = []
     for name, value in choice.unmeasured:
         rival = max(choice.losses[value].values(), default=1) < choice.worst_loss
-        notes.append(f"{value} was not measured on {name}{', and may be the better choice' * rival}.")
+        hope = ", and may be the better choice" if rival else ""
+        notes.append(f"{value} was not measured on {name}{hope}.")
     notes += [f"{value} crashed on {name}." for name, value in choice.crashed]
     if choice.tied:
         notes.append(f"Tied with {choice.value} within noise: {', '.join(choice.tied)}.")

@@ -6,11 +6,17 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
+from tunegate.model.cases import check_tolerance
 from tunegate.model.metrics import GUARDED, figure, higher_is_better
 from tunegate.model.records import Verdict
-from tunegate.readers.results import Result, read_results, shape_differences
+from tunegate.readers.results import read_results
+from tunegate.readers.results.result import Result
+from tunegate.readers.results.shapes import shape_differences
+from tunegate.readers.results.tools import TOOLS
+from tunegate.report.changes import in_words
 from tunegate.report.terminal import printable, table
 from tunegate.stats import verdicts
 from tunegate.stats.student import estimate, typical
@@ -21,16 +27,17 @@ Results = dict[str, Result]  # by where each came from
 def command(
     control: Annotated[list[Path], Option(help="Results without the change. Repeat it.")],
     tuned: Annotated[list[Path], Option(help="Results with the change. Repeat it.")],
-    tolerance: Annotated[float, Option(min=0.0001, max=0.9999, help="The loss that must be ruled out.")] = 0.05,
+    tolerance: Annotated[float, fraction_option("The loss that must be ruled out.")] = 0.05,
     as_json: JsonFlag = False,
 ) -> None:
     """Judge stored results for a regression in throughput or latency. Each result is one launch."""
+    check_tolerance("--tolerance", tolerance, "output_throughput")
     arms = [_read(control), _read(tuned)]
     problems = _problems(arms[0] | arms[1])
     if min(map(len, arms)) > 1:
         problems += _in_both_arms(*arms)[:1]
-    metrics = {} if problems else {m: found for m in GUARDED if (found := _judge(arms, m, tolerance))}
-    verdict = Verdict.worst(each["verdict"] for each in metrics.values())
+    metrics = {} if problems else {m: judged for m in GUARDED if (judged := _judge(arms, m, tolerance))}
+    verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
     notes = [f"{name} is in no result, and was not judged." for name in GUARDED if name not in metrics]
     if min(map(len, arms)) < 2:
         notes.append("One launch says nothing of the noise: give at least two results for each arm.")
@@ -39,25 +46,30 @@ def command(
     if as_json:
         print_json({"verdict": verdict, "metrics": metrics, "problems": problems, "notes": notes})
     else:
-        rows = [
-            [name, *(figure(found[key]) for key in ("control", "tuned", "ratio", "low", "high")), found["verdict"]]
-            for name, found in metrics.items()
-        ]
-        lines = [table(("metric", "control", "tuned", "ratio", "low", "high", "verdict"), rows)] if rows else []
-        print(printable("\n".join([*lines, *problems, *notes, f"Verdict: {verdict}"])))
+        _print_text(verdict, metrics, [*problems, *notes])
     raise typer.Exit(verdict.exit_status)
 
 
+def _print_text(verdict: Verdict, metrics: dict[str, dict[str, Any]], remarks: list[str]) -> None:
+    print(printable("\n".join([f"Verdict: {verdict}", *remarks])))
+    rows = []
+    for name, judged in metrics.items():
+        change = in_words(name, judged["ratio"], judged["low"], judged["high"])
+        rows.append([name, figure(judged["control"]), figure(judged["tuned"]), change, judged["verdict"]])
+    if rows:
+        print(table(("metric", "control", "tuned", "change", "verdict"), rows))
+
+
 def _read(paths: list[Path]) -> Results:
-    found: Results = {}
+    by_source: Results = {}
     for path in paths:
         if not (results := read_results(path)):
-            raise InputError(f"{path} holds no result of `vllm bench serve`, SGLang's client or `tunegate bench`.")
+            raise InputError(f"{path} holds no result of {TOOLS}.")
         for number, result in enumerate(results, 1):
-            if twin := next((name for name, other in found.items() if other.is_same_launch(result)), None):
+            if twin := next((name for name, other in by_source.items() if other.is_same_launch(result)), None):
                 raise InputError(f"{path} repeats {twin}. A copy is not another launch.")
-            found[f"{path}, result {number}" if len(results) > 1 else str(path)] = result
-    return found
+            by_source[f"{path}, result {number}" if len(results) > 1 else str(path)] = result
+    return by_source
 
 
 def _in_both_arms(control: Results, tuned: Results) -> list[str]:
@@ -76,7 +88,8 @@ def _problems(results: Results) -> list[str]:
         lacking = [name for name, result in results.items() if metric not in result.measurement.metrics]
         if 0 < len(lacking) < len(results):
             return [f"{lacking[0]} has no {metric}, which other results have"]
-    (first, reference), *others = results.items()
+    # One that names its model, so that all the others' are checked.
+    (first, reference), *others = sorted(results.items(), key=lambda item: not item[1].model)
     return [
         f"{first} and {name} are unlike workloads: {'; '.join(differences)}"
         for name, result in others
@@ -89,13 +102,13 @@ def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any]
     if not all([*control, *tuned]):
         return None
     lines = verdicts.no_regression(tolerance, higher_is_better(metric))
-    found = verdicts.decide(estimate(tuned, control), lines, verdicts.UNPAIRED.shared_by(len(GUARDED)))
+    decision = verdicts.decide(estimate(tuned, control), lines, verdicts.UNPAIRED.shared_by(len(GUARDED)))
     bounded = min(len(control), len(tuned)) > 1
     return {
         "control": typical(control),
         "tuned": typical(tuned),
-        "ratio": found.ratio,
-        "low": found.low if bounded else None,
-        "high": found.high if bounded else None,
-        "verdict": found.verdict,
+        "ratio": decision.ratio,
+        "low": decision.low if bounded else None,
+        "high": decision.high if bounded else None,
+        "verdict": decision.verdict,
     }

@@ -29,8 +29,8 @@ def command(
     else:
         for number, problem in enumerate(problems, 1):
             print(printable(f"{number}. {problem}"))
-        found = counted(len(problems), "problem", "problems") if problems else "No problem"
-        print(printable(f"{found} for {', '.join(cases)}."))
+        count = counted(len(problems), "problem", "problems") if problems else "No problem"
+        print(printable(f"{count} for {', '.join(cases)}."))
         if not problems:
             print(printable(f"To try each arm once: pytest -m {marker} --tunegate-smoke"))
     raise typer.Exit(1 if problems else 0)

@@ -22,13 +22,14 @@ def command(
     """Say what differs between two arms, the likeliest cause first."""
     explanations = explain(Run.open(run.absolute()), case, arm, against)
     if as_json:
-        return print_json({"comparisons": explanations})
-    for each in explanations:
-        heading = f"{each.case}, from {each.against} to {each.arm}, in {counted(each.blocks, 'block', 'blocks')}"
-        if each.differences:
-            print(printable("\n  ".join([f"{heading}:", *(difference.text for difference in each.differences)])))
+        print_json({"comparisons": explanations})
+        return
+    for explanation in explanations:
+        blocks = counted(explanation.blocks, "block", "blocks")
+        heading = f"{explanation.case}, from {explanation.against} to {explanation.arm}, in {blocks}"
+        if explanation.differences:
+            print(printable("\n  ".join([f"{heading}:", *(difference.text for difference in explanation.differences)])))
         else:
             print(printable(f"{heading}: found no difference in builds, settings, logs or behaviour."))
-    if any(each.differences for each in explanations):
+    if any(explanation.differences for explanation in explanations):
         print("These are differences, and none is shown to be a cause. To test one, change it alone in `tunegate ab`.")
-    return None

@@ -23,7 +23,7 @@ from tunegate.store.runs import Run
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
 
-_Config = Annotated[Path, Option("--config")]
+_Config = Annotated[Path, Option("--config", help="The gate's settings.")]
 _CONFIG = Path("ci/gate.toml")
 
 
@@ -64,15 +64,15 @@ def decide_command(path: _Config = _CONFIG) -> None:
 def jobs_command(only: Annotated[str, Argument(help="A hardware marker.")] = "", path: _Config = _CONFIG) -> None:
     """Name the jobs of every tier, for a run that belongs to no pull request."""
     settings = config.load(path)
-    found = {job["marker"]: job for tier in settings.tiers for job in jobs(settings, tier)}
-    if only and only not in found:
-        raise unknown("hardware marker", only, found)
-    _set_outputs({"jobs": [found[only]] if only else list(found.values())})
+    by_marker = {job["marker"]: job for tier in settings.tiers for job in jobs(settings, tier)}
+    if only and only not in by_marker:
+        raise unknown("hardware marker", only, by_marker)
+    _set_outputs({"jobs": [by_marker[only]] if only else list(by_marker.values())})
 
 
 @command.command("measure")
 def measure_command(
-    marker: str,
+    marker: Annotated[str, Argument(help="The hardware marker.")],
     run: Annotated[Path, Option(help="The run folder to make.")],
     head: Annotated[Path, Option(help="A checkout of the pull request.")] = Path(),
     base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
@@ -88,7 +88,7 @@ def measure_command(
 
 @command.command("publish")
 def publish_command(
-    tier: str,
+    tier: Annotated[str, Argument(help="A tier of the settings.")],
     sha: Annotated[str, Option(help="The commit that was measured.")],
     results: Annotated[Path, Option(help="A folder with a run folder for each hardware marker.")],
     job: Annotated[JobResult, Option(help="How the measuring jobs ended.")],

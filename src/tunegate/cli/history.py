@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tunegate.cli.forms import column_names, fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.files import write_atomically
@@ -28,7 +29,7 @@ def command(
     commit: Annotated[str | None, Option(help="The column of commits. Default: commit, if there is one.")] = None,
     build: Annotated[str | None, Option(help="The column of builds. Default: build, if there is one.")] = None,
     only: Annotated[str, Option(help="Only the series whose names hold this regular expression.")] = "",
-    min_shift: Annotated[float, Option(help="Leave out smaller changes. A fraction.")] = LEAST_SHIFT,
+    min_shift: Annotated[float, fraction_option("Leave out smaller changes.")] = LEAST_SHIFT,
     top: Annotated[int, Option(min=1, help="Events to print.")] = 10,
     as_json: JsonFlag = False,
 ) -> None:
@@ -36,11 +37,11 @@ def command(
     require(0 <= min_shift < 1, f"--min-shift is a fraction such as 0.02, not {min_shift:g}.")
     if output and any(output.resolve() == source.resolve() for source in sources):
         raise InputError(f"The page would overwrite {output}. Name another file.")
-    columns = Columns(time, _names(series, "series"), _names(value, "value"), commit, build)
-    found, empty = in_series(read_sources(sources, columns))
-    if not found:
+    columns = Columns(time, column_names(series) or ["series"], column_names(value) or ["value"], commit, build)
+    all_series, empty = in_series(read_sources(sources, columns))
+    if not all_series:
         raise InputError(f"There is no figure above 0 in {', '.join(map(str, sources[:3]))}.")
-    history = history_of(_chosen(found, only), min_shift)
+    history = history_of(_chosen(all_series, only), min_shift)
     warnings = [f"{empty:,} results without a figure above 0 were left out, and have no index"] if empty else []
     if output:
         write_atomically(output, history_page.render(history))
@@ -51,10 +52,6 @@ def command(
     print(words.as_text(history, top))
     for warning in warnings:
         print(f"Warning: {warning}.", file=sys.stderr)
-
-
-def _names(given: list[str] | None, default: str) -> list[str]:
-    return [name.strip() for text in given or () for name in text.split(",") if name.strip()] or [default]
 
 
 def _chosen(all_series: list[Series], pattern: str) -> list[Series]:

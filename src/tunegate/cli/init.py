@@ -1,15 +1,23 @@
 """`tunegate init`: a starter suite in another repository."""
 
 import json
+import shlex
+from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
+from jinja2 import Environment, StrictUndefined
 from typer import Argument, Option
 
-from tunegate.errors import InputError
+from tunegate import site
+from tunegate.cli import launching as shared
+from tunegate.engines import engine_named, models
 from tunegate.files import write_atomically
+from tunegate.model.cases import Arm, Hardware
+from tunegate.model.fields import require
+from tunegate.studies.sizing import sized
 
 _STARTER = Path(__file__).parents[1] / "starter"
 _TUNED_ARGS = "perf_tests/tuned-args.txt"
@@ -19,41 +27,98 @@ _REQUIREMENTS = "ci/tunegate-requirements.txt"
 
 def command(
     folder: Annotated[Path, Argument(help="The repository's root.")] = Path(),
+    engine: shared.EngineName = None,
+    model: shared.Model = None,
+    program: shared.Command = "",
+    hardware: shared.HardwareName = "cpu",
+    gpus: shared.Gpus = None,
+    args: shared.SharedArgs = "",
+    control: shared.ControlArgs = "",
+    tuned: shared.TunedArgs = "",
     workflows: Annotated[bool, Option("--workflows", help="Add the run-ci label gate.")] = False,
     checkout: Annotated[bool, Option("--checkout", help="The repository is an engine: compare two commits.")] = False,
 ) -> None:
-    """Write a small working suite. A file that exists is never overwritten."""
-    suite = "checkout" if checkout else "defaults"
-    sources = {f"perf_tests/test_tunegate_{suite}.py": f"{suite}.py"}
-    sources |= {"ci/build-engine.sh": "build-engine.sh"} if checkout else {_TUNED_ARGS: "tuned-args.txt"}
+    """Write a suite for your engine, model and hardware, or else a small example. No file is overwritten."""
+    require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder.")
+    require(not (checkout and (control or tuned)), "--checkout compares two builds, so it takes --args alone.")
+    where, suite = shared.hardware(hardware, gpus), "checkout" if checkout else "defaults"
+    is_own = any((engine, model, program, where.gpus, args, control, tuned))
+    if is_own:
+        tests = _own_tests(shared.arm(engine, model, args, None, program), where, control, tuned, checkout=checkout)
+    else:
+        tests = _starter(f"{suite}.py")
+    files = {f"perf_tests/test_tunegate_{suite}.py": tests}
+    if checkout:
+        files["ci/build-engine.sh"] = _starter("build-engine.sh")
+    else:
+        files[_TUNED_ARGS] = f"{tuned}\n" if is_own else _starter("tuned-args.txt")
     if workflows:
-        sources |= {f".github/workflows/{path.name}": path.name for path in sorted(_STARTER.glob("*.yml"))}
-        sources |= {f"ci/{name}": name for name in _GATE_FILES}
-    files = {target: (_STARTER / source).read_text() for target, source in sources.items()}
-    if workflows:
-        files[_REQUIREMENTS] = f"tunegate[cpu] @ {_origin() or 'git+https://HOST/OWNER/tunegate@COMMIT'}\n"
-        if checkout:
-            files["ci/gate.toml"] = (
-                files["ci/gate.toml"].replace("# build = ", "build = ").replace(f'"{_TUNED_ARGS}"', "")
-            )
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is not a folder.")
-    for name, text in files.items():
-        kept = (path := folder / name).exists() or path.is_symlink()
-        if not kept:
-            write_atomically(path, text)
-        print(f"{'kept ' if kept else 'wrote'} {path}")
-    print("\nNext: pytest -m cpu perf_tests\nThen: tunegate baseline refresh -m cpu\nAdd runs/ to your .gitignore.")
+        files |= _gate_files(where, checkout=checkout)
+    _write_new(folder, files)
+    print(f"\nNext: pytest -m {where.name} perf_tests\nThen: tunegate baseline refresh -m {where.name}")
+    print(f"If it skips, `tunegate doctor -m {where.name}` says why. Add runs/ to your .gitignore.")
     if checkout:
         print("First set TUNEGATE_INSTALL_BASE and TUNEGATE_INSTALL_HEAD to two builds by ci/build-engine.sh.")
+    elif is_own and not (control or tuned):
+        print(f"The two arms are the same until you put your tuning's arguments in {_TUNED_ARGS}.")
     if workflows and not _origin():
         print(f"The workflows install tunegate from {_REQUIREMENTS}: put the address of your copy there.")
 
 
+def _starter(name: str) -> str:
+    return (_STARTER / name).read_text()
+
+
+def _own_tests(arm: Arm, hardware: Hardware, control: str, tuned: str, *, checkout: bool) -> str:
+    arm = replace(arm, args=[*engine_named(arm.engine).spread_over(hardware.gpus), *arm.args])
+    control_words, tuned_words = (replace(arm, args=words).args for words in (control, tuned))
+    config = models.config_of(site.model(arm.model)) if "/" in arm.model else {}
+    sizing = sized(arm, hardware, config)
+    print(*sizing.reasons)
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"literal": _literal, "words": lambda words: _literal(shlex.join(words))}
+    return environment.from_string(_starter("own.py.jinja")).render(
+        arm=arm,
+        hardware=hardware,
+        control=control,
+        sizing=sizing,
+        checkout=checkout,
+        is_untuned=control_words == tuned_words and not checkout,
+    )
+
+
+def _literal(text: str) -> str:
+    """As Python source."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _gate_files(hardware: Hardware, *, checkout: bool) -> dict[str, str]:
+    files = {f".github/workflows/{path.name}": path.read_text() for path in sorted(_STARTER.glob("*.yml"))}
+    files |= {f"ci/{name}": _starter(name) for name in _GATE_FILES}
+    files[_REQUIREMENTS] = f"tunegate[cpu] @ {_origin() or 'git+https://HOST/OWNER/tunegate@COMMIT'}\n"
+    settings = files["ci/gate.toml"]
+    if checkout:
+        settings = settings.replace("# build = ", "build = ").replace(f'"{_TUNED_ARGS}"', "")
+    if hardware.name != "cpu":
+        runners = f'runners = {{ {hardware.name} = ["self-hosted", "{hardware.name}"] }}\n'
+        settings = settings.partition("runners = ")[0] + runners
+    return files | {"ci/gate.toml": settings}
+
+
+def _write_new(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        path = folder / name
+        if path.exists() or path.is_symlink():
+            print(f"kept  {path}")
+        else:
+            write_atomically(path, text)
+            print(f"wrote {path}")
+
+
 def _origin() -> str | None:
     """Where this tunegate was installed from, if a runner could install it from there too."""
-    found = json.loads(distribution("tunegate").read_text("direct_url.json") or "{}")
-    url = urlsplit(found.get("url", ""))
-    if url.scheme == "https" and not url.username and "vcs_info" in found:
-        return f"git+{found['url']}@{found['vcs_info']['commit_id']}"
+    installed = json.loads(distribution("tunegate").read_text("direct_url.json") or "{}")
+    url = urlsplit(installed.get("url", ""))
+    if url.scheme == "https" and not url.username and "vcs_info" in installed:
+        return f"git+{installed['url']}@{installed['vcs_info']['commit_id']}"
     return None

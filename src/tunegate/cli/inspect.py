@@ -1,4 +1,4 @@
-"""`tunegate inspect`: read a server log, or a benchmark client's results."""
+"""`tunegate inspect`: read a server log, a benchmark client's results, or a CI log that holds both."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,52 +7,65 @@ import msgspec
 import typer
 
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
-from tunegate.engines.base import flatten
+from tunegate.engines import read_any_log
+from tunegate.engines.arguments import flatten
 from tunegate.errors import InputError
-from tunegate.readers.logs import LogSummary, failure_cause, read_log
-from tunegate.readers.results import Result, read_results
+from tunegate.model.metrics import figure
+from tunegate.readers.grammar import LogSummary
+from tunegate.readers.logs import failure_cause
+from tunegate.readers.results import is_json, read_results
+from tunegate.readers.results.result import Result
+from tunegate.readers.results.tools import TOOLS
 from tunegate.redaction import learn_from, redact
 from tunegate.report.terminal import printable, table
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A log of SGLang, vLLM or llama.cpp, or a serving result.")],
+    file: Annotated[Path, typer.Argument(help="An engine's log, or a benchmark client's result.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Read a server log or another tool's result file."""
-    if results := read_results(file):
-        _show_results(results, as_json)
-        raise typer.Exit(3 if any(result.measurement.problems for result in results) else 0)
-    if (summary := read_log(file)) is None:
+    results = read_results(file)
+    summary = None if is_json(file) else read_any_log(file)
+    if not (results or summary):
         raise InputError(
-            f"{file} is neither a log of SGLang, vLLM or llama.cpp, nor a "
-            f"result of `vllm bench serve` or SGLang's client. It ends with:\n{printable(failure_cause(file))}"
+            f"{file} is neither a log of an engine that has an adapter, nor a result of {TOOLS}. "
+            f"It ends with:\n{printable(failure_cause(file))}"
         )
-    learn_from(env=flatten(summary.settings))
-    if not summary.ready:
-        summary.notes.append(f"The log does not show the server ready. It ends with:\n{failure_cause(file)}")
-    _show_log(summary, as_json)
-
-
-def _show_results(results: list[Result], as_json: bool) -> None:
+    if results and summary and not (summary.settings or summary.ready or summary.peak_running_requests):
+        summary = None  # a client's own traceback names its engine too
+    if summary:
+        learn_from(env=flatten(summary.settings))
+        if not summary.ready:
+            summary.notes.append(f"The log does not show the server ready. It ends with:\n{failure_cause(file)}")
     if as_json:
-        return print_json({"results": [{**result.measurement.summary(), **result.shape()} for result in results]})
+        _print_json(summary, results)
+    else:
+        _print_text(summary, results)
+    raise typer.Exit(3 if any(result.measurement.problems for result in results) else 0)
+
+
+def _print_json(summary: LogSummary | None, results: list[Result]) -> None:
+    document = msgspec.to_builtins(summary) if summary else {}
+    if results:
+        document["results"] = [{**result.measurement.summary(), **result.shape()} for result in results]
+    print_json(document)
+
+
+def _print_text(summary: LogSummary | None, results: list[Result]) -> None:
+    if summary:
+        facts = redact(msgspec.to_builtins(summary))
+        settings, notes = facts.pop("settings"), facts.pop("notes")
+        print(table(("setting", "value"), [(name, str(value)[:100]) for name, value in settings.items()]))
+        lines = [f"{name}: {'not in the log' if value is None else value}" for name, value in facts.items()]
+        print(printable("\n".join(["", *lines, *notes])))
     for number, result in enumerate(results, 1):
-        shape = ", ".join(
-            f"{name} {round(value, 1) if isinstance(value, float) else value}"
+        if summary or number > 1:
+            print()
+        shape = [
+            f"{name} {value if isinstance(value, str) else figure(value)}"
             for name, value in result.shape().items()
             if value
-        )
-        print(printable(f"{chr(10) * (number > 1)}Result {number} of {len(results)}: {shape}"))
+        ]
+        print(printable(f"Result {number} of {len(results)}: {', '.join(shape)}"))
         print_measurement(result.measurement)
-    return None
-
-
-def _show_log(summary: LogSummary, as_json: bool) -> None:
-    found = redact(msgspec.to_builtins(summary))
-    if as_json:
-        return print_json(found)
-    settings, notes = found.pop("settings"), found.pop("notes")
-    print(table(("setting", "value"), [(name, str(value)[:100]) for name, value in settings.items()]))
-    facts = [f"{name}: {'not in the log' if value is None else value}" for name, value in found.items()]
-    return print(printable("\n".join(["", *facts, *notes])))

@@ -12,30 +12,60 @@ from typing import Annotated
 from typer import Option
 
 from tunegate import site
+from tunegate.cli.forms import time_option
 from tunegate.errors import InputError
 from tunegate.experiment.doctor import unused_installs
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.planner import Planner
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.files import shown
-from tunegate.model.cases import Case, Hardware
+from tunegate.model.cases import Arm, Case, Hardware
 from tunegate.model.outcomes import Outcome
 from tunegate.model.records import JudgedClaim
 from tunegate.report.progress import Progress
 from tunegate.store.runs import Run
+from tunegate_tunings import DEFAULT_MODEL
 
-EngineName = Annotated[str, Option(help="llamacpp, sglang or vllm.")]
-Model = Annotated[str, Option(help="A hub name, a folder or a GGUF file.")]
+# A command loads what it will, and its server is asked for the name.
+_NO_MODEL = "unnamed"
+
+EngineName = Annotated[
+    str | None,
+    Option(help="llamacpp, sglang, vllm, or an installed adapter. Default: llamacpp, or custom with a command."),
+]
+Model = Annotated[str | None, Option(help="A hub name, a folder or a GGUF file. Default: a small one.")]
+Command = Annotated[
+    str, Option("--command", help="Launch any OpenAI-compatible program: 'serve --port {server.port}'.")
+]
+SharedEnv = Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")]
+Warmup = Annotated[int, Option(min=0, help="Untimed requests sent first.")]
 SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quotes.")]
+ControlArgs = Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")]
+TunedArgs = Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")]
 HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")]
 Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware is cpu.")]
 Metric = Annotated[
     str | None,
     Option(help="Default: output_throughput; request_goodput with limits; max_request_rate with --capacity."),
 ]
-Budget = Annotated[float | None, Option(min=0, help="Stop launching within this many minutes.")]
+Budget = Annotated[float | None, time_option("m", "Stop launching within 90m, 2h or 45s. A bare number is minutes.")]
 Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
 Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]
+
+
+def arm(
+    engine: str | None,
+    model: str | None,
+    args: str,
+    env: list[str] | None,
+    command: str,
+    install: str | None = None,
+    url: str | None = None,
+) -> Arm:
+    variables = dict(assignment(text, "An environment option") for text in env or ())
+    usual_engine, usual_model = ("custom", _NO_MODEL) if command else ("llamacpp", DEFAULT_MODEL)
+    model = usual_model if model is None else model
+    return Arm(engine or usual_engine, model, args, env=variables, install=install, url=url, command=command)
 
 
 def hardware(name: str, gpus: int | None) -> Hardware:
@@ -71,6 +101,7 @@ def running(
     planner: Planner | None = None,
     retry_invalid: bool = False,
     lazy: bool = False,
+    resumable: bool = True,
 ) -> Iterator[Loop]:
     """The run's record is finished only if the block ends without an error."""
     site.check()
@@ -96,7 +127,8 @@ def running(
             raise error
         loop.hold()
         run.start(["tunegate", case.name, *sys.argv[2:]])
-        print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
+        if resumable:
+            print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
         yield loop
         outcome = Outcome(
             test=f"tunegate {case.name}",
@@ -107,4 +139,4 @@ def running(
         run.update(finished=True, outcomes=[outcome])
     finally:
         loop.release()
-        progress.end()
+        progress.close()

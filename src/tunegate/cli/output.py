@@ -31,11 +31,11 @@ def print_document(text: str) -> None:
     sys.stdout.buffer.write(text.encode())
 
 
-def print_measurement(found: Measurement) -> None:
-    print(table(("metric", "value"), [(name, figure(value)) for name, value in found.metrics.items()]))
-    if found.trials:
-        print(f"\n{curve(found)}")
-    for problem in found.problems:
+def print_measurement(measurement: Measurement) -> None:
+    print(table(("metric", "value"), [(name, figure(value)) for name, value in measurement.metrics.items()]))
+    if measurement.trials:
+        print(f"\n{curve(measurement)}")
+    for problem in measurement.problems:
         print(f"INVALID: {printable(problem)}")
-    for warning in found.warnings:
+    for warning in measurement.warnings:
         print(f"Warning: {printable(warning)}")

@@ -30,14 +30,14 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a report. The exit status is that of the runs' verdict."""
-    found = document.read([Run.open(path.resolve()) for path in runs])
+    report = document.read([Run.open(path.resolve()) for path in runs])
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(output.suffix.lower() if output else "")
     if form is Format.JSON:
-        text = to_json(found.plain()) + "\n"
+        text = to_json(report.plain()) + "\n"
     else:
-        text = {"html": html, "junit": junit}.get(str(form), markdown).render(found)
+        text = {"html": html, "junit": junit}.get(str(form), markdown).render(report)
     if output:
         write_atomically(output, text)
     else:
         print_document(text)
-    raise typer.Exit(found.verdict.exit_status)
+    raise typer.Exit(report.verdict.exit_status)

@@ -21,7 +21,6 @@ from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.terminal import printable, table
 from tunegate.studies.sweep import SweepPlanner
-from tunegate_tunings import DEFAULT_MODEL
 
 
 @with_traffic
@@ -29,13 +28,14 @@ def command(
     *,
     vary: Annotated[list[str], Option(help="-ub=32,64, NAME=1,2, or a switch alone, for off and on. Repeat it.")],
     args: shared.SharedArgs = "",
-    env: Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")] = None,
-    engine: shared.EngineName = "llamacpp",
-    model: shared.Model = DEFAULT_MODEL,
+    env: shared.SharedEnv = None,
+    engine: shared.EngineName = None,
+    model: shared.Model = None,
+    program: shared.Command = "",
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
     traffic: Fields,
-    warmup: int = 1,
+    warmup: shared.Warmup = 1,
     metric: shared.Metric = None,
     launches: Annotated[
         int, Option(min=2, max=MAX_LAUNCHES, help="The most blocks for the race, and again to confirm its leader.")
@@ -47,7 +47,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Launch every combination of the values, rank them, and confirm the winner."""
-    base = Arm(engine, model, args, env=dict(shared.assignment(each, "--env") for each in env or ()))
+    base = shared.arm(engine, model, args, env, program)
     grid = Grid(vary)
     varied = {arm: grid.varied(base, arm) for arm in grid.arms}
     workload = small_workload_of(traffic, warmup)
@@ -56,7 +56,7 @@ def command(
     case = Case(
         "sweep",
         hardware=shared.hardware(hardware, gpus),
-        arms={a: replace(own, args=[*base.args, *own.args], env={**base.env, **own.env}) for a, own in varied.items()},
+        arms={a: replace(arm, args=[*base.args, *arm.args], env={**base.env, **arm.env}) for a, arm in varied.items()},
         workloads={knob.workload: workload},
         knob=knob,
         max_launches=launches,
@@ -87,11 +87,15 @@ def command(
         )
     else:
         rows = [
-            [value, " ".join(f"{name}={found}" for name, found in read_back[value].items()) or "not reported", *rest]
+            [
+                value,
+                " ".join(f"{name}={resolved}" for name, resolved in read_back[value].items()) or "not reported",
+                *rest,
+            ]
             for value, *rest in sweeps.rows(knob, evidence, ranking.winner)
         ]
-        print(table((knob.name, "read back", *sweeps.header(knob)[1:]), rows))
         print(printable(" ".join([f"{ranking.statement}.", *ranking.notes])))
+        print(table((knob.name, "read back", *sweeps.header(knob)[1:]), rows))
         print(printable("\n".join(words.account(run))))
         if not any(read_back.values()):
             print(f"Warning: the engine does not report {printable(knob.name)}, which may have had no effect.")

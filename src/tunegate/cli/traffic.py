@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
@@ -12,9 +13,11 @@ from typing import Annotated, Any
 import msgspec
 from typer import Option
 
+from tunegate.cli.forms import fraction_option, time_option
 from tunegate.errors import InputError
 from tunegate.model.fields import fits_a_header, require
 from tunegate.model.metrics import higher_is_better
+from tunegate.model.quantities import time_in
 from tunegate.model.workloads import LIMITED_LATENCIES, Workload
 
 _CAPACITY_REQUESTS = 1000
@@ -40,11 +43,13 @@ def _fields(
     input_len: Annotated[int | None, Option(min=1, help="Tokens in each prompt or turn, after any prefix.")] = None,
     output_len: Annotated[int | None, Option(min=1, help="Tokens to generate for each request.")] = None,
     num_prompts: Annotated[int | None, Option(min=1, help="Requests, and so turns. Default: all of a file.")] = None,
-    duration: Annotated[float | None, Option(help="Seconds, after which no request falls due.")] = None,
+    duration: Annotated[
+        float | None, time_option("s", "No request falls due after this. A bare number is seconds.")
+    ] = None,
     max_concurrency: Annotated[int | None, Option(min=1, help="Requests or conversations. Default: no limit.")] = None,
     request_rate: Annotated[float, Option(help="Mean arrivals per second.")] = math.inf,
     burstiness: Annotated[float, Option(help="Of the arrivals. 1 is Poisson, and less is burstier.")] = 1,
-    range_ratio: Annotated[float, Option(help="Draw lengths within this fraction of those given.")] = 0,
+    range_ratio: Annotated[float, fraction_option("Draw lengths within this share of those given.")] = 0,
     prompt_kind: Annotated[_Kind | None, Option(help="Default: random ids. Speculation needs natural text.")] = None,
     text_file: Annotated[Path | None, Option(help="Cut natural prompts from this text.")] = None,
     text_prompts: Annotated[bool, Option("--text-prompts", help="Send words, not token ids.")] = False,
@@ -52,11 +57,11 @@ def _fields(
     prefix_len: Annotated[int, Option(min=0, help="Tokens that each prompt shares with its group.")] = 0,
     prefix_groups: Annotated[int, Option(min=1, help="Different prefixes.")] = 1,
     turns: Annotated[int | None, Option(min=1, help="In each conversation. Default: 1, or all of a file's.")] = None,
-    think_time: Annotated[float, Option(help="Seconds between a reply and the next turn.")] = 0,
+    think_time: Annotated[float, time_option("s", "Between a reply and the next turn. A bare number is seconds.")] = 0,
     prompts: Annotated[Path | None, Option(help="ShareGPT, or JSON Lines of prompts or OpenAI requests.")] = None,
     trace: Annotated[Path | None, Option(help="Replay a Mooncake or Azure trace.")] = None,
     speed: Annotated[float, Option(help="Replay the trace this many times as fast.")] = 1,
-    window: Annotated[str, Option(help="START:END, in seconds of the trace. Either may be left out.")] = "",
+    window: Annotated[str, Option(help="START:END of the trace, as 600:660 or 10m:11m. Either may be empty.")] = "",
     max_context: Annotated[int | None, Option(help="Leave out a trace's requests that need more tokens.")] = None,
     goodput: Annotated[list[str] | None, Option(help="A limit in ms: ttft:200, tpot:50 or e2el:9000.")] = None,
     capacity: Annotated[bool, Option("--capacity", help="Find the highest rate at which 90% meet --goodput.")] = False,
@@ -149,17 +154,19 @@ def main_metric(workload: Workload, named: str | None = None) -> str:
 
 
 def _window(text: str) -> Fields:
-    match = re.fullmatch(r"(\d+\.?\d*)?:(\d+\.?\d*)?", text.replace(" ", "") or ":")
-    if not match:
-        raise InputError(f"--window takes START:END in seconds, such as 600:660, not {text!r}.")
-    return {"window_start": float(match[1] or 0), "window_end": match[2] and float(match[2])}
+    try:
+        start, end = (text.replace(" ", "") or ":").split(":")
+        return {"window_start": time_in("s", start or "0"), "window_end": time_in("s", end) if end else None}
+    except ValueError as error:
+        raise InputError(f"--window takes START:END in seconds, such as 600:660, not {text!r}.") from error
 
 
 def _limit(text: str) -> tuple[str, float]:
-    name, _, value = text.partition(":")
-    if name not in LIMITED_LATENCIES or not value.replace(".", "", 1).isdecimal():
-        raise InputError(f"--goodput takes ttft:MS, tpot:MS or e2el:MS, not {text!r}.")
-    return name, float(value)
+    name, _, limit = text.lower().replace("=", ":").partition(":")
+    with suppress(InputError):
+        if name in LIMITED_LATENCIES:
+            return name, time_in("ms", limit)
+    raise InputError(f"--goodput takes ttft:MS, tpot:MS or e2el:MS, not {text!r}.")
 
 
 def _header(text: str) -> tuple[str, str]:

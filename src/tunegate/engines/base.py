@@ -1,7 +1,6 @@
-"""What every adapter provides, and the parts that they share."""
+"""What every adapter provides, and its defaults."""
 
 import os
-import re
 import shutil
 import time
 from abc import ABC, abstractmethod
@@ -11,21 +10,23 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import httpx
-from prometheus_client.samples import Sample
 
 from tunegate import site
+from tunegate.engines.arguments import flags
 from tunegate.engines.builds import cache
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
+from tunegate.engines.scrapes import Scrape
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.model.builds import IMAGE, Recipe, recipe_in
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
-
-Scrape = Sequence[Sample]
+from tunegate.readers.grammar import LogRule, LogSummary, summarise
 
 
 class Engine(ABC):
+    """An adapter needs `name`, `program`, `command` and `describe`. The rest has defaults."""
+
     name: ClassVar[str]
     program: ClassVar[str]
     is_python_package: ClassVar[bool] = False
@@ -33,10 +34,13 @@ class Engine(ABC):
     own_flags: ClassVar[tuple[str, ...]] = ("--host", "--port", "--served-model-name")
     request_fields: ClassVar[dict[str, Any]] = {}  # added to every request that is not meant to use the cache
     load_fields: ClassVar[dict[str, Any]] = {}  # added to timed requests
-    can_flush: ClassVar[bool] = True
+    can_flush: ClassVar[bool] = False  # `flush` empties the prefix cache
+    counts_cached_tokens: ClassVar[bool] = False  # so a reply without that count had no hit
+    takes_served_name: ClassVar[bool] = True  # otherwise its listening socket proves whose server answers
+    log_rules: ClassVar[Sequence[LogRule]] = ()
     host_variable: ClassVar[str] = ""  # without it, the engine asks the network for its own address
     key_variable: ClassVar[str] = ""  # holds the API key that the server demands
-    running_series: ClassVar[str]
+    running_series: ClassVar[str] = ""  # this and the next are names in its /metrics
     kv_use_series: ClassVar[str] = ""
     counter_series: ClassVar[tuple[str, ...]] = ()  # prefixes of those that `load_metrics` reads
 
@@ -68,18 +72,24 @@ class Engine(ABC):
         # Some images start the server by themselves, so their entry point is cleared.
         return [*site.docker(), "run", "--rm", *gpus, "--network", "host", "--ipc", "host", "--entrypoint=", image]
 
+    def program_of(self, arm: Arm) -> str:
+        return self.program
+
     def executable(self, arm: Arm) -> str:
+        program = self.program_of(arm)
         _, place = self.configured_install(arm)
         if self.image(arm) or (place is None and arm.prefix):
-            return self.program
+            return program
         if place is None:
-            return shutil.which(self.program) or self.program
+            installed = shutil.which(program)
+            return str(Path(installed).absolute()) if installed else program
+        program = Path(program).name
         recipe = self.recipe(arm)
         if recipe and not cache.is_installed(recipe):
-            return str(cache.folder_of(recipe) / "bin" / self.program)
+            return str(cache.folder_of(recipe) / "bin" / program)
         path = cache.folder_of(recipe) if recipe else Path(place).expanduser().absolute()
-        candidates = (path / "bin" / self.program, path / self.program)
-        return str(next((found for found in candidates if found.is_file()), path))
+        candidates = (path / "bin" / program, path / program)
+        return str(next((candidate for candidate in candidates if candidate.is_file()), path))
 
     def folders(self, arm: Arm) -> list[Path]:
         """What the engine reads on this machine, beside its install and the hub's cache."""
@@ -131,12 +141,13 @@ class Engine(ABC):
         if (recipe := self.recipe(arm)) and not cache.is_installed(recipe):
             return
         source, place = self.configured_install(arm)
-        found = shutil.which(self.executable(arm))
-        if place and not found:
-            raise InputError(f"{source} is {place}, which holds no runnable {self.program}. Install it there.")
-        if not place and (arm.install or not found):
+        program = shutil.which(self.executable(arm))
+        if place and not program:
+            raise InputError(f"{source} is {place}, which holds no runnable {self.program_of(arm)}. Install it there.")
+        if not place and (arm.install or not program):
+            what = self.program_of(arm) if arm.command else self.name
             raise UnavailableError(
-                f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
+                f"{what} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
 
     def check_model(self, arm: Arm) -> None:
@@ -191,9 +202,14 @@ class Engine(ABC):
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         """The version, and the resolved settings without those that change with every launch."""
 
-    @abstractmethod
     def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
         """The explicit values that can be read back, under their names in `resolved`."""
+        return {}
+
+    def read_log(self, log: Path | None) -> LogSummary:
+        """Empty if there is no log, or no rule matches."""
+        summary = summarise(log, {self.name: self.log_rules}) if log else None
+        return summary or LogSummary(self.name)
 
     def log_problems(self, arm: Arm, log: Path) -> list[str]:
         return []
@@ -206,65 +222,13 @@ class Engine(ABC):
         """From /metrics before, during and after a load."""
         return {}
 
+    def spread_over(self, gpus: int) -> list[str]:
+        """The arguments that use so many GPUs, for `tunegate init`."""
+        return []
+
     def highlights(self, settings: Settings) -> list[str]:
         """What explains this engine's speed when it is the reference."""
         return []
-
-
-def flags(args: Sequence[str]) -> dict[str, str | None]:
-    """Each flag's last value, or None for a switch."""
-    found: dict[str, str | None] = {}
-    flag = None
-    for arg in args:
-        if re.match(r"--?[A-Za-z]", arg):
-            flag, equals, value = arg.partition("=")
-            flag = flag.replace("_", "-")
-            found[flag] = value if equals else None
-        elif flag:
-            found[flag] = arg if found[flag] is None else f"{found[flag]} {arg}"
-    return found
-
-
-def comparable(args: Sequence[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    """Long flags by their settings' names, without paths, lists and "auto", which engines rewrite."""
-    return {
-        aliases.get(flag, flag.lstrip("-").replace("-", "_")): value
-        for flag, value in flags(args).items()
-        if value and re.fullmatch(r"[\w.+-]+", value) and value not in ("auto", "-1")
-    }
-
-
-def same_value(asked: object, resolved: object) -> bool:
-    text = str(asked).lower()
-    if isinstance(resolved, bool):
-        return text in (("1", "true", "on") if resolved else ("0", "false", "off"))
-    if isinstance(resolved, int | float):
-        scaled = re.fullmatch(r"([\d.]+)([kKmM])", str(asked))
-        try:
-            if scaled:
-                unit = {"k": 1e3, "K": 2**10, "m": 1e6, "M": 2**20}[scaled[2]]
-                return float(scaled[1]) * unit == resolved
-            return abs(float(text) - resolved) <= 1e-6 * abs(resolved)
-        except ValueError:
-            return False
-    return text == str(resolved).lower()
-
-
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> Settings:
-    flat: Settings = {}
-    for name, value in nested.items():
-        flat |= flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
-    return flat
-
-
-def total(scrape: Scrape, series: str, **labels: str) -> float | None:
-    """The sum over ranks."""
-    values = [s.value for s in scrape if s.name == series and labels.items() <= s.labels.items()]
-    return sum(values) if values else None
-
-
-def growth(scrapes: Sequence[Scrape], series: str, **labels: str) -> float:
-    return (total(scrapes[-1], series, **labels) or 0) - (total(scrapes[0], series, **labels) or 0)
 
 
 def until_flushed(attempt: Callable[[], bool]) -> None:

@@ -8,13 +8,14 @@ import httpx
 
 from tunegate import site
 from tunegate.engines import builtin
-from tunegate.engines.base import Engine, flags
+from tunegate.engines.arguments import flags
+from tunegate.engines.base import Engine
 from tunegate.engines.builds.contents import conda_packages
+from tunegate.engines.logs.llamacpp import RULES
 from tunegate.errors import InputError
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
-from tunegate.readers.logs import read_log
 
 _SETTINGS = {
     flag: setting
@@ -41,11 +42,12 @@ class LlamaCpp(Engine):
     program = "llama-server"
     own_flags = ("--host", "--port", "-a", "--alias", "-m", "--model")
     # Its prefix cache cannot be flushed, only declined.
-    can_flush = False
     request_fields: ClassVar[dict[str, Any]] = {"cache_prompt": False}
     # It answers 500 when the output ends inside a multi-byte character, as a random prompt's can.
     load_fields: ClassVar[dict[str, Any]] = {"grammar": r"root ::= [\x01-\x7f]*"}
     key_variable = "LLAMA_API_KEY"
+    counts_cached_tokens = True
+    log_rules = RULES
     running_series = "llamacpp:requests_processing"
 
     def _is_builtin(self, arm: Arm) -> bool:
@@ -104,11 +106,11 @@ class LlamaCpp(Engine):
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         props = client.get("/props").raise_for_status().json()
-        summary = read_log(log) if log else None
-        settings = dict(summary.settings) if summary else {}
+        summary = self.read_log(log)
+        settings = dict(summary.settings)
         settings.pop("n_slots", None)
         settings["n_parallel"] = props.get("total_slots")
-        settings["kv_cache_tokens"] = summary.kv_cache_tokens if summary else None
+        settings["kv_cache_tokens"] = summary.kv_cache_tokens
         # It reports few of its settings, so the other flags are recorded as they were given.
         settings |= {flag: value or True for flag, value in flags(arm.args).items() if flag not in _SETTINGS}
         return self._packaged_version(arm) or str(props.get("build_info", "")), settings
@@ -121,16 +123,16 @@ class LlamaCpp(Engine):
         return f"b{package.partition('=')[0]}" if package else ""
 
     def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
-        found: Settings = {}
+        given: Settings = {}
         for flag, value in flags(args).items():
             name = _SETTINGS.get(flag)
             if name in resolved and name and value not in (None, "auto", "-1", "0"):
-                found[name] = value
-        if isinstance(resolved.get("flash_attn"), str) and "flash_attn" in found:
-            found["flash_attn"] = "enabled" if found["flash_attn"] in ("on", "1", "true", "enabled") else "disabled"
-        if str(found.get("n_ctx", "")).isdecimal():
+                given[name] = value
+        if isinstance(resolved.get("flash_attn"), str) and "flash_attn" in given:
+            given["flash_attn"] = "enabled" if given["flash_attn"] in ("on", "1", "true", "enabled") else "disabled"
+        if str(given.get("n_ctx", "")).isdecimal():
             # The context is padded to a multiple of 256 for each slot.
-            padding = resolved["n_ctx"] - int(found["n_ctx"])
+            padding = resolved["n_ctx"] - int(given["n_ctx"])
             if 0 <= padding < 256 * resolved["n_parallel"]:
-                del found["n_ctx"]
-        return found
+                del given["n_ctx"]
+        return given

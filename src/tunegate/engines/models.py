@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tunegate.errors import InputError, UnavailableError
 
@@ -97,3 +98,18 @@ def folders_of(model: Path) -> list[Path]:
         return [model]
     # Mounted in its own place, a linked folder would no longer be where its relative links start from.
     return [model.parent if model.is_symlink() else model, real, *sorted(targets)]
+
+
+def config_of(model: str) -> dict[str, Any]:
+    """The language model's part of config.json. Empty if that is not to be had within seconds."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        is_local = model.startswith("/")
+        path = (
+            Path(model, "config.json") if is_local else hf_hub_download(model, "config.json", etag_timeout=_HUB_SECONDS)
+        )
+        config = json.loads(Path(path).read_bytes())
+        return dict(config.get("text_config") or config)
+    except Exception:  # as above
+        return {}

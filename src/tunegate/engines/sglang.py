@@ -11,9 +11,12 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
-from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.engines.arguments import comparable, flags, flatten
+from tunegate.engines.base import Engine, until_flushed
 from tunegate.engines.builtin import make_once
 from tunegate.engines.installs import Install
+from tunegate.engines.logs.sglang import RULES
+from tunegate.engines.scrapes import Scrape, growth
 from tunegate.engines.tunings import sglang_plugins
 from tunegate.errors import unknown
 from tunegate.model.cases import Arm
@@ -40,6 +43,9 @@ class SGLang(Engine):
     is_python_package = True
     load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
     host_variable = "SGLANG_HOST_IP"
+    can_flush = True
+    counts_cached_tokens = True
+    log_rules = RULES
     running_series = "sglang:num_running_reqs"
     kv_use_series = "sglang:token_usage"
     counter_series = ("sglang:num_retracted_requests_total", "sglang:generation_tokens_total", "sglang:spec_verify_")
@@ -72,6 +78,9 @@ class SGLang(Engine):
         if arm.tunings and (0, 0, 0) < numbers < _FIRST_WITH_HOOKS:
             cautions.append(f"sglang {version} lacks the hooks that injected tunings need. Install sglang==1.0.1.")
         return cautions
+
+    def spread_over(self, gpus: int) -> list[str]:
+        return ["--tp-size", str(gpus)] if gpus > 1 else []
 
     def resolve_command(self, arm: Arm) -> list[str]:
         program = Path(self.executable(arm))
@@ -122,11 +131,11 @@ class SGLang(Engine):
         until_flushed(attempt)
 
     def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
-        found = {"preemptions": growth(scrapes, "sglang:num_retracted_requests_total")}
+        metrics = {"preemptions": growth(scrapes, "sglang:num_retracted_requests_total")}
         # From counters, since the gauge `spec_accept_length` keeps the value of an earlier load.
         if steps := growth(scrapes, "sglang:spec_verify_calls_total"):
-            found["accept_length"] = growth(scrapes, "sglang:generation_tokens_total") / steps
-        return found
+            metrics["accept_length"] = growth(scrapes, "sglang:generation_tokens_total") / steps
+        return metrics
 
 
 def _plugin_folder(arm: Arm) -> Path:

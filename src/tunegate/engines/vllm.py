@@ -9,13 +9,15 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
-from tunegate.engines.base import Engine, Scrape, comparable, flags, flatten, growth, until_flushed
+from tunegate.engines.arguments import comparable, flags, flatten
+from tunegate.engines.base import Engine, until_flushed
 from tunegate.engines.installs import Install
+from tunegate.engines.logs.vllm import RULES
+from tunegate.engines.scrapes import Scrape, growth
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
-from tunegate.readers.logs import read_log
 from tunegate.redaction import holds_secret
 
 _ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
@@ -35,6 +37,9 @@ class Vllm(Engine):
     load_fields: ClassVar[dict[str, Any]] = {"skip_special_tokens": False}
     host_variable = "VLLM_HOST_IP"
     key_variable = "VLLM_API_KEY"
+    can_flush = True
+    counts_cached_tokens = True
+    log_rules = RULES
     running_series = "vllm:num_requests_running"
     kv_use_series = "vllm:kv_cache_usage_perc"
     counter_series = ("vllm:num_preemptions_total", "vllm:spec_decode_num_", "vllm:iteration_tokens_total_")
@@ -86,29 +91,27 @@ class Vllm(Engine):
         if reply.status_code == 404 and arm.url:
             return version, {}
         info = reply.raise_for_status().json()
-        found = flatten(info["vllm_config"]) | info.get("vllm_env", {})
-        settings = {name: value for name, value in found.items() if not _PER_LAUNCH.search(name)}
-        settings["api_server_count"] = found.get(_API_SERVERS)
-        summary = read_log(log) if log else None
-        settings["kv_cache_tokens"] = found.get("cache_config.kv_cache_size_tokens") or (
-            summary.kv_cache_tokens if summary else None
-        )
+        resolved = flatten(info["vllm_config"]) | info.get("vllm_env", {})
+        settings = {name: value for name, value in resolved.items() if not _PER_LAUNCH.search(name)}
+        settings["api_server_count"] = resolved.get(_API_SERVERS)
+        summary = self.read_log(log)
+        settings["kv_cache_tokens"] = resolved.get("cache_config.kv_cache_size_tokens") or summary.kv_cache_tokens
         # The endpoint gives these two as numbers, and the log by name.
-        compilation = summary.settings.get("compilation_config") if summary else None
+        compilation = summary.settings.get("compilation_config")
         for name in ("mode", "cudagraph_mode"):
             if isinstance(compilation, dict) and isinstance(compilation.get(name), str):
                 settings[f"compilation_config.{name}"] = compilation[name]
         return version, settings
 
     def asked(self, args: Sequence[str], env: Mapping[str, str], resolved: Settings) -> Settings:
-        found: Settings = {
+        given: Settings = {
             f"{section}.{name}": value
             for name, value in comparable(args, _ALIASES).items()
             for section in _SECTIONS
             if f"{section}.{name}" in resolved and name != "dtype"
         }
         # A variable that vLLM does not know is missing from `resolved`, and so shows as a mismatch.
-        return found | {
+        return given | {
             name: value
             for name, value in env.items()
             if name.startswith("VLLM_") and not holds_secret(name, value) and not _PER_LAUNCH.search(name)
@@ -123,19 +126,22 @@ class Vllm(Engine):
         until_flushed(attempt)
 
     def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
-        found = {"preemptions": growth(scrapes, "vllm:num_preemptions_total")}
+        metrics = {"preemptions": growth(scrapes, "vllm:num_preemptions_total")}
         if drafts := growth(scrapes, "vllm:spec_decode_num_drafts_total"):
-            found["accept_length"] = 1 + growth(scrapes, "vllm:spec_decode_num_accepted_tokens_total") / drafts
+            metrics["accept_length"] = 1 + growth(scrapes, "vllm:spec_decode_num_accepted_tokens_total") / drafts
         # Each API server counts a step by its own requests' tokens alone, so several make every step look small.
         if settings.get("api_server_count") != 1:
-            return found
+            return metrics
         buckets = "vllm:iteration_tokens_total_bucket"
         steps = growth(scrapes, "vllm:iteration_tokens_total_count")
         for metric, setting in vllm_step_thresholds().items():
             edge = f"{settings.get(setting)}.0"
             if steps and any(s.name == buckets and s.labels.get("le") == edge for s in scrapes[-1]):
-                found[metric] = growth(scrapes, buckets, le=edge) / steps
-        return found
+                metrics[metric] = growth(scrapes, buckets, le=edge) / steps
+        return metrics
+
+    def spread_over(self, gpus: int) -> list[str]:
+        return ["--tensor-parallel-size", str(gpus)] if gpus > 1 else []
 
     def highlights(self, settings: Settings) -> list[str]:
         names = ("mode", "backend", "cudagraph_mode", "pass_config.fuse_allreduce_rms")

@@ -90,7 +90,7 @@ class ArmUnderTest(_Subject[T]):
         return Performance(self._loop, self._ask, self._serving(self._arm), workload)
 
     def answers(self, task: str) -> "Answers[T]":
-        if task not in (names := [each.name for each in self._case.tasks]):
+        if task not in (names := [known.name for known in self._case.tasks]):
             raise unknown("task", task, names)
         return Answers(self._loop, self._ask, self._serving(self._arm), task)
 
@@ -258,7 +258,9 @@ class Performance(_Subject[T]):
 
     def _measurable(self) -> list[str]:
         of_a_server = [*SERVER_FIGURES, *vllm_step_thresholds()]
-        servers = [each.role for each in self._case.arms[self._arm].processes if each.serves and not each.command]
+        servers = [
+            process.role for process in self._case.arms[self._arm].processes if process.serves and not process.command
+        ]
         if len(servers) > 1:
             of_a_server = [f"{role}.{name}" for role in servers for name in of_a_server]
         return [*HIGHER_IS_BETTER, *LOAD_FIGURES, *of_a_server]

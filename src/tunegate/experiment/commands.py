@@ -39,7 +39,7 @@ def _bind_address(arm: Arm, process: Process, node: Node) -> str:
     """Loopback, unless pytest or another process must reach it from another node."""
     elsewhere = [other for other in arm.processes if other.node != process.node]
     words = [word for other in elsewhere for word in (*other.args, *other.command, *other.env.values())]
-    called = any(f"{{{process.role}.{part}}}" in word for word in words for part in ("url", "port"))
+    called = any(f"{{{process.role}.{detail}}}" in word for word in words for detail in ("url", "port"))
     return LOOPBACK if node.here and not called else node.address
 
 
@@ -51,7 +51,7 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
         node, role = nodes[process.node], process.role
         host, port = binds[role] = _bind_address(arm, process, node), next(ports)
         values |= {f"{role}.host": node.address, f"{role}.port": port, f"{role}.spare_port": next(ports)}
-        values[f"{role}.url"] = f"http://{host}:{port}"
+        values |= {f"{role}.url": f"http://{host}:{port}", f"{role}.name": served_name}
 
     def fill(text: str) -> str:
         for name in _PLACEHOLDER.findall(text):
@@ -59,33 +59,34 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
                 raise unknown("placeholder", name, values)
         return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
 
-    found = []
+    laid_out = []
     for process in arm.processes:
         node = nodes[process.node]
-        own = replace(
+        process_arm = replace(
             arm,
             args=[fill(arg) for arg in (*arm.args, *process.args)],
             env={name: fill(value) for name, value in {**arm.env, **process.env}.items()},
+            command=[fill(word) for word in arm.command],
         )
-        injected = engine.environment(own)
+        injected = engine.environment(process_arm)
         if process.command:
             argv, injected = [fill(word) for word in process.command], {}
         elif arm.resolve_only:
-            argv = engine.resolve_command(own)
+            argv = engine.resolve_command(process_arm)
         else:
-            argv = engine.command(own, binds[process.role] if process.serves else None, served_name)
+            argv = engine.command(process_arm, binds[process.role] if process.serves else None, served_name)
         spec = Spec(
             role=process.role,
             node=node,
             argv=argv,
-            env=_site_environment(arm, node, nodes) | dict(own.env) | injected,
+            env=_site_environment(arm, node, nodes) | dict(process_arm.env) | injected,
             log=Path(f"{stem}.log" if len(arm.processes) == 1 else f"{stem}.{process.role}.log"),
             prefix=engine.prefix(arm, with_gpus=bool(node.gpus)),
-            folders=engine.folders(own),
-            search_path=engine.search_path(own),
+            folders=engine.folders(process_arm),
+            search_path=engine.search_path(process_arm),
         )
-        found.append(Member(process, own, spec, values[f"{process.role}.url"]))
-    return found
+        laid_out.append(Member(process, process_arm, spec, values[f"{process.role}.url"]))
+    return laid_out
 
 
 def _site_environment(arm: Arm, node: Node, nodes: list[Node]) -> dict[str, str]:

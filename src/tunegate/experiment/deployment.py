@@ -11,18 +11,19 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import httpx
 
 from tunegate import redaction
 from tunegate.engines import engine_named
-from tunegate.engines.base import flags
+from tunegate.engines.arguments import flags
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
 from tunegate.files import shown
 from tunegate.hardware.leases import Lease
-from tunegate.hardware.processes import Group, free_ports
+from tunegate.hardware.processes import Group, free_ports, listeners_on
 from tunegate.load.client import client_for
 from tunegate.load.stream import server_words
 from tunegate.model.cases import Arm
@@ -32,6 +33,7 @@ T = TypeVar("T")
 
 _PORT_ATTEMPTS = 3
 _PORT_TAKEN = re.compile(r"address already in use|couldn't bind|port.* is (?:already )?(?:in use|used)", re.I)
+_NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class _PortTakenError(LaunchError):
@@ -48,7 +50,7 @@ class Deployment:
         self._group: Group | None = None
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
-        self.model = arm.model
+        self.model = self._served_name = arm.model
         self.api_key = os.environ.get("TUNEGATE_API_KEY") if arm.url else None
         redaction.learn([self.api_key])
 
@@ -77,11 +79,12 @@ class Deployment:
 
     def _lay_out(self) -> Group:
         self._created = time.monotonic()
-        self.model = f"tunegate-{secrets.token_hex(4)}"
+        self.model = self._served_name = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
         self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
         self.url = self.members[0].url
-        keys = flags(self.arm.args).get("--api-key") or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
+        given_key = flags([*self.arm.command, *self.arm.args]).get("--api-key")
+        keys = given_key or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
         self.api_key = re.split("[ ,]", keys)[0] if keys else None
         redaction.learn([self.api_key])
         self._group = Group([member.spec for member in self.members], self._lease.files)
@@ -164,25 +167,73 @@ class Deployment:
                 self.progress("starting")
                 self._pause(deadline, f"become ready within {timeout:g} s", member)
         self.progress("first completion")
-        body = {"model": self.model, "prompt": "One, two,", "max_tokens": 1, "temperature": 0}
-        with self.client() as client:
-            try:
-                patience = max(1, deadline - time.monotonic())
-                reply = self.watched(lambda: client.post("/v1/completions", json=body, timeout=patience))
-            except httpx.HTTPError as error:
-                self.check_alive_soon()
-                raise LaunchError(f"{self.url} completed no request: {type(error).__name__}: {error}") from error
+        # A server without /health can say only in this way that it is still loading.
+        while (reply := self._first_reply(deadline)).status_code == 503 and self.arm.command:
+            self._pause(deadline, f"complete a request within {timeout:g} s", self.members[0])
         if reply.status_code != 200:
             raise LaunchError(f"The first request failed: HTTP {reply.status_code}: {server_words(reply.content)}")
 
+    def _first_reply(self, deadline: float) -> httpx.Response:
+        body = {"model": self.model, "max_tokens": 1, "temperature": 0}
+        patience = max(1, deadline - time.monotonic())
+
+        def ask() -> httpx.Response:
+            reply = client.post("/v1/completions", json=body | {"prompt": "One, two,"}, timeout=patience)
+            if reply.status_code not in _NO_SUCH_ROUTE:
+                return reply
+            messages = [{"role": "user", "content": "One, two,"}]
+            return client.post("/v1/chat/completions", json=body | {"messages": messages}, timeout=patience)
+
+        with self.client() as client:
+            try:
+                return self.watched(ask)
+            except httpx.HTTPError as error:
+                self.check_alive_soon()
+                raise LaunchError(f"{self.url} completed no request: {type(error).__name__}: {error}") from error
+
     def _answers(self, member: Member) -> bool:
+        """Raises if the one who answers is not ours."""
+        is_nameless = not self.engine.takes_served_name
         with self.client(member.url) as client:
             try:
-                if client.get("/health", timeout=5).status_code != 200:
+                status = client.get("/health", timeout=5).status_code
+                if member.process.command:
+                    return status == 200
+                if status != 200 and status not in _NO_SUCH_ROUTE:
                     return False
-                ours = member.process.command or self.model in client.get("/v1/models", timeout=5).text
+                listing = client.get("/v1/models", timeout=5)
             except httpx.HTTPError:
                 return False
-        if not ours:
+        if self._served_name in listing.text:
+            return True
+        if status != 200 and not is_nameless:
+            return False  # its routes may not be set up yet
+        if is_nameless and listing.is_server_error and listing.status_code not in _NO_SUCH_ROUTE:
+            return False
+        if not (is_nameless and self._listens_alone(member)):
             raise _PortTakenError(f"Another server answers at {member.url}.")
+        if member is self.members[0]:
+            self.model = _name_for(self.arm.model, listing)
         return True
+
+    def _listens_alone(self, member: Member) -> bool:
+        if member.spec.container or member.spec.node.slurm:
+            raise LaunchError(
+                "In a container or under Slurm, only its model's name can prove that the server is ours. "
+                f"Have the command serve the model as {{{member.process.role}.name}}."
+            )
+        listeners = listeners_on(urlsplit(member.url).port or 0)
+        return bool(listeners) and listeners <= set(self.pids())
+
+
+def _name_for(model: str, listing: httpx.Response) -> str:
+    """The name under which a server lists the model."""
+    try:
+        names = [str(entry["id"]) for entry in listing.json()["data"]]
+    except (ValueError, LookupError, TypeError):
+        return model
+    if model in names or not names:
+        return model
+    if len(names) > 1:
+        raise LaunchError(f"The server lists {', '.join(names[:10])}. Give the arm one of them as its model.")
+    return names[0]

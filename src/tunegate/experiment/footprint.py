@@ -18,5 +18,5 @@ def footprint(deployment: Deployment, lease: Lease, samples: Sequence[gpus.Sampl
         metrics["peak_host_memory_mib"] = peak / 2**20
     used = [sample.memory_used_mib for sample in samples]
     if used and None not in used and all(node.here for node in lease.nodes):
-        metrics["peak_gpu_memory_mib"] = max(each or 0 for each in used)
+        metrics["peak_gpu_memory_mib"] = max(mebibytes or 0 for mebibytes in used)
     return metrics

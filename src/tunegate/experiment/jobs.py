@@ -15,6 +15,8 @@ _STALL_SECONDS = 600
 
 
 def job_for(deployment: Deployment, workload: Workload, content: Content, salt: str) -> Job:
+    # An attached server, or a router, may not pass the counts of cached tokens on.
+    is_direct = bool(deployment.members) and deployment.members[0].is_engine_server
     return Job(
         url=deployment.url,
         model=deployment.model,
@@ -24,8 +26,7 @@ def job_for(deployment: Deployment, workload: Workload, content: Content, salt: 
         api_key=deployment.api_key,
         engine_fields=_engine_fields(deployment, workload),
         salt=salt,
-        # An attached server, or a router, may not pass the counts on.
-        counts_cache=bool(deployment.members) and deployment.members[0].is_engine_server,
+        counts_cache=deployment.engine.counts_cached_tokens and is_direct,
         stall_seconds=_STALL_SECONDS,
     )
 
@@ -44,7 +45,7 @@ def _tokenised(deployment: Deployment, workload: Workload) -> Tokenised:
 
 def salt_for(case: Case, arm: str, workload: str, block_started: str) -> str:
     """Someone else's cache is not ours to flush, so a case with such a server gets new prompts in each block."""
-    urls = [each.url for each in case.arms.values() if each.url]
+    urls = [other.url for other in case.arms.values() if other.url]
     if not urls:
         return workload
     shares_its_server = urls.count(case.arms[arm].url or "") > 1

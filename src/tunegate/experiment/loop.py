@@ -16,13 +16,14 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.errors import InputError, StorageError, UnavailableError
-from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave
+from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
 from tunegate.experiment.threads import side_by_side
 from tunegate.files import shown, write_record
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
+from tunegate.model.quantities import spoken_time
 from tunegate.model.records import CaseRecord, JudgedClaim, Launch
 from tunegate.store.runs import Run
 
@@ -84,7 +85,7 @@ class Loop:
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
             with _naming_storage_errors():
-                self._run(step)
+                self._run(step, max(claim.blocks for claim in open_claims))
 
     def ask(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
         """Settle claims, and put them on the run's record."""
@@ -188,11 +189,15 @@ class Loop:
     def _seconds_left(self) -> float:
         return math.inf if self.context.deadline is None else self.context.deadline - time.time()
 
-    def _run(self, wave: Wave) -> None:
+    def _run(self, wave: Wave, most_blocks: int) -> None:
         blocks, cancelled = self._blocks(wave), Event()
         first, last = blocks[0].number, blocks[-1].number
         which = f"block {first}" if first == last else f"blocks {first} to {last}"
-        progress = partial(self.context.progress, f"{self.case.name}: {which}")
+        seconds, started = expected_seconds(wave[0], self.evidence()), time.monotonic()
+
+        def progress(detail: str) -> None:
+            left = _time_left(seconds, time.monotonic() - started, most_blocks / len(wave), self._seconds_left())
+            self.context.progress(f"{self.case.name}: {which}", f"{detail} ({left})")
 
         def run_block(block: Block) -> None:
             with closing(self._rig.run(block, progress, cancelled)) as launches:
@@ -210,8 +215,10 @@ class Loop:
     def _blocks(self, wave: Wave) -> list[Block]:
         earlier = [*self._launches, *self._set_aside]
         first = 1 + max([0, *(launch.block for launch in earlier)])
-        indices = {arm: max([0, *(each.index for each in earlier if each.arm == arm)]) for arm in self.case.arms}
-        answered = {(each.arm, task) for each in self._launches if not each.setback for task in each.evaluations}
+        indices = {arm: max([0, *(launch.index for launch in earlier if launch.arm == arm)]) for arm in self.case.arms}
+        answered = {
+            (launch.arm, task) for launch in self._launches if not launch.setback for task in launch.evaluations
+        }
         blocked = self.check().tasks
         tasks = [task.name for task in self.case.tasks if task.name in self._needs and task.name not in blocked]
         workloads = [name for name in self.case.workloads if name in self._needs]
@@ -225,6 +232,16 @@ class Loop:
                 starts.append(Start(arm, indices[arm], unanswered))
             blocks.append(Block(first + slot, slot, starts, workloads))
         return blocks
+
+
+def _time_left(block_seconds: float, elapsed: float, most_blocks: float, budget: float) -> str:
+    """A claim takes as many blocks as its noise demands, so only the most can be told."""
+    if not block_seconds:
+        return f"{spoken_time(elapsed)} so far"
+    left = f"about {spoken_time(block_seconds - elapsed)} left"
+    if most_blocks <= 1:
+        return left
+    return f"{left}, and at most {spoken_time(min(budget, most_blocks * block_seconds - elapsed))} to a verdict"
 
 
 def _is_same(record: CaseRecord, known: CaseRecord) -> bool:

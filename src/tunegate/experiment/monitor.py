@@ -10,7 +10,7 @@ import httpx
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from tunegate.engines.base import Scrape, total
+from tunegate.engines.scrapes import Scrape, total
 from tunegate.experiment.deployment import Deployment
 from tunegate.hardware import gpus
 from tunegate.hardware.slicing import Lane
@@ -60,10 +60,10 @@ class Monitor:
         self.gpu_samples += samples
         if new := {pid for sample in samples for pid in sample.processes} - self._gpu_users:
             self._gpu_users |= new
-            own = set(self._deployment.pids())
+            our_pids = set(self._deployment.pids())
             # In a container, NVML has other numbers for our own processes too, and then none can be told apart.
-            if own & self._gpu_users:
-                self.tenants |= new - own
+            if our_pids & self._gpu_users:
+                self.tenants |= new - our_pids
 
     def _wait(self, seconds: float) -> bool:
         """On the arm's own clock, so that sampling costs every arm the same share. False once the load is done."""
@@ -79,6 +79,8 @@ class Monitor:
     def _sample(self) -> None:
         engine = self._engine
         wanted = tuple(filter(None, (engine.running_series, engine.kv_use_series, *engine.counter_series)))
+        if not wanted:
+            return
         counts = []
         for url, scrapes in self._scrapes.items():
             with contextlib.suppress(httpx.HTTPError, ValueError), self._deployment.client(url) as client:
@@ -100,9 +102,11 @@ class Monitor:
                 continue
             prefix = f"{member.process.role}." if member and len(servers) > 1 else ""
             # The first server's settings have no prefix.
-            own = {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
-            found = self._engine.load_metrics(scrapes, own or settings)
+            role_settings = {
+                name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)
+            }
+            server_metrics = self._engine.load_metrics(scrapes, role_settings or settings)
             if uses := [s.value for scrape in scrapes for s in scrape if s.name == self._engine.kv_use_series]:
-                found["peak_kv_use"] = max(uses)
-            metrics |= {prefix + name: value for name, value in found.items()}
+                server_metrics["peak_kv_use"] = max(uses)
+            metrics |= {prefix + name: value for name, value in server_metrics.items()}
         return msgspec.structs.replace(measurement, metrics=metrics, running=self._running)

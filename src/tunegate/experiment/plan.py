@@ -26,10 +26,10 @@ class _Range(NamedTuple):
     most: float
 
     def times(self, factor: float) -> "_Range":
-        return _Range(*(each * factor for each in self))
+        return _Range(*(value * factor for value in self))
 
     def __str__(self) -> str:
-        least, likely, most = (f"{each:.3g}" if each < 100 else f"{each:,.0f}" for each in self)
+        least, likely, most = (f"{value:.3g}" if value < 100 else f"{value:,.0f}" for value in self)
         return likely if least == most else f"at least {least}, likely {likely}, at most {most}"
 
 
@@ -54,7 +54,7 @@ def plan(selected: Sequence[tuple[Case, Collection[str]]], at_least: int = 0, *,
 def _launches(case: Case, needs: Collection[str], at_least: int) -> _Range:
     # A verdict on speed takes two launches. Logs, settings and answers take one.
     timed = any(name in needs for name in case.workloads)
-    least, most = (max(each, at_least) for each in ((2, case.max_launches) if timed else (1, 1)))
+    least, most = (max(count, at_least) for count in ((2, case.max_launches) if timed else (1, 1)))
     arms = len(case.serving_arms)
     # At worst, the arm under test is launched again beside each of the others.
     return _Range(least * arms, min(max(_LIKELY_LAUNCHES, least), most) * arms, most * max(arms, 2 * (arms - 1)))
@@ -89,7 +89,7 @@ def _commands(case: Case) -> list[str]:
         for member in members(arm, nodes, map(str, count(30000)), "tunegate-ID", Path(name)):
             command = msgspec.convert(redact(msgspec.to_builtins(member.record())), Command)
             label = name if len(arm.processes) == 1 else f"{name} ({command.role})"
-            own = {key: value for key, value in command.env.items() if key.lower() != "no_proxy"}
-            variables = [f"{key}={shlex.quote(value)}" for key, value in own.items()]
+            added = {key: value for key, value in command.env.items() if key.lower() != "no_proxy"}
+            variables = [f"{key}={shlex.quote(value)}" for key, value in added.items()]
             lines.append(f"  {label}: {' '.join([*variables, shlex.join(command.argv)])}")
     return lines

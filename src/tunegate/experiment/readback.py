@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from tunegate.engines.base import flatten, same_value
+from tunegate.engines.arguments import flatten, same_value
 from tunegate.errors import LaunchError
 from tunegate.experiment.deployment import Deployment
 from tunegate.model.cases import Arm
@@ -43,6 +43,9 @@ def read_served(deployment: Deployment) -> Resolved:
         for name, value in deployment.arm.env.items():
             if name not in settings and not holds_secret(name, value):
                 settings[f"env.{name}"] = value
+        if member and arm.command:
+            # As it was written, since the port differs between launches.
+            settings["command"] = [*deployment.arm.command, *deployment.arm.args, *member.process.args]
         prefix = f"{member.process.role}." if member and number else ""
         result.settings |= {prefix + name: value for name, value in settings.items()}
     return result

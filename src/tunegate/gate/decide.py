@@ -30,10 +30,10 @@ def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
     refusal = _review_label(github, pull, label, event) if action == "labeled" else ""
     # Again, because two labels that are added together are handled side by side.
     pull = Pull(github, number)
-    for each in config.labels:
-        gone = action == "unlabeled" and each == label and each not in pull.labels
-        if gone or (action == "synchronize" and not pull.is_approved(each)):
-            pull.withdraw(each)
+    for gate_label in config.labels:
+        gone = action == "unlabeled" and gate_label == label and gate_label not in pull.labels
+        if gone or (action == "synchronize" and not pull.is_approved(gate_label)):
+            pull.withdraw(gate_label)
     decision, parts = Decision(pull.sha), {}
     for name, tier in config.tiers.items():
         if label and label not in tier.labels:

@@ -82,8 +82,8 @@ class GitHub(AbstractContextManager["GitHub"]):
 
     def statuses(self, sha: str) -> dict[str, dict[str, Any]]:
         """The latest of ours in each context."""
-        newest_first = [each for each in self._pages(f"/commits/{sha}/statuses") if _is_ours(each["creator"])]
-        return {each["context"]: each for each in reversed(newest_first)}
+        newest_first = [status for status in self._pages(f"/commits/{sha}/statuses") if _is_ours(status["creator"])]
+        return {status["context"]: status for status in reversed(newest_first)}
 
     def set_status(self, sha: str, context: str, state: str, description: str) -> None:
         body = {"context": context, "state": state, "description": description[:_MAX_DESCRIPTION]}
@@ -91,7 +91,9 @@ class GitHub(AbstractContextManager["GitHub"]):
 
     def own_comment(self, number: int, start: str) -> dict[str, Any] | None:
         comments = self._pages(f"/issues/{number}/comments")
-        return next((each for each in comments if _is_ours(each["user"]) and each["body"].startswith(start)), None)
+        return next(
+            (comment for comment in comments if _is_ours(comment["user"]) and comment["body"].startswith(start)), None
+        )
 
     def write_comment(self, number: int, existing: dict[str, Any] | None, body: str) -> None:
         if existing:

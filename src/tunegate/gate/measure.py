@@ -38,7 +38,8 @@ def measure(config: Config, marker: str, run: Path, head: Path, base: Path, opti
             write_atomically(Path(name), source.read_bytes())
     with tempfile.TemporaryDirectory(prefix="tunegate-builds-") as builds:
         env = dict(os.environ)
-        for name, checkout in {"base": base, "head": head}.items() if config.build else ():
+        checkouts = {"base": base, "head": head} if config.build else {}
+        for name, checkout in checkouts.items():
             env[site.install_variable(name)] = target = f"{builds}/{name}"
             if _call([*config.build, str(checkout.resolve()), target], env):
                 raise TunegateError(f"The {name} commit did not build: see the output above.")

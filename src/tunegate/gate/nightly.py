@@ -79,12 +79,12 @@ def _beside_last_good(run: Run, folder: Path, readings: Sequence[Reading]) -> st
     if not _last_good(folder, run).exists():
         return f"There is no earlier good night on {marker}."
     commit, night, *_ = (*(line.strip() for line in text_lines(_last_good(folder, run))), "", "")
-    then = {(each.series, each.setup): each.point.value for each in readings if each.point.time == night}
-    pairs = [(each, old) for each in readings_of(run) if (old := then.get((each.series, each.setup)))]
+    then = {(reading.series, reading.setup): reading.point.value for reading in readings if reading.point.time == night}
+    pairs = [(reading, old) for reading in readings_of(run) if (old := then.get((reading.series, reading.setup)))]
     pairs.sort(key=lambda pair: -abs(pair[0].point.value / pair[1] - 1))
     rows = [
-        [each.series, figure(old), figure(each.point.value), f"{each.point.value / old - 1:+.1%}"]
-        for each, old in pairs
+        [reading.series, figure(old), figure(reading.point.value), f"{reading.point.value / old - 1:+.1%}"]
+        for reading, old in pairs
     ]
     heading = f"### {marker}, beside the last good night, {markdown.text(f'{night[:10]} {commit[:12]}')}"
     lines = table(("series", "then", "tonight", "change"), rows).splitlines()
@@ -105,8 +105,8 @@ def _take_new(history: History, reported: list[_Notice]) -> tuple[list[Change], 
         return True
 
     return (
-        [each for each in history.changes if is_new(each.series, each.index, each.index, each.ratio)],
-        [each for each in history.creep if is_new(each.series, each.start_index, each.end_index, each.ratio)],
+        [change for change in history.changes if is_new(change.series, change.index, change.index, change.ratio)],
+        [creep for creep in history.creep if is_new(creep.series, creep.start_index, creep.end_index, creep.ratio)],
     )
 
 
@@ -131,5 +131,5 @@ def _notice(history: History, changes: Sequence[Change], creep: Sequence[Creep])
 
 def _event_blocks(history: History, changes: Sequence[Change]) -> Iterator[str]:
     for number in sorted({change.event for change in changes}):
-        own = [change for change in history.changes_in(number) if change in changes]
-        yield markdown.block([line[:400] for line in words.event_lines(history.events[number], own, _MOST_LINES)])
+        in_event = [change for change in history.changes_in(number) if change in changes]
+        yield markdown.block([line[:400] for line in words.event_lines(history.events[number], in_event, _MOST_LINES)])

@@ -23,13 +23,13 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
     changes = _harness_changes(github, config, number)
     changes = changes if len(changes.encode()) < room // 3 else "This pull request changes much of the harness."
     try:
-        found = read_results(results, list(config.tiers[tier].runners), sha)
-        objection = found.ruling.objection
-        if found.ruling.passes_gate and job != "success":
+        results_report = read_results(results, list(config.tiers[tier].runners), sha)
+        objection = results_report.ruling.objection
+        if results_report.ruling.passes_gate and job != "success":
             objection = f"The measuring job ended as: {job}"
-        report = markdown.render(found, title=f"tunegate {tier}", limit=room - len(changes.encode()) - 1000)
-        description = objection or f"{found.verdict}: {found.ruling.tally}"
-        passed = found.ruling.passes_gate and not objection
+        report = markdown.render(results_report, title=f"tunegate {tier}", limit=room - len(changes.encode()) - 1000)
+        description = objection or f"{results_report.verdict}: {results_report.ruling.tally}"
+        passed = results_report.ruling.passes_gate and not objection
         if objection:
             report = f"## tunegate {tier}: not accepted\n\n{markdown.text(objection)}. What it uploaded:\n\n#{report}"
     except (TunegateError, ArithmeticError, LookupError, ValueError) as error:
@@ -63,9 +63,9 @@ def _harness_changes(github: GitHub, config: Config, number: int) -> str:
 
     files = github.changed_files(number)
     lines = [
-        f"{each['status']}: {each['filename'][:150]} (+{each['additions']} -{each['deletions']})"
-        for each in files
-        if in_harness(each["filename"]) or in_harness(each.get("previous_filename", each["filename"]))
+        f"{file['status']}: {file['filename'][:150]} (+{file['additions']} -{file['deletions']})"
+        for file in files
+        if in_harness(file["filename"]) or in_harness(file.get("previous_filename", file["filename"]))
     ]
     if len(files) >= MAX_LISTED_FILES:
         lines.insert(0, f"GitHub lists only {MAX_LISTED_FILES} files, so there may be more.")

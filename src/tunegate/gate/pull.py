@@ -12,12 +12,12 @@ _PART = re.compile(r"^<!-- tunegate:(\w+) -->\n", re.MULTILINE)
 class Pull:
     def __init__(self, github: GitHub, number: int) -> None:
         self._github, self.number = github, number
-        found = github.pull(number)
-        self.sha: str = found["head"]["sha"]
-        self.base_sha: str = found["base"]["sha"]
-        self.draft: bool = found["draft"]
-        self.closed: bool = found["state"] != "open"
-        self.labels: set[str] = {label["name"] for label in found["labels"]}
+        details = github.pull(number)
+        self.sha: str = details["head"]["sha"]
+        self.base_sha: str = details["base"]["sha"]
+        self.draft: bool = details["draft"]
+        self.closed: bool = details["state"] != "open"
+        self.labels: set[str] = {label["name"] for label in details["labels"]}
         self._statuses = github.statuses(self.sha)
 
     def _approval(self, label: str) -> str:
@@ -43,11 +43,10 @@ class Pull:
         missing = [label for label in tier.labels if not self.is_approved(label)]
         if self.closed:
             return "The pull request is closed"
+        if self.draft and missing:
+            return f"Drafts do not run. Mark it ready for review, and add the {' and '.join(missing)} label"
         if self.draft:
-            return (
-                "Drafts do not run. Mark it ready for review"
-                + f", and add the {' and '.join(missing)} label" * bool(missing)
-            )
+            return "Drafts do not run. Mark it ready for review"
         if missing and tier.labels[-1] not in missing:
             return f"Blocked until {missing[0]} is there"
         return f"A maintainer must add the {' and '.join(missing)} label to run this commit" if missing else ""

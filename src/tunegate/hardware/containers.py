@@ -75,10 +75,10 @@ class Container:
 
     def cautions(self, driver_cuda: int) -> list[str]:
         """`driver_cuda` is 0 if there is no driver to ask."""
-        found = self._image_cautions(driver_cuda)
+        cautions = self._image_cautions(driver_cuda)
         if self._has("^--gpus") and not any(map(shutil.which, _GPU_HOOKS)):
-            found.append("Containers cannot be given GPUs on this machine. Install the NVIDIA Container Toolkit.")
-        return found
+            cautions.append("Containers cannot be given GPUs on this machine. Install the NVIDIA Container Toolkit.")
+        return cautions
 
     def _image_cautions(self, driver_cuda: int) -> list[str]:
         inspect = [*self.runtime, "image", "inspect", self.image]

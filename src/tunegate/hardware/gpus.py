@@ -214,7 +214,7 @@ def _sample(uuid: str) -> Sample:
         memory_used_mib=queries.ask("its memory", _memory_used_mib),
         throttling=queries.ask("throttling", _throttling) or [],
         processes=[
-            each.pid for each in queries.ask("its processes", pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
+            process.pid for process in queries.ask("its processes", pynvml.nvmlDeviceGetComputeRunningProcesses) or ()
         ],
         refused=queries.refused,
     )
@@ -223,11 +223,11 @@ def _sample(uuid: str) -> Sample:
 def summarise(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     """For each GPU, what a launch keeps of its samples."""
     summaries = []
-    for uuid in dict.fromkeys(each.uuid for each in samples):
-        own = [each for each in samples if each.uuid == uuid]
-        sm_clocks = [each.sm_clock_mhz for each in own if each.sm_clock_mhz is not None]
-        memory_clocks = [each.memory_clock_mhz for each in own if each.memory_clock_mhz is not None]
-        memory = [each.memory_used_mib for each in own if each.memory_used_mib is not None]
+    for uuid in dict.fromkeys(sample.uuid for sample in samples):
+        of_gpu = [sample for sample in samples if sample.uuid == uuid]
+        sm_clocks = [sample.sm_clock_mhz for sample in of_gpu if sample.sm_clock_mhz is not None]
+        memory_clocks = [sample.memory_clock_mhz for sample in of_gpu if sample.memory_clock_mhz is not None]
+        memory = [sample.memory_used_mib for sample in of_gpu if sample.memory_used_mib is not None]
         summaries.append(
             {
                 "uuid": uuid,
@@ -235,8 +235,8 @@ def summarise(samples: Sequence[Sample]) -> list[dict[str, Any]]:
                 "max_sm_clock_mhz": max(sm_clocks, default=None),
                 "min_memory_clock_mhz": min(memory_clocks, default=None),
                 "peak_memory_mib": max(memory, default=None),
-                "throttling": sorted({reason for each in own for reason in each.throttling}),
-                "refused": sorted({query for each in own for query in each.refused}),
+                "throttling": sorted({reason for sample in of_gpu for reason in sample.throttling}),
+                "refused": sorted({query for sample in of_gpu for query in sample.refused}),
             }
         )
     return summaries

@@ -72,10 +72,10 @@ class Lease:
 def _why_not_idle(uuids: set[str], states: Sequence[Gpu]) -> str:
     if gone := uuids - {gpu.uuid for gpu in states}:
         return f"NVML no longer shows {', '.join(sorted(gone))}. Check the GPU with nvidia-smi."
-    own = [gpu for gpu in states if gpu.uuid in uuids]
-    if defects := [gpu.defect for gpu in own if gpu.defect]:
+    leased = [gpu for gpu in states if gpu.uuid in uuids]
+    if defects := [gpu.defect for gpu in leased if gpu.defect]:
         return f"{defects[0]}."
-    busy = [gpu for gpu in own if gpu.used_by]
+    busy = [gpu for gpu in leased if gpu.used_by]
     return in_use(busy) if busy else ""
 
 
@@ -187,7 +187,7 @@ def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
     candidates = [gpu for gpu in node.gpus if not models or gpu.name in models]
     candidates.sort(key=lambda gpu: gpu.uuid not in used)
     taken: list[Gpu] = []
-    found, foreign = Lease([]), []
+    lease, foreign = Lease([]), []
     for gpu in candidates:
         if len(taken) == count or (file := try_lock(gpu.uuid)) is None:
             continue
@@ -199,10 +199,10 @@ def _lock_gpus(node: Node, count: int, used: Sequence[str]) -> Lease | None:
             os.close(file)
         else:
             taken.append(state)
-            found.files.append(file)
+            lease.files.append(file)
     if len(taken) == count:
-        return Lease([replace(node, gpus=taken)], found.files)
-    found.release()
+        return Lease([replace(node, gpus=taken)], lease.files)
+    lease.release()
     if len(candidates) < count:
         raise UnavailableError(f"This run began on {', '.join(used)}, and too few such GPUs are visible now.")
     if len(candidates) - len(foreign) < count:

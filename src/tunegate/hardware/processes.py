@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+import psutil
+
 from tunegate.children import Child
 from tunegate.hardware import slurm
 from tunegate.hardware.containers import Container
@@ -53,6 +55,16 @@ def free_ports(count: int) -> list[int]:
         return [listener.getsockname()[1] for listener in held]
 
 
+def listeners_on(port: int) -> set[int | None]:
+    """Their process ids. None stands for a process that we may not look into."""
+    sockets = psutil.net_connections("tcp")
+    return {
+        entry.pid
+        for entry in sockets
+        if entry.status == psutil.CONN_LISTEN and entry.laddr and entry.laddr.port == port
+    }
+
+
 class Group:
     def __init__(self, specs: Sequence[Spec], lease_files: Sequence[int] = ()) -> None:
         self._specs = specs
@@ -71,8 +83,9 @@ class Group:
     def _start(self, spec: Spec) -> None:
         argv, cleanup = spec.commands()
         container = spec.container
-        for folder in container.cache_folders() if container else ():
-            folder.mkdir(parents=True, exist_ok=True)
+        if container:
+            for folder in container.cache_folders():
+                folder.mkdir(parents=True, exist_ok=True)
         child = Child(
             argv,
             {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},

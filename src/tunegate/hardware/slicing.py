@@ -53,13 +53,13 @@ def sliced(arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS) -> Ite
         clocks = [stack.enter_context(ArmClock.new()) for _ in arms]
         groups = [_groups_of(pids) for pids in arms]
         # In case the slicer is killed before it can do this itself.
-        stack.callback(signal_groups, [group for own in groups for group in own], signal.SIGCONT)
+        stack.callback(signal_groups, [group for arm_groups in groups for group in arm_groups], signal.SIGCONT)
         command = [sys.executable, "-P", "-m", "tunegate.hardware.slicer"]
         slicer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         stack.enter_context(slicer)
         orders = [
-            {"clock": clock.path, "pids": list(pids), "groups": own}
-            for clock, pids, own in zip(clocks, arms, groups, strict=True)
+            {"clock": clock.path, "pids": list(pids), "groups": arm_groups}
+            for clock, pids, arm_groups in zip(clocks, arms, groups, strict=True)
         ]
         assert slicer.stdin
         assert slicer.stdout

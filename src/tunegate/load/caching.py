@@ -33,7 +33,9 @@ def problems(timings: Sequence[Timing]) -> list[str]:
     """Hits that the traffic cannot explain: in one request, or else in all together."""
     counted = [timing for timing in timings if timing.input_tokens]
     beyond = [
-        each for each in counted if (each.cached_tokens or 0) > max(0, (each.input_tokens or 0) - each.own_tokens)
+        timing
+        for timing in counted
+        if (timing.cached_tokens or 0) > max(0, (timing.input_tokens or 0) - timing.own_tokens)
     ]
     if beyond:
         example = f"{beyond[0].cached_tokens} of {beyond[0].input_tokens} tokens"

@@ -58,7 +58,7 @@ class _Search:
         return self._figures()
 
     def measurement(self, figures: dict[str, float], problem: str = "") -> Measurement:
-        sums = {name: sum(each.metrics.get(name, 0) for each in self._loads) for name in _SUMMED}
+        sums = {name: sum(load.metrics.get(name, 0) for load in self._loads) for name in _SUMMED}
         # Those of the last trial, which is the nearest to the figure.
         warnings = self._loads[-1].warnings if self._loads else []
         return Measurement(

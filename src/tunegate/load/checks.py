@@ -29,30 +29,30 @@ def problems(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) 
 
 def warnings(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
     good = [timing for timing in timings if not timing.error and timing.output_tokens]
-    found = [*_about_the_file(job, timings, metrics), *caching.warnings(job, good)]
+    remarks = [*_about_the_file(job, timings, metrics), *caching.warnings(job, good)]
     held = [timing for timing in good if _was_held_back(timing)]
     if len(held) > _HARMLESS_SHARE_OF_REQUESTS * len(good):
-        found.append(
+        remarks.append(
             f"{len(held)} of {len(good)} replies began with about {median(t.first_tokens for t in held):.0f} tokens at "
             "once: a proxy is buffering the stream, the server bundles it, or this machine was too busy to read it. "
             "TTFT is later than the engine's first token. TPOT is taken from the tokens after those, if there are any"
         )
     if long := [t for t in good if job.endpoint == "chat" and (t.input_tokens or 0) > _usual_input(job, t)]:
-        found.append(
+        remarks.append(
             f"{len(long)} of {len(good)} prompts grew on the server, such as to {long[0].input_tokens} tokens from "
             f"{long[0].asked_input} words: its chat template or a system prompt adds the rest, and all are counted"
         )
-    return found
+    return remarks
 
 
 def _about_the_file(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
-    found, duration = list(job.content.notes), job.workload.duration
+    remarks, duration = list(job.content.notes), job.workload.duration
     if job.content.model not in ("", job.model):
-        found.append(f"The file names the model {job.content.model[:200]}, and the one being served took its place")
+        remarks.append(f"The file names the model {job.content.model[:200]}, and the one being served took its place")
     has_run_out = len(timings) == job.content.requests and not job.workload.num_prompts
     if duration and has_run_out and metrics.get("duration", duration) < duration:
-        found.append(f"The file ran out after {metrics['duration']:.1f} s of the {duration:g} that were asked for")
-    return found
+        remarks.append(f"The file ran out after {metrics['duration']:.1f} s of the {duration:g} that were asked for")
+    return remarks
 
 
 def remedy(job: Job, error: str) -> str:
@@ -95,16 +95,16 @@ def failures(job: Job, timings: Sequence[Timing]) -> list[str]:
 
 def wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
     timings = [timing for timing in timings if not timing.error]
-    found: dict[str, list[str]] = defaultdict(list)
+    by_fault: dict[str, list[str]] = defaultdict(list)
     for timing in timings:
         for what, detail in _faults(job, timing):
-            found[what].append(detail)
+            by_fault[what].append(detail)
     # A few replies may print as nothing from end to end. Then the closing event still shows when they ended.
     unseen = [timing for timing in timings if timing.first_token is None and timing.output_tokens]
     if 2 * len(unseen) > len(timings) or any(timing.last_token is None for timing in unseen):
         detail = f"although their usage counts {unseen[0].output_tokens}: no token was streamed, so none was timed"
-        found["streamed no token"] = [detail] * len(unseen)
-    faults = [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in found.items()]
+        by_fault["streamed no token"] = [detail] * len(unseen)
+    faults = [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in by_fault.items()]
     return [*faults, *caching.problems(timings)]
 
 

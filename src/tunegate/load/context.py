@@ -24,7 +24,7 @@ def refuse_too_long(job: Job, client: httpx.Client) -> None:
 def _context_length(job: Job, client: httpx.Client) -> int | None:
     with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError, OverflowError):
         models = client.get(f"{job.api_root}/models").json()["data"]
-        model = next((each for each in models if each.get("id") == job.model), models[0])
+        model = next((entry for entry in models if entry.get("id") == job.model), models[0])
         if model.get("owned_by") == "llamacpp":
             return int(client.get("/props").json()["default_generation_settings"]["n_ctx"])
         return int(model["max_model_len"])

@@ -21,10 +21,10 @@ class Framing:
         self._brackets = (b'"messages":[', b"]") if job.endpoint == "chat" else (b'"prompt":', b"")
         self._usual_opening = self._opening({})
 
-    def _opening(self, own: Mapping[str, Any]) -> bytes:
+    def _opening(self, request_fields: Mapping[str, Any]) -> bytes:
         job = self._job
         fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
-        asked = {**own, **job.workload.extra_body}
+        asked = {**request_fields, **job.workload.extra_body}
         fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields}
         if asked.keys() & _BRING_A_GRAMMAR:
             fields.pop("grammar", None)

@@ -220,7 +220,7 @@ class _Sender:
             await self._finish(in_flight, timing)
             if timing.error:
                 error = self._given_up or "not sent, because an earlier turn had failed"
-                self.timings += [Timing(each.input_len, each.output_len, error=error) for each in later]
+                self.timings += [Timing(unsent.input_len, unsent.output_len, error=error) for unsent in later]
                 break
             if reader.reply is None:
                 break

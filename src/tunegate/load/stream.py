@@ -62,13 +62,13 @@ def _text_of(choice: _Choice) -> Any:
 def server_words(body: bytes) -> str:
     """The message in an error body, however the engine nests it."""
     try:
-        found = msgspec.json.decode(body)
+        document = msgspec.json.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        found = body[:1000].decode(errors="replace")
+        document = body[:1000].decode(errors="replace")
     for key in ("error", "message"):
-        if isinstance(found, dict):
-            found = found.get(key) or found
-    return " ".join(str(found).split())[:300]
+        if isinstance(document, dict):
+            document = document.get(key) or document
+    return " ".join(str(document).split())[:300]
 
 
 class StreamReader:

@@ -1,28 +1,27 @@
 """Turns timings into metrics."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean, median
+from statistics import fmean, median, quantiles
 
 from tunegate.load import caching, checks
 from tunegate.load.job import Job, Result, Timing
 from tunegate.model.records import Measurement
 
 
-def percentile(ordered: Sequence[float], share: float) -> float:
-    """Linear interpolation, as numpy does it."""
-    below, fraction = divmod((len(ordered) - 1) * share, 1)
-    above = min(int(below) + 1, len(ordered) - 1)
-    return ordered[int(below)] * (1 - fraction) + ordered[above] * fraction
+def percentile(values: Sequence[float], share: float) -> float:
+    if len(values) == 1:
+        return values[0]
+    return quantiles(values, n=100, method="inclusive")[round(100 * share) - 1]
 
 
 def latencies_of(timing: Timing) -> dict[str, float]:
     first, last = timing.first_token, timing.last_token
     if first is None or last is None:
         return {}
-    found = {"ttft": (first - timing.sent) * 1000, "e2el": (last - timing.sent) * 1000}
+    latencies = {"ttft": (first - timing.sent) * 1000, "e2el": (last - timing.sent) * 1000}
     if (step := timing.seconds_per_token) is not None:
-        found["tpot"] = step * 1000
-    return found
+        latencies["tpot"] = step * 1000
+    return latencies
 
 
 def _meets(limits: Mapping[str, float], timing: Timing, latencies: Mapping[str, float]) -> bool:

@@ -90,7 +90,7 @@ class Hardware:
 class Process:
     """One process of an arm that has several. The first takes the requests.
 
-    Arguments and environment may hold {ROLE.host}, {ROLE.port}, {ROLE.url} and {ROLE.spare_port}.
+    Arguments and environment may hold {ROLE.host}, {ROLE.port}, {ROLE.url}, {ROLE.spare_port} and {ROLE.name}.
     """
 
     role: str
@@ -125,10 +125,11 @@ class Arm:
     url: str | None = None  # attach to this server, and start nothing
     adjustable: Sequence[str] = ()  # settings that the engine may resolve to other values than those given
     resolve_only: bool = False  # resolve the arguments, and load no weights
+    command: Sequence[str] = ()  # for the engine "custom", such as "serve --port {server.port}"
 
     def __post_init__(self) -> None:
-        split_words(self, "args", "tunings", "prefix", "adjustable")
-        _learn_secrets(self, "args", "env", "prefix", "model", "url", "install")
+        split_words(self, "args", "command", "tunings", "prefix", "adjustable")
+        _learn_secrets(self, "args", "command", "env", "prefix", "model", "url", "install")
         check_types(self)
         recipe_in(self.install)
         require(self.model, "An arm's model cannot be empty.")
@@ -141,6 +142,13 @@ class Arm:
             not self.url or not (self.args or self.env or self.tunings or self.prefix or len(names) > 1),
             "An arm with a url starts nothing, so it takes no args, env, tunings, prefix or processes.",
         )
+        self._check_command()
+
+    def _check_command(self) -> None:
+        if self.engine != "custom" or self.url:
+            require(not self.command, 'A command goes with the engine "custom", and without a url.')
+            return
+        require(self.command, 'The engine "custom" needs a command, such as "serve --port {server.port}".')
 
 
 @dataclass(frozen=True)

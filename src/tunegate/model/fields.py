@@ -56,7 +56,7 @@ def check_type(name: str, given: object, hint: object) -> None:
 def _fits(given: object, hint: object) -> bool:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is UnionType:
-        return any(_fits(given, part) for part in parts)
+        return any(_fits(given, member) for member in parts)
     if origin is Literal:
         return given in parts
     if origin is Mapping:

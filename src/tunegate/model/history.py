@@ -65,5 +65,5 @@ class History(Struct, kw_only=True, frozen=True):
 
     def changes_in(self, event: int) -> list[Change]:
         """The largest first."""
-        own = {change.series: change for change in self.changes if change.event == event}
-        return [own[name] for name in self.events[event].series]
+        by_series = {change.series: change for change in self.changes if change.event == event}
+        return [by_series[name] for name in self.events[event].series]

@@ -122,7 +122,7 @@ def _objection(run: RunRecord, commit: str) -> str:
     if not run.strict or any(outcome.is_unjudged for outcome in run.outcomes):
         return "The run was not strict"
     if run.left_out:
-        return f"The run left tests out: {_some(run.left_out)}"
+        return f"The run left tests out: {_test_names(run.left_out)}"
     if commit and measured and measured != commit:
         return f"The run is of commit {measured[:10]}, not {commit[:10]}"
     return ""
@@ -142,11 +142,13 @@ def _tally(runs: Sequence[RunRecord]) -> str:
 
 
 def _not_measured(runs: Sequence[RunRecord]) -> str:
-    tests = [each.test for run in runs for each in run.outcomes if each.is_unjudged and each.status != "failed"]
+    tests = [
+        outcome.test for run in runs for outcome in run.outcomes if outcome.is_unjudged and outcome.status != "failed"
+    ]
     tests += [test for run in runs for test in run.pending]
-    return f"Not measured: {_some(tests)}." if tests else ""
+    return f"Not measured: {_test_names(tests)}." if tests else ""
 
 
-def _some(tests: Sequence[str]) -> str:
+def _test_names(tests: Sequence[str]) -> str:
     names = ", ".join(test.partition("::")[2] or test for test in tests[:_NAMES_SHOWN])
     return f"{names} and {len(tests) - _NAMES_SHOWN} more" if len(tests) > _NAMES_SHOWN else names

@@ -158,7 +158,7 @@ class Launch(Versioned, kw_only=True, frozen=True):
 
     def all_problems(self) -> list[str]:
         parts: dict[str, Measurement | Evaluation] = {**self.measurements, **self.evaluations}
-        return [*self.problems, *(f"{name}: {p}" for name, part in parts.items() for p in part.problems)]
+        return [*self.problems, *(f"{name}: {p}" for name, result in parts.items() for p in result.problems)]
 
 
 class ArmIdentity(Struct, frozen=True):
@@ -307,8 +307,8 @@ class Baseline(Versioned, kw_only=True, frozen=True):
 
     def ratios(self, arm: str, against: str, workload: str, metric: str) -> list[float]:
         """One for each block that the two arms shared."""
-        own, other = (self._by_block(name, workload, metric) for name in (arm, against))
-        return [value / other[block] for block, value in own.items() if block in other]
+        ours, other = (self._by_block(name, workload, metric) for name in (arm, against))
+        return [value / other[block] for block, value in ours.items() if block in other]
 
     def _by_block(self, arm: str, workload: str, metric: str) -> dict[int, float]:
         samples = self.samples(arm, workload, metric)
@@ -336,9 +336,13 @@ def rig_of(launches: Iterable[Launch]) -> RigName:
 
 def series(launches: Iterable[Launch], arm: str, workload: str, metric: str) -> list[float]:
     """One value for each valid launch of an arm."""
-    found = [
+    measured = [
         launch.measurements[workload]
         for launch in launches
         if launch.arm == arm and workload in launch.measurements and not launch.problems
     ]
-    return [each.metrics[metric] for each in found if metric in each.metrics and not each.problems]
+    return [
+        measurement.metrics[metric]
+        for measurement in measured
+        if metric in measurement.metrics and not measurement.problems
+    ]

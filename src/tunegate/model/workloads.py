@@ -72,10 +72,10 @@ class Workload:
 
     def __repr__(self) -> str:
         given = []
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if value != ({} if each.default is MISSING else each.default):
-                given.append(f"{each.name}={value!r}")
+        for entry in fields(self):
+            value = getattr(self, entry.name)
+            if value != ({} if entry.default is MISSING else entry.default):
+                given.append(f"{entry.name}={value!r}")
         return f"Workload({', '.join(given)})"
 
     @property

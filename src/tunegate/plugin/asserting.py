@@ -39,5 +39,7 @@ def _lines_that_assert(source: str) -> set[int]:
 
 def _only_demands(test: ast.expr) -> bool:
     if isinstance(test, ast.BoolOp):
-        return any(map(_only_demands, test.values)) and not any(isinstance(each, ast.UnaryOp) for each in test.values)
+        return any(map(_only_demands, test.values)) and not any(
+            isinstance(operand, ast.UnaryOp) for operand in test.values
+        )
     return not isinstance(test, ast.UnaryOp | ast.Compare | ast.IfExp)

@@ -20,9 +20,12 @@ def hand_over(config: pytest.Config, run: Run) -> None:
 
     for folder in run.cases():
         case, launches = folder.record(), folder.launches()
-        for arm, workload in sorted({(each.arm, name) for each in launches for name in each.measurements}):
+        for arm, workload in sorted({(launch.arm, name) for launch in launches for name in launch.measurements}):
             names = {
-                m for each in launches if workload in each.measurements for m in each.measurements[workload].metrics
+                m
+                for launch in launches
+                if workload in launch.measurements
+                for m in launch.measurements[workload].metrics
             }
             metrics = {name: values for name in sorted(names) if (values := series(launches, arm, workload, name))}
             name = f"{case.name}[{workload}-{arm}]"

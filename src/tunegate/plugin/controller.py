@@ -240,8 +240,8 @@ class Controller:
         for case in (folder.record() for folder in self._run.cases()):
             with suppress(TunegateError):
                 path = baselines.path_of(self._options.baselines, case.hardware.name, case.name)
-                if (found := baselines.load(path)) and not baselines.mismatches(found, case.identity):
-                    histories[case.name] = found.history
+                if (baseline := baselines.load(path)) and not baselines.mismatches(baseline, case.identity):
+                    histories[case.name] = baseline.history
         return histories
 
     @pytest.hookimpl(wrapper=True)

@@ -46,11 +46,11 @@ def suite_of(items: Sequence[pytest.Item]) -> dict[str, Case]:
 def _check_needs(items: Sequence[pytest.Item]) -> None:
     """A mark on a module or a parametrized test covers several cases, and a name need only be one of theirs."""
     parts: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for item in items:
-        own = {name for case in cases_of(item) for name in (*case.workloads, *(task.name for task in case.tasks))}
-        for node, mark in item.iter_markers_with_node("needs") if cases_of(item) else ():
+    for item in filter(cases_of, items):
+        offered = {name for case in cases_of(item) for name in (*case.workloads, *(task.name for task in case.tasks))}
+        for node, mark in item.iter_markers_with_node("needs"):
             for name in mark.args:
-                parts[node.nodeid.partition("[")[0], str(name)] |= own
+                parts[node.nodeid.partition("[")[0], str(name)] |= offered
     for (place, name), known in parts.items():
         if name not in known:
             raise InputError(f"{place}, in `needs`: {unknown('workload or task', name, known)}")

@@ -10,6 +10,7 @@ import pytest
 from tunegate import redaction, site
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.quantities import time_in
 from tunegate.store.runs import Run
 
 
@@ -41,9 +42,10 @@ def register(config: pytest.Config) -> None:
 
 
 def _seconds(budget: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|)", budget.strip())):
-        raise InputError(f"--tunegate-budget takes a time such as 90m, 2h or 45s, not {budget!r}.")
-    return float(match[1]) * {"s": 1, "h": 3600}.get(match[2], 60)
+    try:
+        return 60 * time_in("m", budget)
+    except InputError as error:
+        raise InputError(f"--tunegate-budget {error}.") from error
 
 
 def _slots(text: str | None) -> int:

@@ -10,6 +10,7 @@ from tunegate.files import shown
 from tunegate.model.outcomes import Outcome
 from tunegate.report import launches
 from tunegate.report.claims import closing_table
+from tunegate.report.lead import lead
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, ruling_on
 
@@ -17,12 +18,16 @@ from tunegate.store.runs import Run, ruling_on
 def write_summary(terminal: pytest.TerminalReporter, outcomes: Collection[Outcome], run: Run | None) -> None:
     """`outcomes` are this session's. The verdict is the whole run's."""
     terminal.section("tunegate")
+    if run is not None:
+        terminal.line("\n".join(lead([run]).lines()) + "\n", bold=True)
     claims = [claim for outcome in outcomes for claim in outcome.claims]
     if claims:
         terminal.line(closing_table(claims) + "\n")
     # pytest has said enough about the failure of a test that uses no case.
-    explained = [each for each in outcomes if each.message.strip() and (each.reproduce or "::" not in each.test)]
-    for (status, message), count in Counter((each.status, each.message) for each in explained).items():
+    explained = [
+        outcome for outcome in outcomes if outcome.message.strip() and (outcome.reproduce or "::" not in outcome.test)
+    ]
+    for (status, message), count in Counter((outcome.status, outcome.message) for outcome in explained).items():
         terminal.line(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
     if not claims:
         terminal.line("Nothing was measured.", red=True)

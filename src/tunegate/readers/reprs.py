@@ -38,15 +38,15 @@ def value(text: str, depth: int = 0) -> Any:
         return nested if nested or text == "{}" else text
     try:
         with warnings.catch_warnings(action="ignore"):
-            found = ast.literal_eval(text)
+            parsed = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
-    if isinstance(found, list | tuple) and all(map(_is_plain, found)):
-        return list(found)
-    return found if _is_plain(found) else text
+    if isinstance(parsed, list | tuple) and all(map(_is_plain, parsed)):
+        return list(parsed)
+    return parsed if _is_plain(parsed) else text
 
 
-def _is_plain(found: object) -> bool:
-    if isinstance(found, int):
-        return found.bit_length() < 1000  # Python refuses to print a number that is far longer
-    return found is None or isinstance(found, str | float)
+def _is_plain(parsed: object) -> bool:
+    if isinstance(parsed, int):
+        return parsed.bit_length() < 1000  # Python refuses to print a number that is far longer
+    return parsed is None or isinstance(parsed, str | float)

@@ -18,7 +18,8 @@ from tunegate.errors import InputError
 from tunegate.files import text_lines
 from tunegate.model.series import Point, Reading
 from tunegate.readers.dates import readings_of
-from tunegate.readers.tables import CRASHED, NOT_MEASURED, Table, decimal_mark, number_in
+from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
+from tunegate.readers.tables import NamedColumns
 from tunegate.redaction import redact_text
 
 MAX_BYTES = 512 * 2**20
@@ -51,11 +52,11 @@ def read_series(path: Path, columns: Columns) -> list[Reading]:
 def _from_table(path: Path, columns: Columns) -> list[Reading]:
     named = [name for name in (columns.commit, columns.build) if name]
     optional = (columns.commit or "commit", columns.build or "build", "setup", "control")
-    table = Table(path, [columns.time, *columns.values, *columns.series, *named], optional, max_bytes=MAX_BYTES)
+    table = NamedColumns(path, [columns.time, *columns.values, *columns.series, *named], optional, max_bytes=MAX_BYTES)
     values_end = 1 + len(columns.values)
     readings, cells = [], []
     times: dict[str, int] = {}  # the first line of each
-    for line, row in table.rows():
+    for line, row in table.chosen_cells():
         name = " ".join(" ".join(map(_unquoted, row[values_end : values_end + len(columns.series)])).split())
         if not (row[0] and name):
             raise InputError(f"{path}, line {line}: the {'series' if row[0] else 'time'} is empty.")
@@ -161,9 +162,9 @@ def as_csv(readings: Iterable[Reading]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_OWN_COLUMNS)
-    for each in readings:
-        point = each.point
-        texts = (each.series, point.commit, point.build, each.setup, each.control)
+    for reading in readings:
+        point = reading.point
+        texts = (reading.series, point.commit, point.build, reading.setup, reading.control)
         series, *rest = (f"'{cell}" if cell.startswith(_FORMULA) else cell for cell in map(redact_text, texts))
         writer.writerow([point.time, series, f"{point.value:.6g}", *rest])
     return text.getvalue()

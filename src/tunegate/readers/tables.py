@@ -1,110 +1,146 @@
-"""Tables and their numbers, as spreadsheets in any locale save them."""
+"""Tables, as spreadsheets save them and as people paste them."""
 
 import csv
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
 from tunegate.errors import InputError
 from tunegate.files import text_lines
 
-NOT_MEASURED = ("", "-", "\u2013", "\u2014", "n/a", "na", "#n/a", "nan", "null")
-CRASHED = ("crash", "crashed", "failed", "oom")
 _MAX_TITLE_LINES = 100
-_GROUPED_BY_SPACE = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
-_NUMBERS = {
-    mark: re.compile(rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?", re.ASCII)
-    for mark, group in (".,", ",.")
-}
+_BARS = re.compile("[\u2502\u2503\u2551]")
+_DECORATION = re.compile(r"[-=+|: \u2500-\u257f]*|(```|~~~)\w*")
 
 
 class Table:
     """Finds the header under any title lines. Columns go by their names, in any order and case."""
 
-    def __init__(self, path: Path, needed: Sequence[str], optional: Sequence[str] = (), *, max_bytes: int) -> None:
-        self._path, self._needed, self._columns = path, needed, [*needed, *optional]
+    def __init__(self, path: Path, is_header: Callable[[Sequence[str]], bool], *, max_bytes: int, wanted: str) -> None:
+        """`wanted` says in an error what a header would need."""
+        self._path, self._is_header = path, is_header
         lines = text_lines(path, max_bytes=max_bytes)
         opening = list(islice(lines, _MAX_TITLE_LINES))
-        for start, text in enumerate(opening):
-            for delimiter in ",;\t|":
-                if self._is_header([cell.strip(' "\n') for cell in text.split(delimiter)]):
-                    self.delimiter, self._start, self._lines = delimiter, start, chain(opening[start:], lines)
-                    return
-        first = next((text.strip()[:300] for text in opening if text.strip()), "")
-        beginning = f" It begins: {first}" if first else ""
-        raise InputError(f"{path} has no header line with the columns {', '.join(needed)}.{beginning}")
+        self._start, self.delimiter = self._find_header(opening, wanted)
+        self._lines = chain(opening[self._start :], lines)
+        titles = [text for text in opening[: self._start] if not _is_decoration(text)]
+        self.title = _as_title(titles[-1]) if titles else ""  # the last line of text above the row being read
+        self.headings: list[str] = []  # of the row being read
 
-    def _is_header(self, cells: Sequence[str]) -> bool:
-        return all(_places(cells, column) for column in self._needed)
+    def _find_header(self, opening: Sequence[str], wanted: str) -> tuple[int, str]:
+        widest: list[str] = []
+        for start, text in enumerate(opening):
+            for delimiter in ",;\t| ":
+                cells = _split_roughly(text, delimiter)
+                if self._is_header(cells):
+                    return start, delimiter
+                if len(cells) > len(widest) and not _is_decoration(text):
+                    widest = cells
+        names = ", ".join(cell[:40] for cell in widest[:20] if cell)
+        hint = f" Its columns are: {names}." if len(widest) > 1 else f" It begins: {names}" if names else ""
+        raise InputError(f"{self._path} has no header line with {wanted}.{hint}")
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each with the number of its line. An optional column that is absent is empty."""
+        """Each with the number of its line, and at most as wide as its headings. A header may come again."""
+        first_heading = ""
+        for line, cells in self._drawn_rows() if self.delimiter in "| " else self._saved_rows():
+            if not any(cells) or (cells[0].startswith("#") and self.headings):
+                continue
+            may_be_header = self.delimiter in "| " or not self.headings or cells[0].lower() == first_heading
+            if may_be_header and self._is_header(cells):
+                self.headings, first_heading = cells, cells[0].lower()
+            elif not self.headings:
+                raise self.error(line, "the quotes in the header do not match")
+            elif any(cells[len(self.headings) :]):
+                raise self.error(
+                    line,
+                    f"it has {len(cells)} cells under {len(self.headings)} headings, so it is ambiguous whether "
+                    f"{self.delimiter!r} separates cells or digits. Put such numbers in quotes",
+                )
+            else:
+                yield line, cells[: len(self.headings)]
+
+    def _saved_rows(self) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(self._lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         try:
-            header = next(reader)
-            found = [_places(header, column) for column in self._columns]
-            if any(len(places) > 1 for places in found) or not self._is_header(header):
-                raise csv.Error(f"each of {', '.join(self._needed)} must head exactly one column")
-            places = [own[0] if own else None for own in found]
-            width, telling = 1 + max(own[0] for own in found[: len(self._needed)]), found[0][0]
-            for cells in ([cell.strip() for cell in row] for row in reader):
-                if not any(cells) or cells[0].startswith("#"):
-                    continue
-                self._check_width(cells, len(header), width)
-                if cells[telling].lower() == header[telling].strip().lower() and self._is_header(cells):
-                    continue
-                cells += [""] * (len(header) - len(cells))
-                yield self._start + reader.line_num, ["" if place is None else cells[place] for place in places]
+            for row in reader:
+                if len(row) > 1 or not _is_decoration("".join(row)):
+                    yield self._start + reader.line_num, [cell.strip() for cell in row]
         except csv.Error as error:
-            raise InputError(f"{self._path}, line {self._start + reader.line_num}: {error}.") from error
+            raise self.error(self._start + reader.line_num, str(error)) from error
 
-    def _check_width(self, cells: Sequence[str], headings: int, least: int) -> None:
-        if any(cells[headings:]):
-            raise csv.Error(
-                f"it has {len(cells)} cells under {headings} headings, so it is ambiguous whether "
-                f"{self.delimiter!r} separates cells or digits. Put such numbers in quotes"
-            )
-        if len(cells) < least:
-            raise csv.Error(f"it has {len(cells)} cells under {headings} headings")
+    def _drawn_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Of a table in Markdown, in a box, or in columns of spaces. Text between tables is a title."""
+        for line, text in enumerate(self._lines, self._start + 1):
+            if _is_decoration(text):
+                continue
+            cells = _split_roughly(text, self.delimiter)
+            if len(cells) == 1:
+                self.title = _as_title(text)
+            elif self.delimiter == " " and len(cells) < len(self.headings) and not self._is_header(cells):
+                raise self.error(line, "a cell is empty, and spaces do not show which. Write - in it")
+            else:
+                yield line, cells
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self._path}, line {line}: {cause}.")
 
 
-def _places(cells: Sequence[str], column: str) -> list[int]:
+class NamedColumns(Table):
+    """A table of which some columns are read."""
+
+    def __init__(self, path: Path, needed: Sequence[str], optional: Sequence[str] = (), *, max_bytes: int) -> None:
+        self._needed, self._optional = needed, optional
+        super().__init__(path, self._has_all, max_bytes=max_bytes, wanted=f"the columns {', '.join(needed)}")
+
+    def _has_all(self, cells: Sequence[str]) -> bool:
+        return all(places_of(column, cells) for column in self._needed)
+
+    def chosen_cells(self) -> Iterator[tuple[int, list[str]]]:
+        """In the order asked for. An optional column that is absent is empty."""
+        headings, least = None, 0
+        for line, cells in self.rows():
+            if self.headings is not headings:
+                headings = self.headings
+                places = [place_of(self, line, column) for column in (*self._needed, *self._optional)]
+                least = 1 + max(place or 0 for place in places[: len(self._needed)])
+            if len(cells) < least:
+                raise self.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
+            yield line, ["" if place is None or place >= len(cells) else cells[place] for place in places]
+
+
+def _split_roughly(text: str, delimiter: str) -> list[str]:
+    """Without regard to quotes."""
+    if delimiter == " ":
+        return re.split(r" {2,}", text.strip())
+    if delimiter == "|":
+        inner = _BARS.sub("|", text).strip().removeprefix("|").removesuffix("|")
+        return [cell.strip(' *`"') for cell in inner.split("|")]
+    return [cell.strip(' "\n') for cell in text.split(delimiter)]
+
+
+def _is_decoration(text: str) -> bool:
+    """A blank line, a rule, or a fence of Markdown."""
+    return bool(_DECORATION.fullmatch(text.strip()))
+
+
+def _as_title(text: str) -> str:
+    return text.strip().strip("#*:,;\t ")
+
+
+def places_of(column: str, headings: Sequence[str]) -> list[int]:
     """A unit may follow a column's name."""
-    names = [cell.strip("\ufeff \t").lower() for cell in cells]
     wanted = column.lower()
-    return [place for place, name in enumerate(names) if wanted in (name, re.sub(r"\s*[(\[].*", "", name))]
+    return [place for place, heading in enumerate(headings) if wanted in (heading.lower(), without_unit(heading))]
 
 
-def number_in(text: str, mark: str) -> float | None:
-    """With `mark` as the decimal mark, and the other one between thousands."""
-    text = _GROUPED_BY_SPACE.sub("", text)
-    if not _NUMBERS[mark].fullmatch(text):
-        return None
-    return float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
+def without_unit(heading: str) -> str:
+    return re.split(r"[(\[]", heading)[0].strip().lower()
 
 
-def decimal_mark(path: Path, cells: Sequence[tuple[int, str]], delimiter: str, column: str) -> str:
-    """The one that all cells agree on. Each comes with the number of its line."""
-    readings = {mark: [number_in(cell, mark) for _, cell in cells] for mark in ".,"}
-    for (line, cell), *numbers in zip(cells, *readings.values(), strict=True):
-        if numbers == [None, None]:
-            raise InputError(f"{path}, line {line}: the {column} {cell[:40]!r} is not a positive number.")
-    marks = [mark for mark, numbers in readings.items() if None not in numbers]
-    if not marks:
-        comma, point = (cells[numbers.index(None)] for numbers in readings.values())
-        raise InputError(
-            f"{path} is ambiguous: line {comma[0]} has a decimal comma ({comma[1]}), and line {point[0]} "
-            f"a decimal point ({point[1]}). Use one of them."
-        )
-    if len(marks) == 2 and delimiter != ",":
-        # Only ratios count, so readings that differ by one factor throughout agree.
-        factors = [(one or 1) / (other or 1) for one, other in zip(*readings.values(), strict=True)]
-        if not math.isclose(min(factors), max(factors)):
-            line, cell = next(each for each, factor in zip(cells, factors, strict=True) if factor != 1)
-            raise InputError(
-                f"{path}, line {line}: {cell} is ambiguous, as its mark may start decimals or separate thousands. "
-                "Save the numbers without thousands separators, or with one decimal."
-            )
-    return marks[0]
+def place_of(table: Table, line: int, column: str) -> int | None:
+    places = places_of(column, table.headings)
+    if len(places) > 1:
+        raise table.error(line, f"{column} must head exactly one column")
+    return places[0] if places else None

@@ -57,7 +57,7 @@ def read_trace(path: Path, start: float = 0, end: float | None = None) -> list[T
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, text in enumerate(text_lines(path, max_bytes=MAX_BYTES, cut_at=_MAX_LINE), 1):
-        if len(text) == _MAX_LINE:
+        if len(text) >= _MAX_LINE:
             raise InputError(f"{path}, line {number} is over the limit of 1 MiB.")
         if text.strip():
             yield number, text

@@ -35,6 +35,7 @@ def describe(baseline: Baseline) -> str:
         if revision.fresh_start:
             lines.append(f"-- a break: the history above is not comparable, as {revision.fresh_start}")
         details = [f"{name} {value}" for name, value in revision.provenance.items()]
-        details += [f"reason: {revision.reason}"] * bool(revision.reason)
+        if revision.reason:
+            details.append(f"reason: {revision.reason}")
         lines.append(f"{revision.date[:10]} {revision.kind}: {'; '.join(details)}")
     return "\n".join(lines)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from tunegate.model.records import Verdict
+from tunegate.report.changes import in_words
 from tunegate.report.terminal import printable
 
 
@@ -12,8 +13,8 @@ class Size(Struct, frozen=True):
     high: float
     blocks: int
 
-    def __str__(self) -> str:
-        return f"{self.ratio - 1:+.1%} ({self.low - 1:+.1%} to {self.high - 1:+.1%}, in {self.blocks} blocks)"
+    def in_words(self, metric: str) -> str:
+        return f"{metric} is {in_words(metric, self.ratio, self.low, self.high)}, in {self.blocks} blocks"
 
 
 class Answer(Struct, kw_only=True, frozen=True):
@@ -38,9 +39,9 @@ class Answer(Struct, kw_only=True, frozen=True):
 def as_text(answer: Answer) -> str:
     lines = [_headline(answer), *answer.notes]
     if answer.change:
-        lines.append(f"From {answer.last_good}, {answer.metric} changes by {answer.change}.")
+        lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}.")
     if answer.ends:
-        lines.append(f"From the first build to the last, {answer.metric} changes by {answer.ends}.")
+        lines.append(f"From the first build to the last, {answer.ends.in_words(answer.metric)}.")
     if answer.differences:
         lines += ["What differs from the build before it:", *(f"  {line}" for line in answer.differences)]
     lines += [f"Skipped {build}: {why}" for build, why in answer.skipped.items()]

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from tunegate.model.metrics import figure
 from tunegate.model.records import Flip, JudgedClaim
-from tunegate.report.terminal import printable, table
+from tunegate.report.changes import in_points, in_words
+from tunegate.report.launches import counted
+from tunegate.report.terminal import fits, printable, table, wrapped
 
-HEADER = ("workload", "metric", "claim", "arm", "against", "ratio [interval]", "baseline", "n", "verdict")
+HEADER = ("workload", "metric", "claim", "arm", "against", "change", "baseline", "n", "verdict")
 _FLIPS_SHOWN = 10
 
 
@@ -15,18 +17,19 @@ def sentence(claim: JudgedClaim) -> str:
     return " ".join(filter(None, (subject, claim.metric, claim.statement)))
 
 
-def interval(claim: JudgedClaim) -> str:
-    centre, form = (claim.ratio, "{:.3f}") if claim.difference is None else (claim.difference, "{:+.3f}")
-    if centre is None:
-        return "-"
-    if claim.low is None or claim.high is None:
-        return form.format(centre)
-    low, high = (">99" if bound > 99 else form.format(bound) for bound in (claim.low, claim.high))
-    return f"{form.format(centre)} [{low}, {high}]"
+def change(claim: JudgedClaim) -> str:
+    """Empty if the claim compares no figures."""
+    if claim.difference is not None:
+        return in_points(claim.difference, claim.low, claim.high)
+    if claim.ratio is not None:
+        return in_words(claim.metric, claim.ratio, claim.low, claim.high)
+    return ""
 
 
 def _baseline(claim: JudgedClaim) -> str:
-    return figure(claim.baseline) + " quoted" * (claim.quoted and claim.baseline is not None)
+    if claim.quoted and claim.baseline is not None:
+        return f"{figure(claim.baseline)} quoted"
+    return figure(claim.baseline)
 
 
 def _arm_cell(claim: JudgedClaim, arm: str, value: float | None) -> str:
@@ -53,7 +56,7 @@ def _row(claim: JudgedClaim) -> list[str]:
         claim.statement.removeprefix("is "),
         claim.arm if claim.tuned is None else _arm_cell(claim, claim.arm, claim.tuned),
         against,
-        interval(claim),
+        change(claim) or "-",
         _baseline(claim),
         str(claim.launches),
         claim.verdict,
@@ -83,20 +86,28 @@ def flip_line(flip: Flip, claim: JudgedClaim) -> str:
 def properties(claim: JudgedClaim) -> list[tuple[str, str]]:
     """For JUnit."""
     names = ("verdict", "tuned", "control", "baseline", "ratio", "difference", "low", "high")
-    found = {name: getattr(claim, name) for name in names} | {"quoted": claim.quoted or None}
-    return [(f"{sentence(claim)}: {name}", str(value)) for name, value in found.items() if value is not None]
+    values = {name: getattr(claim, name) for name in names} | {"quoted": claim.quoted or None}
+    return [(f"{sentence(claim)}: {name}", str(value)) for name, value in values.items() if value is not None]
+
+
+def figures(claim: JudgedClaim) -> str:
+    """In one line. Empty if the claim has none."""
+    if claim.tuned is None:
+        return ""
+    values = [_arm_cell(claim, claim.arm, claim.tuned)]
+    if claim.control is not None:
+        values.append(_arm_cell(claim, _other_arm(claim), claim.control))
+    if claim.baseline is not None:
+        values.append(f"baseline {_baseline(claim)}")
+    measured = f"{', '.join(values)}, in {counted(claim.launches, 'launch', 'launches')} of each"
+    return f"{change(claim)}: {measured}" if change(claim) else measured
 
 
 def explain(claim: JudgedClaim) -> str:
     """Enough to act on."""
     lines = [f"{claim.verdict.upper()}: {claim.case}: {sentence(claim)}"]
-    if claim.tuned is not None:
-        values = [f"{claim.arm} {figure(claim.tuned)}"]
-        values += [f"{_other_arm(claim)} {figure(claim.control)}"] * (claim.control is not None)
-        values += [f"baseline {_baseline(claim)}"] * (claim.baseline is not None)
-        if interval(claim) != "-":
-            values.append(f"{'ratio' if claim.difference is None else 'difference'} {interval(claim)}")
-        lines.append(f"{', '.join(values)}; launches of each: {claim.launches}")
+    if figures(claim):
+        lines.append(figures(claim))
     lines += [*claim.differences, *claim.notes, *evidence(claim)]
     lines += [flip_line(flip, claim) for flip in claim.flips[:_FLIPS_SHOWN]]
     if len(claim.flips) > _FLIPS_SHOWN:
@@ -105,26 +116,47 @@ def explain(claim: JudgedClaim) -> str:
 
 
 def by_case(claims: Sequence[JudgedClaim]) -> dict[str, list[JudgedClaim]]:
-    found: dict[str, list[JudgedClaim]] = {}
+    grouped: dict[str, list[JudgedClaim]] = {}
     for claim in claims:
-        found.setdefault(claim.case, []).append(claim)
-    return dict(sorted(found.items()))
+        grouped.setdefault(claim.case, []).append(claim)
+    return dict(sorted(grouped.items()))
 
 
 def closing_table(claims: Sequence[JudgedClaim]) -> str:
     blocks = []
-    for case, own in by_case(claims).items():
-        lines = [case]
-        if rows := figure_rows(own):
-            lines.append(table(HEADER, rows))
-        for claim in own:
+    for case, of_case in by_case(claims).items():
+        lines = [case, *_figure_lines(of_case)]
+        for claim in of_case:
             if not claim.metric:
-                lines += [
-                    f"{claim.verdict}: {sentence(claim)}",
-                    *(f"  {each}" for each in evidence(claim)[1:]),
-                ]
-        remarks = [note for c in own if c and c.kind in ("gap", "accuracy", "baseline") for note in c.notes]
-        remarks += [f"inconclusive: {c.notes[0]}" for c in own if c.verdict == "inconclusive" and c.notes]
-        remarks += [f"warning: {claim.warning}" for claim in own if claim.warning]
-        blocks.append(printable("\n".join([*lines, *dict.fromkeys(remarks)])))
+                lines.append(f"{claim.verdict}: {sentence(claim)}")
+                lines += [f"  {line}" for line in evidence(claim)[1:]]
+        blocks.append(printable("\n".join([*lines, *_remarks(of_case)])))
     return "\n\n".join(blocks)
+
+
+def _figure_lines(claims: Sequence[JudgedClaim]) -> list[str]:
+    """A table, or two lines for each claim where the terminal is too narrow for it."""
+    rows = figure_rows(claims)
+    if not rows:
+        return []
+    if fits(HEADER, rows):
+        return [table(HEADER, rows)]
+    lines = []
+    for claim in claims:
+        if claim.metric:
+            lines.append(wrapped(f"{claim.verdict}: {sentence(claim)}"))
+            if figures(claim):
+                lines.append(wrapped(figures(claim), indent="  "))
+    return lines
+
+
+def _remarks(claims: Sequence[JudgedClaim]) -> list[str]:
+    remarks = []
+    for claim in claims:
+        if claim and claim.kind in ("gap", "accuracy", "baseline"):
+            remarks += claim.notes
+        if claim.verdict == "inconclusive" and claim.notes:
+            remarks.append(f"inconclusive: {claim.notes[0]}")
+        if claim.warning:
+            remarks.append(f"warning: {claim.warning}")
+    return list(dict.fromkeys(remarks))

@@ -10,7 +10,8 @@ from tunegate.model.outcomes import Outcome, Ruling, RunRecord
 from tunegate.model.records import CaseRecord, JudgedClaim, Launch, Revision, Verdict, differing_settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
-from tunegate.store.runs import CaseFolder, Run, ruling_on
+from tunegate.report.lead import Lead, lead
+from tunegate.store.runs import CaseFolder, Run
 
 
 class Section(Struct, kw_only=True):
@@ -67,7 +68,7 @@ class Section(Struct, kw_only=True):
     @property
     def settings(self) -> list[tuple[str, str, str, str]]:
         """Arm, setting, the first arm's value and this one's: for the arms that serve the same engine and model."""
-        served = [each for each in self.first_launches.values() if each.measurements or each.evaluations]
+        served = [launch for launch in self.first_launches.values() if launch.measurements or launch.evaluations]
         return [
             (launch.arm, name, str(old), str(new))
             for launch in served[1:]
@@ -77,9 +78,13 @@ class Section(Struct, kw_only=True):
 
 
 class Document(Struct, kw_only=True):
-    ruling: Ruling
+    lead: Lead
     runs: list[RunRecord]
     sections: list[Section]
+
+    @property
+    def ruling(self) -> Ruling:
+        return self.lead.ruling
 
     @property
     def verdict(self) -> Verdict:
@@ -88,13 +93,13 @@ class Document(Struct, kw_only=True):
     @property
     def unproved(self) -> list[JudgedClaim]:
         """Failures first."""
-        found = [claim for run in self.runs for claim in run.claims if not claim]
-        return sorted(found, key=lambda claim: claim.verdict is Verdict.INCONCLUSIVE)
+        claims = [claim for run in self.runs for claim in run.claims if not claim]
+        return sorted(claims, key=lambda claim: claim.verdict is Verdict.INCONCLUSIVE)
 
     @property
     def unjudged(self) -> list[Outcome]:
         """Tests that were skipped, or that failed without a claim to show for it."""
-        return [each for run in self.runs for each in run.outcomes if each.is_unjudged]
+        return [outcome for run in self.runs for outcome in run.outcomes if outcome.is_unjudged]
 
     def plain(self) -> dict[str, Any]:
         """The JSON form."""
@@ -121,7 +126,7 @@ class Document(Struct, kw_only=True):
                         "setback": launch.setback,
                         "version": launch.version,
                         "problems": launch.all_problems(),
-                        "workloads": {name: found.summary() for name, found in launch.measurements.items()},
+                        "workloads": {name: measurement.summary() for name, measurement in launch.measurements.items()},
                     }
                     for launch in section.launches
                 ],
@@ -151,7 +156,7 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
 def read(runs: Sequence[Run], commit: str = "") -> Document:
     records = {run: run.record() for run in runs}
     return Document(
-        ruling=ruling_on(list(records), commit),
+        lead=lead(list(records), commit),
         runs=list(records.values()),
         sections=[_section(record, folder) for run, record in records.items() for folder in run.cases()],
     )

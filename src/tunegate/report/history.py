@@ -55,8 +55,8 @@ def summary(history: History) -> str:
     if not examined:
         return f"Nothing could be examined: none of the {len(history.series):,} series has {MIN_POINTS} points yet."
     events, shifts = counted(len(history.events), "event", "events"), counted(len(history.changes), "shift", "shifts")
-    found = f"{events} of {shifts}" if history.changes else "no lasting shift"
-    text = f"In {examined:,} series: {found}, and {counted(len(history.creep), 'slow creep', 'slow creeps')}."
+    headline = f"{events} of {shifts}" if history.changes else "no lasting shift"
+    text = f"In {examined:,} series: {headline}, and {counted(len(history.creep), 'slow creep', 'slow creeps')}."
     if history.too_short:
         text += f" Not examined: {len(history.too_short):,} series of under {MIN_POINTS} points."
     return text

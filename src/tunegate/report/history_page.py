@@ -33,8 +33,8 @@ def render(history: History) -> str:
     changes, creep = defaultdict(list), defaultdict(list)
     for change in history.changes:
         changes[change.series].append(change)
-    for each in history.creep:
-        creep[each.series].append(each)
+    for drift in history.creep:
+        creep[drift.series].append(drift)
     # Where there are too many, those of the largest events get the plots.
     ranked = [*(name for event in history.events for name in event.series), *creep, *(s.name for s in history.series)]
     shown = set(list(dict.fromkeys(ranked))[:MAX_PLOTS])
@@ -61,15 +61,15 @@ def _chart(anchor: str, series: Series, changes: Sequence[Change], creep: Sequen
     def up(value: float) -> float:
         return round(BOTTOM - min(1, max(0, (value - low) / (high - low))) * (BOTTOM - TOP), 1)
 
-    def slope(each: Creep) -> str:
-        middle = median(values[each.start_index : each.end_index + 1])
-        start, end = middle / math.sqrt(each.ratio), middle * math.sqrt(each.ratio)
-        return f"M{across(each.start_index)} {up(start)}L{across(each.end_index)} {up(end)}"
+    def slope(drift: Creep) -> str:
+        middle = median(values[drift.start_index : drift.end_index + 1])
+        start, end = middle / math.sqrt(drift.ratio), middle * math.sqrt(drift.ratio)
+        return f"M{across(drift.start_index)} {up(start)}L{across(drift.end_index)} {up(end)}"
 
     steady = [
         (start, end, level)
         for (start, end), level in zip(spans, levels, strict=True)
-        if not any(start < each.end_index and each.start_index < end - 1 for each in creep)
+        if not any(start < drift.end_index and drift.start_index < end - 1 for drift in creep)
     ]
     dotted = list(enumerate(values))[:: math.ceil(len(values) / _MAX_DOTS)]
     return Chart(

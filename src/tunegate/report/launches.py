@@ -19,9 +19,9 @@ def rigs_used(launches: Sequence[Launch]) -> str:
     timed = [launch for launch in launches if launch.measurements and not launch.setback]
     parts = []
     for rig, words in _RIGS.items():
-        own = [launch for launch in timed if launch.rig == rig]
-        if blocks := len({launch.block for launch in own}):
-            note = next((f" ({launch.rig_note})" for launch in own if launch.rig_note), "")
+        on_rig = [launch for launch in timed if launch.rig == rig]
+        if blocks := len({launch.block for launch in on_rig}):
+            note = next((f" ({launch.rig_note})" for launch in on_rig if launch.rig_note), "")
             parts.append(f"{counted(blocks, 'block', 'blocks')} {words}{note}")
     if (slots := len({launch.slot for launch in timed})) > 1:
         parts.append(f"side by side on {slots} slots")

@@ -25,14 +25,15 @@ def _clean(untrusted: str) -> str:
 
 def text(untrusted: str) -> str:
     line = " ".join(_clean(untrusted).split())
-    line = line[:_MAX_TEXT] + "..." * (len(line) > _MAX_TEXT)
+    if len(line) > _MAX_TEXT:
+        line = f"{line[:_MAX_TEXT]}..."
     return line if _HARMLESS.fullmatch(line) else "`" + line.replace("`", "'").replace("|", "\u00a6") + "`"
 
 
 def block(lines: Sequence[str]) -> str:
     body = _clean("\n".join(line[:2000] for line in lines[:_MAX_ROWS]))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    more = f"\n... and {len(lines) - _MAX_ROWS} more" * (len(lines) > _MAX_ROWS)
+    more = f"\n... and {len(lines) - _MAX_ROWS} more" if len(lines) > _MAX_ROWS else ""
     return f"{fence}text\n{body}{more}\n{fence}"
 
 
@@ -70,19 +71,19 @@ def _case(section: Section) -> Iterator[str]:
 
 def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
     """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
-    parts = [
-        f"## {_MARKS[document.verdict]} {title}: {document.ruling.headline}",
-        f"Claims: {text(document.ruling.tally)}.",
-    ]
+    parts = [f"## {_MARKS[document.verdict]} {title}: {document.ruling.headline}"]
+    if advice := document.lead.advice():
+        parts.append(block(advice))
+    parts.append(f"Claims: {text(document.ruling.tally)}.")
     headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
     headlines += [f"{outcome.status}: {outcome.test}: {outcome.message[-300:]}" for outcome in document.unjudged]
     headlines += [f"not run: {test}" for run in document.runs for test in run.pending]
     if headlines:
         parts.append(block(headlines))
-    parts += [part for section in document.sections for part in _case(section)]
+    parts += [paragraph for section in document.sections for paragraph in _case(section)]
     room = limit - len(_CUT) - 3
-    for count, part in enumerate(parts):
-        if (room := room - len(part.encode()) - 2) < 0:
+    for count, paragraph in enumerate(parts):
+        if (room := room - len(paragraph.encode()) - 2) < 0:
             parts[count:] = [_CUT]
             break
     return "\n\n".join(parts) + "\n"

@@ -49,7 +49,7 @@ def _plot(
     bars: Sequence[tuple[float, float, float]] = (),
 ) -> Iterator[Plot]:
     """With `categories`, x counts them from 1. Yields nothing if there are no points."""
-    if not (points := [point for each in data.values() for point in each]):
+    if not (points := [point for line in data.values() for point in line]):
         return
     y_ticks = _ticks(max(y for _, y in points))
     if categories:
@@ -66,9 +66,14 @@ def _plot(
         return round(BOTTOM - min(1, y / y_ticks[-1][0]) * (BOTTOM - TOP), 1)
 
     traces = [
-        Trace(name, colour % 6, [(across(x), up(y)) for x, y in own[:: math.ceil(len(own) / _MAX_POINTS)]], line)
-        for colour, (name, own) in enumerate(data.items())
-        if own
+        Trace(
+            name,
+            colour % 6,
+            [(across(x), up(y)) for x, y in line_points[:: math.ceil(len(line_points) / _MAX_POINTS)]],
+            line,
+        )
+        for colour, (name, line_points) in enumerate(data.items())
+        if line_points
     ]
     yield Plot(
         title,
@@ -87,8 +92,8 @@ def _cumulative(values: Sequence[float]) -> Points:
 
 def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
     arms = list(section.first_launches)
-    made = [each for each in section.launches if series([each], each.arm, workload, "output_throughput")]
-    found = {arm: [each.measurements[workload] for each in made if each.arm == arm] for arm in arms}
+    made = [launch for launch in section.launches if series([launch], launch.arm, workload, "output_throughput")]
+    by_arm = {arm: [launch.measurements[workload] for launch in made if launch.arm == arm] for arm in arms}
     dots = {
         arm: [(n, x.measurements[workload].metrics["output_throughput"]) for n, x in enumerate(made, 1) if x.arm == arm]
         for arm in arms
@@ -96,18 +101,23 @@ def _of_workload(section: Section, workload: str) -> Iterator[Plot]:
     order = [str(n + 1) for n in range(len(made))]
     yield from _plot(f"{workload}: output tok/s of each launch", "launch", dots, line=False, categories=order)
     for name in ("ttft", "tpot"):
-        shares = {arm: _cumulative([x for m in own for x in getattr(m, f"{name}_ms")]) for arm, own in found.items()}
+        shares = {
+            arm: _cumulative([x for m in measurements for x in getattr(m, f"{name}_ms")])
+            for arm, measurements in by_arm.items()
+        }
         yield from _plot(f"{workload}: share of requests within a {name.upper()}", "ms", shares, line=True)
-    running = {arm: own[-1].running if own else [] for arm, own in found.items()}
+    running = {arm: measurements[-1].running if measurements else [] for arm, measurements in by_arm.items()}
     yield from _plot(f"{workload}: running requests, last launch", "seconds", running, line=True)
     kept = [
-        each for each in comparable_history(section.history) if "output_throughput" in each.figures.get(workload, {})
+        revision
+        for revision in comparable_history(section.history)
+        if "output_throughput" in revision.figures.get(workload, {})
     ]
     history = {
         kind: [(n, r.figures[workload]["output_throughput"]) for n, r in enumerate(kept, 1) if r.kind == kind]
         for kind in ("quoted", "measured")
     }
-    dates = [each.date[:10] for each in kept]
+    dates = [revision.date[:10] for revision in kept]
     yield from _plot(f"{workload}: baseline history, output tok/s", "refresh", history, line=False, categories=dates)
 
 
@@ -131,10 +141,14 @@ def plots(section: Section) -> Iterator[Plot]:
         yield from _plot(
             f"sweep: share of the best {knob.metric.removeprefix('output_')}",
             knob.name,
-            {"with its interval": [(n, each.ratio) for n, each in enumerate(ranked, 1) if each.ratio]},
+            {"with its interval": [(n, standing.ratio) for n, standing in enumerate(ranked, 1) if standing.ratio]},
             line=False,
-            categories=[each.value for each in ranked],
-            bars=[(n, each.low, each.high) for n, each in enumerate(ranked, 1) if each.low and each.high],
+            categories=[standing.value for standing in ranked],
+            bars=[
+                (n, standing.low, standing.high)
+                for n, standing in enumerate(ranked, 1)
+                if standing.low and standing.high
+            ],
         )
     for workload in section.case.identity.workloads:
         yield from _of_workload(section, workload)

@@ -1,47 +1,74 @@
-"""Live progress during long launches."""
+"""Live progress during long work."""
 
 import time
 from contextlib import suppress
-from typing import TextIO
+from threading import Lock
+from typing import TYPE_CHECKING, TextIO
 
 from tunegate.redaction import redact_text
 from tunegate.report.terminal import printable
 
+if TYPE_CHECKING:
+    from rich.live import Live
+
 _QUIET_SECONDS = 30
+_REDRAW_SECONDS = 0.1
 
 
 class Progress:
-    """On a terminal, a status to the right of the cursor. Elsewhere, a line now and then."""
+    """On a terminal, a status line that is redrawn. Elsewhere, a line now and then. A run goes on without either."""
 
     def __init__(self, stream: TextIO, *, in_place: bool | None = None) -> None:
         self._stream = stream
         self._in_place = stream.isatty() if in_place is None else in_place
+        self._live: Live | None = None
         self._subject = ""
-        self._since = self._written = 0.0
+        self._written = 0.0
+        self._is_line_open = False
+        self._lock = Lock()  # slots report from their own threads
 
     def __call__(self, subject: str, detail: str) -> None:
-        now, new = time.monotonic(), subject != self._subject
-        if new:
-            self._subject, self._since = subject, now
-        text = printable(redact_text(f"{subject}, {detail} ({now - self._since:.0f} s)" if detail else subject))
-        if self._in_place and detail:
-            if new or now - self._written > 0.1:
-                # Saves the cursor, and keeps a long status from wrapping.
-                self._write(f"\x1b7\x1b[?7l\x1b[K \x1b[2m{text}\x1b[0m\x1b[?7h\x1b8", now)
-        elif new or now - self._written > _QUIET_SECONDS:
-            self.clear()
-            self._write(f"\n{text} ", now)
+        now, is_status = time.monotonic(), self._in_place and bool(detail)
+        if subject == self._subject and now - self._written < (_REDRAW_SECONDS if is_status else _QUIET_SECONDS):
+            return
+        self._subject, self._written = subject, now
+        text = printable(redact_text(f"{subject}, {detail}" if detail else subject))
+        with self._lock, suppress(OSError):
+            if is_status:
+                self._redraw(text)
+            else:
+                self._write_line(text)
 
-    def _write(self, text: str, now: float) -> None:
-        self._written = now
-        with suppress(OSError):  # a run goes on without its terminal
-            self._stream.write(text)
-            self._stream.flush()
+    def _redraw(self, text: str) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._live is None:
+            self._stream.write("\n")  # pytest's dots keep their line
+            self._is_line_open = False
+            console = Console(file=self._stream, force_terminal=True)
+            self._live = Live(
+                console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+            )
+            self._live.start()
+            console.show_cursor()  # which a killed run could not do
+        self._live.update(Text(text, style="dim", no_wrap=True, overflow="ellipsis"), refresh=True)
+
+    def _write_line(self, text: str) -> None:
+        self.clear()
+        self._stream.write(f"\n{text} ")
+        self._stream.flush()
+        self._is_line_open = True
 
     def clear(self) -> None:
-        if self._in_place and self._subject:
-            self._write("\x1b[K", self._written)
+        if live := self._live:
+            self._live = None
+            with suppress(OSError):
+                live.stop()
 
-    def end(self) -> None:
+    def close(self) -> None:
         self.clear()
-        self._write("\n", self._written)
+        if self._is_line_open:
+            with suppress(OSError):
+                print(file=self._stream, flush=True)

@@ -1,24 +1,23 @@
 """A knob's values as table rows."""
 
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.ranking import Race
+from tunegate.claims.ranking import Race, Standing
 from tunegate.model.cases import Knob
-from tunegate.model.metrics import LATENCIES, figure
+from tunegate.model.metrics import LATENCIES, figure, higher_is_better
+from tunegate.report.changes import in_words
 
 
 def header(knob: Knob | None) -> list[str]:
     if knob is None:
         return []
     metric = "output tok/s" if knob.metric == "output_throughput" else knob.metric
-    return ["value", "launches", metric, "share of the best [interval]", "TTFT ms", "TPOT ms", "result"]
+    return ["value", "launches", metric, "against the best", "TTFT ms", "TPOT ms", "result"]
 
 
 def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
     race, table = Race(knob, evidence, winner), []
     for arm, standing in race.standings().items():
-        share = "-" if standing.ratio is None else f"{standing.ratio:.3f}"
-        if standing.low and standing.high:
-            share += f" [{standing.low:.3f}, {standing.high:.3f}]"
+        share = "-" if arm == race.leader else _against_the_best(knob.metric, standing)
         if arm in race.faults:
             # The log's first error is on the line after the one that names the log.
             result = f"failed: {race.faults[arm].splitlines()[:2][-1].strip()[:160]}"
@@ -33,3 +32,12 @@ def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
         latencies = [figure(standing.latencies.get(metric)) for metric in LATENCIES]
         table.append([standing.value, str(len(evidence.made(arm))), figure(standing.figure), share, *latencies, result])
     return table
+
+
+def _against_the_best(metric: str, standing: Standing) -> str:
+    ratio, low, high = standing.ratio, standing.low, standing.high
+    if ratio is None:
+        return "-"
+    if higher_is_better(metric):
+        return in_words(metric, ratio, low, high)
+    return in_words(metric, 1 / ratio, high and 1 / high, low and 1 / low)

@@ -58,7 +58,7 @@ def keeps_growing(waits: Sequence[tuple[float, float]]) -> bool:
     if quarter < 2:
         return False
     (early_times, early), (late_times, late) = (
-        zip(*part, strict=True) for part in (ordered[quarter : 2 * quarter], ordered[-quarter:])
+        zip(*stretch, strict=True) for stretch in (ordered[quarter : 2 * quarter], ordered[-quarter:])
     )
     rise = median(late) - median(early)
     # Of a difference of two medians, where lengths vary and nothing queues.

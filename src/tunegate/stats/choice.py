@@ -30,18 +30,22 @@ class Choice:
 
 def choose(machines: Mapping[str, Throughputs]) -> Choice:
     """Of the values that work on every machine, the one with the smallest worst loss against each machine's best."""
-    ratios = {hardware: _shares_of_best(found) for hardware, found in machines.items()}
-    values = list(dict.fromkeys(value for found in machines.values() for value in found))
+    ratios = {hardware: _shares_of_best(sweep) for hardware, sweep in machines.items()}
+    values = list(dict.fromkeys(value for sweep in machines.values() for value in sweep))
     if all(value.replace(".", "", 1).isdecimal() for value in values):
         values.sort(key=float)
-    losses = {value: {name: 1 - ratio for name, own in ratios.items() if (ratio := own.get(value))} for value in values}
-    worst = {value: max(own.values()) for value, own in losses.items() if len(own) == len(machines)}
+    losses = {
+        value: {name: 1 - ratio for name, shares in ratios.items() if (ratio := shares.get(value))} for value in values
+    }
+    worst = {
+        value: max(by_machine.values()) for value, by_machine in losses.items() if len(by_machine) == len(machines)
+    }
     if not worst:
         raise InvalidError(
             f"No value was measured on all of {', '.join(machines)}, so none can be chosen. Sweep some common values."
         )
     chosen = min(worst, key=lambda value: (worst[value], sum(losses[value].values())))
-    noise = {name: spread([each for each in found.values() if each]) for name, found in machines.items()}
+    noise = {name: spread([launches for launches in sweep.values() if launches]) for name, sweep in machines.items()}
 
     def is_tied(value: str) -> bool:
         """No machine shows it to lose more than the chosen value does at its worst."""
@@ -57,8 +61,10 @@ def choose(machines: Mapping[str, Throughputs]) -> Choice:
         value=chosen,
         worst_loss=worst[chosen],
         losses=losses,
-        unmeasured=[(name, value) for name, found in machines.items() for value in values if value not in found],
-        crashed=[(name, value) for name, found in machines.items() for value, own in found.items() if not own],
+        unmeasured=[(name, value) for name, sweep in machines.items() for value in values if value not in sweep],
+        crashed=[
+            (name, value) for name, sweep in machines.items() for value, launches in sweep.items() if not launches
+        ],
         tied=[value for value in worst if value != chosen and is_tied(value)],
         single_runs=[name for name, (_, freedom) in noise.items() if not freedom],
     )

@@ -33,11 +33,17 @@ def _score(lost: int, gained: int, n: int, difference: float) -> float:
 
 
 def _bound(lost: int, gained: int, n: int, z: float) -> float:
-    low, high = -1.0, 1.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        low, high = (middle, high) if _score(lost, gained, n, middle) > z else (low, middle)
-    return low
+    """The difference at which the score, which falls as the difference grows, is `z`."""
+    from scipy.optimize import brentq
+
+    def excess(difference: float) -> float:
+        return _score(lost, gained, n, difference) - z
+
+    if excess(-1) <= 0:
+        return -1.0
+    if excess(1) >= 0:
+        return 1.0
+    return float(brentq(excess, -1, 1, maxiter=1000))
 
 
 def parity(control: Sequence[bool], tuned: Sequence[bool], margin: float) -> Parity:

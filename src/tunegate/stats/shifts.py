@@ -130,13 +130,13 @@ class _Fit:
         waiting = [edges[run[0] : run[-1] + 3] for run in runs] or [edges]
         kept, creeps = [], []
         while waiting:
-            part = waiting.pop()
-            if creep := self._creep_in(part):
+            stretch = waiting.pop()
+            if creep := self._creep_in(stretch):
                 creeps.append(creep)
-            elif len(part) > 2:
-                largest = 1 + int(np.argmax(np.abs(self._steps(part))))
-                kept.append(part[largest])
-                waiting += [side for side in (part[: largest + 1], part[largest:]) if len(side) > 2]
+            elif len(stretch) > 2:
+                largest = 1 + int(np.argmax(np.abs(self._steps(stretch))))
+                kept.append(stretch[largest])
+                waiting += [side for side in (stretch[: largest + 1], stretch[largest:]) if len(side) > 2]
         return sorted(kept), sorted(creeps, key=lambda creep: creep.start)
 
     def _creep_in(self, edges: Sequence[int]) -> Creep | None:

@@ -95,14 +95,14 @@ def ratios(pairs: Sequence[Pair]) -> list[float]:
 def judge_pairs(pairs: Sequence[Pair], lines: Lines, risk: Risk = PAIRED) -> Comparison:
     """One look at the pairs so far."""
     student.check_figures([value for pair in pairs for value in pair])
-    each = ratios(pairs)
+    block_ratios = ratios(pairs)
     if len(pairs) < 2:
-        return Comparison(Verdict.INCONCLUSIVE, each[0], 0.0, math.inf)
+        return Comparison(Verdict.INCONCLUSIVE, block_ratios[0], 0.0, math.inf)
     if is_tie(pairs):
         passed = lines.passes < 1 if lines.higher_is_better else lines.passes > 1
         margin = math.exp(robust.LEAST_NOISE)
         return Comparison(Verdict.PASS if passed else Verdict.FAIL, 1.0, 1 / margin, margin)
-    return decide(robust.posterior(each, least_noise=_rounding_noise(pairs)), lines, risk.after(len(pairs)))
+    return decide(robust.posterior(block_ratios, least_noise=_rounding_noise(pairs)), lines, risk.after(len(pairs)))
 
 
 def judge_against_stored(today: Sequence[float], stored: Sequence[float], lines: Lines, risk: Risk) -> Comparison:

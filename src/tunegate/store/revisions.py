@@ -23,7 +23,8 @@ from tunegate.model.records import (
     rig_of,
     series,
 )
-from tunegate.readers.results import Result, shape_differences, shape_of
+from tunegate.readers.results.result import Result
+from tunegate.readers.results.shapes import shape_differences, shape_of
 from tunegate.readers.workloads import identities
 from tunegate.stats.robust import typical
 from tunegate.store.baselines import mismatches
@@ -47,11 +48,13 @@ def _mark(answer: Answer) -> str:
 
 
 def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> None:
-    problems = [f"{each.arm} #{each.index}: {p}" for each in launches if not each.setback for p in each.all_problems()]
+    problems = [
+        f"{launch.arm} #{launch.index}: {p}" for launch in launches if not launch.setback for p in launch.all_problems()
+    ]
     problems += [" ".join(c.notes[:1]) for c in run.claims if c.case == case.name and c.verdict is Verdict.INVALID]
     if not run.finished:
         problems.append("it did not finish. Resume it with --tunegate-resume")
-    if not any(each.measurements or each.evaluations for each in launches):
+    if not any(launch.measurements or launch.evaluations for launch in launches):
         problems.append("nothing was measured")
     if problems:
         raise InvalidError(f"The run of {case.name} is invalid, so it cannot be a baseline: {problems[0]}")
@@ -82,14 +85,14 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
     measured: _Samples = {}
     blocks: dict[str, dict[str, list[int]]] = {}
     answers = {arm: dict(tasks) for arm, tasks in old.answers.items()} if old else {}
-    for arm, workload in dict.fromkeys((each.arm, name) for each in launches for name in each.measurements):
+    for arm, workload in dict.fromkeys((launch.arm, name) for launch in launches for name in launch.measurements):
         blocks.setdefault(arm, {})[workload] = [
             launch.block for launch in launches if launch.arm == arm and workload in launch.measurements
         ]
-        found = {metric: series(launches, arm, workload, metric) for metric in HIGHER_IS_BETTER}
+        by_metric = {metric: series(launches, arm, workload, metric) for metric in HIGHER_IS_BETTER}
         measured.setdefault(arm, {})[workload] = {
             metric: [float(f"{value:.6g}") for value in values]
-            for metric, values in found.items()
+            for metric, values in by_metric.items()
             if values and min(values) > 0
         }
     for launch in launches:
@@ -148,7 +151,7 @@ def from_result(
     identity = Identity(
         device=case.hardware.name.upper(),
         device_count=case.hardware.gpus * case.hardware.nodes,
-        arms={name: ArmIdentity(each.engine, each.model) for name, each in case.arms.items()},
+        arms={name: ArmIdentity(described.engine, described.model) for name, described in case.arms.items()},
         workloads=identities(case.workloads),
     )
     if old and (not old.quoted or old.relative or mismatches(old, identity)):
@@ -236,8 +239,10 @@ def _holdable(baseline: Baseline) -> dict[tuple[str, str], float]:
     }
     figures = current_figures(baseline)
     figures |= {key: value for key, value in stored.items() if key not in figures}
-    own = {(f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()}
-    return own | _gaps(baseline)
+    arm_figures = {
+        (f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()
+    }
+    return arm_figures | _gaps(baseline)
 
 
 def worsened(old: Baseline, new: Baseline) -> list[str]:

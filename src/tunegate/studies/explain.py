@@ -62,11 +62,13 @@ def _pairs(
 
 
 def _explanation(evidence: Evidence, arm: str, against: str) -> Explanation:
-    own, other = ({each.block for each in differences.launches_that_worked(evidence, name)} for name in (arm, against))
+    ours, other = (
+        {launch.block for launch in differences.launches_that_worked(evidence, name)} for name in (arm, against)
+    )
     return Explanation(
         case=evidence.case.name,
         arm=arm,
         against=against,
-        blocks=len(own & other),
+        blocks=len(ours & other),
         differences=differences.between_arms(evidence, arm, against),
     )

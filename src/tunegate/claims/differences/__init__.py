@@ -11,13 +11,13 @@ def between_arms(evidence: Evidence, arm: str, against: str) -> list[Difference]
     old, new = (launches_that_worked(evidence, name) for name in (against, arm))
     if not (old and new):
         return []
-    found = [
+    differences = [
         *builds.between_launches(evidence.case, old[0], new[0]),
         *settings.between(old, new),
         *behaviour.between(old, new),
         *logs.between(evidence.folder, old, new),
     ]
-    return sorted(found, key=lambda difference: difference.rank)
+    return sorted(differences, key=lambda difference: difference.rank)
 
 
 def launches_that_worked(evidence: Evidence, arm: str) -> list[Launch]:

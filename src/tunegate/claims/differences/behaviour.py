@@ -28,7 +28,7 @@ def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference
     blocks = [(launch, partners[launch.block]) for launch in new if launch.block in partners]
     for workload in dict.fromkeys(name for launch in new for name in launch.measurements):
         yield from _phases(workload, {words: _pairs(blocks, workload, metric) for metric, words in _PHASES.items()})
-        for metric in dict.fromkeys(name for own, _ in blocks for name in _metrics(own, workload)):
+        for metric in dict.fromkeys(name for launch, _ in blocks for name in _metrics(launch, workload)):
             role, _, name = metric.rpartition(".")
             if name in _SIGNS and _differs(pairs := _pairs(blocks, workload, metric)):
                 where = f"{workload}, in {role}" if role else workload
@@ -42,25 +42,25 @@ def _metrics(launch: Launch, workload: str) -> dict[str, int | float]:
 
 
 def _pairs(blocks: Sequence[tuple[Launch, Launch]], workload: str, metric: str) -> list[Pair]:
-    both = [(_metrics(own, workload), _metrics(other, workload)) for own, other in blocks]
-    return [(own[metric], other[metric]) for own, other in both if metric in own and metric in other]
+    both = [(_metrics(launch, workload), _metrics(other, workload)) for launch, other in blocks]
+    return [(ours[metric], other[metric]) for ours, other in both if metric in ours and metric in other]
 
 
 def _differs(pairs: Sequence[Pair]) -> bool:
     if len(pairs) < 2:
         return False
-    own, other = zip(*pairs, strict=True)
-    if min(*own, *other) <= 0:
-        return (min(own) > 0 and not any(other)) or (min(other) > 0 and not any(own))
+    ours, other = zip(*pairs, strict=True)
+    if min(*ours, *other) <= 0:
+        return (min(ours) > 0 and not any(other)) or (min(other) > 0 and not any(ours))
     # A count that never varies, and differs by more than a race for one place could make it.
-    if len(set(pairs)) == 1 and max(pairs[0]) >= 2 * min(pairs[0]) and abs(own[0] - other[0]) > 1:
+    if len(set(pairs)) == 1 and max(pairs[0]) >= 2 * min(pairs[0]) and abs(ours[0] - other[0]) > 1:
         return True
     looks = (verdicts.judge_pairs(pairs, verdicts.gain(_LEAST, higher), _RISK) for higher in (True, False))
     return any(look.verdict is Verdict.PASS for look in looks)
 
 
 def _from_to(pairs: Sequence[Pair]) -> str:
-    return f"{figure(median(other for _, other in pairs))} -> {figure(median(own for own, _ in pairs))}"
+    return f"{figure(median(other for _, other in pairs))} -> {figure(median(ours for ours, _ in pairs))}"
 
 
 def _phases(workload: str, phases: dict[str, list[Pair]]) -> Iterator[Difference]:
@@ -77,12 +77,12 @@ def _phases(workload: str, phases: dict[str, list[Pair]]) -> Iterator[Difference
 def _gpus(
     old: Sequence[Launch], new: Sequence[Launch], blocks: Sequence[tuple[Launch, Launch]]
 ) -> Iterator[Difference]:
-    for own, other in ((new, old), (old, new)):
-        always = set.intersection(*map(_throttling, own))
+    for launches, other in ((new, old), (old, new)):
+        always = set.intersection(*map(_throttling, launches))
         if reasons := sorted(always.difference(*map(_throttling, other))):
-            yield Difference("gpu", f"A GPU was throttled under {own[0].arm} alone: {', '.join(reasons)}")
+            yield Difference("gpu", f"A GPU was throttled under {launches[0].arm} alone: {', '.join(reasons)}")
     for key, clock in _CLOCKS.items():
-        lowest = [(_lowest(own, key), _lowest(other, key)) for own, other in blocks]
+        lowest = [(_lowest(launch, key), _lowest(other, key)) for launch, other in blocks]
         if _differs(pairs := [pair for pair in lowest if all(pair)]):
             yield Difference("gpu", f"Lowest GPU {clock} clock: {_from_to(pairs)} MHz")
 

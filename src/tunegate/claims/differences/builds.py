@@ -12,12 +12,12 @@ _COMPUTES = re.compile(r"torch|triton|flash|kernel|cuda|cudnn|nccl|nvidia|rocm|x
 
 def between_launches(case: CaseRecord, old: Launch, new: Launch) -> list[Difference]:
     before, after = (case.identity.arms[launch.arm] for launch in (old, new))
-    found = []
+    differences = []
     if before.engine != after.engine:
-        found.append(Difference("build", change("Engine:", before.engine, after.engine)))
+        differences.append(Difference("build", change("Engine:", before.engine, after.engine)))
     if before.model != after.model:
-        found.append(Difference("build", change("Model:", before.model, after.model)))
-    return [*found, *between_builds(_build(old), _build(new))]
+        differences.append(Difference("build", change("Model:", before.model, after.model)))
+    return [*differences, *between_builds(_build(old), _build(new))]
 
 
 def _build(launch: Launch) -> Build:
@@ -28,16 +28,18 @@ def _build(launch: Launch) -> Build:
 
 
 def between_builds(old: Build, new: Build, *, with_source: bool = True) -> list[Difference]:
-    found = []
+    differences = []
     if (old.version, old.commit) != (new.version, new.commit):
-        found.append(Difference("build", change("Build:", old.label, new.label)))
+        differences.append(Difference("build", change("Build:", old.label, new.label)))
     elif with_source and old.source != new.source:
-        found.append(Difference("build", change("Build, of the same version:", old.source, new.source)))
+        differences.append(Difference("build", change("Build, of the same version:", old.source, new.source)))
     elif old.digest != new.digest:
-        found.append(Difference("build", f"Build: the program at {new.source} has changed, and its version has not"))
+        differences.append(
+            Difference("build", f"Build: the program at {new.source} has changed, and its version has not")
+        )
     if old.packages and new.packages:
         names = sorted(old.packages | new.packages, key=lambda name: (not _COMPUTES.search(name), name))
         versions = [(name, old.packages.get(name, "absent"), new.packages.get(name, "absent")) for name in names]
         if changes := [change(name, was, now) for name, was, now in versions if was != now]:
-            found.append(Difference("packages", f"Packages: {listed(changes)}"))
-    return found
+            differences.append(Difference("packages", f"Packages: {listed(changes)}"))
+    return differences

@@ -41,8 +41,8 @@ def between(folder: Path, old: Sequence[Launch], new: Sequence[Launch]) -> Itera
     before, after = ([_lines(folder, launch) for launch in arm[:_MAX_LAUNCHES]] for arm in (old, new))
     if not all([*before, *after]):
         return
-    for arm, own, other in ((new[0].arm, after, before), (old[0].arm, before, after)):
-        only = [line for line in own[0] if all(line in log for log in own) and not any(line in log for log in other)]
+    for arm, ours, other in ((new[0].arm, after, before), (old[0].arm, before, after)):
+        only = [line for line in ours[0] if all(line in log for log in ours) and not any(line in log for log in other)]
         only.sort(key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
         yield from (Difference("log", f"Only {arm} logs: {line}") for line in only[:_MAX_SHOWN])
         if len(only) > _MAX_SHOWN:

@@ -1,10 +1,14 @@
 """Differences in the settings that the engines resolved."""
 
+import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from difflib import SequenceMatcher
 
 from tunegate.claims.differences.base import Difference, change, listed
 from tunegate.engines import engine_named
-from tunegate.engines.base import flags
+from tunegate.engines.arguments import flags
+from tunegate.errors import InputError
 from tunegate.model.records import Launch, differing_settings
 
 _POOL = "kv_cache_tokens"
@@ -20,7 +24,9 @@ def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference
     for name, (was, now) in differing_settings(old[0], new[0]).items():
         if not _is_steady(name, old, new):
             continue
-        if name in given or name.startswith("env."):
+        if name == "command" and isinstance(was, list) and isinstance(now, list):
+            yield Difference("given", f"Command: {listed(list(_changed_words(was, now)))}")
+        elif name in given or name.startswith("env."):
             yield Difference("given", f"Setting: {change(name, was, now)}")
         elif is_one_version or None not in (was, now):
             others.append(change(name, was, now))
@@ -32,12 +38,21 @@ def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference
         yield Difference("unreported", f"Settings that only one build reports: {listed(unreported)}")
 
 
+def _changed_words(old: list[str], new: list[str]) -> Iterator[str]:
+    """Each change with the word before it, which is often its flag."""
+    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(a=old, b=new).get_opcodes():
+        if kind != "equal":
+            was, now = old[max(0, old_start - 1) : old_end], new[max(0, new_start - 1) : new_end]
+            yield f"{shlex.join(was)} -> {shlex.join(now)}"
+
+
 def _given(launch: Launch) -> set[str]:
     """The settings that its commands name."""
-    engine = engine_named(launch.engine)
     names: set[str] = set()
     for command in launch.commands:
-        names |= {*engine.asked(command.argv, command.env, launch.settings), *command.env}
+        names.update(command.env)
+        with suppress(InputError):  # a run may be read where its adapter is not installed
+            names.update(engine_named(launch.engine).asked(command.argv, command.env, launch.settings))
         for flag in flags(command.argv):
             names |= {flag, flag.lstrip("-").replace("-", "_").removeprefix("no_")}
     return {name for name in launch.settings if name in names or name.rpartition(".")[2] in names}

@@ -64,7 +64,7 @@ def make_once(folder: Path, make: Callable[[Path], None]) -> None:
 
 
 def require_extra() -> None:
-    if not (find_spec("rattler") and find_spec("gguf")):
+    if not all(map(find_spec, ("rattler", "gguf", "safetensors", "ml_dtypes"))):
         raise UnavailableError(
             "The built-in llama.cpp needs tunegate's `cpu` extra: run `make cpu`, or install the extra. "
             "Or set TUNEGATE_INSTALL_LLAMACPP and TUNEGATE_GGUF to your own."

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import ml_dtypes  # noqa: F401  # teaches numpy bfloat16
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import safe_open
 
 from tunegate.errors import InputError
 
@@ -63,14 +65,6 @@ def _add_tokenizer(writer: gguf.GGUFWriter, source: Path, config: dict[str, Any]
 
 def _tensors(source: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     for path in sorted(source.glob("model*.safetensors")):
-        data = np.memmap(path, np.uint8, "r")
-        start = 8 + int.from_bytes(data[:8].tobytes(), "little")
-        header = json.loads(data[8:start].tobytes())
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            if entry["dtype"] != "BF16":
-                raise InputError(f"{path} holds {entry['dtype']} weights; only BF16 is converted.")
-            first, last = entry["data_offsets"]
-            # numpy has no bfloat16, which is the upper half of a float32.
-            halves = data[start + first : start + last].view(np.uint16)
-            yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
+        with safe_open(path, "numpy") as file:
+            for name in file.offset_keys():
+                yield name, file.get_tensor(name).astype(np.float32)

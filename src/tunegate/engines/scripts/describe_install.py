@@ -23,12 +23,12 @@ def commit_of(package: Distribution) -> str:
 
 
 if __name__ == "__main__":
-    packages = {re.sub(r"[_.]", "-", str(each.name).lower()): each for each in reversed(list(distributions()))}
+    packages = {re.sub(r"[_.]", "-", str(package.name).lower()): package for package in reversed(list(distributions()))}
     bundled = [str(path) for folder in sys.path for path in sorted(Path(folder).glob("nvidia/*/bin/nvcc"))]
     install = {
         "python": sys.executable,
         "packages": {name: packages[name].version for name in sorted(packages)},
-        "commits": {name: commit_of(each) for name, each in packages.items() if commit_of(each)},
+        "commits": {name: commit_of(package) for name, package in packages.items() if commit_of(package)},
         "torch_cuda": torch_cuda(),
         "has_headers": Path(sysconfig.get_path("include"), "Python.h").is_file(),
         "bundled_nvcc": bundled[0] if bundled else "",

@@ -34,7 +34,7 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         name=case.name,
         hardware=case.hardware,
         identity=Identity(device=device, device_count=count, arms=arms, workloads=identities(case.workloads)),
-        fingerprint=digest([case.arms, case.tasks, installs]),
+        fingerprint=digest([{name: _as_written(arm) for name, arm in case.arms.items()}, case.tasks, installs]),
         digests=digests(case),
         setups={name: setup_of(arm) for name, arm in case.arms.items()},
         hosts=[node.name for node in lease.nodes],
@@ -48,13 +48,21 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
 
 def digests(case: Case) -> dict[str, str]:
     """Of the arms and tasks as they are written, and so the same on a machine that has no engine."""
-    written: dict[str, object] = {f"arm {name}": arm for name, arm in case.arms.items()}
+    written: dict[str, object] = {f"arm {name}": _as_written(arm) for name, arm in case.arms.items()}
     written |= {f"task {task.name}": task for task in case.tasks}
     return {name: digest(_without_keys(msgspec.to_builtins(value))) for name, value in written.items()}
 
 
 def setup_of(arm: Arm) -> str:
-    return digest(_without_keys(msgspec.to_builtins(replace(arm, install=None))))
+    return digest(_without_keys(_as_written(replace(arm, install=None))))
+
+
+def _as_written(arm: Arm) -> object:
+    """Stored digests of arms without a command do not have that field."""
+    fields = msgspec.to_builtins(arm)
+    if not arm.command:
+        del fields["command"]
+    return fields
 
 
 def _without_keys(data: object) -> object:

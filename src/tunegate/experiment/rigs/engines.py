@@ -206,10 +206,10 @@ class EngineRig:
 
     @cached_property
     def _cautions(self) -> list[str]:
-        found = [*self._context.cautions, *doctor.cautions(self._case, self._context.run.path.parent)]
-        for caution in found:
+        cautions = [*self._context.cautions, *doctor.cautions(self._case, self._context.run.path.parent)]
+        for caution in cautions:
             self._say(f"caution: {caution}")
-        return found
+        return cautions
 
     def _prepare_task(self, task: Task) -> None:
         with self._uncaptured():

@@ -10,7 +10,7 @@ from threading import Event
 from msgspec.structs import replace
 
 from tunegate.engines import engine_named
-from tunegate.engines.base import flags
+from tunegate.engines.arguments import flags
 from tunegate.errors import InputError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.rigs import Bench, Obstacles
@@ -91,7 +91,9 @@ class StoredRig:
     def _was_asked_as(self, task: Task) -> bool:
         """A run without digests shows only how many questions it asked. The drift probe's are fixed."""
         asked = [launch.evaluations[task.name] for launch in self._source.launches() if task.name in launch.evaluations]
-        return task.name == "drift" or all(len(each.answers) == task.n or each.problems for each in asked)
+        return task.name == "drift" or all(
+            len(evaluation.answers) == task.n or evaluation.problems for evaluation in asked
+        )
 
     def _copy(self, changed_arms: Collection[str], changed_parts: Collection[str]) -> None:
         stored = [(launch, False) for launch in self._source.launches()]

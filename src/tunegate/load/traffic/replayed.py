@@ -45,13 +45,13 @@ class Replayed:
         users = Counter(number for path in self._paths for number in path)
         seen: dict[int, int] = {}  # the longest that each passage has been
         for row, path in zip(self._rows, self._paths, strict=True):
-            new = own = 0
+            new = unshared = 0
             for number, length in _lengths(row, path):
                 new += max(0, length - seen.get(number, 0))
                 seen[number] = max(length, seen.get(number, 0))
-                own += length if users[number] == 1 else 0
+                unshared += length if users[number] == 1 else 0
             prompt = partial(self._build, row, path)
-            request = Request(prompt, row.input_len, row.output_len, new / row.input_len, surely_own(own))
+            request = Request(prompt, row.input_len, row.output_len, new / row.input_len, surely_own(unshared))
             yield Session(row.at / speed, [request])
 
     def _build(self, row: TraceRow, path: list[int]) -> bytes:

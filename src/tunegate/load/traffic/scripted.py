@@ -41,13 +41,13 @@ class Scripted:
             later = [self._request(script, turn, 1, _content(turn) if is_alone else "") for turn in script.turns[1:]]
             yield Session(0, [opening, *later])
 
-    def _request(self, script: Script, turn: Turn, new_share: float, own: _Content) -> Request:
+    def _request(self, script: Script, turn: Turn, new_share: float, content: _Content) -> Request:
         workload = self._job.workload
         output_len = turn.output_len
         if output_len is None:
             nominal = workload.output_len or turn.recorded_len or 1
             output_len = ranged(nominal, workload.range_ratio, self._draw)
-        own_tokens = len(own) if isinstance(own, list) else -(-len("".join(own.split())) // _LONG_TOKEN)
+        own_tokens = len(content) if isinstance(content, list) else -(-len("".join(content.split())) // _LONG_TOKEN)
         prompt = partial(self._encoded, turn)
         return Request(prompt, None, output_len, new_share, own_tokens, script.may_end_early, script.fields)
 
@@ -77,7 +77,7 @@ def _content(turn: Turn) -> _Content:
 def _text(content: Any) -> str:
     """An image is left out, since its bytes say nothing of its tokens."""
     if isinstance(content, list):
-        return "\n".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+        return "\n".join(str(piece.get("text", "")) for piece in content if isinstance(piece, dict))
     return str(content or "")
 
 

@@ -36,7 +36,7 @@ def history_of(all_series: Sequence[Series], least: float) -> History:
         too_short=[series.name for series in all_series if len(series.points) < shifts.MIN_POINTS],
         changes=[change for _, change in changes],
         events=list(map(_event, groups)),
-        creep=sorted(creep, key=lambda each: -abs(math.log(each.ratio))),
+        creep=sorted(creep, key=lambda drift: -abs(math.log(drift.ratio))),
     )
 
 

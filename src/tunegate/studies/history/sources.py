@@ -61,10 +61,10 @@ def readings_of(run: Run) -> Iterator[Reading]:
         case, launches = folder.record(), [launch for launch in folder.launches() if not launch.problems]
         arms = [arm for arm in case.identity.arms if not roles.is_live_twin(arm)]
         for arm in arms:
-            own = [launch for launch in launches if launch.arm == arm]
-            for part, metric, value, setup in _figures(case, own):
-                stem = f"{case.hardware.name}/{case.name}/{part}/{metric}"
-                build = own[0].build.label if own[0].build else own[0].version
+            arm_launches = [launch for launch in launches if launch.arm == arm]
+            for workload, metric, value, setup in _figures(case, arm_launches):
+                stem = f"{case.hardware.name}/{case.name}/{workload}/{metric}"
+                build = arm_launches[0].build.label if arm_launches[0].build else arm_launches[0].version
                 point = Point(started.timestamp(), shown_time(started), float(f"{value:.6g}"), commit, build)
                 control = "" if roles.reference(arms) in ("", arm) else f"{stem}/{roles.reference(arms)}"
                 yield Reading(f"{stem}/{arm}", point, setup, control)
@@ -99,16 +99,18 @@ def in_series(readings: Iterable[Reading]) -> tuple[list[Series], int]:
             groups[reading.series.casefold()][reading.setup].append(reading)
         else:
             empty += 1
-    found = []
+    all_series = []
     for setups in groups.values():
-        ordered = sorted(setups.values(), key=lambda own: min(reading.point.order for reading in own))
-        for number, own in enumerate(ordered, 1):
+        ordered = sorted(setups.values(), key=lambda of_setup: min(reading.point.order for reading in of_setup))
+        for number, of_setup in enumerate(ordered, 1):
             # The first keeps its name when a second one turns up.
-            suffix = f" ({own[0].setup or number})" if number > 1 else ""
-            points = sorted((reading.point for reading in own), key=lambda point: point.order)
-            control = own[-1].control or _control_by_name(own[0].series)
-            found.append(Series(name=own[0].series + suffix, points=points, control=control and control + suffix))
-    return found, empty
+            suffix = f" ({of_setup[0].setup or number})" if number > 1 else ""
+            points = sorted((reading.point for reading in of_setup), key=lambda point: point.order)
+            control = of_setup[-1].control or _control_by_name(of_setup[0].series)
+            all_series.append(
+                Series(name=of_setup[0].series + suffix, points=points, control=control and control + suffix)
+            )
+    return all_series, empty
 
 
 def _control_by_name(name: str) -> str:

@@ -1,0 +1,34 @@
+"""The forms that options take, the same in every command."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import typer
+
+from tunegate.errors import InputError
+from tunegate.model.quantities import fraction_in, time_in
+
+
+def time_option(unit: str, help: str) -> Any:
+    """90m, 2h or 45s. The command gets it in `unit`, which a bare number has too."""
+    return typer.Option(parser=_parser(partial(time_in, unit)), metavar="TIME", help=help)
+
+
+def fraction_option(help: str) -> Any:
+    return typer.Option(parser=_parser(fraction_in), metavar="FRACTION", help=help)
+
+
+def _parser(parse: Callable[[str], float]) -> Callable[[str | float], float]:
+    def parsed(given: str | float) -> float:
+        try:
+            return parse(given) if isinstance(given, str) else given  # defaults come through here too
+        except InputError as error:
+            raise typer.BadParameter(f"it {error}.") from error
+
+    return parsed
+
+
+def column_names(given: list[str] | None) -> list[str]:
+    """From an option that may be repeated, and may hold commas."""
+    return [name.strip() for text in given or () for name in text.split(",") if name.strip()]

@@ -1,0 +1,48 @@
+"""Any OpenAI-compatible program, started by the arm's own command."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import httpx
+
+from tunegate.engines.base import Engine
+from tunegate.model.cases import Arm
+from tunegate.model.fields import require
+from tunegate.model.records import Settings
+
+
+class Custom(Engine):
+    name = "custom"
+    own_flags = ()
+    takes_served_name = False
+
+    def program_of(self, arm: Arm) -> str:
+        return arm.command[0] if arm.command else ""
+
+    def checks(self, arm: Arm) -> list[Callable[[], None]]:
+        return [partial(_check_port, arm), *super().checks(arm)]
+
+    def check_model(self, arm: Arm) -> None:
+        """The model is only a name here: the command says what to load."""
+
+    def models(self, arm: Arm) -> list[str]:
+        return []
+
+    def folders(self, arm: Arm) -> list[Path]:
+        return [Path(arm.model)] if arm.model.startswith("/") else []
+
+    def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
+        return [self.executable(arm), *arm.command[1:], *arm.args]
+
+    def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
+        return "", {}
+
+
+def _check_port(arm: Arm) -> None:
+    for process in arm.processes:
+        if process.command or not process.serves:
+            continue
+        words = " ".join([*arm.command, *arm.args, *arm.env.values(), *process.args, *process.env.values()])
+        port, url = f"{{{process.role}.port}}", f"{{{process.role}.url}}"
+        require(port in words or url in words, f"The command must be told where to listen: put {port} in it.")

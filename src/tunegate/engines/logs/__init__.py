@@ -1,0 +1,1 @@
+"""The log grammars of the built-in engines, old and new."""

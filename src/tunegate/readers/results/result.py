@@ -1,0 +1,137 @@
+"""One result of a benchmark client, and whether it is valid."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from tunegate.errors import InputError
+from tunegate.model.metrics import HIGHER_IS_BETTER
+from tunegate.model.records import Measurement
+
+# A result under the names that `vllm bench serve` gives its figures.
+Record = dict[str, Any]
+
+_COUNTS = ("completed", "failed", "total_input_tokens", "total_output_tokens")
+
+
+class Result(Struct, frozen=True):
+    measurement: Measurement
+    model: str | None
+    max_concurrency: float | None
+    request_rate: float | None
+    burstiness: float | None = None
+    context_depth: float | None = None  # tokens in llama-bench's context before each test
+
+    def is_same_launch(self, other: "Result") -> bool:
+        """A printed block has the figures of its JSON to two decimals. Two launches never agree so closely."""
+        ours, theirs = self.measurement.metrics, other.measurement.metrics
+        shared = ours.keys() & theirs.keys()
+        timed = shared - {*_COUNTS}
+        return self == other or (len(timed) > 1 and all(_prints_alike(ours[name], theirs[name]) for name in shared))
+
+    def shape(self) -> dict[str, Any]:
+        """The workload, from the totals: file names and labels are often wrong."""
+        metrics = self.measurement.metrics
+        return {
+            "model": self.model,
+            "num_prompts": metrics["completed"] + metrics.get("failed", 0),
+            "mean_input_len": self._per_request("total_input_tokens"),
+            "mean_output_len": self._per_request("total_output_tokens"),
+            "max_concurrency": self.max_concurrency,
+            "request_rate": self.request_rate,
+            "burstiness": self.burstiness if self.request_rate else None,
+            "context_depth": self.context_depth,
+        }
+
+    def _per_request(self, total: str) -> float | None:
+        metrics = self.measurement.metrics
+        return metrics[total] / metrics["completed"] if metrics["completed"] and total in metrics else None
+
+
+def _prints_alike(one: float, other: float) -> bool:
+    return one == other or round(one, 2) == other or one == round(other, 2)
+
+
+def result_of(path: Path, written: Record) -> Result:
+    record = {
+        name.replace("e2e_latency", "e2el").replace("total_throughput", "total_token_throughput"): value
+        for name, value in written.items()
+    }
+    metrics = _metrics(path, record)
+    if "completed" not in metrics:
+        raise InputError(f"{path}: a result does not say how many requests succeeded.")
+    if (failed := _failed(path, record, metrics)) is not None:
+        metrics["failed"] = failed
+    model = record.get("model_id")
+    return Result(
+        Measurement(metrics=metrics, problems=_problems(path, record, metrics), warnings=_texts(record, "warnings")),
+        model=model if isinstance(model, str) else None,
+        max_concurrency=_number(path, record, "max_concurrency"),
+        request_rate=_number(path, record, "request_rate"),
+        burstiness=_number(path, record, "burstiness"),
+        context_depth=_number(path, record, "n_depth") or None,
+    )
+
+
+def _metrics(path: Path, record: Record) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for name in (*_COUNTS, "duration", *HIGHER_IS_BETTER, "accept_length"):
+        is_time = name.endswith("_ms")
+        number = _milliseconds(path, record, name) if is_time else _number(path, record, name)
+        # The clients write 0 for a time that they did not measure.
+        if number is not None and (number > 0 or (number == 0 and not is_time)):
+            metrics[name] = int(number) if name in _COUNTS else number
+    return metrics
+
+
+def _milliseconds(path: Path, record: Record, name: str) -> float | None:
+    """Some pipelines drop `_ms` from the names, and give seconds."""
+    in_seconds = name.removesuffix("_ms")
+    if name in record or (seconds := _number(path, record, in_seconds)) is None:
+        return _number(path, record, name)
+    if seconds > (_number(path, record, "duration") or math.inf):
+        raise InputError(f"{path}: {in_seconds} has no unit, and in seconds it would outlast the load. Name it {name}.")
+    return seconds * 1000
+
+
+def _failed(path: Path, record: Record, metrics: dict[str, float]) -> float | None:
+    """None where nothing tells how many requests were sent."""
+    counts = [metrics["failed"]] if "failed" in metrics else []
+    if asked := _number(path, record, "num_prompts"):
+        counts.append(max(0, int(asked) - metrics["completed"]))
+    if isinstance(errors := record.get("errors"), list):
+        counts.append(sum(map(bool, errors)))
+    return max(counts, default=None)
+
+
+def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str]:
+    problems = _texts(record, "problems")
+    if (failed := metrics.get("failed")) and not problems:
+        problems.append(f"{failed} of {failed + metrics['completed']} requests failed")
+    throughput = metrics.get("total_token_throughput" if record.get("prompts_only") else "output_throughput")
+    if not (metrics["completed"] and throughput):
+        problems.append("no output tokens were counted")
+    # SGLang's client counts the tokens that it asked for, whatever came.
+    elif _number(path, record, "total_output_tokens_retokenized") == 0:
+        problems.append("nothing was generated: the replies hold 0 retokenized tokens")
+    elif _milliseconds(path, record, "median_ttft_ms") == 0:
+        problems.append("the median TTFT is 0, so most requests streamed no token")
+    return problems
+
+
+def _number(path: Path, record: Record, name: str) -> float | None:
+    value = record.get(name)
+    if value is None or str(value).lower() in ("not set", "none", ""):
+        return None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{path}: {name} is {str(value)[:40]!r}, which is not a plain number.") from None
+    return number if math.isfinite(number) else None
+
+
+def _texts(record: Record, name: str) -> list[str]:
+    listed = record.get(name)
+    return [str(text) for text in listed] if isinstance(listed, list) else []

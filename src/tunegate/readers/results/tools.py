@@ -1,0 +1,158 @@
+"""Each tool's JSON, put under the names of `vllm bench serve`. TPOT is always the time per token after the first."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tunegate.readers.results.result import Record
+
+TOOLS = "`vllm bench serve`, SGLang's client, AIPerf, GuideLLM, inference-perf, llama-bench or `tunegate bench`"
+
+_MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1, "sec": 1000, "s": 1000}
+
+
+def records_in(document: Any) -> list[Record]:
+    """Empty if it is no tool's result."""
+    if not isinstance(document, dict):
+        return []
+    keys = document.keys()
+    if keys >= {"completed", "output_throughput"}:
+        return [document]
+    if "aiperf_version" in keys or keys >= {"request_count", "request_latency"}:
+        return [_aiperf(document)]
+    if "benchmarks" in keys and _at(document, "benchmarks", 0, "metrics", "request_totals"):
+        return [_guidellm(benchmark) for benchmark in document["benchmarks"]]
+    if keys >= {"load_summary", "successes", "failures"}:
+        return [_inference_perf(document)]
+    if keys >= {"avg_ts", "n_prompt", "n_gen"}:
+        return [_llama_bench(document)]
+    return []
+
+
+def _at(document: Any, *path: str | int) -> Any:
+    """None where a step is missing."""
+    try:
+        for step in path:
+            document = document[step]
+    except (LookupError, TypeError):
+        return None
+    return document
+
+
+def _latency(name: str, statistics: Mapping[str, Any], factor: float) -> Record:
+    return {f"{label}_{name}_ms": float(value) * factor for label, value in statistics.items() if value is not None}
+
+
+def _aiperf(document: Record) -> Record:
+    def average(name: str) -> Any:
+        return _at(document, name, "avg")
+
+    phases = [phase for phase in _at(document, "input_config", "phases") or () if phase.get("kind") != "warmup"]
+    load = phases[-1] if phases else _at(document, "input_config", "loadgen") or {}
+    record = {
+        "completed": average("request_count") or 0,
+        "failed": average("error_request_count") or 0,  # left out where there was none
+        "duration": average("benchmark_duration"),
+        "total_input_tokens": average("total_isl"),
+        "total_output_tokens": average("total_osl"),
+        "request_throughput": average("request_throughput"),
+        "output_throughput": average("output_token_throughput"),
+        "total_token_throughput": average("total_token_throughput"),
+        "model_id": _at(document, "input_config", "models", "items", 0, "name")
+        or _at(document, "input_config", "endpoint", "model_names", 0),
+        "max_concurrency": load.get("concurrency"),
+        "request_rate": load.get("rate") or load.get("request_rate"),
+        "burstiness": _burstiness(load.get("type") or load.get("request_rate_mode"), load.get("smoothness")),
+    }
+    if document.get("was_cancelled") or document.get("is_complete") is False:
+        record["problems"] = ["the run was cancelled, or did not end"]
+    for name, key in (("ttft", "time_to_first_token"), ("tpot", "inter_token_latency"), ("e2el", "request_latency")):
+        if figures := document.get(key):
+            spellings = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99"}
+            statistics = {label: figures.get(spelling) for label, spelling in spellings.items()}
+            record |= _latency(name, statistics, _MILLISECONDS[figures["unit"]])
+    return record
+
+
+def _burstiness(arrivals: str | None, given: float | None = None) -> float | None:
+    # Even gaps are the limit of a gamma distribution whose shape grows.
+    return 1e6 if arrivals == "constant" else given
+
+
+def _guidellm(benchmark: Record) -> Record:
+    metrics, totals = benchmark["metrics"], benchmark["metrics"]["request_totals"]
+    strategy = _at(benchmark, "config", "strategy") or _at(benchmark, "args", "strategy") or {}
+
+    def successful(name: str, *path: str) -> Any:
+        return _at(metrics, name, "successful", *path)
+
+    record = {
+        "completed": totals["successful"],
+        "failed": totals["errored"],
+        "duration": benchmark.get("duration"),
+        "total_input_tokens": successful("prompt_token_count", "total_sum"),
+        "total_output_tokens": successful("output_token_count", "total_sum"),
+        "request_throughput": successful("requests_per_second", "mean"),
+        "output_throughput": successful("output_tokens_per_second", "mean"),
+        "total_token_throughput": successful("tokens_per_second", "mean"),
+        "model_id": _at(benchmark, "config", "backend", "model"),
+        "max_concurrency": strategy.get("streams") or strategy.get("max_concurrency"),
+        "request_rate": strategy.get("rate"),
+        "burstiness": _burstiness(strategy.get("type_")),
+    }
+    if unfinished := totals.get("incomplete"):
+        record["warnings"] = [f"{unfinished} requests were still running when the benchmark ended, and do not count"]
+    # Its own time per output token includes the first.
+    for name, key, factor in (
+        ("ttft", "time_to_first_token_ms", 1),
+        ("tpot", "inter_token_latency_ms", 1),
+        ("e2el", "request_latency", 1000),
+    ):
+        statistics = {label: successful(key, label) for label in ("mean", "median")}
+        statistics |= {label: successful(key, "percentiles", label) for label in ("p90", "p99")}
+        record |= _latency(name, statistics, factor)
+    return record
+
+
+def _inference_perf(document: Record) -> Record:
+    successes, load = document["successes"], document["load_summary"]
+    record = {
+        "completed": successes["count"],
+        "failed": document["failures"]["count"],
+        "num_prompts": load.get("count"),
+        "duration": document.get("benchmark_time_seconds"),
+        "total_input_tokens": _at(successes, "prompt_tokens", "total") or _total(successes, "prompt_len"),
+        "total_output_tokens": _at(successes, "output_tokens", "total") or _total(successes, "output_len"),
+        "request_throughput": _at(successes, "throughput", "requests_per_sec"),
+        "output_throughput": _at(successes, "throughput", "output_tokens_per_sec"),
+        "total_token_throughput": _at(successes, "throughput", "total_tokens_per_sec"),
+        "max_concurrency": load.get("concurrency"),
+        # Under a limit on concurrency, it writes the count of requests here.
+        "request_rate": None if load.get("concurrency") else load.get("requested_rate"),
+    }
+    for name, key in (("ttft", "time_to_first_token"), ("tpot", "time_per_output_token"), ("e2el", "request_latency")):
+        statistics = {label: _at(successes, "latency", key, label) for label in ("mean", "median", "p90", "p99")}
+        record |= _latency(name, statistics, 1000)
+    return record
+
+
+def _total(successes: Record, length: str) -> int | None:
+    mean = _at(successes, length, "mean")
+    return None if mean is None else round(float(mean) * float(successes["count"]))
+
+
+def _llama_bench(test: Record) -> Record:
+    """A test reads a prompt, generates, or does both. Its rate is of all its tokens."""
+    read, written, rate = int(test["n_prompt"]), int(test["n_gen"]), float(test["avg_ts"])
+    repeats = len(test.get("samples_ts") or [rate])
+    record = test | {
+        "completed": repeats,
+        "failed": 0,
+        "total_input_tokens": read * repeats,
+        "total_output_tokens": written * repeats,
+        "total_token_throughput": rate,
+        "model_id": test.get("model_filename"),
+        "max_concurrency": 1,
+    }
+    if not written:
+        return record | {"prompts_only": True, "median_ttft_ms": 1000 * read / rate}
+    return record | {"output_throughput": rate * written / (read + written)}

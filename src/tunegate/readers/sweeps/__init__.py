@@ -1,0 +1,59 @@
+"""A sweep that someone else measured: a table, or a benchmark client's results."""
+
+import re
+from pathlib import Path
+
+from tunegate.errors import InputError
+from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
+from tunegate.readers.sweeps.columns import Columns, Launch, check_no_hidden_workload, launches_in
+from tunegate.readers.sweeps.rows import read_rows
+
+_SPREAD_OR_UNIT = re.compile(r"\s*(\u00b1|\+/?-).*|\s*(t|toks?|tokens)/s(ec)?$", re.IGNORECASE)
+_REMARK = re.compile(r"(?<=.)\s*([(\[](\w+ )?(default|current|baseline|best|old|new)[)\]]|\*+)$", re.IGNORECASE)
+
+
+def read_sweep_table(path: Path, columns: Columns | None = None) -> dict[str, dict[str, list[float]]]:
+    """By hardware and workload, then by value. Repeated rows are launches, and a value that crashed has none."""
+    rows, delimiter = read_rows(path, columns or Columns())
+    launches = launches_in(path, rows, columns or Columns())
+    for launch in launches:
+        launch.cell = _SPREAD_OR_UNIT.sub("", launch.cell[:100])
+    launches = [launch for launch in launches if launch.cell.lower() not in NOT_MEASURED]
+    measured = [(launch.line, launch.cell) for launch in launches if launch.cell.lower() not in CRASHED]
+    if not measured:
+        raise InputError(f"{path} has a header, but no row with a throughput.")
+    mark = decimal_mark(path, measured, delimiter, "throughput")
+    spellings: dict[str, str] = {}
+    for launch in launches:
+        launch.machine = spellings.setdefault(launch.machine.casefold(), launch.machine)
+        value = _plain(_REMARK.sub("", launch.value[:200]), mark)
+        launch.value = spellings.setdefault(value.casefold(), value)
+        launch.throughput = _throughput(path, launch, mark)
+    check_no_hidden_workload(path, launches)
+    return _by_machine(launches)
+
+
+def _throughput(path: Path, launch: Launch, mark: str) -> float | None:
+    number = number_in(launch.cell, mark)
+    if number is not None and not 1e-30 < number < 1e30:
+        cause = f"{launch.cell} is no throughput. Write `crashed`, or leave it empty"
+        raise InputError(f"{path}, line {launch.line}: {cause}.")
+    return number
+
+
+def _by_machine(launches: list[Launch]) -> dict[str, dict[str, list[float]]]:
+    crashed = {(launch.machine, launch.value) for launch in launches if launch.throughput is None}
+    machines: dict[str, dict[str, list[float]]] = {}
+    for launch in launches:
+        throughputs = machines.setdefault(launch.machine, {}).setdefault(launch.value, [])
+        if launch.throughput and (launch.machine, launch.value) not in crashed:
+            throughputs.append(launch.throughput)
+    return machines
+
+
+def _plain(value: str, mark: str) -> str:
+    """1,024 and 1024.0 are the value 1024."""
+    for candidate in (mark, *".,"):
+        if (number := number_in(value, candidate)) is not None:
+            return f"{number:.15g}"
+    return value

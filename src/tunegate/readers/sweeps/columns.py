@@ -1,0 +1,133 @@
+"""Which columns of a sweep are its hardware, its workload, its value and its throughput."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tunegate.errors import InputError
+from tunegate.files import shown
+from tunegate.readers.tables import without_unit
+
+HARDWARE = ("hardware", "gpu_info", "cpu_info")
+THROUGHPUT = ("throughput", "avg_ts", "t/s", "output_throughput")
+_WORKLOAD = re.compile(
+    r"(max_)?concurrency|conc|users|(request_)?rate|qps|burstiness|num_prompts|isl|osl|test|workload|scenario"
+    r"|(random_)?(input|output)_(len|length|tokens)|n_(prompt|gen|depth)|model(_id|_filename)?|dataset(_name)?"
+)
+_REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
+_NO_SETTING = re.compile(
+    r"(.*_)?(ms|ns|ts|throughput|goodput|duration|date|time|timestamp|ttft|tpot|itl|e2el|latency|notes?|comments?)"
+    r"|(std|stddev|total|mean|median|avg|spec_decode|accept|model)(_.*)?|completed|failed|rtfx|label|size|params"
+    r"|max_output_tokens_per_s|max_concurrent_requests|tokenizer_id"
+)
+# Repeats of one launch seldom differ by more.
+_MOST_NOISE = 1.25
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Those that the user has named."""
+
+    hardware: str | None = None
+    values: Sequence[str] = ()
+    throughput: str | None = None
+    workloads: Sequence[str] = ()
+
+    @property
+    def throughput_names(self) -> Sequence[str]:
+        return [self.throughput] if self.throughput else THROUGHPUT
+
+    @property
+    def named(self) -> list[str]:
+        return [name for name in (self.hardware, *self.values, self.throughput, *self.workloads) if name]
+
+
+@dataclass
+class Row:
+    line: int
+    cells: dict[str, str]  # by heading, in lower case
+    title: str = ""
+
+
+@dataclass
+class Launch:
+    line: int
+    machine: str  # its hardware, and its workload if there are several
+    value: str
+    cell: str  # the throughput as it is written
+    others: dict[str, str] = field(default_factory=dict)  # cells that may be a setting, and have no known job
+    has_hardware: bool = True
+    throughput: float | None = None
+
+
+def launches_in(path: Path, rows: Sequence[Row], columns: Columns) -> list[Launch]:
+    if not rows:
+        return []
+    headings = list(dict.fromkeys(heading for row in rows for heading in row.cells))
+
+    def key(name: str) -> str:
+        for spelling in (name.lower(), without_unit(name)):
+            if spelling in headings:
+                return spelling
+        raise InputError(f"{path} has no column {name}. Its columns are: {', '.join(headings[:60])}.")
+
+    throughput = key(next((name for name in columns.throughput_names if name in headings), columns.throughput_names[0]))
+    hardware = [key(columns.hardware)] if columns.hardware else [name for name in HARDWARE if name in headings]
+    taken = {throughput, *hardware, *map(key, columns.named)}
+    varying = [name for name in headings if name not in taken and len({row.cells.get(name) for row in rows}) > 1]
+    workloads = [*map(key, columns.workloads), *(name for name in varying if _WORKLOAD.fullmatch(_word(name)))]
+    settings = [name for name in varying if name not in workloads and _may_be_a_setting(name)]
+    values = list(map(key, columns.values)) or _value_columns(path, headings, settings, workloads)
+    launches = []
+    for row in rows:
+        cells = {name: " ".join(row.cells.get(name, "").split()) for name in headings}
+        machine = next(filter(None, (cells[name] for name in hardware)), "") if hardware else row.title or shown(path)
+        value = " ".join(cells[name] for name in values).strip()
+        if cells[throughput] and not (machine and value):
+            raise InputError(f"{path}, line {row.line}: the {'value' if machine else 'hardware'} is empty.")
+        machine = ", ".join([machine, *(f"{name} {cells[name]}" for name in workloads)])
+        others = {name: cells[name] for name in settings if name not in values}
+        launches.append(Launch(row.line, machine, value, cells[throughput], others, bool(hardware)))
+    return launches
+
+
+def _word(heading: str) -> str:
+    return re.sub(r"[ -]+", "_", heading)
+
+
+def _may_be_a_setting(heading: str) -> bool:
+    return bool(heading) and not (_REPEAT.fullmatch(_word(heading)) or _NO_SETTING.fullmatch(_word(heading)))
+
+
+def _value_columns(path: Path, headings: list[str], settings: list[str], workloads: list[str]) -> list[str]:
+    if "value" in headings:
+        return ["value"]
+    if len(settings) == 1:
+        return settings
+    choices = ", ".join((settings or workloads or headings)[:60])
+    raise InputError(f"{path} does not show which column was swept. Name it with --value. It may be: {choices}.")
+
+
+def check_no_hidden_workload(path: Path, launches: Sequence[Launch]) -> None:
+    """Rows count as repeats only if no other column may have made them different work."""
+    values_under: dict[tuple[str, str], set[str]] = {}
+    for launch in launches:
+        for entry in launch.others.items():
+            values_under.setdefault(entry, set()).add(launch.value)
+    firsts: dict[tuple[str, str], Launch] = {}
+    for launch in launches:
+        if not launch.throughput:
+            continue
+        first = firsts.setdefault((launch.machine, launch.value), launch)
+        ratio = launch.throughput / (first.throughput or launch.throughput)
+        if launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE:
+            continue
+        for name, cell in launch.others.items():
+            # A measured figure, such as a deviation, does not come again under other values.
+            recurs = any(len(values_under[name, label]) > 1 for label in (cell, first.others[name]))
+            if cell != first.others[name] and recurs:
+                raise InputError(
+                    f"{path}: lines {first.line} and {launch.line} have the value {launch.value}, and differ in "
+                    f"{name}. Name it with --hardware, --workload or --value, or remove it if they are repeats."
+                )

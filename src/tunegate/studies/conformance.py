@@ -1,0 +1,93 @@
+"""What an adapter must do, tried on its real engine."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tunegate.claims.base import Claim, Open, holds
+from tunegate.claims.evidence import Evidence
+from tunegate.engines import engine_named, read_any_log
+from tunegate.engines.base import Engine
+from tunegate.model.cases import Arm, Case, Hardware
+from tunegate.model.records import Finding, Launch, differing_settings
+from tunegate.model.workloads import Workload
+from tunegate.stats.verdicts import Risk
+
+ARM = "engine"
+_PROMPT = "Tell of the river, the hills and the town between them, and of all who live there. " * 4
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    problem: str = ""  # empty if it holds
+
+
+class Conforms(Claim, kw_only=True, frozen=True):
+    kind = "launch"
+
+    launched: Arm
+
+    def statement(self, evidence: Evidence) -> str:
+        return "has an adapter that conforms"
+
+    def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        made = evidence.made(self.arm)
+        if sum(not launch.problems for launch in made) < 2 and not evidence.fault(self.arm):
+            return Open(self.needs())
+        broken = [f"{check.name}: {check.problem}" for check in checks(self.launched, evidence) if check.problem]
+        return Finding(verdict=holds(not broken), notes=broken, launches=len(made))
+
+
+def case_for(arm: Arm, hardware: Hardware, folder: Path) -> Case:
+    """Two workloads send one prompt, so a cache that is not emptied between them shows."""
+    prompts = folder / "prompts.jsonl"
+    prompts.write_text(json.dumps({"prompt": _PROMPT}))
+    repeated = Workload(prompts_file=str(prompts), output_len=4, warmup=0)
+    drawn = Workload(input_len=16, output_len=4, num_prompts=2, warmup=0)
+    workloads = {"drawn": drawn, "first": repeated, "again": repeated}
+    return Case("conformance", hardware=hardware, arms={ARM: arm}, workloads=workloads)
+
+
+def checks(arm: Arm, evidence: Evidence) -> Iterator[Check]:
+    """What an adapter does not declare is not checked."""
+    engine, made = engine_named(arm.engine), evidence.made(ARM)
+    served = [launch for launch in made if not launch.problems]
+    faults = [problem for launch in made for problem in launch.problems] or ["it was not launched twice"]
+    yield Check("it starts twice, as our own server, with the settings asked for", "" if len(served) > 1 else faults[0])
+    if len(served) < 2:
+        return
+    first = served[0]
+    yield Check("it generates exactly what is asked", _fault(served, "drawn") or _fault(served, "first"))
+    yield Check("one load does not warm the cache for the next", _fault(served, "again"))
+    yield Check("`command` passes the arm's arguments on", _dropped_argument(engine, arm))
+    if not arm.command:
+        yield Check("`describe` gives a version", "" if first.version else "it is empty")
+    restless = sorted(differing_settings(first, served[1]).keys() - {"kv_cache_tokens"})
+    yield Check("`describe` leaves out what changes with each launch", ", ".join(restless))
+    if engine.running_series:
+        is_there = any(measurement.running for measurement in first.measurements.values())
+        yield Check("/metrics has `running_series`", "" if is_there else f"{engine.running_series} is not there")
+    if engine.log_rules:
+        yield Check(
+            "`log_rules` recognise its log, and see it ready", _misread(engine, evidence.folder / first.logs[0])
+        )
+
+
+def _fault(launches: Sequence[Launch], workload: str) -> str:
+    return next((problem for launch in launches for problem in launch.measurements[workload].problems), "")
+
+
+def _dropped_argument(engine: Engine, arm: Arm) -> str:
+    command = engine.command(replace(arm, args=[*arm.args, "--probe", "7"]), ("127.0.0.1", "1"), "name")
+    return "" if "--probe 7" in " ".join(command) else "--probe 7 is not in the command"
+
+
+def _misread(engine: Engine, log: Path) -> str:
+    summary = read_any_log(log)
+    if summary is None:
+        return "no rule matches"
+    if summary.engine != engine.name:
+        return f"it is taken for a log of {summary.engine}"
+    return "" if summary.ready else "no rule has called set_ready"

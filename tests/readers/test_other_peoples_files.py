@@ -1,0 +1,202 @@
+import csv
+import gzip
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tunegate.errors import InputError
+from tunegate.files import text_lines
+
+BLOCK = """\
+============ Serving Benchmark Result ============
+Successful requests:                     110
+Total generated tokens:                  500
+Output token throughput (tok/s):         100.00
+==================================================
+"""
+RANKS = """\
+INFO [a.py:1] vLLM API server version 0.14.0
+INFO [a.py:2] non-default args: {'data_parallel_size': 2}
+INFO [a.py:3] GPU KV cache size: 9,000 tokens
+INFO:     Application startup complete.
+INFO [a.py:4] Engine 000: Avg prompt throughput: 1.0 tokens/s, Running: 5 reqs
+INFO [a.py:4] Engine 001: Avg prompt throughput: 1.0 tokens/s, Running: 30 reqs
+INFO [a.py:4] Engine 000: Avg prompt throughput: 1.0 tokens/s, Running: 20 reqs
+INFO [a.py:4] Engine 001: Avg prompt throughput: 1.0 tokens/s, Running: 1 reqs
+"""
+RESULT = {"completed": 10, "total_output_tokens": 500, "output_throughput": 100, "duration": 5}
+
+
+@pytest.fixture
+def inspect(cli, tmp_path):
+    def run(content):
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        Path("file").write_bytes(text.encode() if isinstance(text, str) else text)
+        return cli("inspect", "file", "--json").json()
+
+    return run
+
+
+@given(
+    st.text("ab\u00e9\r\n\u2028"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([bytes, gzip.compress]),
+)
+def test_lines_are_the_same_however_they_are_saved(tmp_path_factory, text, encoding, pack):
+    (path := tmp_path_factory.getbasetemp() / "lines").write_bytes(pack(text.encode(encoding)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tunegate.files._CHUNK_BYTES", 3)
+        lines = list(text_lines(path))
+    assert "".join(lines) == text.replace("\r\n", "\n").replace("\r", "\n")
+    assert all(line.index("\n") == len(line) - 1 for line in lines[:-1])
+
+
+@pytest.mark.parametrize(("cut", "cause"), [(None, "over the limit of 1 MiB"), (40, "Cannot read")])
+def test_a_compressed_file_that_is_too_large_or_cut_short(tmp_path, cut, cause):
+    (tmp_path / "log").write_bytes(gzip.compress(b"x\n" * 2**20)[:cut])
+    with pytest.raises(InputError, match=cause):
+        list(text_lines(tmp_path / "log", max_bytes=2**20))
+
+
+@pytest.mark.parametrize("line", ["{}\n", "{}  \r\n", "2026-01-01T00:00:00Z {}\n", '{{"message": "{}"}}\n'])
+def test_ranks_that_report_together_are_summed(inspect, line):
+    log = inspect("".join(line.format(text) for text in RANKS.splitlines()))
+    assert (log["peak_running_requests"], log["kv_cache_tokens"], log["ready"]) == (35, 9000, True)
+    assert "one data-parallel rank" in log["notes"][0]
+
+
+def test_sglangs_ranks_are_summed(inspect):
+    lines = [f"[00:00 DP{rank} TP{rank}] Decode batch, #running-req: {count}, x\n" for rank, count in enumerate((4, 5))]
+    assert inspect("".join(lines))["peak_running_requests"] == 9
+
+
+def test_a_ci_log_gives_its_server_and_its_client(inspect):
+    both = inspect(f"{RANKS}+ vllm bench serve --num-prompts 200\n{BLOCK}")
+    assert (both["engine"], both["results"][0]["failed"], both["results"][0]["valid"]) == ("vllm", 90, False)
+    assert inspect(BLOCK)["results"][0]["failed"] is None
+
+
+@pytest.mark.parametrize("sign", [{"total_output_tokens_retokenized": 0}, {"median_ttft_ms": 0}, {"median_ttft": 0}])
+def test_a_result_that_generated_nothing_is_invalid(inspect, sign):
+    assert [inspect(record)["results"][0]["valid"] for record in (RESULT, RESULT | sign)] == [True, False]
+
+
+def guidellm(errored):
+    figures = {"output_tokens_per_second": 100, "inter_token_latency_ms": 20, "time_per_output_token_ms": 99}
+    metrics = {name: {"successful": {"mean": value, "median": value}} for name, value in figures.items()}
+    totals = {"successful": 10, "errored": errored}
+    return {"benchmarks": [{"metrics": metrics | {"request_totals": totals}, "config": {"strategy": {"streams": 2}}}]}
+
+
+def aiperf(errored):
+    return {
+        "aiperf_version": "0.13.0",
+        "request_count": {"avg": 10.0},
+        "output_token_throughput": {"avg": 100},
+        "inter_token_latency": {"unit": "ms", "p50": 20},
+        "input_config": {"phases": [{"kind": "profiling", "concurrency": 2}]},
+        **({"error_request_count": {"avg": errored}} if errored else {}),
+    }
+
+
+def inference_perf(errored):
+    latency = {"time_per_output_token": {"median": 0.02}}
+    return {
+        "load_summary": {"count": 10 + errored, "concurrency": 2, "requested_rate": 10},
+        "successes": {"count": 10, "throughput": {"output_tokens_per_sec": 100}, "latency": latency},
+        "failures": {"count": errored},
+    }
+
+
+@pytest.mark.parametrize("tool", [guidellm, aiperf, inference_perf])
+def test_each_tools_figures_come_under_one_name(inspect, tool):
+    (result,) = inspect(tool(0))["results"]
+    names = ("valid", "completed", "output_throughput", "median_tpot_ms", "max_concurrency", "request_rate")
+    assert [result[name] for name in names] == [True, 10, 100, 20, 2, None]
+    assert inspect(tool(2))["results"][0]["problems"] == ["2 of 12 requests failed"]
+
+
+def test_llama_benchs_two_kinds_of_test(inspect):
+    tests = [{"n_prompt": 50, "n_gen": 0, "avg_ts": 100}, {"n_prompt": 0, "n_gen": 8, "avg_ts": 30}]
+    reading, writing = inspect(tests)["results"]
+    assert (reading["valid"], reading["median_ttft_ms"], writing["output_throughput"]) == (True, 500, 30)
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        ("```\nhardware,value,throughput\nA,1,50\nA,2 (default),100 tok/s\nTotal,,150\n```", ""),
+        ("| Hardware | Value | Throughput |\n|--|--:|--:|\n| A | 1 | 50 \u00b1 2 |\n| A | `2` | **100** |\nDone.", ""),
+        ("A:\n+---+---+\n| ub | t/s |\n+---+---+\n| 1 | 50 |\n| 2 | 100 |", ""),
+        ("hardware   value   throughput\nA          1       50\nA          2       100", ""),
+        ("Hardware\t1\t2\nA\t50\t100", ""),
+        ("gpu;ub;tok_s;stddev\nA;1;50,0;3\nA;2;100,0;4", "--hardware gpu --value ub --throughput tok_s"),
+        ("hardware,value,run,throughput\nA,1,1,25\nA,1,2,100\nA,2,1,100\nA,2,2,100", ""),
+    ],
+)
+def test_tables_as_people_paste_them(cli, tmp_path, table, options):
+    (tmp_path / "table").write_text(table)
+    assert cli("choose", "table", "--json", *options.split()).json()["losses"]["1"] == {"A": pytest.approx(0.5)}
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("gpu,ub,tok_s\nA,1,50", "Its columns are: gpu, ub, tok_s"),
+        ("gpu,value,throughput\nA,1,50\nB,1,51\nA,2,60\nB,2,61", "differ in gpu"),
+        ("hardware,value,streams,throughput\nA,1,8,50\nA,1,64,400\nA,2,64,300", "differ in streams"),
+        ("hardware,ub,threads,throughput\nA,1,8,50\nA,2,4,60", "It may be: ub, threads"),
+    ],
+)
+def test_an_ambiguous_table_is_refused(cli, tmp_path, table, cause):
+    (tmp_path / "table").write_text(table)
+    assert cause in cli("choose", "table").err
+
+
+# By a file that the command names: its exit status, and what it prints.
+FIELD = {
+    "sglang-nothing-generated.jsonl": (3, "nothing was generated"),
+    "sglang-nothing-generated-tuned.jsonl": (3, "nothing was generated"),
+    "sglang-2025-concurrency-8.txt": (3, "max_concurrency 8 against 64"),
+    "sglang-2025-concurrency-16-one.txt": (0, "Written"),
+    "sglang-lost-requests.txt": (3, '"failed": 90'),
+    "seconds-tuned.jsonl": (1, "Verdict: fail"),
+    "burstiness-1.jsonl": (3, "burstiness 1 against 100"),
+    "vllm-dp2.log": (0, '"kv_cache_tokens": 100000,\n  "peak_running_requests": 80'),
+    "llamacpp-2026-08.log": (0, '"kv_cache_tokens": 8192'),
+    "llamacpp-build-info.log": (0, "b8700-0a1b2c3d4"),
+    "vllm-0.7-cuda-blocks.log": (0, '"kv_cache_tokens": 16000'),
+    "sweep-two-workloads.csv": (0, "Choose 512"),
+    "sweep-own-headings.csv": (2, "gpu, ubatch, tok_s, stddev"),
+    "sweep-vllm-summary.json": (0, "Choose 8"),
+    "llama-bench.jsonl": (0, "Choose 1024"),
+    "model-by-name.jsonl": (0, "Verdict: pass"),
+    "model-by-snapshot-one.json": (0, "Written"),
+    **dict.fromkeys(("vllm-json-lines.log", "vllm.log.gz"), (0, '"peak_running_requests": 7')),
+    **dict.fromkeys(("aiperf.json", "guidellm.json", "inference-perf.json"), (0, '"median_ttft_ms": 200.0')),
+    **dict.fromkeys(
+        ("sweep-markdown.md", "sweep-box.txt", "sweep-wide.tsv", "sweep-plus-minus.csv", "sweep-marked-default.csv"),
+        (0, "Choose 1024: its worst loss is 3.85%"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", " \r\n"), ("utf-16", "\r\n")])
+def test_the_files_from_the_field(cli, data, encoding, ending):
+    for path in (data / "field").glob("*.*"):
+        shutil.copyfile(path, path.name)
+        if path.suffix not in (".gz", ".py"):
+            Path(path.name).write_bytes(path.read_text().replace("\n", ending).encode(encoding))
+    with (data / "field/cases.tsv").open() as listing:
+        rows = csv.reader(listing, delimiter="\t", quoting=csv.QUOTE_NONE)
+        commands = [shlex.split(row[0])[1:] for row in rows if row[-1] == "files"]
+    assert commands
+    for command in commands:
+        status, text = next(FIELD[word] for word in command if word in FIELD)
+        result = cli(*command)
+        assert (result.status, text in result.out + result.err) == (status, True), command

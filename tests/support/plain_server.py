@@ -1,0 +1,58 @@
+#!/usr/bin/env python3
+"""An OpenAI-compatible server that is none of the engines: no /health, no metrics, and a model name of its own."""
+
+import argparse
+import json
+import os
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--port", type=int)
+parser.add_argument("--name", default="plain")
+parser.add_argument("--step-ms", type=float, default=2)
+parser.add_argument("--chat-only", action="store_true")
+parser.add_argument("--loads-for", type=float, default=0)
+parser.add_argument("--probe")
+options = parser.parse_args()
+started, seen = time.monotonic(), set()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b""):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        listing = json.dumps({"data": [{"id": options.name}], "version": "1.2", "step_ms": options.step_ms})
+        self.reply(200 if self.path == "/v1/models" else 404, listing.encode())
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/forget":
+            seen.clear()
+            return self.reply(200)
+        request = json.loads(body)
+        if request["model"] != options.name or (options.chat_only and "messages" not in request):
+            return self.reply(404)
+        if time.monotonic() < started + options.loads_for:
+            return self.reply(503)
+        self.reply(200)
+        for _ in range(request["max_tokens"]):
+            time.sleep(options.step_ms / 1000)
+            self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
+        prompt = request.get("prompt") or request["messages"][0]["content"]
+        count = len(prompt.split() if isinstance(prompt, str) else prompt)
+        usage = {"prompt_tokens": count, "completion_tokens": request["max_tokens"]}
+        if str(prompt) in seen:
+            usage["prompt_tokens_details"] = {"cached_tokens": count - 1}
+        seen.add(str(prompt))
+        return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())
+
+
+print(f"plain 1.2 serves as process {os.getpid()}", flush=True)
+ThreadingHTTPServer(("127.0.0.1", options.port), Handler).serve_forever()
