@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINES ?= .engines
 
-.PHONY: cpu test lint engines test-engines test-gpu test-signals bench fuzz slurm-start slurm-stop test-slurm
+.PHONY: cpu test lint engines test-engines test-gpu test-signals test-tutorial bench fuzz slurm-start slurm-stop test-slurm
 
 cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
@@ -24,7 +24,10 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
-		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py,$(wildcard engine_tests/test_*.py))
+		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py %/test_tutorial.py,$(wildcard engine_tests/test_*.py))
+
+test-tutorial: .venv/ready
+	$(BIN)/pytest -v engine_tests/test_tutorial.py
 
 # The machine may have no network, so a PYTHON that has these four packages is used as it is.
 GPU_PYTHON = $(shell $(PYTHON) -c 'import msgspec, psutil, pynvml, pytest' 2>/dev/null && echo $(PYTHON))

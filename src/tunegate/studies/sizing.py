@@ -46,12 +46,12 @@ def sized(arm: Arm, hardware: Hardware, config: Mapping[str, Any]) -> Sizing:
 def _on_a_cpu(model: _Model | None, context: int) -> tuple[dict[str, dict[str, int]], str]:
     is_small = model is None or model.parameters < 5e8
     read, written = (160, 32) if is_small else (64, 8)
-    requests = {"num_prompts": 2, "max_concurrency": 1, "warmup": 1}
+    requests = {"num_prompts": 1, "warmup": 1}
     workloads = {
         "prefill": {"input_len": min(read, context // 2), "output_len": 4, **requests},
         "decode": {"input_len": 8, "output_len": min(written, context // 2), **requests},
     }
-    return workloads, "On a CPU, a few short requests keep each launch to seconds."
+    return workloads, "On a CPU, short requests keep each launch to seconds."
 
 
 def _on_gpus(hardware: Hardware, model: _Model | None, context: int) -> tuple[dict[str, dict[str, int]], str]:
