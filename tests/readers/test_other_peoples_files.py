@@ -1,6 +1,7 @@
 import csv
 import gzip
 import json
+import os
 import shlex
 import shutil
 from pathlib import Path
@@ -200,3 +201,63 @@ def test_the_files_from_the_field(cli, data, encoding, ending):
         status, text = next(FIELD[word] for word in command if word in FIELD)
         result = cli(*command)
         assert (result.status, text in result.out + result.err) == (status, True), command
+
+
+LOW = "hardware,value,concurrency,throughput\nA,512,8,95\nA,1024,8,100\n"
+HIGH = "hardware,value,concurrency,throughput\nA,512,64,1000\nA,1024,64,800\n"
+
+
+def titled(title, table):
+    rows = [line.split(",") for line in table.splitlines()]
+    return "".join([f"## {title}\n", *(f"| {name} | {value} | {figure} |\n" for name, value, _, figure in rows)])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [LOW, HIGH],
+        [LOW.replace("concurrency", "prompt_len"), HIGH.replace("concurrency", "prompt_len")],
+        [titled("8 streams", LOW) + titled("64 streams", HIGH)],
+    ],
+)
+def test_workloads_stay_apart_across_files_and_titles(cli, files):
+    for number, text in enumerate(files):
+        Path(str(number)).write_text(text)
+    choice = cli("choose", *map(str, range(len(files))), "--json").json()
+    assert (choice["value"], choice["worst_loss"]) == (512, pytest.approx(0.05))
+
+
+def test_an_unknown_column_that_differs_between_files_is_named(cli):
+    for name, text in (("low", LOW), ("high", HIGH)):
+        Path(name).write_text(text.replace("concurrency", "streams"))
+    assert "differ in streams" in cli("choose", "low", "high").err
+
+
+def test_a_result_file_for_each_value_is_one_sweep(cli):
+    for value, throughput in ((4, 90), (8, 100), (16, 80)):
+        Path(f"s{value}").write_text(json.dumps(RESULT | {"max_num_seqs": value, "output_throughput": throughput}))
+    assert cli("choose", "s4", "s8", "s16", "--json").json()["value"] == 8
+
+
+@pytest.mark.parametrize(
+    ("control", "tuned", "verdict"),
+    [
+        ({"mean_ttft_ms": 10}, {"mean_ttft_ms": 10}, "pass"),
+        ({"mean_ttft_ms": 10}, {"mean_ttft_ms": 100}, "fail"),
+        ({}, {"total_output_tokens_retokenized": 5}, "invalid"),
+        ({}, {"output_lens": [100] * 5 + [0] * 5}, "invalid"),
+        ({"model_id": "/models/llama-70b/hf"}, {"model_id": "/models/llama-8b/hf"}, "invalid"),
+        ({"model_id": "/models/llama-8b/hf"}, {"model_id": "meta/Llama-8B"}, "pass"),
+        ({"dataset_name": "random"}, {"dataset_name": "sharegpt"}, "invalid"),
+    ],
+)
+def test_compare_passes_only_the_same_work_done_as_well(cli, control, tuned, verdict):
+    for name, fields, start in (("control", control, 100), ("tuned", tuned, 101)):
+        launches = [RESULT | fields | {"output_throughput": start + launch / 10} for launch in range(4)]
+        Path(name).write_text("\n".join(map(json.dumps, launches)))
+    assert cli("compare", "--control=control", "--tuned=tuned", "--json").json()["verdict"] == verdict
+
+
+def test_a_pipe_is_refused(cli):
+    os.mkfifo("pipe")
+    assert "Save it to a file first" in cli("inspect", "pipe").err

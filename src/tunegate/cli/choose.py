@@ -13,7 +13,7 @@ from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.files import shown
 from tunegate.model.records import CaseRecord
-from tunegate.readers.sweeps import read_sweep_table
+from tunegate.readers.sweeps import read_sweep_tables
 from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.terminal import printable, table
 from tunegate.stats.choice import Choice, choose
@@ -59,10 +59,11 @@ def _read(sources: list[Path], columns: Columns) -> tuple[dict[str, dict[str, li
     copies: dict[Path, str] = {}
     machines: dict[str, dict[str, list[float]]] = {}
     swept: dict[str, CaseRecord] = {}
-    for source in dict.fromkeys(path.resolve() for path in sources):
-        for hardware, sweep in (
-            _from_run(source, swept) if source.is_dir() else read_sweep_table(source, columns).items()
-        ):
+    sources = list(dict.fromkeys(path.resolve() for path in sources))
+    tables = read_sweep_tables([source for source in sources if not source.is_dir()], columns)
+    for source in sources:
+        sweeps = tables[source].items() if source in tables else _from_run(source, swept)
+        for hardware, sweep in sweeps:
             known = machines.setdefault(hardware, {})
             is_copy = _is_copy(sweep, known)
             if is_copy:

@@ -36,9 +36,10 @@ def command(
     problems = _problems(arms[0] | arms[1])
     if min(map(len, arms)) > 1:
         problems += _in_both_arms(*arms)[:1]
-    metrics = {} if problems else {m: judged for m in GUARDED if (judged := _judge(arms, m, tolerance))}
+    guarded = _guarded(arms[0] | arms[1])
+    metrics = {} if problems else {m: judged for m in guarded if (judged := _judge(arms, m, tolerance))}
     verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
-    notes = [f"{name} is in no result, and was not judged." for name in GUARDED if name not in metrics]
+    notes = [f"{name} is in no result, and was not judged." for name in guarded if name not in metrics]
     if min(map(len, arms)) < 2:
         notes.append("One launch says nothing of the noise: give at least two results for each arm.")
     if problems:
@@ -81,13 +82,29 @@ def _in_both_arms(control: Results, tuned: Results) -> list[str]:
     ]
 
 
+def _guarded(results: Results) -> list[str]:
+    """Where no result has a latency's median, another statistic of it stands in."""
+    present = {name for result in results.values() for name in result.measurement.metrics}
+    guarded = []
+    for metric in GUARDED:
+        spellings = (metric.replace("median", statistic) for statistic in ("median", "mean", "p90", "p99"))
+        guarded.append(next((name for name in spellings if name in present), metric))
+    return guarded
+
+
 def _problems(results: Results) -> list[str]:
     if invalid := [f"{name}: {p}" for name, result in results.items() for p in result.measurement.problems]:
         return invalid
-    for metric in GUARDED:
+    if unlike := _unlike_workloads(results):
+        return unlike
+    for metric in _guarded(results):
         lacking = [name for name, result in results.items() if metric not in result.measurement.metrics]
         if 0 < len(lacking) < len(results):
             return [f"{lacking[0]} has no {metric}, which other results have"]
+    return []
+
+
+def _unlike_workloads(results: Results) -> list[str]:
     # One that names its model, so that all the others' are checked.
     (first, reference), *others = sorted(results.items(), key=lambda item: not item[1].model)
     return [

@@ -19,6 +19,8 @@ _BLANK = re.compile(r"\s*")
 
 def read_results(path: Path) -> list[Result]:
     """Empty if the file holds none."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file first.")
     records = json_records(path) if is_json(path) else printed_records(path)
     return [result_of(path, record) for record in records]
 

@@ -14,6 +14,8 @@ from tunegate.model.records import Measurement
 Record = dict[str, Any]
 
 _COUNTS = ("completed", "failed", "total_input_tokens", "total_output_tokens")
+# Special tokens print as nothing, so a healthy share can be well under 1.
+_LEAST_RETOKENIZED = 0.1
 
 
 class Result(Struct, frozen=True):
@@ -23,6 +25,7 @@ class Result(Struct, frozen=True):
     request_rate: float | None
     burstiness: float | None = None
     context_depth: float | None = None  # tokens in llama-bench's context before each test
+    dataset: str | None = None
 
     def is_same_launch(self, other: "Result") -> bool:
         """A printed block has the figures of its JSON to two decimals. Two launches never agree so closely."""
@@ -43,6 +46,7 @@ class Result(Struct, frozen=True):
             "request_rate": self.request_rate,
             "burstiness": self.burstiness if self.request_rate else None,
             "context_depth": self.context_depth,
+            "dataset": self.dataset,
         }
 
     def _per_request(self, total: str) -> float | None:
@@ -64,14 +68,14 @@ def result_of(path: Path, written: Record) -> Result:
         raise InputError(f"{path}: a result does not say how many requests succeeded.")
     if (failed := _failed(path, record, metrics)) is not None:
         metrics["failed"] = failed
-    model = record.get("model_id")
     return Result(
         Measurement(metrics=metrics, problems=_problems(path, record, metrics), warnings=_texts(record, "warnings")),
-        model=model if isinstance(model, str) else None,
+        model=_text(record, "model_id"),
         max_concurrency=_number(path, record, "max_concurrency"),
         request_rate=_number(path, record, "request_rate"),
         burstiness=_number(path, record, "burstiness"),
         context_depth=_number(path, record, "n_depth") or None,
+        dataset=_text(record, "dataset_name"),
     )
 
 
@@ -103,6 +107,8 @@ def _failed(path: Path, record: Record, metrics: dict[str, float]) -> float | No
         counts.append(max(0, int(asked) - metrics["completed"]))
     if isinstance(errors := record.get("errors"), list):
         counts.append(sum(map(bool, errors)))
+    if isinstance(lengths := record.get("output_lens"), list):
+        counts.append(lengths.count(0))
     return max(counts, default=None)
 
 
@@ -111,11 +117,14 @@ def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str
     if (failed := metrics.get("failed")) and not problems:
         problems.append(f"{failed} of {failed + metrics['completed']} requests failed")
     throughput = metrics.get("total_token_throughput" if record.get("prompts_only") else "output_throughput")
+    retokenized = _number(path, record, "total_output_tokens_retokenized")
     if not (metrics["completed"] and throughput):
         problems.append("no output tokens were counted")
     # SGLang's client counts the tokens that it asked for, whatever came.
-    elif _number(path, record, "total_output_tokens_retokenized") == 0:
+    elif retokenized == 0:
         problems.append("nothing was generated: the replies hold 0 retokenized tokens")
+    elif retokenized and retokenized < _LEAST_RETOKENIZED * (counted := metrics.get("total_output_tokens", 0)):
+        problems.append(f"next to nothing was generated: {counted} tokens were counted, and {retokenized:.0f} came")
     elif _milliseconds(path, record, "median_ttft_ms") == 0:
         problems.append("the median TTFT is 0, so most requests streamed no token")
     return problems
@@ -130,6 +139,11 @@ def _number(path: Path, record: Record, name: str) -> float | None:
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{path}: {name} is {str(value)[:40]!r}, which is not a plain number.") from None
     return number if math.isfinite(number) else None
+
+
+def _text(record: Record, name: str) -> str | None:
+    text = record.get(name)
+    return text if isinstance(text, str) else None
 
 
 def _texts(record: Record, name: str) -> list[str]:

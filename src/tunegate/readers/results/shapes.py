@@ -11,6 +11,7 @@ from tunegate.model.workloads import Workload
 # Clients' own tokenisers move a mean length by a token or two.
 _LENGTH_SLACK = 0.02
 _SNAPSHOT = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[^/]+$")
+_ANY_MODELS_FOLDER = re.compile(r"hf|main|latest|final|merged|weights|model(\.\w+)?|checkpoint([-_]\d+)?|v?\d+")
 
 
 def shape_of(workload: Workload) -> dict[str, Any]:
@@ -45,6 +46,8 @@ def _differ(name: str, first: dict[str, Any], second: dict[str, Any]) -> bool:
     if name == "model":
         # Printed blocks name no model.
         return bool(one and other) and _model_name(one) != _model_name(other)
+    if name == "dataset":
+        return bool(one and other and one != other)
     if name == "max_concurrency":
         # A limit that the prompts cannot reach is no limit.
         prompts = first["num_prompts"]
@@ -61,4 +64,7 @@ def _model_name(model: str) -> str:
     """One model goes by its hub name, a folder, and a snapshot in the hub's cache."""
     path = PurePosixPath(model)
     snapshot = _SNAPSHOT.search(str(path))
-    return (snapshot[1] if snapshot else path.name).casefold()
+    if snapshot:
+        return snapshot[1].casefold()
+    names = [name.casefold() for name in reversed(path.parts)]
+    return next((name for name in names if not _ANY_MODELS_FOLDER.fullmatch(name)), model)

@@ -1,6 +1,7 @@
 """A sweep that someone else measured: a table, or a benchmark client's results."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from tunegate.errors import InputError
@@ -12,10 +13,26 @@ _SPREAD_OR_UNIT = re.compile(r"\s*(\u00b1|\+/?-).*|\s*(t|toks?|tokens)/s(ec)?$",
 _REMARK = re.compile(r"(?<=.)\s*([(\[](\w+ )?(default|current|baseline|best|old|new)[)\]]|\*+)$", re.IGNORECASE)
 
 
-def read_sweep_table(path: Path, columns: Columns | None = None) -> dict[str, dict[str, list[float]]]:
-    """By hardware and workload, then by value. Repeated rows are launches, and a value that crashed has none."""
-    rows, delimiter = read_rows(path, columns or Columns())
-    launches = launches_in(path, rows, columns or Columns())
+Sweep = dict[str, dict[str, list[float]]]  # by hardware and workload, then by value
+
+
+def read_sweep_tables(paths: Sequence[Path], columns: Columns) -> dict[Path, Sweep]:
+    """Repeated rows are launches, and a value that crashed has none."""
+    tables = {path: read_rows(path, columns) for path in paths}
+    all_rows = [row for rows, _ in tables.values() for row in rows]
+    launches = {
+        path: _with_figures(path, launches_in(path, rows, columns, all_rows), delimiter)
+        for path, (rows, delimiter) in tables.items()
+    }
+    check_no_hidden_workload([launch for of_file in launches.values() for launch in of_file])
+    return {path: _by_machine(of_file) for path, of_file in launches.items()}
+
+
+def read_sweep_table(path: Path) -> Sweep:
+    return read_sweep_tables([path], Columns())[path]
+
+
+def _with_figures(path: Path, launches: list[Launch], delimiter: str) -> list[Launch]:
     for launch in launches:
         launch.cell = _SPREAD_OR_UNIT.sub("", launch.cell[:100])
     launches = [launch for launch in launches if launch.cell.lower() not in NOT_MEASURED]
@@ -29,8 +46,7 @@ def read_sweep_table(path: Path, columns: Columns | None = None) -> dict[str, di
         value = _plain(_REMARK.sub("", launch.value[:200]), mark)
         launch.value = spellings.setdefault(value.casefold(), value)
         launch.throughput = _throughput(path, launch, mark)
-    check_no_hidden_workload(path, launches)
-    return _by_machine(launches)
+    return launches
 
 
 def _throughput(path: Path, launch: Launch, mark: str) -> float | None:
@@ -41,9 +57,9 @@ def _throughput(path: Path, launch: Launch, mark: str) -> float | None:
     return number
 
 
-def _by_machine(launches: list[Launch]) -> dict[str, dict[str, list[float]]]:
+def _by_machine(launches: list[Launch]) -> Sweep:
     crashed = {(launch.machine, launch.value) for launch in launches if launch.throughput is None}
-    machines: dict[str, dict[str, list[float]]] = {}
+    machines: Sweep = {}
     for launch in launches:
         throughputs = machines.setdefault(launch.machine, {}).setdefault(launch.value, [])
         if launch.throughput and (launch.machine, launch.value) not in crashed:

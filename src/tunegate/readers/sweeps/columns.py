@@ -1,19 +1,19 @@
 """Which columns of a sweep are its hardware, its workload, its value and its throughput."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.files import shown
 from tunegate.readers.tables import without_unit
 
 HARDWARE = ("hardware", "gpu_info", "cpu_info")
 THROUGHPUT = ("throughput", "avg_ts", "t/s", "output_throughput")
 _WORKLOAD = re.compile(
     r"(max_)?concurrency|conc|users|(request_)?rate|qps|burstiness|num_prompts|isl|osl|test|workload|scenario"
-    r"|(random_)?(input|output)_(len|length|tokens)|n_(prompt|gen|depth)|model(_id|_filename)?|dataset(_name)?"
+    r"|(random_)?(input|output|prompt|gen|completion)_(len|length|tokens)|n_(prompt|gen|depth)"
+    r"|model(_id|_filename)?|dataset(_name)?"
 )
 _REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
 _NO_SETTING = re.compile(
@@ -47,11 +47,12 @@ class Columns:
 class Row:
     line: int
     cells: dict[str, str]  # by heading, in lower case
-    title: str = ""
+    title: str = ""  # the text above its table, or else its file
 
 
 @dataclass
 class Launch:
+    path: Path
     line: int
     machine: str  # its hardware, and its workload if there are several
     value: str
@@ -61,7 +62,8 @@ class Launch:
     throughput: float | None = None
 
 
-def launches_in(path: Path, rows: Sequence[Row], columns: Columns) -> list[Launch]:
+def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Sequence[Row]) -> list[Launch]:
+    """`all_rows` are those of every file, since a workload may hold still in each file and differ between them."""
     if not rows:
         return []
     headings = list(dict.fromkeys(heading for row in rows for heading in row.cells))
@@ -75,21 +77,41 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns) -> list[Launc
     throughput = key(next((name for name in columns.throughput_names if name in headings), columns.throughput_names[0]))
     hardware = [key(columns.hardware)] if columns.hardware else [name for name in HARDWARE if name in headings]
     taken = {throughput, *hardware, *map(key, columns.named)}
-    varying = [name for name in headings if name not in taken and len({row.cells.get(name) for row in rows}) > 1]
+
+    def hardware_of(row: Row) -> str:
+        named = (" ".join(row.cells.get(name, "").split()) for name in hardware)
+        return next(filter(None, named), "") if hardware else row.title
+
+    machines = {hardware_of(row).casefold() for row in rows}
+    peers = [row for row in all_rows if hardware_of(row).casefold() in machines]
+    varying = [name for name in headings if name not in taken and _varies(name, peers)]
+    is_split_by_title = _has_several_titles(rows, hardware_of)
     workloads = [*map(key, columns.workloads), *(name for name in varying if _WORKLOAD.fullmatch(_word(name)))]
     settings = [name for name in varying if name not in workloads and _may_be_a_setting(name)]
     values = list(map(key, columns.values)) or _value_columns(path, headings, settings, workloads)
     launches = []
     for row in rows:
         cells = {name: " ".join(row.cells.get(name, "").split()) for name in headings}
-        machine = next(filter(None, (cells[name] for name in hardware)), "") if hardware else row.title or shown(path)
+        machine = hardware_of(row)
         value = " ".join(cells[name] for name in values).strip()
         if cells[throughput] and not (machine and value):
             raise InputError(f"{path}, line {row.line}: the {'value' if machine else 'hardware'} is empty.")
+        if is_split_by_title:
+            machine = f"{machine}, {row.title}"
         machine = ", ".join([machine, *(f"{name} {cells[name]}" for name in workloads)])
         others = {name: cells[name] for name in settings if name not in values}
-        launches.append(Launch(row.line, machine, value, cells[throughput], others, bool(hardware)))
+        launches.append(Launch(path, row.line, machine, value, cells[throughput], others, bool(hardware)))
     return launches
+
+
+def _varies(heading: str, rows: Sequence[Row]) -> bool:
+    return len({row.cells[heading] for row in rows if heading in row.cells}) > 1
+
+
+def _has_several_titles(rows: Sequence[Row], hardware_of: Callable[[Row], str]) -> bool:
+    """One machine's tables under "Concurrency 8" and "Concurrency 64" are other work. "Run 1" and "Run 2" are not."""
+    titled = {(hardware_of(row), row.title) for row in rows if not _REPEAT.fullmatch(row.title.lower().split(" ")[0])}
+    return len(titled) > len({machine for machine, _ in titled})
 
 
 def _word(heading: str) -> str:
@@ -109,7 +131,7 @@ def _value_columns(path: Path, headings: list[str], settings: list[str], workloa
     raise InputError(f"{path} does not show which column was swept. Name it with --value. It may be: {choices}.")
 
 
-def check_no_hidden_workload(path: Path, launches: Sequence[Launch]) -> None:
+def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
     """Rows count as repeats only if no other column may have made them different work."""
     values_under: dict[tuple[str, str], set[str]] = {}
     for launch in launches:
@@ -128,6 +150,7 @@ def check_no_hidden_workload(path: Path, launches: Sequence[Launch]) -> None:
             recurs = any(len(values_under[name, label]) > 1 for label in (cell, first.others[name]))
             if cell != first.others[name] and recurs:
                 raise InputError(
-                    f"{path}: lines {first.line} and {launch.line} have the value {launch.value}, and differ in "
-                    f"{name}. Name it with --hardware, --workload or --value, or remove it if they are repeats."
+                    f"{first.path}, line {first.line}, and {launch.path}, line {launch.line}, have the value "
+                    f"{launch.value}, and differ in {name}. "
+                    "Name it with --hardware, --workload or --value, or remove it if they are repeats."
                 )

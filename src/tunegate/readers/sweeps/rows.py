@@ -1,9 +1,11 @@
 """The rows of a sweep, one for each figure, whatever shape its file has."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tunegate.files import shown
 from tunegate.readers.results import is_json, json_records
 from tunegate.readers.results.result import result_of
 from tunegate.readers.sweeps.columns import HARDWARE, THROUGHPUT, Columns, Row
@@ -17,10 +19,16 @@ _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 def read_rows(path: Path, columns: Columns) -> tuple[list[Row], str]:
     """Also what separates the cells, which says something about decimal marks."""
     if path.is_file() and is_json(path):
-        return list(_of_results(path)), ","
+        rows = list(_of_results(path))
+        # A client writes a file for each run, and so such files are one sweep together.
+        return _titled(rows, "these results" if len(rows) == 1 else shown(path)), ","
     table = Table(path, partial(_is_header, columns), max_bytes=MAX_BYTES, wanted=_WANTED)
     rows = [row for line, cells in table.rows() for row in _of_table(table, line, cells, columns)]
-    return rows, table.delimiter
+    return _titled(rows, shown(path)), table.delimiter
+
+
+def _titled(rows: list[Row], default: str) -> list[Row]:
+    return [replace(row, title=row.title or default) for row in rows]
 
 
 def _is_header(columns: Columns, cells: Sequence[str]) -> bool:
