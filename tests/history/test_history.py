@@ -151,3 +151,14 @@ def test_atoms_real_results(cli, data):
     options = "--series backend,model,isl,osl,concurrency --value output_tok_s --build docker --json"
     found = cli("history", folder / "atom_nightly_perf.csv", *options.split()).json()
     assert len(found["changes"]) > 2 * len(found["events"]) > 20
+
+
+def test_times_may_start_at_zero_and_versions_are_no_times(history):
+    assert history(table(row="{night}.0,{name},{value:.1f},c"), "--json").json()["changes"][0]["index"] == 12
+    assert "as versions" in history(table(row="1.{night},{name},{value:.1f},c")).err
+
+
+def test_only_keeps_the_cause(history):
+    both = table(**{"tuned tokens per second": DROP, "control tokens per second": FLAT})
+    (change,) = history(both, "--only=tuned", "--json").json()["changes"]
+    assert (change["cause"], change["worse"]) == ("tuning", True)

@@ -41,7 +41,7 @@ def command(
     all_series, empty = in_series(read_sources(sources, columns))
     if not all_series:
         raise InputError(f"There is no figure above 0 in {', '.join(map(str, sources[:3]))}.")
-    history = history_of(_chosen(all_series, only), min_shift)
+    history = history_of(_chosen(all_series, only), min_shift, controls=all_series)
     warnings = [f"{empty:,} results without a figure above 0 were left out, and have no index"] if empty else []
     if output:
         write_atomically(output, history_page.render(history))

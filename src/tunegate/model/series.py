@@ -7,7 +7,10 @@ from msgspec import Struct
 from tunegate.model.metrics import HIGHER_IS_BETTER
 
 _LOWER = re.compile(r"(?<![a-z])(ttft|tpot|itl|e2el?|latency|duration|time|seconds|memory|[mnuµ]s|[mg]i?b)(?![a-z])")
-_HIGHER = re.compile(r"throughput|tput|goodput|accuracy|(tok|tokens|req|ops)[/_ ](s|sec)(?![a-z])")
+_HIGHER = re.compile(
+    r"throughput|tput|goodput|accuracy|(?<![a-z])([tqr]ps|t/s)(?![a-z])"
+    r"|(toks?|tokens|reqs?|requests|ops)([/_ ]|[_ ]per[_ ])(s|sec|second)(?![a-z])"
+)
 
 
 class Point(Struct, gc=False):

@@ -88,9 +88,10 @@ def _numbers(path: Path, cells: Sequence[tuple[int, str]], delimiter: str) -> li
 
 def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str]]:
     """For each time as it is written: its order, and how it is shown."""
-    numbers = {text: number_in(text, ".") or number_in(text, ",") for text in lines}
-    if None not in numbers.values():
-        return {text: (number or 0, text) for text, number in numbers.items()}
+    numbers = {text: number for text in lines for mark in ",." if (number := number_in(text, mark)) is not None}
+    if len(numbers) == len(lines):
+        _check_not_versions(path, numbers)
+        return {text: (number, text) for text, number in numbers.items()}
     both = {}
     for text, line in lines.items():
         try:
@@ -99,6 +100,19 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
             raise InputError(f"{path}, line {line}: the time {text[:40]!r} is no date: {str(error)[:100]}.") from error
     day_first = _is_day_first(path, both, lines)
     return {text: (dates[day_first].timestamp(), shown_time(dates[day_first])) for text, dates in both.items()}
+
+
+def _check_not_versions(path: Path, numbers: Mapping[str, float]) -> None:
+    """1.10 comes after 1.9 as a version, and before it as a number. The file's own order may tell."""
+    if not all(re.fullmatch(r"\d{1,9}\.\d{1,9}", text) for text in numbers):
+        return
+    as_numbers = sorted(numbers, key=numbers.__getitem__)
+    as_versions = sorted(numbers, key=lambda text: tuple(map(int, text.split("."))))
+    if as_numbers not in (as_versions, list(numbers), list(numbers)[::-1]):
+        raise InputError(
+            f"{path}: its times come in one order as numbers, and in another as versions. "
+            "Give dates or whole numbers as the time, and name versions with --build."
+        )
 
 
 def _is_day_first(path: Path, both: Mapping[str, Sequence[datetime]], lines: Mapping[str, int]) -> bool:

@@ -14,8 +14,9 @@ from tunegate.stats import shifts
 LEAST_SHIFT = 0.02
 
 
-def history_of(all_series: Sequence[Series], least: float) -> History:
-    by_name = {series.name.casefold(): series for series in all_series}
+def history_of(all_series: Sequence[Series], least: float, controls: Sequence[Series] = ()) -> History:
+    """`controls` are further series, in which only control arms are looked up."""
+    by_name = {series.name.casefold(): series for series in (*controls, *all_series)}
     changes: list[tuple[Series, Change]] = []
     creep = []
     for series in all_series:
