@@ -28,6 +28,11 @@ def test_a_command_gets_a_verdict_and_its_difference_is_named(cli):
     assert claim["differences"][0] == "From control to tuned: Command: --step-ms 2 -> --step-ms 60"
 
 
+def test_a_server_that_only_streams_and_demands_a_header(cli):
+    strict = ["--command", f"{COMMAND} --strict", "--control=--step-ms 2", "--tuned=--step-ms 60", "-H", "X-Team: a"]
+    assert cli("ab", *strict, *SMALL).json()["verdict"] == "fail"
+
+
 def test_a_command_can_be_swept_and_bisected(cli, tmp_path):
     assert cli("sweep", "--command", COMMAND, "--vary=--step-ms=60,2", *SMALL).json()["winner"] == "2"
     for number, step in enumerate((2, 60, 60)):
@@ -71,6 +76,7 @@ def test_a_server_that_is_not_our_child_is_never_measured(real_loop, monkeypatch
         (lambda: Arm("custom", "m"), "needs a command"),
         (lambda: Arm("vllm", "m", command=COMMAND), 'goes with the engine "custom"'),
         (lambda: engine_named("custom").checks(Arm("custom", "m", command="serve"))[0](), "where to listen"),
+        (lambda: Arm("custom", "m", command="PORT={server.port} serve"), "no shell reads it"),
     ],
 )
 def test_a_command_that_cannot_work_is_refused(make, cause):
@@ -114,6 +120,8 @@ def test_an_adapter_from_another_package_conforms_and_reads_its_logs(with_adapte
         ((", *arm.args]", "]"), "passes the arm's arguments on"),
         (('info["step_ms"]', 'info["data"]'), "changes with each launch"),
         (("Log.set_ready", "lambda log, match: None"), "see it ready"),
+        (('info["step_ms"]', 'info["steps"]'), "adapter's `describe` failed: KeyError"),
+        ((r"(\S+) serves", r"\S+ serves"), "log rule for 'plain ' failed: IndexError"),
     ],
 )
 def test_the_conformance_test_can_fail(with_adapter, edit, broken):

@@ -14,6 +14,7 @@ from tunegate.accuracy.letters import stated_letter
 from tunegate.accuracy.protocols import likeliest_letter
 from tunegate.cli.output import to_json
 from tunegate.engines import read_any_log
+from tunegate.errors import InputError
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.stream import StreamReader
 from tunegate.load.summary import summarise
@@ -50,8 +51,10 @@ def _read(chunks):
 
 
 def logs(data):
-    with as_file(data) as path, suppress(TunegateError):
-        json.loads(to_json([read_any_log(path), failure_cause(path)]))
+    with as_file(data) as path, suppress(InputError):
+        summary = read_any_log(path)
+        assert not (summary and any("log rule" in note for note in summary.notes))
+        json.loads(to_json([summary, failure_cause(path)]))
 
 
 def results(data):

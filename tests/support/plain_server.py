@@ -13,6 +13,7 @@ parser.add_argument("--name", default="plain")
 parser.add_argument("--step-ms", type=float, default=2)
 parser.add_argument("--chat-only", action="store_true")
 parser.add_argument("--loads-for", type=float, default=0)
+parser.add_argument("--strict", action="store_true")
 parser.add_argument("--probe")
 options = parser.parse_args()
 started, seen = time.monotonic(), set()
@@ -39,6 +40,8 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(body)
         if request["model"] != options.name or (options.chat_only and "messages" not in request):
             return self.reply(404)
+        if options.strict and not (request.get("stream") and self.headers["X-Team"]):
+            return self.reply(400)
         if time.monotonic() < started + options.loads_for:
             return self.reply(503)
         self.reply(200)

@@ -1,5 +1,6 @@
 """`tunegate bisect`: the build with which something got worse."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -135,7 +136,12 @@ def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, L
         ends=_size(progress.ends),
         launches=len(evidence.history) + len(evidence.set_aside),
         skipped={listed[arm].text: why for arm, why in claim.skipped(evidence).items()},
-        differences=[difference.text for difference in between[:_TOP_DIFFERENCES]],
+        differences=[_with_builds(difference.text, listed) for difference in between[:_TOP_DIFFERENCES]],
         notes=judged.notes,
         run=shown(loop.context.run.path),
     )
+
+
+def _with_builds(difference: str, listed: dict[str, Listed]) -> str:
+    """The user knows a build by its line, and not by its arm's name."""
+    return re.sub(r"^Only (build\d+) ", lambda match: f"Only {listed[match[1]].text} ", difference)

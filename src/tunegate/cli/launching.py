@@ -128,6 +128,7 @@ def running(
         loop.hold()
         run.start(["tunegate", case.name, *sys.argv[2:]])
         if resumable:
+            progress.close()  # an install may have left a line open
             print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
         yield loop
         outcome = Outcome(

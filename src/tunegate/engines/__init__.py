@@ -1,13 +1,14 @@
 """Engine adapters, found by entry point. Each knows one engine's commands, endpoints, settings and log."""
 
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
 from tunegate.engines.base import Engine
-from tunegate.errors import InputError, unknown
-from tunegate.readers.grammar import LogSummary, summarise
+from tunegate.errors import InputError, LaunchError, TunegateError, unknown
+from tunegate.readers.grammar import LogRule, LogSummary, RuleError, summarise
 from tunegate.site import ENGINE_GROUP, engine_names
 
 
@@ -34,4 +35,26 @@ def read_any_log(path: Path) -> LogSummary | None:
     for name in engine_names():
         with suppress(InputError):  # a broken adapter is an error only for those who use it
             grammars[name] = engine_named(name).log_rules
-    return summarise(path, grammars)
+    return _by_working_rules(path, grammars)
+
+
+def _by_working_rules(path: Path, grammars: Mapping[str, Sequence[LogRule]]) -> LogSummary | None:
+    try:
+        return summarise(path, grammars)
+    except RuleError as error:
+        others = {name: rules for name, rules in grammars.items() if name != error.engine}
+        if summary := _by_working_rules(path, others):
+            summary.notes.append(str(error))
+            return summary
+        raise
+
+
+@contextmanager
+def adapter_at_work(engine: Engine, method: str) -> Iterator[None]:
+    """A fault in an adapter makes the launch invalid, and is named as the adapter's."""
+    try:
+        yield
+    except TunegateError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
+        raise LaunchError(f"The {engine.name} adapter's `{method}` failed: {type(error).__name__}: {error}") from error

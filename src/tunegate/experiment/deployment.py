@@ -6,7 +6,7 @@ import secrets
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from tunegate import redaction
-from tunegate.engines import engine_named
+from tunegate.engines import adapter_at_work, engine_named
 from tunegate.engines.arguments import flags
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
@@ -42,10 +42,17 @@ class _PortTakenError(LaunchError):
 
 class Deployment:
     def __init__(
-        self, arm: Arm, lease: Lease, stem: Path, progress: Callable[[str], None], cancelled: threading.Event
+        self,
+        arm: Arm,
+        lease: Lease,
+        stem: Path,
+        progress: Callable[[str], None],
+        cancelled: threading.Event,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
         self._lease, self._stem, self._cancelled = lease, stem, cancelled
+        self._headers = headers
         self._created = self.startup_seconds = 0.0
         self._group: Group | None = None
         self.members: list[Member] = []
@@ -55,7 +62,7 @@ class Deployment:
         redaction.learn([self.api_key])
 
     def client(self, url: str | None = None) -> httpx.Client:
-        return client_for(url or self.url, self.api_key, timeout=120)
+        return client_for(url or self.url, self.api_key, timeout=120, headers=self._headers)
 
     def servers(self) -> list[tuple[str, Member | None]]:
         """The URL of each engine process that serves."""
@@ -74,14 +81,15 @@ class Deployment:
         if self.arm.url:
             return
         for url, _ in self.servers():
-            with self.client(url) as client:
+            with self.client(url) as client, adapter_at_work(self.engine, "flush"):
                 self.watched(lambda: self.engine.flush(client))
 
     def _lay_out(self) -> Group:
         self._created = time.monotonic()
         self.model = self._served_name = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
-        self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
+        with adapter_at_work(self.engine, "command"):
+            self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
         self.url = self.members[0].url
         given_key = flags([*self.arm.command, *self.arm.args]).get("--api-key")
         keys = given_key or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
@@ -175,6 +183,8 @@ class Deployment:
 
     def _first_reply(self, deadline: float) -> httpx.Response:
         body = {"model": self.model, "max_tokens": 1, "temperature": 0}
+        if self.arm.command:
+            body["stream"] = True  # all that is asked of such a server
         patience = max(1, deadline - time.monotonic())
 
         def ask() -> httpx.Response:

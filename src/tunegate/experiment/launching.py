@@ -67,6 +67,8 @@ class Launcher:
             stage.folder / f"{self.arm}-{self._start.index}",
             lambda text: stage.progress(f"{self.arm} {text}"),
             stage.cancelled,
+            # A server that demands a header demands it of untimed requests too.
+            {name: value for load in stage.case.workloads.values() for name, value in load.headers.items()},
         )
         self._running = ExitStack()
         self._started, self._since, self._paused_before = "", 0.0, 0.0

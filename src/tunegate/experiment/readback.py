@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from tunegate.engines import adapter_at_work
 from tunegate.engines.arguments import flatten, same_value
 from tunegate.errors import LaunchError
 from tunegate.experiment.deployment import Deployment
@@ -34,10 +35,12 @@ def read_served(deployment: Deployment) -> Resolved:
     result, engine = Resolved(), deployment.engine
     for number, (url, member) in enumerate(deployment.servers()):
         arm, log = (member.arm, member.spec.log) if member else (deployment.arm, None)
-        with deployment.client(url) as client:
-            result.version, settings = engine.describe(arm, client, log)
+        with deployment.client(url) as client, adapter_at_work(engine, "describe"):
+            version, settings = engine.describe(arm, client, log)
+            result.version, settings = str(version or ""), dict(settings)
         learn_from(env=settings)
-        result.problems += _mismatches(arm, engine.asked(arm.args, arm.env, settings), settings)
+        with adapter_at_work(engine, "asked"):
+            result.problems += _mismatches(arm, engine.asked(arm.args, arm.env, settings), settings)
         if log:
             result.problems += engine.log_problems(arm, log)
         for name, value in deployment.arm.env.items():

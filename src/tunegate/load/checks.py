@@ -62,7 +62,8 @@ def remedy(job: Job, error: str) -> str:
     if error.startswith(("HTTP 401", "HTTP 403")):
         return ". The server may need a key (--api-key) or a header (--header)"
     if error.startswith(("HTTP 404", "HTTP 405")):
-        return f". The request went to {job.endpoint_url}, for the model {job.model}. The URL may name another endpoint"
+        sent = f". The request went to {job.endpoint_url}, for the model {job.model}. The URL may name another endpoint"
+        return sent if job.endpoint == "chat" else f"{sent}. If the server has only chat, add --endpoint chat"
     if job.sends_ids and _WANTS_TEXT.match(error):
         return ". If the server takes no token ids, send words with --text-prompts"
     return certificate_remedy(error)

@@ -149,6 +149,10 @@ class Arm:
             require(not self.command, 'A command goes with the engine "custom", and without a url.')
             return
         require(self.command, 'The engine "custom" needs a command, such as "serve --port {server.port}".')
+        require(
+            not re.match(r"\w+=", self.command[0]),
+            "A command starts with its program, and no shell reads it. Put variables in env, or start it with `env`.",
+        )
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from tunegate.errors import InvalidError
 from tunegate.model.records import Settings
 from tunegate.readers import reprs
 from tunegate.readers.logs import log_lines
@@ -99,6 +100,12 @@ class LogRule:
         return re.compile(self.pattern)
 
 
+class RuleError(InvalidError):
+    def __init__(self, engine: str, rule: LogRule, error: Exception) -> None:
+        super().__init__(f"The {engine} adapter's log rule for {rule.needle!r} failed: {type(error).__name__}: {error}")
+        self.engine = engine
+
+
 def traceback_rule(package: str) -> LogRule:
     """A start that fails early shows its engine only in a usage message or a traceback."""
     return LogRule(package, rf'^usage: {package}\b|File "[^"]*/{package}/', lambda log, match: None, weight=0.001)
@@ -115,14 +122,22 @@ def summarise(path: Path, grammars: Mapping[str, Sequence[LogRule]]) -> LogSumma
             if needle not in line:
                 continue
             message = message or _message_in(line)
-            if match := rule.compiled.search(message if rule.long else message[:_SHORT_LINE]):
-                rule.handle(logs[engine], match)
+            if _apply(rule, logs[engine], message):
                 if scores[engine] < _CERTAIN <= scores[engine] + rule.weight:
                     rules = [(rule.needle, rule, engine) for rule in grammars[engine]]
                 scores[engine] += rule.weight
     if not any(scores.values()):
         return None
     return logs[max(scores, key=scores.__getitem__)].summary
+
+
+def _apply(rule: LogRule, log: Log, message: str) -> bool:
+    try:
+        if match := rule.compiled.search(message if rule.long else message[:_SHORT_LINE]):
+            rule.handle(log, match)
+    except Exception as error:  # whatever another package raises
+        raise RuleError(log.summary.engine, rule, error) from error
+    return bool(match)
 
 
 def logged_message(line: str) -> str | None:

@@ -71,7 +71,7 @@ def _to_look_into(run: Run, claim: JudgedClaim) -> str:
     folder = run.case(claim.case)
     if claim.verdict is Verdict.INVALID:
         logs = [folder.path / log for launch in folder.spoiled() for log in launch.logs]
-        return shlex.join(["less", shown(logs[-1])]) if logs else ""
+        return shlex.join(["less", shown(logs[-1])] if logs else ["tunegate", "report", shown(run.path)])
     if claim.verdict is Verdict.INCONCLUSIVE:
         return _resuming(run, run.record()) if any("budget" in note for note in claim.notes[:1]) else ""
     has_two_arms = len({launch.arm for launch in folder.launches()}) > 1

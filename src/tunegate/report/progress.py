@@ -70,5 +70,6 @@ class Progress:
     def close(self) -> None:
         self.clear()
         if self._is_line_open:
+            self._is_line_open = False
             with suppress(OSError):
                 print(file=self._stream, flush=True)

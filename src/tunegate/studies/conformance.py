@@ -12,6 +12,7 @@ from tunegate.engines.base import Engine
 from tunegate.model.cases import Arm, Case, Hardware
 from tunegate.model.records import Finding, Launch, differing_settings
 from tunegate.model.workloads import Workload
+from tunegate.readers.grammar import RuleError
 from tunegate.stats.verdicts import Risk
 
 ARM = "engine"
@@ -69,6 +70,9 @@ def checks(arm: Arm, evidence: Evidence) -> Iterator[Check]:
     if engine.running_series:
         is_there = any(measurement.running for measurement in first.measurements.values())
         yield Check("/metrics has `running_series`", "" if is_there else f"{engine.running_series} is not there")
+    if engine.kv_use_series:
+        is_there = any("peak_kv_use" in measurement.metrics for measurement in first.measurements.values())
+        yield Check("/metrics has `kv_use_series`", "" if is_there else f"{engine.kv_use_series} is not there")
     if engine.log_rules:
         yield Check(
             "`log_rules` recognise its log, and see it ready", _misread(engine, evidence.folder / first.logs[0])
@@ -85,7 +89,11 @@ def _dropped_argument(engine: Engine, arm: Arm) -> str:
 
 
 def _misread(engine: Engine, log: Path) -> str:
-    summary = read_any_log(log)
+    try:
+        engine.read_log(log)
+        summary = read_any_log(log)
+    except RuleError as error:
+        return str(error)
     if summary is None:
         return "no rule matches"
     if summary.engine != engine.name:

@@ -50,7 +50,8 @@ class Bisects(Claim, kw_only=True, frozen=True):
         none_works = all(launch.all_problems() for launch in evidence.history)
         if len(usable) < 2 or (none_works and len(skipped) >= _MOST_FAILURES_AT_FIRST):
             reason = (
-                f"{len(skipped)} builds did not work, so there are no two to compare. {next(iter(skipped.values()))}"
+                f"{len(skipped)} of the builds did not work, so there are no two to compare. "
+                f"{next(iter(skipped.values()))}"
             )
             return Progress(Finding(verdict=Verdict.INVALID, notes=[reason]))
         places = {arm: place for place, arm in enumerate(self.builds)}
