@@ -44,6 +44,28 @@ def test_a_command_can_be_swept_and_bisected(cli, tmp_path):
     assert answer["first_bad"] == "./build1"
 
 
+def test_commands_that_an_install_makes_one_do_not_differ(cli, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_INSTALL_CUSTOM", str(SERVER))
+    commands = ["--control-command=./old --port {server.port}", "--tuned-command=./new --port {server.port}"]
+    result = cli("ab", *commands, *SMALL)
+    assert (result.status, "same settings on the same build" in result.out) == (3, True)
+
+
+def test_an_edited_script_is_not_resumed(cli):
+    Path("serve.py").write_text(SERVER.read_text())
+    arms = ["--command", f"{sys.executable} serve.py --port {{server.port}}", "--tuned=--step-ms 2", *SMALL]
+    run = cli("ab", *arms, "--launches=2").json()["run"]
+    Path("serve.py").write_text(SERVER.read_text().replace("default=2", "default=60"))
+    result = cli("ab", *arms, "--resume", run)
+    assert (result.status, "other arms, builds" in result.err) == (2, True)
+
+
+def test_a_server_that_ignores_its_port_is_told_so(real_loop):
+    arm = Arm("custom", "any", command="sh -c 'sleep 60' {server.port}")
+    case = fakes.case(arms={"tuned": arm}, ready_timeout=0.5)
+    assert "no answer on port" in Experiment(real_loop(case)).tuned["load"].measures("completed").notes[0]
+
+
 def test_a_claim_on_what_it_does_not_report_says_so(real_loop):
     arm = Arm("custom", "any", command=f"{COMMAND} --chat-only --loads-for 0.5")
     chat = Workload(input_len=8, output_len=4, num_prompts=1, endpoint="chat")

@@ -122,6 +122,12 @@ def test_each_tools_figures_come_under_one_name(inspect, tool):
     assert inspect(tool(2))["results"][0]["problems"] == ["2 of 12 requests failed"]
 
 
+def test_an_older_aiperf_tells_its_work_by_mean_lengths(inspect):
+    lengths = {"input_sequence_length": {"avg": 550.0}, "output_sequence_length": {"avg": 8.5}}
+    (result,) = inspect(aiperf(0) | lengths)["results"]
+    assert (result["total_input_tokens"], result["total_output_tokens"]) == (5500, 85)
+
+
 def test_llama_benchs_two_kinds_of_test(inspect):
     tests = [{"n_prompt": 50, "n_gen": 0, "avg_ts": 100}, {"n_prompt": 0, "n_gen": 8, "avg_ts": 30}]
     reading, writing = inspect(tests)["results"]
@@ -138,6 +144,7 @@ def test_llama_benchs_two_kinds_of_test(inspect):
         ("Hardware\t1\t2\nA\t50\t100", ""),
         ("gpu;ub;tok_s;stddev\nA;1;50,0;3\nA;2;100,0;4", "--hardware gpu --value ub --throughput tok_s"),
         ("hardware,value,run,throughput\nA,1,1,25\nA,1,2,100\nA,2,1,100\nA,2,2,100", ""),
+        ("hardware,value,node,throughput\nA,1,a,50\nA,1,b,50\nA,2,a,100\nA,2,b,100", ""),
     ],
 )
 def test_tables_as_people_paste_them(cli, tmp_path, table, options):
@@ -151,6 +158,8 @@ def test_tables_as_people_paste_them(cli, tmp_path, table, options):
         ("gpu,ub,tok_s\nA,1,50", "Its columns are: gpu, ub, tok_s"),
         ("gpu,value,throughput\nA,1,50\nB,1,51\nA,2,60\nB,2,61", "differ in gpu"),
         ("hardware,value,streams,throughput\nA,1,8,50\nA,1,64,400\nA,2,64,300", "differ in streams"),
+        ("hardware,value,tp,throughput\nA,1,1,50\nA,1,2,55\nA,2,1,60\nA,2,2,66", "differ in tp"),
+        ("hardware,value,throughput\nA,0.1,50\nA,0.10,55", "one number, or two versions"),
         ("hardware,ub,threads,throughput\nA,1,8,50\nA,2,4,60", "It may be: ub, threads"),
     ],
 )
@@ -245,6 +254,7 @@ def test_a_result_file_for_each_value_is_one_sweep(cli):
         ({"mean_ttft_ms": 10}, {"mean_ttft_ms": 10}, "pass"),
         ({"mean_ttft_ms": 10}, {"mean_ttft_ms": 100}, "fail"),
         ({}, {"total_output_tokens_retokenized": 5}, "invalid"),
+        ({"total_output_tokens": 0}, {"total_output_tokens": 0}, "invalid"),
         ({}, {"output_lens": [100] * 5 + [0] * 5}, "invalid"),
         ({"model_id": "/models/llama-70b/hf"}, {"model_id": "/models/llama-8b/hf"}, "invalid"),
         ({"model_id": "/models/llama-8b/hf"}, {"model_id": "meta/Llama-8B"}, "pass"),

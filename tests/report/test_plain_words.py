@@ -3,11 +3,13 @@ from importlib import import_module
 
 import pytest
 import typer
+from msgspec.structs import replace
 
 from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.cli import COMMANDS
 from tunegate.model.quantities import fraction_in, time_in
+from tunegate.model.records import Verdict
 from tunegate.report import document, markdown
 from tunegate.report.changes import in_words
 from tunegate.report.claims import closing_table
@@ -47,6 +49,15 @@ def test_a_pass_needs_no_advice_and_an_unfinished_run_is_resumed(tmp_path, monke
     assert lead([run]).advice() == []
     run.update(finished=False, command="pytest -m cpu --tunegate-run here --tunegate-budget=5m")
     assert lead([run]).next_command == f"pytest -m cpu --tunegate-resume={run.path.name}"
+
+
+def test_a_comparison_that_was_cut_short_is_given_more_blocks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = run_folder(tmp_path)
+    outcome = run.record().outcomes[0]
+    undecided = replace(outcome, status="failed", claims=[replace(outcome.claims[0], verdict=Verdict.INCONCLUSIVE)])
+    run.update(command="tunegate ab --launches 3 --same", outcomes=[undecided])
+    assert lead([run]).next_command == f"tunegate ab --same --resume={run.path.name}"
 
 
 @pytest.mark.parametrize("columns", [40, 80, 250])

@@ -29,8 +29,10 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_GET(self):
+        if options.strict and self.path == "/health":
+            return self.reply(401)
         listing = json.dumps({"data": [{"id": options.name}], "version": "1.2", "step_ms": options.step_ms})
-        self.reply(200 if self.path == "/v1/models" else 404, listing.encode())
+        return self.reply(200 if self.path == "/v1/models" else 404, listing.encode())
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))

@@ -101,7 +101,8 @@ def read_reply(key: str, request: dict[str, Any], body: bytes) -> Reply:
         text = _text(choice["message"]["content"] if "messages" in request else choice["text"])
         distribution = _distribution(choice["logprobs"]) if "logprobs" in request else {}
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise InvalidError(f"a reply lacks what was asked for: {body[:300].decode(errors='replace')}") from error
+        wanted = "its text, or the `logprobs` that were asked for" if "logprobs" in request else "its text"
+        raise InvalidError(f"a reply lacks {wanted}: {body[:300].decode(errors='replace')}") from error
     return Reply(request=key, text=text, distribution=distribution, finish_reason=reason)
 
 

@@ -95,14 +95,19 @@ class Engine(ABC):
         """What the engine reads on this machine, beside its install and the hub's cache."""
         return [folder for model in self.models(arm) if model.startswith("/") for folder in folders_of(Path(model))]
 
+    def scripts(self, arm: Arm) -> list[Path]:
+        """Files that the program runs, which are as much of the build as the program is."""
+        return []
+
     def build_stamp(self, arm: Arm) -> object:
         """Changes when the engine is installed again, or the injected tuning is edited."""
         program = Path(self.executable(arm))
         written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
         plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
+        edited = [script.stat().st_mtime_ns for script in self.scripts(arm)]
         if recipe := self.recipe(arm):
-            return [str(cache.folder_of(recipe)), None, plugins]
-        return [self.image(arm) or str(program), written, plugins]
+            return [str(cache.folder_of(recipe)), None, plugins, *edited]
+        return [self.image(arm) or str(program), written, plugins, *edited]
 
     def checks(self, arm: Arm) -> list[Callable[[], None]]:
         """Each takes seconds at most, fetches nothing, and raises if the arm cannot start."""
@@ -144,10 +149,11 @@ class Engine(ABC):
         program = shutil.which(self.executable(arm))
         if place and not program:
             raise InputError(f"{source} is {place}, which holds no runnable {self.program_of(arm)}. Install it there.")
+        if not (place or program or arm.install) and arm.command:
+            raise UnavailableError(f"{arm.command[0]} was not found, or cannot be run. Correct the arm's command.")
         if not place and (arm.install or not program):
-            what = self.program_of(arm) if arm.command else self.name
             raise UnavailableError(
-                f"{what} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
+                f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
 
     def check_model(self, arm: Arm) -> None:

@@ -1,5 +1,6 @@
 """Any OpenAI-compatible program, started by the arm's own command."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,8 @@ from tunegate.engines.base import Engine
 from tunegate.model.cases import Arm
 from tunegate.model.fields import require
 from tunegate.model.records import Settings
+
+_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
 
 
 class Custom(Engine):
@@ -31,6 +34,11 @@ class Custom(Engine):
 
     def folders(self, arm: Arm) -> list[Path]:
         return [Path(arm.model)] if arm.model.startswith("/") else []
+
+    def scripts(self, arm: Arm) -> list[Path]:
+        # Path.is_file raises on a word that is too long for a name.
+        files = [Path(word) for word in (*arm.command[1:], *arm.args) if os.path.isfile(word)]  # noqa: PTH113
+        return [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
         return [self.executable(arm), *arm.command[1:], *arm.args]

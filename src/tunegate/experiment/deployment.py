@@ -32,8 +32,11 @@ from tunegate.readers.logs import failure_cause
 T = TypeVar("T")
 
 _PORT_ATTEMPTS = 3
+_SLOW_START_SECONDS = 20
 _PORT_TAKEN = re.compile(r"address already in use|couldn't bind|port.* is (?:already )?(?:in use|used)", re.I)
 _NO_SUCH_ROUTE = (404, 405, 501)
+# Waiting changes neither, so the first completion is left to say what is wrong.
+_NO_WORD_ON_HEALTH = (401, 403, *_NO_SUCH_ROUTE)
 
 
 class _PortTakenError(LaunchError):
@@ -170,10 +173,11 @@ class Deployment:
     def _wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
         for member in self.members:
-            while member.process.serves and not self._answers(member):
+            while member.process.serves and (obstacle := self._obstacle(member)):
                 self.check_alive()
-                self.progress("starting")
-                self._pause(deadline, f"become ready within {timeout:g} s", member)
+                is_slow = time.monotonic() - self._created > _SLOW_START_SECONDS
+                self.progress(f"starting: {obstacle}" if is_slow else "starting")
+                self._pause(deadline, f"become ready within {timeout:g} s: {obstacle}", member)
         self.progress("first completion")
         # A server without /health can say only in this way that it is still loading.
         while (reply := self._first_reply(deadline)).status_code == 503 and self.arm.command:
@@ -201,30 +205,31 @@ class Deployment:
                 self.check_alive_soon()
                 raise LaunchError(f"{self.url} completed no request: {type(error).__name__}: {error}") from error
 
-    def _answers(self, member: Member) -> bool:
-        """Raises if the one who answers is not ours."""
+    def _obstacle(self, member: Member) -> str:
+        """Why it is not ready, or empty if it is. Raises if the one who answers is not ours."""
         is_nameless = not self.engine.takes_served_name
         with self.client(member.url) as client:
             try:
                 status = client.get("/health", timeout=5).status_code
+                unhealthy = "" if status == 200 else f"/health gives HTTP {status}"
                 if member.process.command:
-                    return status == 200
-                if status != 200 and status not in _NO_SUCH_ROUTE:
-                    return False
+                    return unhealthy
+                if status != 200 and status not in _NO_WORD_ON_HEALTH:
+                    return unhealthy
                 listing = client.get("/v1/models", timeout=5)
             except httpx.HTTPError:
-                return False
+                return f"no answer on port {urlsplit(member.url).port}"
         if self._served_name in listing.text:
-            return True
+            return ""
         if status != 200 and not is_nameless:
-            return False  # its routes may not be set up yet
+            return unhealthy  # its routes may not be set up yet
         if is_nameless and listing.is_server_error and listing.status_code not in _NO_SUCH_ROUTE:
-            return False
+            return f"/v1/models gives HTTP {listing.status_code}"
         if not (is_nameless and self._listens_alone(member)):
             raise _PortTakenError(f"Another server answers at {member.url}.")
         if member is self.members[0]:
             self.model = _name_for(self.arm.model, listing)
-        return True
+        return ""
 
     def _listens_alone(self, member: Member) -> bool:
         if member.spec.container or member.spec.node.slurm:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tunegate.engines import adapter_at_work
 from tunegate.engines.arguments import flatten, same_value
@@ -47,8 +48,9 @@ def read_served(deployment: Deployment) -> Resolved:
             if name not in settings and not holds_secret(name, value):
                 settings[f"env.{name}"] = value
         if member and arm.command:
-            # As it was written, since the port differs between launches.
-            settings["command"] = [*deployment.arm.command, *deployment.arm.args, *member.process.args]
+            # As it was written, since the port differs between launches. An install may have replaced its program.
+            program = Path(engine.executable(arm)).name
+            settings["command"] = [program, *deployment.arm.command[1:], *deployment.arm.args, *member.process.args]
         prefix = f"{member.process.role}." if member and number else ""
         result.settings |= {prefix + name: value for name, value in settings.items()}
     return result

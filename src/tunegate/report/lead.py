@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunegate.files import shown
+from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
 from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.report.claims import figures, sentence
@@ -73,15 +74,24 @@ def _to_look_into(run: Run, claim: JudgedClaim) -> str:
         logs = [folder.path / log for launch in folder.spoiled() for log in launch.logs]
         return shlex.join(["less", shown(logs[-1])] if logs else ["tunegate", "report", shown(run.path)])
     if claim.verdict is Verdict.INCONCLUSIVE:
-        return _resuming(run, run.record()) if any("budget" in note for note in claim.notes[:1]) else ""
+        return _with_more_blocks(run, claim)
     has_two_arms = len({launch.arm for launch in folder.launches()}) > 1
     return shlex.join(["tunegate", "explain" if has_two_arms else "report", shown(run.path)])
 
 
-def _resuming(run: Run, record: RunRecord) -> str:
-    """Its own command, without the options that name its folder or that stopped it."""
+def _with_more_blocks(run: Run, claim: JudgedClaim) -> str:
+    record = run.record()
+    if any("budget" in note for note in claim.notes[:1]):
+        return _resuming(run, record)
+    if record.command.startswith("tunegate ab ") and "--launches" in record.command and claim.launches < MAX_LAUNCHES:
+        return _resuming(run, record, "launches")
+    return ""
+
+
+def _resuming(run: Run, record: RunRecord, limit: str = "budget") -> str:
+    """Its own command, without the options that name its folder, or the `limit` that stopped it."""
     option = "--tunegate-" if record.command.startswith("pytest") else "--"
-    dropped = {f"{option}{name}" for name in ("run", "resume", "budget")}
+    dropped = {f"{option}{name}" for name in ("run", "resume", limit)}
     words, kept = iter(shlex.split(record.command)), []
     for word in words:
         if word in dropped:

@@ -35,7 +35,8 @@ def build_of(engine: Engine, arm: Arm) -> Build:
         commit = cache.commit_of(recipe) if recipe.kind == "git" else commit
         return Build(source=str(cache.anchored(recipe)), commit=commit, packages=packages)
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
-    return Build(source=str(program), commit=commit, digest=_digest([program, *libraries]), packages=packages)
+    digest = _digest([program, *libraries, *engine.scripts(arm)])
+    return Build(source=str(program), commit=commit, digest=digest, packages=packages)
 
 
 def with_version(build: Build, version: str) -> Build:

@@ -116,9 +116,12 @@ def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str
     problems = _texts(record, "problems")
     if (failed := metrics.get("failed")) and not problems:
         problems.append(f"{failed} of {failed + metrics['completed']} requests failed")
-    throughput = metrics.get("total_token_throughput" if record.get("prompts_only") else "output_throughput")
+    if record.get("prompts_only"):
+        throughput, tokens = metrics.get("total_token_throughput"), metrics.get("total_input_tokens")
+    else:
+        throughput, tokens = metrics.get("output_throughput"), metrics.get("total_output_tokens")
     retokenized = _number(path, record, "total_output_tokens_retokenized")
-    if not (metrics["completed"] and throughput):
+    if not (metrics["completed"] and throughput) or tokens == 0:
         problems.append("no output tokens were counted")
     # SGLang's client counts the tokens that it asked for, whatever came.
     elif retokenized == 0:

@@ -46,14 +46,20 @@ def _aiperf(document: Record) -> Record:
     def average(name: str) -> Any:
         return _at(document, name, "avg")
 
+    def total(name: str, length: str) -> Any:
+        """Older versions give only the mean length."""
+        if average(name) is None and average(length) is not None:
+            return round(float(average(length)) * float(average("request_count") or 0))
+        return average(name)
+
     phases = [phase for phase in _at(document, "input_config", "phases") or () if phase.get("kind") != "warmup"]
     load = phases[-1] if phases else _at(document, "input_config", "loadgen") or {}
     record = {
         "completed": average("request_count") or 0,
         "failed": average("error_request_count") or 0,  # left out where there was none
         "duration": average("benchmark_duration"),
-        "total_input_tokens": average("total_isl"),
-        "total_output_tokens": average("total_osl"),
+        "total_input_tokens": total("total_isl", "input_sequence_length"),
+        "total_output_tokens": total("total_osl", "output_sequence_length"),
         "request_throughput": average("request_throughput"),
         "output_throughput": average("output_token_throughput"),
         "total_token_throughput": average("total_token_throughput"),

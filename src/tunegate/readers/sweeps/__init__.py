@@ -11,6 +11,7 @@ from tunegate.readers.sweeps.rows import read_rows
 
 _SPREAD_OR_UNIT = re.compile(r"\s*(\u00b1|\+/?-).*|\s*(t|toks?|tokens)/s(ec)?$", re.IGNORECASE)
 _REMARK = re.compile(r"(?<=.)\s*([(\[](\w+ )?(default|current|baseline|best|old|new)[)\]]|\*+)$", re.IGNORECASE)
+_VERSION = re.compile(r"\d+\.[1-9]\d*")
 
 
 Sweep = dict[str, dict[str, list[float]]]  # by hardware and workload, then by value
@@ -41,9 +42,16 @@ def _with_figures(path: Path, launches: list[Launch], delimiter: str) -> list[La
         raise InputError(f"{path} has a header, but no row with a throughput.")
     mark = decimal_mark(path, measured, delimiter, "throughput")
     spellings: dict[str, str] = {}
+    decimals: dict[tuple[str, str], str] = {}
     for launch in launches:
         launch.machine = spellings.setdefault(launch.machine.casefold(), launch.machine)
-        value = _plain(_REMARK.sub("", launch.value[:200]), mark)
+        written = _REMARK.sub("", launch.value[:200])
+        value = _plain(written, mark)
+        if _VERSION.fullmatch(written) and (first := decimals.setdefault((launch.machine, value), written)) != written:
+            raise InputError(
+                f"{path}, line {launch.line}: {first} and {written} are one number, or two versions. "
+                "Spell them alike, or put a v before each."
+            )
         launch.value = spellings.setdefault(value.casefold(), value)
         launch.throughput = _throughput(path, launch, mark)
     return launches

@@ -16,6 +16,7 @@ _WORKLOAD = re.compile(
     r"|model(_id|_filename)?|dataset(_name)?"
 )
 _REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
+_PLACE = re.compile(r"(host|node|machine|runner|pod)_?(name|id)?|user|author")
 _NO_SETTING = re.compile(
     r"(.*_)?(ms|ns|ts|throughput|goodput|duration|date|time|timestamp|ttft|tpot|itl|e2el|latency|notes?|comments?)"
     r"|(std|stddev|total|mean|median|avg|spec_decode|accept|model)(_.*)?|completed|failed|rtfx|label|size|params"
@@ -143,12 +144,13 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
             continue
         first = firsts.setdefault((launch.machine, launch.value), launch)
         ratio = launch.throughput / (first.throughput or launch.throughput)
-        if launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE:
-            continue
+        is_near = launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE
         for name, cell in launch.others.items():
             # A measured figure, such as a deviation, does not come again under other values.
-            recurs = any(len(values_under[name, label]) > 1 for label in (cell, first.others[name]))
-            if cell != first.others[name] and recurs:
+            earlier = first.others.get(name, cell)
+            recurring = [len(values_under[name, label]) > 1 for label in (cell, earlier)]
+            is_setting = all(recurring) and not _PLACE.fullmatch(_word(name)) if is_near else any(recurring)
+            if cell != earlier and is_setting:
                 raise InputError(
                     f"{first.path}, line {first.line}, and {launch.path}, line {launch.line}, have the value "
                     f"{launch.value}, and differ in {name}. "
