@@ -71,6 +71,10 @@ def test_ranks_that_report_together_are_summed(inspect, line):
     assert "one data-parallel rank" in log["notes"][0]
 
 
+def test_a_log_that_was_copied_from_a_web_page(inspect):
+    assert inspect(RANKS.replace(" ", "\N{NO-BREAK SPACE}")) == inspect(RANKS)
+
+
 def test_sglangs_ranks_are_summed(inspect):
     lines = [f"[00:00 DP{rank} TP{rank}] Decode batch, #running-req: {count}, x\n" for rank, count in enumerate((4, 5))]
     assert inspect("".join(lines))["peak_running_requests"] == 9

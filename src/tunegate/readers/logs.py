@@ -16,7 +16,8 @@ _NOT_A_CAUSE = re.compile(r"root cause above|[Ii]gnore import error|exiting due 
 
 def log_lines(path: Path) -> Iterator[str]:
     for line in text_lines(path, errors="replace", cut_at=MAX_LINE):
-        yield _COLOUR.sub("", line) if "\x1b" in line else line
+        spaced = line.replace("\N{NO-BREAK SPACE}", " ")  # as a log that was copied from a web page has
+        yield _COLOUR.sub("", spaced) if "\x1b" in spaced else spaced
 
 
 def failure_cause(path: Path) -> str:
