@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import subprocess
 import sys
@@ -67,6 +68,11 @@ def test_init_sizes_its_workloads_to_the_model_and_the_hardware(cli, tmp_path):
     assert [each.workloads["prefill"].num_prompts for each in (large, small, case("c"))] == [512, 16, 1]
     assert case("d", "--hardware=h100", "--args=--max-model-len 1024").workloads["prefill"].input_len < 1000
     assert list(config.load(tmp_path / "a/ci/gate.toml").tiers["base"].runners) == ["h100"]
+
+
+def test_the_build_script_of_init_can_be_run(cli):
+    cli("init", "--checkout")
+    assert os.access("ci/build-engine.sh", os.X_OK)
 
 
 def test_ab_stores_no_secret_and_takes_none_for_a_tuning(ab, tmp_path, monkeypatch):

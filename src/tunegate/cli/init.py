@@ -112,6 +112,8 @@ def _write_new(folder: Path, files: dict[str, str]) -> None:
             print(f"kept  {path}")
         else:
             write_atomically(path, text)
+            if text.startswith("#!"):
+                path.chmod(0o755)
             print(f"wrote {path}")
 
 
