@@ -14,9 +14,9 @@ from benchmarks import machines
 from benchmarks.machines import Machine
 from tests.support import h100
 from tunegate import compare
-from tunegate.files import write_record
 from tunegate.report.terminal import table
 from tunegate.stats.parity import parity
+from tunegate.versioned import write_record
 
 VERDICTS = ("pass", "fail", "inconclusive")
 MACHINES = {

@@ -17,12 +17,12 @@ from tunegate.claims.settings import Resolves
 from tunegate.claims.sweep import Ranks
 from tunegate.errors import UnavailableError
 from tunegate.experiment.rigs import Obstacles
-from tunegate.files import write_record
 from tunegate.model.outcomes import Outcome
 from tunegate.report.claims import closing_table, explain
 from tunegate.stats.choice import choose
 from tunegate.store.runs import Run
 from tunegate.studies.sweep import SweepPlanner
+from tunegate.versioned import write_record
 
 
 def case_of(*arms, **fields):

@@ -9,11 +9,11 @@ from tests.support.simulation import baseline_of, launches_of, order_of, simulat
 from tunegate import Knob, Task
 from tunegate.claims.sweep import Ranks
 from tunegate.errors import InputError, UnavailableError
-from tunegate.files import write_record
 from tunegate.model.records import Answer, Evaluation
 from tunegate.readers.sweeps import read_sweep_table
 from tunegate.report.claims import explain
 from tunegate.studies.sweep import SweepPlanner
+from tunegate.versioned import write_record
 
 
 def test_arms_alternate_and_launches_are_shared_between_claims(tmp_path):

@@ -9,9 +9,9 @@ from tunegate import Arm
 from tunegate.engines import engine_named
 from tunegate.engines.builds.contents import build_of
 from tunegate.experiment.live import with_live_twin
-from tunegate.files import write_record
 from tunegate.model.builds import Build
 from tunegate.store.baselines import path_of
+from tunegate.versioned import write_record
 
 OLD = Build(source="pypi:vllm==1.0", version="1.0", packages={"torch": "2.9", "vllm": "1.0"})
 NEW = Build(source="pypi:vllm==1.1", version="1.1", packages={"torch": "2.10", "vllm": "1.1"})

@@ -7,9 +7,9 @@ import sys
 import msgspec
 
 from tests.support.fakes import ROOT
-from tunegate.files import write_record
 from tunegate.store import baselines
 from tunegate.store.runs import Run
+from tunegate.versioned import write_record
 
 MIB_OF_80_GB, MIB_OF_94_GB = 81_559, 95_830
 

@@ -39,7 +39,7 @@ def run_session(folder, *args, rig=SimulatedRig, plugins=(), **world):
         redirect_stdout(output),
         redirect_stderr(output),
         patch("tunegate.experiment.rigs.engines.EngineRig", simulated_rig),
-        patch("tunegate.plugin._declared", set()),
+        patch("tunegate.plugin.markers.declared", set()),
         patch("sys.dont_write_bytecode", True),
     ):
         status = pytest.main([*quiet, "-m", "cpu", where, *args], list(plugins))

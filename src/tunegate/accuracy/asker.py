@@ -13,9 +13,9 @@ import httpx
 import msgspec
 
 from tunegate.errors import InvalidError
-from tunegate.files import FORMAT, Versioned, as_stored
 from tunegate.model.records import Distribution
 from tunegate.model.replies import finish_reason, was_aborted
+from tunegate.versioned import FORMAT, Versioned, as_stored
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tunegate import site
 from tunegate.errors import InputError, UnavailableError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 
 QUESTIONS = 14_042
 LETTERS = ("A", "B", "C", "D")

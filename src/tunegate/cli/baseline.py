@@ -12,7 +12,7 @@ from tunegate import children, site
 from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
-from tunegate.files import shown, write_record, write_records
+from tunegate.files import shown
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Baseline, Setback, Verdict
@@ -21,6 +21,7 @@ from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable
 from tunegate.store import baselines, revisions
 from tunegate.store.runs import CaseFolder, Run
+from tunegate.versioned import write_record, write_records
 
 _FIGURES_SHOWN = 6
 

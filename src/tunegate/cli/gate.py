@@ -12,13 +12,14 @@ from typer import Argument, Option
 
 from tunegate.cli.output import print_document
 from tunegate.errors import InputError, InvalidError, unknown
-from tunegate.files import text_lines, write_atomically
+from tunegate.files import write_atomically
 from tunegate.gate import config
 from tunegate.gate.decide import decide, jobs
 from tunegate.gate.github import GitHub, variable
 from tunegate.gate.measure import measure
 from tunegate.gate.nightly import keep
 from tunegate.gate.publish import publish
+from tunegate.lines import text_lines
 from tunegate.store.runs import Run
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")

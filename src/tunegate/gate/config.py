@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tunegate.errors import InputError
-from tunegate.files import FORMAT, text_lines
+from tunegate.lines import text_lines
+from tunegate.versioned import FORMAT
 
 _Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*\Z")]
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate.files import Versioned, read_record, text_lines, write_all_or_none
+from tunegate.files import write_all_or_none
+from tunegate.lines import text_lines
 from tunegate.model.history import Change, Creep, History
 from tunegate.model.metrics import figure
 from tunegate.model.records import Verdict
@@ -21,6 +22,7 @@ from tunegate.stats.shifts import LASTING
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.history.changes import LEAST_SHIFT, history_of
 from tunegate.studies.history.sources import in_series, read_sources, readings_of
+from tunegate.versioned import Versioned, read_record
 
 # So that the notice fits a GitHub issue.
 _MOST_EVENTS, _MOST_LINES = 5, 20

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from tunegate.files import Versioned
 from tunegate.model.records import JudgedClaim, Revision, Verdict
+from tunegate.versioned import Versioned
 
 Status = Literal["passed", "failed", "skipped", "xfailed"]
 _NAMES_SHOWN = 3

@@ -6,11 +6,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from tunegate.files import Versioned
 from tunegate.model.builds import Build
 from tunegate.model.cases import Hardware, Knob
 from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
 from tunegate.model.workloads import Workload
+from tunegate.versioned import Versioned
 
 RigName = Literal["turns", "slices"]
 Figures = dict[str, dict[str, float]]  # workload or task, then metric

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 import sys
 from collections.abc import Generator
 from contextlib import contextmanager
@@ -12,20 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from tunegate.plugin import markers
+
 if TYPE_CHECKING:
     from tunegate.experiment.arms import Experiment
     from tunegate.model.cases import Case
 
 __all__ = ["case_fixture"]
 
-_HARDWARE = {"cpu", "gpu", "h100", "gb200", "gb300"}
-_declared: set[str] = set()
 _collecting: list[pytest.Config] = []
 
 
 def case_fixture(*cases: Case) -> Any:
     """A fixture that runs a test once for each case. The test takes its hardware marker from the case."""
-    _declared.update(case.hardware.name for case in cases)
+    markers.declared.update(case.hardware.name for case in cases)
     for config in _collecting[-1:]:
         # Now, because the rest of the module that is being imported may use the markers.
         _activate(config)
@@ -66,14 +65,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-rejudge", metavar="RUN", type=Path, help="Judge the launches in a run folder, and start nothing.")
 
 
-def named_markers(config: pytest.Config) -> set[str]:
-    return set(re.findall(r"\w+", config.getoption("markexpr") or ""))
-
-
-def hardware_markers() -> set[str]:
-    return _HARDWARE | _declared
-
-
 def _activate(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin("tunegate-worker"):
         from tunegate.plugin.session import register
@@ -86,7 +77,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None]:
     config = session.config
     asked = any(value for name, value in vars(config.option).items() if name.startswith("tunegate_"))
     # xdist's controller collects nothing, so it cannot wait to see a case.
-    if asked or _declared or (named_markers(config) and config.getoption("dist", "no") != "no"):
+    if asked or markers.declared or (markers.named_markers(config) and config.getoption("dist", "no") != "no"):
         with _as_usage_error():
             _activate(config)
     return (yield)

@@ -11,13 +11,13 @@ from tunegate.errors import TunegateError
 from tunegate.files import write_atomically
 from tunegate.model.outcomes import Outcome, Status, rule
 from tunegate.model.records import Revision, Verdict
-from tunegate.plugin import hardware_markers, named_markers
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried
 from tunegate.plugin.ledger import Ledger
+from tunegate.plugin.markers import hardware_markers, named_markers
+from tunegate.plugin.options import Options
 from tunegate.plugin.outlet import Outlet
 from tunegate.plugin.selection import name_of
-from tunegate.plugin.session import Options
 from tunegate.plugin.summary import write_summary
 from tunegate.plugin.worker import WORKER
 from tunegate.redaction import redact_text

@@ -9,7 +9,7 @@ import pytest
 
 from tunegate.errors import InputError, unknown
 from tunegate.model.cases import Case
-from tunegate.plugin import hardware_markers
+from tunegate.plugin.markers import hardware_markers
 from tunegate.redaction import redact_text
 
 

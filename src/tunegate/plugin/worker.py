@@ -14,10 +14,11 @@ from tunegate.errors import InputError, StorageError, TunegateError
 from tunegate.files import shown
 from tunegate.model.cases import Case
 from tunegate.model.records import JudgedClaim, Verdict
-from tunegate.plugin import endings, hardware_markers, named_markers, selection
+from tunegate.plugin import endings, selection
 from tunegate.plugin.asserting import for_a_test
+from tunegate.plugin.markers import hardware_markers, named_markers
+from tunegate.plugin.options import Options
 from tunegate.plugin.selection import cases_of, name_of
-from tunegate.plugin.session import Options
 from tunegate.redaction import redact_text
 from tunegate.report.progress import Progress
 

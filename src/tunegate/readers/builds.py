@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tunegate.errors import InputError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 from tunegate.model.builds import IMAGE, as_install, recipe_in
 
 MAX_BUILDS = 2048

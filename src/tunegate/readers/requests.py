@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 from tunegate.model.workloads import MAX_TOKENS
 
 MAX_BYTES = 2**30

@@ -15,7 +15,7 @@ from typing import Annotated
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 from tunegate.model.series import Point, Reading
 from tunegate.readers.dates import readings_of
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in

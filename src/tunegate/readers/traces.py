@@ -13,7 +13,7 @@ from typing import Annotated
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 from tunegate.model.workloads import MAX_TOKENS
 from tunegate.readers.dates import readings_of
 

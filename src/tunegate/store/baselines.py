@@ -4,12 +4,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tunegate.errors import UnavailableError
-from tunegate.files import read_record, shown
+from tunegate.files import shown
 from tunegate.model.records import (
     Baseline,
     CaseRecord,
     Identity,
 )
+from tunegate.versioned import read_record
 
 
 def path_of(folder: Path, hardware: str, case: str) -> Path:

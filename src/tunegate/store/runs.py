@@ -13,11 +13,12 @@ import msgspec
 
 from tunegate import __version__, children
 from tunegate.errors import InputError
-from tunegate.files import read_record, shown, write_record
+from tunegate.files import shown
 from tunegate.model.blocks import in_blocks
 from tunegate.model.outcomes import Ruling, RunRecord, rule
 from tunegate.model.records import CaseRecord, Launch, Setback
 from tunegate.redaction import learn_from, redact
+from tunegate.versioned import read_record, write_record
 
 
 def now() -> str:

@@ -12,8 +12,8 @@ from tunegate import locks, site
 from tunegate.engines.builds import git
 from tunegate.engines.builds.installers import install
 from tunegate.errors import InputError, StorageError
-from tunegate.files import Versioned, read_record, write_record
 from tunegate.model.builds import Recipe
+from tunegate.versioned import Versioned, read_record, write_record
 
 # Written last, since an environment cannot be made elsewhere and moved. Its time is that of the last use.
 _RECEIPT = "installed.json"

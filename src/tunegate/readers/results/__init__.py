@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.files import text_lines
+from tunegate.lines import text_lines
 from tunegate.readers.grammar import logged_message
 from tunegate.readers.logs import log_lines
 from tunegate.readers.results.printed import printed_records
