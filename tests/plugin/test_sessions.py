@@ -12,7 +12,8 @@ from tunegate.store.runs import Run
 def test_a_suite_that_does_not_use_the_plugin_loads_nothing_more(pytester):
     pytester.makepyfile(
         "import sys\ndef test_it():\n"
-        "    assert sorted(m for m in sys.modules if m.startswith('tunegate')) == ['tunegate', 'tunegate.plugin']"
+        "    assert sorted(m for m in sys.modules if m.startswith('tunegate')) == "
+        "['tunegate', 'tunegate.plugin', 'tunegate.plugin.markers']"
     )
     result = pytester.runpytest_subprocess("-q")
     assert (result.ret, "tunegate" in str(result.stdout)) == (0, False)
