@@ -63,6 +63,19 @@ def test_log_claims_need_the_line_in_one_arm_only(tmp_path):
             case.tuned.resolves("arn", 1)
 
 
+@pytest.mark.parametrize("odd_launch", [1, 2, 3])
+def test_one_launch_in_three_is_enough_to_fail_a_log_claim(tmp_path, odd_launch):
+    logs = {
+        "control": lambda index: "fused\n" if index == odd_launch else "ready\n",
+        "tuned": lambda index: "fused\n" + ("fallback\n" if index == odd_launch else "override\n"),
+    }
+    with simulated(fakes.case(), speeds(control=100, tuned=100), tmp_path, logs=logs) as (case, _):
+        baseline_of(case, 3)
+        claims = [case.tuned.logs("override"), case.tuned.logs("fused"), case.tuned.never_logs("fallback")]
+    assert [claim.verdict for claim in claims] == ["fail"] * 3
+    assert claims[0].notes[0] == f"No line in the log of launch {odd_launch} of tuned matches."
+
+
 def test_a_setting_can_be_read_without_making_a_claim(tmp_path):
     with simulated(fakes.case(), {}, tmp_path, settings={"tuned": {"fraction": 0.874}}) as (case, claims):
         assert (case.tuned.setting("fraction"), claims) == (0.874, [])

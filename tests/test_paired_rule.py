@@ -78,6 +78,18 @@ def test_the_suite_applies_this_very_rule(tmp_path, seed):
     assert compare(control[:-1], tuned[:-1], paired=True).verdict == "inconclusive"
 
 
+def test_more_workloads_need_more_proof_for_an_alarm_and_no_less_for_a_pass(tmp_path):
+    def judged(count):
+        workloads = dict.fromkeys(["load", *(f"other{n}" for n in range(1, count))], fakes.LOAD)
+        case = fakes.case(workloads=workloads, max_launches=3)
+        with simulated(case, speeds(control=100, tuned=100), tmp_path / str(count), noise=0.1) as (experiment, _):
+            return experiment.tuned["load"].does_not_regress()
+
+    few, many = judged(2), judged(8)
+    assert (many.launches, many.low) == (few.launches, few.low)
+    assert many.high > few.high
+
+
 def test_the_grid_agrees_with_plain_integration():
     logs = numpy.array([0.01, -0.02, 0.015, 0.3, 0.0])
     centres, scales = numpy.linspace(-1, 1, 8001), numpy.geomspace(0.005, 1, 120)
