@@ -1,6 +1,7 @@
 import os
 import subprocess
 import threading
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -67,6 +68,27 @@ def test_ab_compares_two_commits_builds_each_once_and_records_them(cli, reposito
     assert f"@{builds['tuned'].commit} " in repository[5]
     assert (tmp_path / "builds").read_text() == "\n\n"
     assert cli("explain", run.path).out.splitlines()[1].startswith("  Build: fake ")
+
+
+def wheel_of_a_server(folder, version):
+    about = f"tiny-{version}.dist-info"
+    script = zipfile.ZipInfo(f"tiny-{version}.data/scripts/tiny")
+    script.external_attr = 0o100755 << 16
+    with zipfile.ZipFile(folder / f"tiny-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(script, f'#!/bin/sh\nexec {fakes.ROOT}/tests/support/plain_server.py "$@"\n')
+        wheel.writestr(f"{about}/METADATA", f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n")
+        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{about}/RECORD", "")
+    return f"pypi:tiny=={version} --no-index --find-links {folder}"
+
+
+def test_pip_builds_of_a_server_that_tells_no_version_differ_by_their_packages(cli, tmp_path):
+    old, new = (wheel_of_a_server(tmp_path, version) for version in ("1.0", "1.1"))
+    options = ["--command=tiny --port {server.port}", f"--control-install={old}", f"--tuned-install={new}"]
+    run = cli("ab", *QUICK, *options, "--launches=2", "--json").json()["run"]
+    explained = " ".join(cli("explain", run).out.split())
+    assert "Build: pypi:tiny==1.0" in explained
+    assert "Packages: tiny 1.0 -> 1.1" in explained
 
 
 def test_a_build_that_fails_says_why_and_leaves_nothing(repository):

@@ -32,7 +32,8 @@ def between_builds(old: Build, new: Build, *, with_source: bool = True) -> list[
     if (old.version, old.commit) != (new.version, new.commit):
         differences.append(Difference("build", change("Build:", old.label, new.label)))
     elif with_source and old.source != new.source:
-        differences.append(Difference("build", change("Build, of the same version:", old.source, new.source)))
+        title = "Build, of the same version:" if new.version else "Build:"
+        differences.append(Difference("build", change(title, old.source, new.source)))
     elif old.digest != new.digest:
         differences.append(
             Difference("build", f"Build: the program at {new.source} has changed, and its version has not")

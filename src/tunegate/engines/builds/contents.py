@@ -29,9 +29,11 @@ def build_of(engine: Engine, arm: Arm) -> Build:
         return Build(source=image, packages=contents.packages if contents else {})
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
     packages, commit = conda_packages(program.resolve().parents[1]), ""
-    if engine.is_python_package and (contents := installs.contents_of([installs.python_of(program)])):
+    recipe = recipe_in(source)
+    has_python = engine.is_python_package or (recipe and recipe.kind == "pypi")
+    if has_python and (contents := installs.contents_of([installs.python_of(program)])):
         packages, commit = contents.packages | packages, contents.commits.get(engine.name, "")
-    if recipe := recipe_in(source):
+    if recipe:
         commit = cache.commit_of(recipe) if recipe.kind == "git" else commit
         return Build(source=str(cache.anchored(recipe)), commit=commit, packages=packages)
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
