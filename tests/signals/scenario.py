@@ -66,6 +66,13 @@ def nothing_is_left():
     return fakes.eventually(lambda: not started_here(), 40)
 
 
+def ends_after(number, process):
+    process.send_signal(number)
+    has_ended = fakes.eventually(lambda: process.poll() is not None, 60)
+    process.kill()
+    return has_ended
+
+
 def check(folder, command, phase, rig, number):
     fault, nth = PHASES[phase]
     args = f"--fault {fault} --on-start {nth}"
@@ -80,7 +87,7 @@ def check(folder, command, phase, rig, number):
 
     with start(argv, folder, **install) as process:
         assert fakes.eventually(has_stalled)
-        process.send_signal(number)
+        assert ends_after(number, process)
     assert process.returncode not in (0, 1)
     assert nothing_is_left(), started_here()
 

@@ -1,4 +1,6 @@
 import socket
+import sys
+import time
 from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
 
 import psutil
@@ -46,6 +48,23 @@ def test_a_program_that_hangs_ends_with_its_command(tmp_path, command):
         assert fakes.eventually(scenario.has_stalled)
         process.kill()
     assert scenario.nothing_is_left()
+
+
+ASKING = """
+import httpx, pathlib, sys
+from tunegate.accuracy.asker import Asker
+with httpx.Client(base_url=sys.argv[1]) as client:
+    Asker(client, {}, pathlib.Path("journal"), 1, lambda done, total: None).ask([{"prompt": "a"}, {"prompt": "b"}])
+"""
+
+
+def test_an_interrupted_evaluation_does_not_wait_for_its_replies(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        with scenario.start([sys.executable, "-c", ASKING, url], tmp_path) as process, silent.accept()[0] as asked:
+            assert asked.recv(4) == b"POST"
+            time.sleep(0.5)  # until it waits for the reply
+            assert scenario.ends_after(SIGINT, process)
 
 
 def test_the_load_processes_of_bench_end_with_it(tmp_path):

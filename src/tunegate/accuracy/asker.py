@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import math
+import multiprocessing
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -47,25 +48,22 @@ class Asker:
     def ask(self, requests: Sequence[dict[str, Any]]) -> list[Reply]:
         keys = [digest([number, request]) for number, request in enumerate(requests)]
         replies = self._journalled()
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            pending = {
-                pool.submit(self._one, key, request)
-                for key, request in zip(keys, requests, strict=True)
-                if key not in replies
-            }
-            with self.journal.open("ab", buffering=0) as journal:
-                while pending:
-                    self.progress(len(keys) - len(pending), len(keys))
-                    done, pending = wait(pending, timeout=0.5, return_when=FIRST_COMPLETED)
-                    for future in sorted(done, key=lambda finished: finished.exception() is not None):
-                        reply = future.result()
-                        replies[reply.request] = reply
-                        if not was_aborted(reply.finish_reason):
-                            # The line break comes first, to close a line that a crash cut short.
-                            journal.write(b"\n" + msgspec.json.encode(as_stored(reply)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        unasked = [(key, request) for key, request in zip(keys, requests, strict=True) if key not in replies]
+        pending = len(unasked)
+        # Python waits at exit for an executor's threads, and so for a reply that may never come. Not for this pool's.
+        with ThreadPool(self.concurrency) as pool, self.journal.open("ab", buffering=0) as journal:
+            arrivals = pool.imap_unordered(lambda question: self._one(*question), unasked)
+            while pending:
+                self.progress(len(keys) - pending, len(keys))
+                try:
+                    reply = arrivals.next(timeout=0.5)
+                except multiprocessing.TimeoutError:
+                    continue
+                pending -= 1
+                replies[reply.request] = reply
+                if not was_aborted(reply.finish_reason):
+                    # The line break comes first, to close a line that a crash cut short.
+                    journal.write(b"\n" + msgspec.json.encode(as_stored(reply)))
         if aborted := sum(was_aborted(replies[key].finish_reason) for key in keys):
             raise InvalidError(f"{aborted} of {len(keys)} requests were aborted by the server, and are no answers")
         return [replies[key] for key in keys]
