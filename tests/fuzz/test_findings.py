@@ -24,6 +24,7 @@ MANY = 200_000
         (results, f"num_prompts={DIGITS}\n"),
         (results, '{"completed": 1, "output_throughput": 1, "model_id": "\\ud800"}'),
         (stream, "data: {\n" + "data: \n" * MANY),
+        (stream, SEEDS[stream][0].replace('"cache_n": 1', f'"cache_n": {DIGITS[:400]}')),
         (answers, "<think>" * MANY + "Answer:" + " " * MANY),
         (answers, '{"choices": [{"text": "A", "logprobs": {"top_logprobs": [{"A": 1000}]}}]}'),
     ],

@@ -12,7 +12,8 @@ MAX_EVENT_BYTES = 16 * 2**20
 # Each further line has the whole event parsed again.
 _MAX_EVENT_LINES = 500
 _TOO_MANY_EVENTS = "the stream does not end: it is over the limit of 1000 events and 4 a token"
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)] | None
+_MAX_COUNT = 2**40
+_Count = Annotated[int, msgspec.Meta(ge=0, le=_MAX_COUNT)] | None
 
 
 class _Delta(msgspec.Struct, gc=False):
@@ -31,7 +32,7 @@ class _Choice(msgspec.Struct, gc=False):
 
 class _Details(msgspec.Struct):
     cached_tokens: _Count = None
-    cache_n: int | None = None
+    cache_n: Annotated[int, msgspec.Meta(le=_MAX_COUNT)] | None = None
     reasoning_tokens: _Count = None
 
 
