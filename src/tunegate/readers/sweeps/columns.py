@@ -146,11 +146,13 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
         ratio = launch.throughput / (first.throughput or launch.throughput)
         is_near = launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE
         for name, cell in launch.others.items():
-            # A measured figure, such as a deviation, does not come again under other values.
             earlier = first.others.get(name, cell)
+            if cell == earlier or (is_near and _PLACE.fullmatch(_word(name))):
+                continue
+            # A measured figure, such as a deviation, does not come again under other values.
             recurring = [len(values_under[name, label]) > 1 for label in (cell, earlier)]
-            is_setting = all(recurring) and not _PLACE.fullmatch(_word(name)) if is_near else any(recurring)
-            if cell != earlier and is_setting:
+            is_setting = all(recurring) if is_near else any(recurring)
+            if is_setting:
                 raise InputError(
                     f"{first.path}, line {first.line}, and {launch.path}, line {launch.line}, have the value "
                     f"{launch.value}, and differ in {name}. "
