@@ -1,4 +1,5 @@
 import shutil
+import venv
 from dataclasses import replace
 
 import pytest
@@ -7,9 +8,10 @@ from tests.support import fakes
 from tests.support.simulation import baseline_of, simulated, speeds
 from tunegate import Arm
 from tunegate.engines import engine_named
-from tunegate.engines.builds.contents import build_of
+from tunegate.engines.builds import cache
+from tunegate.engines.builds.contents import build_of, scripts_digest
 from tunegate.experiment.live import with_live_twin
-from tunegate.model.builds import Build
+from tunegate.model.builds import Build, recipe_in
 from tunegate.store.baselines import path_of
 from tunegate.versioned import write_record
 
@@ -88,3 +90,35 @@ def test_a_path_serves_only_while_it_holds_the_old_build_and_is_not_todays(tmp_p
     assert "at the same path" in with_live_twin(then, tmp_path)[1]
     old.write_text("another build")
     assert "no longer holds its build" in with_live_twin(today, tmp_path)[1]
+
+
+@pytest.mark.parametrize("install", ["pypi:six==1.0", "git:/repo@abc1234 make", "docker://image:1"])
+@pytest.mark.parametrize(("runs", "file"), [("serve.py", "serve.py"), ("-m app.serve", "app/model.py")])
+def test_a_twin_that_would_run_edited_code_is_not_launched(tmp_path, monkeypatch, install, runs, file):
+    def case_of(install):
+        arm = Arm("custom", "m", command=f"python {runs} --port {{server.port}}", install=install)
+        return fakes.case(arms={"control": arm, "tuned": replace(arm, args="--tuned")}, live_baseline=True)
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app").mkdir()
+    (tmp_path / file).write_text("step = 10")
+    then, today = case_of(install), case_of("pypi:six==2.0")
+    store(tmp_path, then, Build(source=install, digest=scripts_digest(engine_named("custom"), then.arms["tuned"])))
+    assert TWIN in with_live_twin(today, tmp_path)[0].arms
+    (tmp_path / file).write_text("step = 50")
+    case, caution = with_live_twin(today, tmp_path)
+    assert (TWIN in case.arms, "a script that its command runs has been edited" in caution) == (False, True)
+
+
+def test_a_pip_build_records_its_own_packages_and_its_script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TUNEGATE_CACHE", str(tmp_path))
+    arm = Arm("custom", "m", command="python serve.py --port {server.port}", install="pypi:only==1.0")
+    (tmp_path / "serve.py").touch()
+    folder = cache.folder_of(recipe_in(arm.install))
+    venv.create(folder, symlinks=True)
+    (info := next(folder.glob("lib/*/site-packages")) / "only-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: only\nVersion: 1.0\n")
+    build = build_of(engine_named("custom"), arm)
+    assert build.packages == {"only": "1.0"}
+    assert build.digest == scripts_digest(engine_named("custom"), arm) != ""

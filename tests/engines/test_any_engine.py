@@ -51,9 +51,10 @@ def test_commands_that_an_install_makes_one_do_not_differ(cli, monkeypatch):
     assert (result.status, "same settings on the same build" in result.out) == (3, True)
 
 
-def test_an_edited_script_is_not_resumed(cli):
+@pytest.mark.parametrize("runs", ["serve.py", "-m serve"])
+def test_an_edited_script_is_not_resumed(cli, runs):
     Path("serve.py").write_text(SERVER.read_text())
-    arms = ["--command", f"{sys.executable} serve.py --port {{server.port}}", "--tuned=--step-ms 2", *SMALL]
+    arms = ["--command", f"{sys.executable} {runs} --port {{server.port}}", "--tuned=--step-ms 2", *SMALL]
     run = cli("ab", *arms, "--launches=2").json()["run"]
     Path("serve.py").write_text(SERVER.read_text().replace("default=2", "default=60"))
     result = cli("ab", *arms, "--resume", run)

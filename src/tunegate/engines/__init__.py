@@ -11,6 +11,12 @@ from tunegate.errors import InputError, LaunchError, TunegateError, unknown
 from tunegate.readers.grammar import LogRule, LogSummary, RuleError, summarise
 from tunegate.site import ENGINE_GROUP, engine_names
 
+# A slip in the code. An error of the network or of a file has its own message elsewhere.
+_SLIPS = (
+    *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError),
+    *(NameError, RuntimeError, TypeError, ValueError),
+)
+
 
 @cache
 def engine_named(name: str) -> Engine:
@@ -56,5 +62,5 @@ def adapter_at_work(engine: Engine, method: str) -> Iterator[None]:
         yield
     except TunegateError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, NameError, RuntimeError, TypeError, ValueError) as error:
+    except _SLIPS as error:
         raise LaunchError(f"The {engine.name} adapter's `{method}` failed: {type(error).__name__}: {error}") from error

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import httpx
@@ -13,6 +14,7 @@ from tunegate.model.fields import require
 from tunegate.model.records import Settings
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
+_LONGEST_MODULE_NAME = 60
 
 
 class Custom(Engine):
@@ -36,15 +38,26 @@ class Custom(Engine):
         return [Path(arm.model)] if arm.model.startswith("/") else []
 
     def scripts(self, arm: Arm) -> list[Path]:
+        words = (*arm.command[1:], *arm.args)
         # Path.is_file raises on a word that is too long for a name.
-        files = [Path(word) for word in (*arm.command[1:], *arm.args) if os.path.isfile(word)]  # noqa: PTH113
-        return [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
+        files = [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
+        scripts = [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
+        modules = [name for flag, name in pairwise(words) if flag == "-m"]
+        return scripts + [path for module in modules for path in _local_sources(module)]
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
         return [self.executable(arm), *arm.command[1:], *arm.args]
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         return "", {}
+
+
+def _local_sources(module: str) -> list[Path]:
+    """What `python -m` would take from the working folder: a file, or a whole package."""
+    package = module.partition(".")[0]
+    if not package.isidentifier() or len(package) > _LONGEST_MODULE_NAME:
+        return []
+    return [path for path in (Path(f"{package}.py"), *sorted(Path(package).rglob("*.py"))) if path.is_file()]
 
 
 def _check_port(arm: Arm) -> None:

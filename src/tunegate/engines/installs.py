@@ -86,9 +86,14 @@ def contents_of(python: Sequence[str], env: Mapping[str, str] | None = None, sec
         return None
 
 
+def in_its_environment(program: Path) -> Path:
+    """Follows links, but not out of a venv, whose `python` is a link to the system's."""
+    return program if (program.parent.parent / "pyvenv.cfg").is_file() else program.resolve()
+
+
 def python_of(program: Path) -> str:
     """Beside the program in an environment, and else on the script's first line."""
-    beside = program.resolve().with_name("python3")
+    beside = in_its_environment(program).with_name("python3")
     if beside.exists():
         return str(beside)
     with program.open("rb") as file:

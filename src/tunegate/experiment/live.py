@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunegate.engines import builtin, engine_named
-from tunegate.engines.builds.contents import build_of
+from tunegate.engines.builds.contents import build_of, scripts_digest
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import setup_of
 from tunegate.model import roles
@@ -52,6 +52,9 @@ def _source_again(build: Build) -> str:
 
 def _why_not_again(build: Build, twin: Arm, today: Arm) -> str:
     engine = engine_named(today.engine)
+    is_installed_again = recipe_in(build.source) or build.source.startswith(IMAGE)
+    if is_installed_again and scripts_digest(engine, twin) != build.digest:
+        return "a script that its command runs has been edited since, and a twin would share the edit"
     if recipe_in(build.source):
         return ""
     if build.source.startswith(IMAGE):

@@ -26,19 +26,26 @@ def build_of(engine: Engine, arm: Arm) -> Build:
             installs.contents_of([*prefix, "python3"]) if engine.image(arm) and engine.is_python_package else None
         )
         image = f"{IMAGE}{engine.image(arm)}" if engine.image(arm) and not arm.prefix else ""
-        return Build(source=image, packages=contents.packages if contents else {})
+        return Build(source=image, digest=scripts_digest(engine, arm), packages=contents.packages if contents else {})
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
-    packages, commit = conda_packages(program.resolve().parents[1]), ""
+    packages, commit = conda_packages(installs.in_its_environment(program).parents[1]), ""
     recipe = recipe_in(source)
     has_python = engine.is_python_package or (recipe and recipe.kind == "pypi")
     if has_python and (contents := installs.contents_of([installs.python_of(program)])):
         packages, commit = contents.packages | packages, contents.commits.get(engine.name, "")
     if recipe:
         commit = cache.commit_of(recipe) if recipe.kind == "git" else commit
-        return Build(source=str(cache.anchored(recipe)), commit=commit, packages=packages)
+        digest = scripts_digest(engine, arm)
+        return Build(source=str(cache.anchored(recipe)), commit=commit, digest=digest, packages=packages)
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
     digest = _digest([program, *libraries, *engine.scripts(arm)])
     return Build(source=str(program), commit=commit, digest=digest, packages=packages)
+
+
+def scripts_digest(engine: Engine, arm: Arm) -> str:
+    """Of the part of a build that no install brings back. Empty if it has none."""
+    scripts = engine.scripts(arm)
+    return _digest(scripts) if scripts else ""
 
 
 def with_version(build: Build, version: str) -> Build:
