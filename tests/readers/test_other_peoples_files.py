@@ -231,6 +231,10 @@ def titled(title, table):
         [LOW, HIGH],
         [LOW.replace("concurrency", "prompt_len"), HIGH.replace("concurrency", "prompt_len")],
         [titled("8 streams", LOW) + titled("64 streams", HIGH)],
+        [titled("Concurrency 8", LOW), titled("Concurrency 64", HIGH)],
+        [titled("Run at concurrency 8", LOW) + titled("Run at night", HIGH)],
+        [titled("Run 1, 8 users", LOW) + titled("Run 2, 64 users", HIGH)],
+        ["Few\n|hardware|512|1024|\n|A|95|100|\nMany\n|hardware|512|1024|\n|A|1000|800|\n"],
     ],
 )
 def test_workloads_stay_apart_across_files_and_titles(cli, files):
@@ -244,6 +248,48 @@ def test_an_unknown_column_that_differs_between_files_is_named(cli):
     for name, text in (("low", LOW), ("high", HIGH)):
         Path(name).write_text(text.replace("concurrency", "streams"))
     assert "differ in streams" in cli("choose", "low", "high").err
+
+
+def test_titles_that_may_hide_a_workload_are_named(cli):
+    for name, text in (("quiet", LOW), ("busy", HIGH)):
+        Path(name).write_text(titled(name, text))
+    assert "differ in title" in cli("choose", "quiet", "busy").err
+
+
+AGAIN = LOW.replace(",95", ",96").replace(",100", ",101")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [titled("Monday", LOW), titled("Tuesday", AGAIN)],
+        [titled("Concurrency 8", LOW), AGAIN],
+        [titled("Run 1", LOW) + titled("Run 2", AGAIN)],
+        [LOW.replace("concurrency", "job_id"), AGAIN.replace("concurrency", "job_id").replace(",8,", ",9,")],
+        [LOW.replace("concurrency", "commit"), AGAIN.replace("concurrency", "commit").replace(",8,", ",a,")],
+        [LOW.replace("512", "0.9"), AGAIN.replace("512", "0.90")],
+    ],
+)
+def test_repeats_are_launches_wherever_they_were_made(cli, files):
+    for number, text in enumerate(files):
+        Path(str(number)).write_text(text)
+    choice = cli("choose", *map(str, range(len(files))), "--json").json()
+    assert (choice["value"], choice["losses"]["1024"], choice["single_runs"]) == (1024, {"A": 0}, [])
+
+
+def test_versions_are_not_pooled_across_files(cli):
+    Path("old").write_text(LOW.replace("512", "0.1"))
+    Path("new").write_text(AGAIN.replace("512", "0.10"))
+    assert "one number, or two versions" in cli("choose", "old", "new").err
+
+
+def test_a_result_file_that_lost_requests_is_a_crash_of_its_value(cli):
+    for value, failed in ((4, 0), (8, 0), (16, 3)):
+        record = RESULT | {"max_num_seqs": value, "output_throughput": 90 + value, "failed": failed}
+        Path(f"s{value}").write_text(json.dumps(record))
+    choice = cli("choose", "s4", "s8", "s16", "--json").json()
+    assert (choice["value"], [crash["value"] for crash in choice["crashed"]]) == (8, [16])
+    assert "no row with a throughput" in cli("choose", "s16", "--value=max_num_seqs").err
 
 
 def test_a_result_file_for_each_value_is_one_sweep(cli):
@@ -262,6 +308,16 @@ def test_a_result_file_for_each_value_is_one_sweep(cli):
         ({}, {"output_lens": [100] * 5 + [0] * 5}, "invalid"),
         ({"model_id": "/models/llama-70b/hf"}, {"model_id": "/models/llama-8b/hf"}, "invalid"),
         ({"model_id": "/models/llama-8b/hf"}, {"model_id": "meta/Llama-8B"}, "pass"),
+        ({"model_id": "/models/v1"}, {"model_id": "/models/v2"}, "invalid"),
+        ({"model_id": "/sft/checkpoint-100"}, {"model_id": "/sft/checkpoint-900"}, "invalid"),
+        ({"model_id": "/sft/checkpoint-100"}, {"model_id": "/sft"}, "invalid"),
+        ({"model_id": "/a/sft/checkpoint-100/hf"}, {"model_id": "/b/sft/checkpoint-100"}, "pass"),
+        ({"model_id": "/qwen/model.gguf"}, {"model_id": "/qwen/model.safetensors"}, "invalid"),
+        ({"model_id": "/models--a--b/snapshots/1f"}, {"model_id": "/models--a--b/snapshots/2e"}, "invalid"),
+        ({"median_e2el_ms": 500}, {"median_e2el_ms": 5000}, "fail"),
+        ({"p50_tpot_ms": 5}, {"p50_tpot_ms": 50}, "fail"),
+        ({"random_input_len": 8000}, {"random_input_len": 100}, "invalid"),
+        ({"input_len": 8, "total_input_tokens": 90}, {"input_len": 1024, "total_input_tokens": 90}, "pass"),
         ({"dataset_name": "random"}, {"dataset_name": "sharegpt"}, "invalid"),
     ],
 )
@@ -270,6 +326,14 @@ def test_compare_passes_only_the_same_work_done_as_well(cli, control, tuned, ver
         launches = [RESULT | fields | {"output_throughput": start + launch / 10} for launch in range(4)]
         Path(name).write_text("\n".join(map(json.dumps, launches)))
     assert cli("compare", "--control=control", "--tuned=tuned", "--json").json()["verdict"] == verdict
+
+
+@pytest.mark.parametrize("label", ["dataset_name", "model_id"])
+def test_a_result_without_a_label_does_not_make_two_labels_alike(cli, label):
+    launches = [RESULT | {label: name, "output_throughput": 100 + n / 10} for n, name in enumerate([None, *"aabbb"])]
+    Path("control").write_text("\n".join(map(json.dumps, launches[:3])))
+    Path("tuned").write_text("\n".join(map(json.dumps, launches[3:])))
+    assert "a against b" in cli("compare", "--control=control", "--tuned=tuned", "--json").json()["problems"][0]
 
 
 def test_a_pipe_is_refused(cli):

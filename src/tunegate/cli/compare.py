@@ -40,6 +40,8 @@ def command(
     metrics = {} if problems else {m: judged for m in guarded if (judged := _judge(arms, m, tolerance))}
     verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
     notes = [f"{name} is in no result, and was not judged." for name in guarded if name not in metrics]
+    if not all(result.has_totals for arm in arms for result in arm.values()):
+        notes.append("The results lack a total of tokens, so they may have had other lengths.")
     if min(map(len, arms)) < 2:
         notes.append("One launch says nothing of the noise: give at least two results for each arm.")
     if problems:
@@ -83,12 +85,17 @@ def _in_both_arms(control: Results, tuned: Results) -> list[str]:
 
 
 def _guarded(results: Results) -> list[str]:
-    """Where no result has a latency's median, another statistic of it stands in."""
+    """Where no result has a latency's median, another statistic of it stands in, or else the end-to-end latency."""
     present = {name for result in results.values() for name in result.measurement.metrics}
-    guarded = []
-    for metric in GUARDED:
+
+    def as_given(metric: str) -> str:
         spellings = (metric.replace("median", statistic) for statistic in ("median", "mean", "p90", "p99"))
-        guarded.append(next((name for name in spellings if name in present), metric))
+        return next((name for name in spellings if name in present), metric)
+
+    guarded = [as_given(metric) for metric in GUARDED]
+    end_to_end = as_given("median_e2el_ms")
+    if end_to_end in present and not present.issuperset(guarded):
+        guarded.append(end_to_end)
     return guarded
 
 
@@ -105,13 +112,17 @@ def _problems(results: Results) -> list[str]:
 
 
 def _unlike_workloads(results: Results) -> list[str]:
-    # One that names its model, so that all the others' are checked.
-    (first, reference), *others = sorted(results.items(), key=lambda item: not item[1].model)
-    return [
-        f"{first} and {name} are unlike workloads: {'; '.join(differences)}"
-        for name, result in others
-        if (differences := shape_differences(reference.shape(), result.shape()))
-    ]
+    """A result that names no model or data set is like any, so the first with each such label is a reference."""
+    references: dict[tuple[str | None, ...], str] = {}
+    unlike = []
+    for name, result in results.items():
+        for first in references.values():
+            if differences := shape_differences(results[first].shape(), result.shape()):
+                unlike.append(f"{first} and {name} are unlike workloads: {'; '.join(differences)}")
+                break
+        else:
+            references.setdefault((result.model, result.dataset, result.stated_lengths), name)
+    return unlike
 
 
 def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any] | None:

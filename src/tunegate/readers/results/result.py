@@ -26,6 +26,7 @@ class Result(Struct, frozen=True):
     burstiness: float | None = None
     context_depth: float | None = None  # tokens in llama-bench's context before each test
     dataset: str | None = None
+    stated_lengths: str | None = None  # as it is labelled, for want of totals
 
     def is_same_launch(self, other: "Result") -> bool:
         """A printed block has the figures of its JSON to two decimals. Two launches never agree so closely."""
@@ -33,6 +34,10 @@ class Result(Struct, frozen=True):
         shared = ours.keys() & theirs.keys()
         timed = shared - {*_COUNTS}
         return self == other or (len(timed) > 1 and all(_prints_alike(ours[name], theirs[name]) for name in shared))
+
+    @property
+    def has_totals(self) -> bool:
+        return {"total_input_tokens", "total_output_tokens"} <= self.measurement.metrics.keys()
 
     def shape(self) -> dict[str, Any]:
         """The workload, from the totals: file names and labels are often wrong."""
@@ -47,6 +52,7 @@ class Result(Struct, frozen=True):
             "burstiness": self.burstiness if self.request_rate else None,
             "context_depth": self.context_depth,
             "dataset": self.dataset,
+            "stated_lengths": None if self.has_totals else self.stated_lengths,
         }
 
     def _per_request(self, total: str) -> float | None:
@@ -63,6 +69,8 @@ def result_of(path: Path, written: Record) -> Result:
         name.replace("e2e_latency", "e2el").replace("total_throughput", "total_token_throughput"): value
         for name, value in written.items()
     }
+    medians = {name.replace("p50_", "median_"): value for name, value in record.items() if name.startswith("p50_")}
+    record = medians | record
     metrics = _metrics(path, record)
     if "completed" not in metrics:
         raise InputError(f"{path}: a result does not say how many requests succeeded.")
@@ -76,7 +84,13 @@ def result_of(path: Path, written: Record) -> Result:
         burstiness=_number(path, record, "burstiness"),
         context_depth=_number(path, record, "n_depth") or None,
         dataset=_text(record, "dataset_name"),
+        stated_lengths=_stated_lengths(record),
     )
+
+
+def _stated_lengths(record: Record) -> str | None:
+    read, written = (record.get(f"random_{name}") or record.get(name) for name in ("input_len", "output_len"))
+    return f"{read} in, {written} out"[:100] if read or written else None
 
 
 def _metrics(path: Path, record: Record) -> dict[str, float]:

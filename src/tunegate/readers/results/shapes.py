@@ -10,8 +10,9 @@ from tunegate.model.workloads import Workload
 
 # Clients' own tokenisers move a mean length by a token or two.
 _LENGTH_SLACK = 0.02
-_SNAPSHOT = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/[^/]+$")
-_ANY_MODELS_FOLDER = re.compile(r"hf|main|latest|final|merged|weights|model(\.\w+)?|checkpoint([-_]\d+)?|v?\d+")
+_SNAPSHOT = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/([^/]+)$")
+_ANY_MODELS_FOLDER = re.compile(r"hf|main|latest|final|merged|weights|model(\.\w+)?|checkpoint")
+_NUMBERED = re.compile(r"(checkpoint[-_]|v)?\d+")
 
 
 def shape_of(workload: Workload) -> dict[str, Any]:
@@ -45,8 +46,8 @@ def _differ(name: str, first: dict[str, Any], second: dict[str, Any]) -> bool:
     one, other = first[name], second[name]
     if name == "model":
         # Printed blocks name no model.
-        return bool(one and other) and _model_name(one) != _model_name(other)
-    if name == "dataset":
+        return bool(one and other) and not _is_same_model(one, other)
+    if name in ("dataset", "stated_lengths"):
         return bool(one and other and one != other)
     if name == "max_concurrency":
         # A limit that the prompts cannot reach is no limit.
@@ -60,11 +61,22 @@ def _differ(name: str, first: dict[str, Any], second: dict[str, Any]) -> bool:
     return bool(one != other)
 
 
-def _model_name(model: str) -> str:
-    """One model goes by its hub name, a folder, and a snapshot in the hub's cache."""
-    path = PurePosixPath(model)
-    snapshot = _SNAPSHOT.search(str(path))
-    if snapshot:
-        return snapshot[1].casefold()
-    names = [name.casefold() for name in reversed(path.parts)]
-    return next((name for name in names if not _ANY_MODELS_FOLDER.fullmatch(name)), model)
+def _is_same_model(one: str, other: str) -> bool:
+    """One model goes by its hub name, a folder, and a snapshot in the hub's cache. Two copies of it may differ."""
+    (name, copy), (other_name, other_copy) = _name_and_copy(one), _name_and_copy(other)
+    return name == other_name and (copy == other_copy or not (copy and other_copy))
+
+
+def _name_and_copy(model: str) -> tuple[str, str]:
+    """`/models/llama/v2/hf` is the copy `hf` of `llama/v2`."""
+    path = PurePosixPath(model.casefold())
+    if snapshot := _SNAPSHOT.search(str(path)):
+        return snapshot[1], snapshot[2]
+    parts = path.parts
+    end = len(parts)
+    while end > 1 and _ANY_MODELS_FOLDER.fullmatch(parts[end - 1]):
+        end -= 1
+    start = end - 1
+    while start > 0 and _NUMBERED.fullmatch(parts[start]):
+        start -= 1
+    return "/".join(parts[start:end]), "/".join(parts[end:])

@@ -11,7 +11,8 @@ from tunegate.readers.sweeps.rows import read_rows
 
 _SPREAD_OR_UNIT = re.compile(r"\s*(\u00b1|\+/?-).*|\s*(t|toks?|tokens)/s(ec)?$", re.IGNORECASE)
 _REMARK = re.compile(r"(?<=.)\s*([(\[](\w+ )?(default|current|baseline|best|old|new)[)\]]|\*+)$", re.IGNORECASE)
-_VERSION = re.compile(r"\d+\.[1-9]\d*")
+# Nobody sweeps the releases 0.9 and 0.90 together, and shares are often written both ways.
+_VERSION = re.compile(r"\d+\.[1-4]\d*")
 
 
 Sweep = dict[str, dict[str, list[float]]]  # by hardware and workload, then by value
@@ -25,7 +26,11 @@ def read_sweep_tables(paths: Sequence[Path], columns: Columns) -> dict[Path, Swe
         path: _with_figures(path, launches_in(path, rows, columns, all_rows), delimiter)
         for path, (rows, delimiter) in tables.items()
     }
-    check_no_hidden_workload([launch for of_file in launches.values() for launch in of_file])
+    all_launches = [launch for of_file in launches.values() for launch in of_file]
+    if paths and not any(launch.throughput for launch in all_launches):
+        raise _no_throughput(paths[0])
+    _check_not_versions(all_launches)
+    check_no_hidden_workload(all_launches)
     return {path: _by_machine(of_file) for path, of_file in launches.items()}
 
 
@@ -38,23 +43,34 @@ def _with_figures(path: Path, launches: list[Launch], delimiter: str) -> list[La
         launch.cell = _SPREAD_OR_UNIT.sub("", launch.cell[:100])
     launches = [launch for launch in launches if launch.cell.lower() not in NOT_MEASURED]
     measured = [(launch.line, launch.cell) for launch in launches if launch.cell.lower() not in CRASHED]
-    if not measured:
-        raise InputError(f"{path} has a header, but no row with a throughput.")
-    mark = decimal_mark(path, measured, delimiter, "throughput")
+    if not launches:
+        raise _no_throughput(path)
+    mark = decimal_mark(path, measured, delimiter, "throughput") if measured else "."
     spellings: dict[str, str] = {}
-    decimals: dict[tuple[str, str], str] = {}
     for launch in launches:
         launch.machine = spellings.setdefault(launch.machine.casefold(), launch.machine)
-        written = _REMARK.sub("", launch.value[:200])
-        value = _plain(written, mark)
-        if _VERSION.fullmatch(written) and (first := decimals.setdefault((launch.machine, value), written)) != written:
-            raise InputError(
-                f"{path}, line {launch.line}: {first} and {written} are one number, or two versions. "
-                "Spell them alike, or put a v before each."
-            )
+        launch.written_value = _REMARK.sub("", launch.value[:200])
+        value = _plain(launch.written_value, mark)
         launch.value = spellings.setdefault(value.casefold(), value)
         launch.throughput = _throughput(path, launch, mark)
     return launches
+
+
+def _no_throughput(path: Path) -> InputError:
+    return InputError(f"{path} has a header, but no row with a throughput.")
+
+
+def _check_not_versions(launches: list[Launch]) -> None:
+    spellings: dict[tuple[str, str], str] = {}
+    for launch in launches:
+        written = launch.written_value
+        if not _VERSION.fullmatch(written):
+            continue
+        if (first := spellings.setdefault((launch.machine, launch.value), written)) != written:
+            raise InputError(
+                f"{launch.path}, line {launch.line}: {first} and {written} are one number, or two versions. "
+                "Spell them alike, or put a v before each."
+            )
 
 
 def _throughput(path: Path, launch: Launch, mark: str) -> float | None:

@@ -16,7 +16,11 @@ _WORKLOAD = re.compile(
     r"|model(_id|_filename)?|dataset(_name)?"
 )
 _REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
-_PLACE = re.compile(r"(host|node|machine|runner|pod)_?(name|id)?|user|author")
+# They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
+_ORIGIN = re.compile(r"(host|node|machine|runner|pod|job|pipeline)_?(name|id)?|.*_id|user|author|commit|sha|title")
+_LOAD_WORD = r"(concurren[a-z]+|conc|streams|users|rate|qps|rps|isl|osl|input|output|prompts?|tokens|batch( size)?)"
+_TITLE_OF_WORK = re.compile(rf"\b{_LOAD_WORD}\W*\d|\dk?\W*{_LOAD_WORD}\b")
+_TITLE_OF_REPEAT = re.compile(rf"({_REPEAT.pattern})\W*(\d|$)")
 _NO_SETTING = re.compile(
     r"(.*_)?(ms|ns|ts|throughput|goodput|duration|date|time|timestamp|ttft|tpot|itl|e2el|latency|notes?|comments?)"
     r"|(std|stddev|total|mean|median|avg|spec_decode|accept|model)(_.*)?|completed|failed|rtfx|label|size|params"
@@ -48,7 +52,20 @@ class Columns:
 class Row:
     line: int
     cells: dict[str, str]  # by heading, in lower case
-    title: str = ""  # the text above its table, or else its file
+    title: str = ""  # the text above its table
+    source: str = ""  # its file
+
+    @property
+    def label(self) -> str:
+        return self.title or self.source
+
+    @property
+    def is_titled_as_work(self) -> bool:
+        return bool(_TITLE_OF_WORK.search(self.title[:200].lower()))
+
+    @property
+    def is_titled_as_repeat(self) -> bool:
+        return bool(_TITLE_OF_REPEAT.match(self.title[:200].lower())) and not self.is_titled_as_work
 
 
 @dataclass
@@ -61,6 +78,7 @@ class Launch:
     others: dict[str, str] = field(default_factory=dict)  # cells that may be a setting, and have no known job
     has_hardware: bool = True
     throughput: float | None = None
+    written_value: str = ""
 
 
 def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Sequence[Row]) -> list[Launch]:
@@ -81,12 +99,14 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Seq
 
     def hardware_of(row: Row) -> str:
         named = (" ".join(row.cells.get(name, "").split()) for name in hardware)
-        return next(filter(None, named), "") if hardware else row.title
+        return next(filter(None, named), "") if hardware else row.label
 
     machines = {hardware_of(row).casefold() for row in rows}
     peers = [row for row in all_rows if hardware_of(row).casefold() in machines]
     varying = [name for name in headings if name not in taken and _varies(name, peers)]
-    is_split_by_title = _has_several_titles(rows, hardware_of)
+    # A file's one title may say anything, so only one that names a load sets it apart from other files.
+    titled_as_work = [row for row in peers if row.is_titled_as_work]
+    is_split_by_title = _has_several_titles(rows, hardware_of) or _has_several_titles(titled_as_work, hardware_of)
     workloads = [*map(key, columns.workloads), *(name for name in varying if _WORKLOAD.fullmatch(_word(name)))]
     settings = [name for name in varying if name not in workloads and _may_be_a_setting(name)]
     values = list(map(key, columns.values)) or _value_columns(path, headings, settings, workloads)
@@ -98,9 +118,11 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Seq
         if cells[throughput] and not (machine and value):
             raise InputError(f"{path}, line {row.line}: the {'value' if machine else 'hardware'} is empty.")
         if is_split_by_title:
-            machine = f"{machine}, {row.title}"
+            machine = f"{machine}, {row.label}"
         machine = ", ".join([machine, *(f"{name} {cells[name]}" for name in workloads)])
         others = {name: cells[name] for name in settings if name not in values}
+        if row.title and not row.is_titled_as_repeat:
+            others.setdefault("title", row.title.casefold())
         launches.append(Launch(path, row.line, machine, value, cells[throughput], others, bool(hardware)))
     return launches
 
@@ -111,7 +133,7 @@ def _varies(heading: str, rows: Sequence[Row]) -> bool:
 
 def _has_several_titles(rows: Sequence[Row], hardware_of: Callable[[Row], str]) -> bool:
     """One machine's tables under "Concurrency 8" and "Concurrency 64" are other work. "Run 1" and "Run 2" are not."""
-    titled = {(hardware_of(row), row.title) for row in rows if not _REPEAT.fullmatch(row.title.lower().split(" ")[0])}
+    titled = {(hardware_of(row).casefold(), row.label.casefold()) for row in rows if not row.is_titled_as_repeat}
     return len(titled) > len({machine for machine, _ in titled})
 
 
@@ -147,7 +169,7 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
         is_near = launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE
         for name, cell in launch.others.items():
             earlier = first.others.get(name, cell)
-            if cell == earlier or (is_near and _PLACE.fullmatch(_word(name))):
+            if cell == earlier or (is_near and _ORIGIN.fullmatch(_word(name))):
                 continue
             # A measured figure, such as a deviation, does not come again under other values.
             recurring = [len(values_under[name, label]) > 1 for label in (cell, earlier)]
@@ -156,5 +178,5 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
                 raise InputError(
                     f"{first.path}, line {first.line}, and {launch.path}, line {launch.line}, have the value "
                     f"{launch.value}, and differ in {name}. "
-                    "Name it with --hardware, --workload or --value, or remove it if they are repeats."
+                    "Name its column with --hardware, --workload or --value, or remove it if they are repeats."
                 )

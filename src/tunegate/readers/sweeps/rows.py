@@ -21,14 +21,14 @@ def read_rows(path: Path, columns: Columns) -> tuple[list[Row], str]:
     if path.is_file() and is_json(path):
         rows = list(_of_results(path))
         # A client writes a file for each run, and so such files are one sweep together.
-        return _titled(rows, "these results" if len(rows) == 1 else shown(path)), ","
+        return _from_source(rows, "these results" if len(rows) == 1 else shown(path)), ","
     table = Table(path, partial(_is_header, columns), max_bytes=MAX_BYTES, wanted=_WANTED)
     rows = [row for line, cells in table.rows() for row in _of_table(table, line, cells, columns)]
-    return _titled(rows, shown(path)), table.delimiter
+    return _from_source(rows, shown(path)), table.delimiter
 
 
-def _titled(rows: list[Row], default: str) -> list[Row]:
-    return [replace(row, title=row.title or default) for row in rows]
+def _from_source(rows: list[Row], source: str) -> list[Row]:
+    return [replace(row, source=source) for row in rows]
 
 
 def _is_header(columns: Columns, cells: Sequence[str]) -> bool:
@@ -49,7 +49,7 @@ def _of_table(table: Table, line: int, cells: list[str], columns: Columns) -> It
         return
     if _is_wide(columns, headings):
         for value, cell in zip(headings[1:], cells[1:], strict=False):
-            yield Row(line, {without_unit(headings[0]): cells[0], "value": value, THROUGHPUT[0]: cell})
+            yield Row(line, {without_unit(headings[0]): cells[0], "value": value, THROUGHPUT[0]: cell}, table.title)
         return
     places = [place_of(table, line, name) for name in (*columns.throughput_names, *columns.named, "value", *HARDWARE)]
     if any(place is not None and place >= len(cells) for place in places):
