@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.history.test_shifts import noisy
 from tests.support.stored import nights
-from tunegate.model.series import Point, Reading
+from tunegate.model.series import Point, Reading, Series
 from tunegate.readers.series import Columns, as_csv, read_series
 
 DAYS = [date(2026, 3, 1) + timedelta(night) for night in range(24)]
@@ -162,3 +162,43 @@ def test_only_keeps_the_cause(history):
     both = table(**{"tuned tokens per second": DROP, "control tokens per second": FLAT})
     (change,) = history(both, "--only=tuned", "--json").json()["changes"]
     assert (change["cause"], change["worse"]) == ("tuning", True)
+
+
+VERSIONS = [f"1.{minor}" for minor in range(24)]
+
+
+def timed(times):
+    rows = [f"{time},tok/s,{value:.1f}" for time, value in zip(times, DROP, strict=False)]
+    return "\n".join(["time,series,value", *rows])
+
+
+@pytest.mark.parametrize(
+    "files",
+    [[VERSIONS[:10], VERSIONS[10:]], [[*VERSIONS[:20], "2"]], [sorted(VERSIONS)], [[f"{v}.0" for v in VERSIONS]]],
+)
+def test_versions_are_no_times_however_they_come(cli, tmp_path, files):
+    for number, times in enumerate(files):
+        (tmp_path / str(number)).write_text(timed(times))
+    result = cli("history", *map(str, range(len(files))))
+    assert (result.status, "--build" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("spelling", ["{:g}", "{:.2f}", "{}"])
+def test_fractions_are_times(history, spelling):
+    times = [spelling.format(night / 4) for night in range(24)]
+    assert history(timed(times), "--json").json()["changes"][0]["index"] == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "higher_is_better"),
+    [
+        ("TTFT ms at 10 qps", False),
+        ("p99 latency (8 rps)", False),
+        ("latency qps=4", False),
+        ("p99 at 10 qps", None),
+        ("tok/s at 2.5 req/s", True),
+        ("h100 qps", True),
+    ],
+)
+def test_a_rate_that_names_the_load_gives_no_direction(name, higher_is_better):
+    assert Series(name=name, points=[]).higher_is_better is higher_is_better

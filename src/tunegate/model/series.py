@@ -11,6 +11,9 @@ _HIGHER = re.compile(
     r"throughput|tput|goodput|accuracy|(?<![a-z])([tqr]ps|t/s)(?![a-z])"
     r"|(toks?|tokens|reqs?|requests|ops)([/_ ]|[_ ]per[_ ])(s|sec|second)(?![a-z])"
 )
+# As in "TTFT at 10 qps", where the rate is the load and not the figure.
+_RATE = r"([qr]ps|(reqs?|requests)(/| per )(s|sec|second))"
+_LOAD = re.compile(rf"(?<![a-z\d])\d{{1,9}}[ _-]?{_RATE}(?![a-z])|(?<![a-z]){_RATE}[ _=:-]?\d")
 
 
 class Point(Struct, gc=False):
@@ -45,5 +48,6 @@ class Series(Struct, kw_only=True):
         for word in re.findall(r"\w+", self.name):
             if word in HIGHER_IS_BETTER:
                 return HIGHER_IS_BETTER[word]
-        lower, higher = (bool(pattern.search(self.name.lower())) for pattern in (_LOWER, _HIGHER))
+        name = _LOAD.sub(" ", self.name.lower())
+        lower, higher = (bool(pattern.search(name)) for pattern in (_LOWER, _HIGHER))
         return None if lower == higher else higher

@@ -4,9 +4,14 @@ import re
 from datetime import UTC, datetime
 from functools import partial
 
+# No year has one digit, and no day or month is 0.
+_VERSION = re.compile(r"\d{1,3}\.\d+\.\d|0\.\d+\.\d+|\d+\.0\.\d+")
+
 
 def readings_of(text: str) -> tuple[datetime, datetime]:
     """With the month first, and with the day first. Raises ValueError for what is no date."""
+    if _VERSION.fullmatch(text):
+        raise ValueError("it looks like a version, and those are named with --build")
     try:
         date = datetime.fromisoformat(text)
     except ValueError:

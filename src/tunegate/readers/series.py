@@ -26,6 +26,7 @@ MAX_BYTES = 512 * 2**20
 _OWN_COLUMNS = ("time", "series", "value", "commit", "build", "setup", "control")
 _NO_FIGURE = {*NOT_MEASURED, *CRASHED}
 _PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_MAY_BE_A_VERSION = re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII)
 # A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -90,7 +91,6 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
     """For each time as it is written: its order, and how it is shown."""
     numbers = {text: number for text in lines for mark in ",." if (number := number_in(text, mark)) is not None}
     if len(numbers) == len(lines):
-        _check_not_versions(path, numbers)
         return {text: (number, text) for text, number in numbers.items()}
     both = {}
     for text, line in lines.items():
@@ -102,15 +102,19 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
     return {text: (dates[day_first].timestamp(), shown_time(dates[day_first])) for text, dates in both.items()}
 
 
-def _check_not_versions(path: Path, numbers: Mapping[str, float]) -> None:
-    """1.10 comes after 1.9 as a version, and before it as a number. The file's own order may tell."""
-    if not all(re.fullmatch(r"\d{1,9}\.\d{1,9}", text) for text in numbers):
+def check_not_versions(readings: Iterable[Reading]) -> None:
+    """1.10 comes after 1.9 as a version, and before it as a number. Their order and spelling may tell."""
+    times = dict.fromkeys(reading.point.time for reading in readings)
+    written = [time for time in times if _MAY_BE_A_VERSION.fullmatch(time)]
+    as_numbers = sorted(written, key=float)
+    if as_numbers == sorted(written, key=lambda time: tuple(map(int, time.split(".")))):
         return
-    as_numbers = sorted(numbers, key=numbers.__getitem__)
-    as_versions = sorted(numbers, key=lambda text: tuple(map(int, text.split("."))))
-    if as_numbers not in (as_versions, list(numbers), list(numbers)[::-1]):
+    # Numbers are padded with zeros to one width, or not at all.
+    decimals = {time.partition(".")[2] for time in written} - {"", "0"}
+    is_spelled_as_versions = len(set(map(len, decimals))) > 1 and any(digits.endswith("0") for digits in decimals)
+    if is_spelled_as_versions or as_numbers not in (written, written[::-1]):
         raise InputError(
-            f"{path}: its times come in one order as numbers, and in another as versions. "
+            "The times come in one order as numbers, and in another as versions. "
             "Give dates or whole numbers as the time, and name versions with --build."
         )
 

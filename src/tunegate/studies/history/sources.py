@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
@@ -15,7 +16,7 @@ from tunegate.model import roles
 from tunegate.model.metrics import HEADLINES
 from tunegate.model.records import CaseRecord, Launch, series
 from tunegate.model.series import Point, Reading, Series
-from tunegate.readers.series import Columns, read_series, shown_time
+from tunegate.readers.series import Columns, check_not_versions, read_series, shown_time
 from tunegate.store.runs import Run
 
 _SANE = (1e-30, 1e30)
@@ -25,6 +26,7 @@ def read_sources(paths: Sequence[Path], columns: Columns) -> list[Reading]:
     """Each is a file, a run folder, or a folder of run folders. What two of them hold counts once."""
     readings: list[Reading] = []
     groups = [group for path in dict.fromkeys(paths) for group in _groups_in(path, columns)]
+    check_not_versions(chain.from_iterable(groups))
     if len(groups) == 1:
         return groups[0]
     seen: set[tuple[str, str, float]] = set()
