@@ -36,15 +36,22 @@ _PASSED_KEYS = (
     *("cache_salt", "prompt_cache_key", "prediction", "service_tier", "verbosity"),
     *("enable_thinking", "thinking", "reasoning", "bad_words", "typical_p"),
 )
+# In a request these are objects or switches. As text, they are a data set's record of a reply.
+_NEVER_TEXT = ("reasoning", "thinking", "prediction")
+# A line with one of these was written for a server, and is no row of a data set.
+_REQUEST_KEYS = (
+    *("model", "max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"),
+    *("stream", "temperature", "top_p"),
+)
 # They describe a request, or say how its reply travels, which is always as a stream.
 _HARMLESS_KEYS = (
     *("id", "custom_id", "request_id", "method", "metadata", "store", "stream", "stream_options"),
-    *("prompt_len", "prompt_tokens", "input_len", "input_length", "input_tokens"),
+    *("prompt_len", "prompt_tokens", "input_len", "input_length", "input_tokens", "num_words", "num_chars"),
 )
 _ONLY_AS = {"n": 1, "best_of": 1, "echo": False}
 _SOUNDS_LIKE_WORK = re.compile(
-    r"token|len(gth)?$|time|delay|arriv|image|audio|video|tool|system|session|turn|histor|sampl|param|lora|adapter"
-    r"|think|predict|temp|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
+    r"token|len(gth)?$|delay|arriv|image|audio|video|tool|system|session|histor|sampl|param|adapter"
+    r"|(?<![a-z])(time|(multi)?turn|lora|temp(?![a-z]))|time$|chat_template|think|predict|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
     r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$"
 )
 _ROLES = {
@@ -115,6 +122,11 @@ class RequestFile:
 
     def _script(self, item: dict[str, Any]) -> Script:
         keys = _unwrapped(item)
+        is_request = any(key in keys for key in _REQUEST_KEYS)
+        for key in _NEVER_TEXT:
+            if isinstance(keys.get(key), str):
+                self.unused_keys.add(key)
+                del keys[key]
         if model := keys.pop("model", None):
             self.models.add(str(model))
             if len(self.models) > 1:
@@ -126,7 +138,7 @@ class RequestFile:
         for turn in turns:
             turn.output_len = min(lengths, default=None)
         fields = {key: keys.pop(key) for key in _PASSED_KEYS if key in keys}
-        self._pass_over(keys)
+        self._pass_over(keys, is_request=is_request)
         return Script(turns, fields)
 
     def _turns(self, keys: dict[str, Any]) -> list[Turn]:
@@ -165,12 +177,12 @@ class RequestFile:
         self.unprompted += opens_with_reply or not turns
         return turns
 
-    def _pass_over(self, keys: dict[str, Any]) -> None:
+    def _pass_over(self, keys: dict[str, Any], *, is_request: bool) -> None:
         for key, value in keys.items():
             if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
                 continue
-            # A data set's own columns hold names and numbers. A switch or an object is more likely a setting.
-            if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or isinstance(value, bool | dict):
+            is_setting = is_request and isinstance(value, bool | dict)
+            if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or is_setting:
                 raise ValueError(
                     f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
                     "Arrival times belong in a trace, and an engine's own fields in the extra body"
