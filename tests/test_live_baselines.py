@@ -1,5 +1,4 @@
 import shutil
-import venv
 from dataclasses import replace
 
 import pytest
@@ -107,7 +106,7 @@ def test_a_twin_that_would_run_edited_code_is_not_launched(tmp_path, monkeypatch
     assert TWIN in with_live_twin(today, tmp_path)[0].arms
     (tmp_path / file).write_text("step = 50")
     case, caution = with_live_twin(today, tmp_path)
-    assert (TWIN in case.arms, "a script that its command runs has been edited" in caution) == (False, True)
+    assert (TWIN in case.arms, "a script that builds or runs it has been edited" in caution) == (False, True)
 
 
 def test_a_pip_build_records_its_own_packages_and_its_script(tmp_path, monkeypatch):
@@ -115,10 +114,36 @@ def test_a_pip_build_records_its_own_packages_and_its_script(tmp_path, monkeypat
     monkeypatch.setenv("TUNEGATE_CACHE", str(tmp_path))
     arm = Arm("custom", "m", command="python serve.py --port {server.port}", install="pypi:only==1.0")
     (tmp_path / "serve.py").touch()
-    folder = cache.folder_of(recipe_in(arm.install))
-    venv.create(folder, symlinks=True)
-    (info := next(folder.glob("lib/*/site-packages")) / "only-1.0.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: only\nVersion: 1.0\n")
+    fakes.venv_with(cache.folder_of(recipe_in(arm.install)), "only", "1.0")
     build = build_of(engine_named("custom"), arm)
     assert build.packages == {"only": "1.0"}
     assert build.digest == scripts_digest(engine_named("custom"), arm) != ""
+
+
+def test_a_twin_is_not_built_with_an_edited_build_script(tmp_path):
+    (script := tmp_path / "build.sh").write_text("cmake -O3")
+    then, today = (case_on(f"git:/repo@{commit} {script}") for commit in ("abc1234", "def5678"))
+    digest = scripts_digest(engine_named("vllm"), then.arms["tuned"])
+    store(tmp_path, then, Build(source=then.arms["tuned"].install, digest=digest))
+    assert TWIN in with_live_twin(today, tmp_path)[0].arms
+    script.write_text("cmake -O0")
+    case, caution = with_live_twin(today, tmp_path)
+    assert (TWIN in case.arms, "has been edited" in caution) == (False, True)
+
+
+def test_two_venvs_on_one_python_are_two_builds_and_an_upgrade_in_place_shows(tmp_path):
+    def case_in(name):
+        arm = Arm("custom", "m", command="python -m only --port {server.port}", install=str(tmp_path / name))
+        return fakes.case(arms={"control": arm, "tuned": replace(arm, args="--tuned")}, live_baseline=True)
+
+    engine, arm = engine_named("custom"), case_in("old").arms["tuned"]
+    fakes.venv_with(tmp_path / "old", "only", "1.0")
+    fakes.venv_with(tmp_path / "new", "only", "2.0")
+    before, stamp = build_of(engine, arm), engine.build_stamp(arm)
+    store(tmp_path, case_in("old"), before)
+    assert TWIN in with_live_twin(case_in("new"), tmp_path)[0].arms
+    assert "at the same path" in with_live_twin(case_in("old"), tmp_path)[1]
+    shutil.rmtree(tmp_path / "old")
+    fakes.venv_with(tmp_path / "old", "only", "1.1")
+    assert (before.packages, build_of(engine, arm).packages) == ({"only": "1.0"}, {"only": "1.1"})
+    assert engine.build_stamp(arm) != stamp

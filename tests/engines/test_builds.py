@@ -2,17 +2,24 @@ import os
 import subprocess
 import threading
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import fakes
 from tunegate import Arm, TunegateError, locks
-from tunegate.engines.builds import cache
+from tunegate.engines import engine_named
+from tunegate.engines.builds import cache, git
 from tunegate.model.builds import recipe_in
 from tunegate.store.runs import Run
 
 QUICK = ["--model", fakes.ENGINE, "--output-len=2", "--num-prompts=1", "--warmup=0", "--rig=turns"]
+
+
+def git_in(folder, *words):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    return subprocess.check_output(["git", *identity, *words], cwd=folder, text=True).strip()
 
 
 @pytest.fixture
@@ -20,10 +27,7 @@ def repository(tmp_path):
     """Commit 2 does not build, and from commit 4 on the engine is far slower."""
     (folder := tmp_path / "engine").mkdir()
 
-    def git(*words):
-        identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
-        return subprocess.check_output(["git", *identity, *words], cwd=folder, text=True).strip()
-
+    git = partial(git_in, folder)
     git("init", "-q", "-b", "main")
     commits = []
     for number in range(6):
@@ -58,6 +62,52 @@ def test_a_build_that_could_mean_something_else_tomorrow_is_refused(text):
 def test_a_branch_is_no_build(repository):
     with pytest.raises(TunegateError, match="A branch moves"):
         use(f"{repository[0].partition('@')[0]}@main true")
+
+
+@pytest.mark.parametrize("annotation", [[], ["-m", "tonight"]])
+def test_a_tag_that_has_moved_is_another_build(repository, tmp_path, monkeypatch, annotation):
+    monkeypatch.chdir(tmp_path)
+    for revision, text in (("main", repository[5]), ("main~1", repository[4])):
+        git_in(tmp_path / "engine", "tag", "-f", *annotation, "nightly", revision)
+        git.pinned.cache_clear()
+        assert use("git:engine@nightly build.sh") == use(text)
+
+
+@pytest.mark.parametrize(("runs", "beside"), [("-m app", "app.py"), ("bin/serve.py", "bin/app/__init__.py")])
+def test_code_that_hides_the_builds_package_is_refused(tmp_path, monkeypatch, runs, beside):
+    def check(python):
+        arm = Arm("custom", "m", command=f"{python} {runs} --port {{server.port}}", install=str(tmp_path / "env"))
+        engine_named("custom").check_install(arm)
+
+    monkeypatch.chdir(tmp_path)
+    fakes.venv_with(tmp_path / "env", "app", "1.0")
+    (tmp_path / "bin/app").mkdir(parents=True)
+    (tmp_path / "bin/serve.py").touch()
+    (tmp_path / "own.py").touch()
+    check("python")
+    (tmp_path / beside).touch()
+    check("python -P")
+    with pytest.raises(TunegateError, match="hides the build's own app"):
+        check("python")
+
+
+def test_a_script_that_the_builds_commit_has_too_is_refused(cli, repository, tmp_path):
+    (tmp_path / "engine/run").chmod(0o755)
+    builds = [f"--control-install={repository[0]}", f"--tuned-install={repository[5]}"]
+    result = cli("ab", *QUICK, *builds, "--command=llama-server engine/run --port {server.port}")
+    assert result.status != 0
+    assert "runs today's run, and the build's commit has its own" in " ".join((result.out + result.err).split())
+
+
+def test_only_an_edit_to_a_script_ends_a_resume(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (script := tmp_path / "serve.py").write_text("step = 1")
+    stamp = partial(engine_named("custom").build_stamp, Arm("custom", "m", command="sh serve.py {server.port}"))
+    before = stamp()
+    os.utime(script, (0, 0))
+    assert stamp() == before
+    script.write_text("step = 2")
+    assert stamp() != before
 
 
 def test_ab_compares_two_commits_builds_each_once_and_records_them(cli, repository, tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import time
+import venv
 from pathlib import Path
 
 import psutil
@@ -49,3 +50,11 @@ def eventually(condition, seconds=60):
     while not (found := condition()) and time.monotonic() < deadline:
         time.sleep(0.05)
     return found
+
+
+def venv_with(folder, package, version):
+    venv.create(folder, symlinks=True)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (info := packages / f"{package}-{version}.dist-info").mkdir()
+    (info / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
+    (packages / f"{package}.py").touch()

@@ -1,5 +1,6 @@
 """What every adapter provides, and its defaults."""
 
+import hashlib
 import os
 import shutil
 import time
@@ -104,7 +105,7 @@ class Engine(ABC):
         program = Path(self.executable(arm))
         written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
         plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
-        edited = [script.stat().st_mtime_ns for script in self.scripts(arm)]
+        edited = [hashlib.sha256(script.read_bytes()).hexdigest() for script in self.scripts(arm)]
         if recipe := self.recipe(arm):
             return [str(cache.folder_of(recipe)), None, plugins, *edited]
         return [self.image(arm) or str(program), written, plugins, *edited]

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import httpx
 
+from tunegate.engines import installs
 from tunegate.engines.base import Engine
+from tunegate.engines.builds import cache, hiding
 from tunegate.model.cases import Arm
 from tunegate.model.fields import require
 from tunegate.model.records import Settings
@@ -38,18 +40,56 @@ class Custom(Engine):
         return [Path(arm.model)] if arm.model.startswith("/") else []
 
     def scripts(self, arm: Arm) -> list[Path]:
-        words = (*arm.command[1:], *arm.args)
-        # Path.is_file raises on a word that is too long for a name.
-        files = [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
-        scripts = [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
-        modules = [name for flag, name in pairwise(words) if flag == "-m"]
-        return scripts + [path for module in modules for path in _local_sources(module)]
+        return [*_named_scripts(arm), *_module_sources(arm)]
+
+    def build_stamp(self, arm: Arm) -> object:
+        """An upgrade in place leaves an environment's `python` as it was."""
+        program = Path(self.executable(arm))
+        root = installs.in_its_environment(program).parent.parent
+        is_python = program.is_absolute() and not self.recipe(arm) and installs.is_in_a_python_environment(program)
+        packages = sorted(path.name for path in root.glob("lib/*/site-packages/*.dist-info")) if is_python else []
+        return [super().build_stamp(arm), packages]
+
+    def check_install(self, arm: Arm) -> None:
+        super().check_install(arm)
+        recipe, program = self.recipe(arm), Path(self.executable(arm))
+        if not self.source(arm) or arm.prefix or (recipe and not cache.is_installed(recipe)):
+            return
+        env = {**os.environ, **arm.env}
+        is_python = program.name.startswith("python")
+        has_safe_path = is_python and bool({"-P", "-I"} & set(arm.command) or env.get("PYTHONSAFEPATH"))
+        if is_python and not has_safe_path:
+            hiding.check_no_package_hidden(str(program), _searched_first(arm), env)
+        if recipe and recipe.kind == "git":
+            scripts = _named_scripts(arm) if has_safe_path else self.scripts(arm)
+            hiding.check_not_versioned(scripts, cache.checkout_of(recipe))
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
         return [self.executable(arm), *arm.command[1:], *arm.args]
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         return "", {}
+
+
+def _named_scripts(arm: Arm) -> list[Path]:
+    # Path.is_file raises on a word that is too long for a name.
+    files = [Path(word) for word in (*arm.command[1:], *arm.args) if os.path.isfile(word)]  # noqa: PTH113
+    return [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
+
+
+def _module_sources(arm: Arm) -> list[Path]:
+    modules = [name for flag, name in pairwise((*arm.command[1:], *arm.args)) if flag == "-m"]
+    return [path for module in modules for path in _local_sources(module)]
+
+
+def _searched_first(arm: Arm) -> Path:
+    """Where Python looks for a package before its environment."""
+    for word in (*arm.command[1:], *arm.args):
+        if word in ("-m", "-c"):
+            break
+        if Path(word) in _named_scripts(arm):
+            return Path(word).resolve().parent
+    return Path()
 
 
 def _local_sources(module: str) -> list[Path]:

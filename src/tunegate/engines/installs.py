@@ -91,6 +91,12 @@ def in_its_environment(program: Path) -> Path:
     return program if (program.parent.parent / "pyvenv.cfg").is_file() else program.resolve()
 
 
+def is_in_a_python_environment(program: Path) -> bool:
+    """A venv, or a conda environment that has Python. The system's packages say little of a program beside them."""
+    root = in_its_environment(program).parent.parent
+    return (root / "pyvenv.cfg").is_file() or ((root / "conda-meta").is_dir() and (root / "bin/python3").exists())
+
+
 def python_of(program: Path) -> str:
     """Beside the program in an environment, and else on the script's first line."""
     beside = in_its_environment(program).with_name("python3")

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tunegate.engines import builtin, engine_named
+from tunegate.engines import builtin, engine_named, installs
 from tunegate.engines.builds.contents import build_of, scripts_digest
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import setup_of
@@ -54,7 +54,7 @@ def _why_not_again(build: Build, twin: Arm, today: Arm) -> str:
     engine = engine_named(today.engine)
     is_installed_again = recipe_in(build.source) or build.source.startswith(IMAGE)
     if is_installed_again and scripts_digest(engine, twin) != build.digest:
-        return "a script that its command runs has been edited since, and a twin would share the edit"
+        return "a script that builds or runs it has been edited since, and a twin would share the edit"
     if recipe_in(build.source):
         return ""
     if build.source.startswith(IMAGE):
@@ -62,7 +62,8 @@ def _why_not_again(build: Build, twin: Arm, today: Arm) -> str:
         return f"today's arm has the same image tag, {build.source}, which may have moved" if is_same_tag else ""
     if not build.source or today.prefix:
         return "its build is behind a prefix"
-    if Path(engine.executable(twin)).resolve() == Path(engine.executable(today)).resolve():
+    then, now = (installs.in_its_environment(Path(engine.executable(arm))) for arm in (twin, today))
+    if then.parent.resolve() / then.name == now.parent.resolve() / now.name:
         return f"today's build is at the same path, {build.source}"
     if not Path(build.source).is_file() or build_of(engine, twin).digest != build.digest:
         return f"{build.source} no longer holds its build"

@@ -29,7 +29,7 @@ class Build(Struct, kw_only=True, frozen=True, omit_defaults=True):
     source: str  # an arm's `install` that gives it again
     version: str = ""
     commit: str = ""
-    digest: str = ""  # of its scripts, and of the program and its libraries where the source is a path
+    digest: str = ""  # of the scripts that build or run it, and of the program and its libraries if it is a path
     packages: dict[str, str] = {}  # versions, by name
 
     @property

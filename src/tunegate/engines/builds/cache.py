@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tunegate import locks, site
 from tunegate.engines.builds import git
-from tunegate.engines.builds.installers import install
+from tunegate.engines.builds.installers import CHECKOUT, install
 from tunegate.errors import InputError, StorageError
 from tunegate.model.builds import Recipe
 from tunegate.versioned import Versioned, read_record, write_record
@@ -26,12 +26,19 @@ class _Receipt(Versioned, kw_only=True, frozen=True):
 
 
 def anchored(recipe: Recipe) -> Recipe:
-    """So that it means the same from any working folder."""
+    """So that it means the same from any working folder, and on any day."""
     if recipe.kind != "git":
         return recipe
     repository, _, revision = recipe.words[0].rpartition("@")
     command = [str(Path(word).absolute()) if os.path.isfile(word) else word for word in recipe.words[1:]]  # noqa: PTH113
-    return Recipe("git", (f"{git.located(repository)}@{revision}", *command))
+    repository = git.located(repository)
+    return Recipe("git", (f"{repository}@{git.pinned(repository, revision)}", *command))
+
+
+def build_scripts(recipe: Recipe) -> list[Path]:
+    """The files that a commit's build command names."""
+    words = recipe.words[1:] if recipe.kind == "git" else ()
+    return [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
 
 
 def _entry(recipe: Recipe) -> Path:
@@ -47,6 +54,10 @@ def _entry(recipe: Recipe) -> Path:
 
 def folder_of(recipe: Recipe) -> Path:
     return _entry(recipe) / "install"
+
+
+def checkout_of(recipe: Recipe) -> Path:
+    return folder_of(recipe).with_name(CHECKOUT)
 
 
 def is_installed(recipe: Recipe) -> bool:

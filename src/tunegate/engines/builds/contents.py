@@ -30,7 +30,7 @@ def build_of(engine: Engine, arm: Arm) -> Build:
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
     packages, commit = conda_packages(installs.in_its_environment(program).parents[1]), ""
     recipe = recipe_in(source)
-    has_python = engine.is_python_package or (recipe and recipe.kind == "pypi")
+    has_python = engine.is_python_package or installs.is_in_a_python_environment(program)
     if has_python and (contents := installs.contents_of([installs.python_of(program)])):
         packages, commit = contents.packages | packages, contents.commits.get(engine.name, "")
     if recipe:
@@ -44,7 +44,8 @@ def build_of(engine: Engine, arm: Arm) -> Build:
 
 def scripts_digest(engine: Engine, arm: Arm) -> str:
     """Of the part of a build that no install brings back. Empty if it has none."""
-    scripts = engine.scripts(arm)
+    recipe = engine.recipe(arm)
+    scripts = [*engine.scripts(arm), *(cache.build_scripts(recipe) if recipe else ())]
     return _digest(scripts) if scripts else ""
 
 

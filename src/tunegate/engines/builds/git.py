@@ -2,10 +2,13 @@
 
 import re
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from tunegate import children
 from tunegate.errors import InputError
+
+_COMMIT = re.compile(r"[0-9a-f]{7,64}")
 
 
 def git(*arguments: str | Path) -> str:
@@ -24,6 +27,17 @@ def located(repository: str) -> str:
     return str(path.resolve()) if path.exists() else repository
 
 
+@cache
+def pinned(repository: str, revision: str) -> str:
+    """A tag as its commit, since a tag may move. It is asked once, so that it means one build throughout a run."""
+    if _COMMIT.fullmatch(revision):
+        return revision
+    tag = f"refs/tags/{revision}"
+    listing = git("ls-remote", "--", repository, tag, f"{tag}^{{}}")
+    commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
+    return commits.get(f"{tag}^{{}}") or commits.get(tag, revision)
+
+
 def _clone(repository: str, folder: Path, *options: str) -> None:
     # Without the history's files, which a remote would otherwise send for every build.
     sparing = [] if Path(repository).exists() else ["--filter=blob:none"]
@@ -33,7 +47,7 @@ def _clone(repository: str, folder: Path, *options: str) -> None:
 def check_out(repository: str, revision: str, folder: Path) -> str:
     """Gives the whole commit id."""
     _clone(located(repository), folder, "--no-checkout")
-    name = revision if re.fullmatch(r"[0-9a-f]{7,64}", revision) else f"refs/tags/{revision}"
+    name = revision if _COMMIT.fullmatch(revision) else f"refs/tags/{revision}"
     try:
         commit = git("-C", folder, "rev-parse", "--verify", f"{name}^{{commit}}")
     except InputError as error:

@@ -15,6 +15,8 @@ from tunegate.files import shown
 from tunegate.model.builds import Recipe
 from tunegate.readers.logs import failure_cause
 
+CHECKOUT = "checkout"
+
 
 def install(recipe: Recipe, target: Path, log: Path) -> str:
     """Gives the commit, if the recipe has one."""
@@ -27,7 +29,7 @@ def install(recipe: Recipe, target: Path, log: Path) -> str:
         return ""
     repository, _, revision = recipe.words[0].rpartition("@")
     # It stays, since a build may point into it.
-    checkout = target.with_name("checkout")
+    checkout = target.with_name(CHECKOUT)
     commit = git.check_out(repository, revision, checkout)
     _run([*recipe.words[1:], checkout, target], log)
     return commit
