@@ -183,6 +183,16 @@ def test_versions_are_no_times_however_they_come(cli, tmp_path, files):
     assert (result.status, "--build" in result.err) == (2, True)
 
 
+def test_series_with_their_own_fractional_times_are_no_versions(history):
+    rows = [
+        f"{45000 + night}.{part},{name},{value:.1f}"
+        for part, name in ((25, "a tok/s"), (125, "b tok/s"))
+        for night, value in enumerate(DROP)
+    ]
+    changes = history("\n".join(["time,series,value", *rows]), "--json").json()["changes"]
+    assert [change["index"] for change in changes] == [12, 12]
+
+
 @pytest.mark.parametrize("spelling", ["{:g}", "{:.2f}", "{}"])
 def test_fractions_are_times(history, spelling):
     times = [spelling.format(night / 4) for night in range(24)]
@@ -198,6 +208,8 @@ def test_fractions_are_times(history, spelling):
         ("p99 at 10 qps", None),
         ("tok/s at 2.5 req/s", True),
         ("h100 qps", True),
+        ("llama 64 rps", True),
+        ("concurrency_64_rps", True),
     ],
 )
 def test_a_rate_that_names_the_load_gives_no_direction(name, higher_is_better):

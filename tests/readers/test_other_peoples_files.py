@@ -233,6 +233,7 @@ def titled(title, table):
         [titled("8 streams", LOW) + titled("64 streams", HIGH)],
         [titled("Concurrency 8", LOW), titled("Concurrency 64", HIGH)],
         [titled("Run at concurrency 8", LOW) + titled("Run at night", HIGH)],
+        [titled("Run 8 users", LOW) + titled("Run 64 users", HIGH)],
         [titled("Run 1, 8 users", LOW) + titled("Run 2, 64 users", HIGH)],
         ["Few\n|hardware|512|1024|\n|A|95|100|\nMany\n|hardware|512|1024|\n|A|1000|800|\n"],
     ],
@@ -265,6 +266,8 @@ AGAIN = LOW.replace(",95", ",96").replace(",100", ",101")
         [titled("Monday", LOW), titled("Tuesday", AGAIN)],
         [titled("Concurrency 8", LOW), AGAIN],
         [titled("Run 1", LOW) + titled("Run 2", AGAIN)],
+        [titled("Sweep, input 1024 tokens, run 1", LOW), titled("Sweep, input 1024 tokens, run 2", AGAIN)],
+        [titled("Run 1, concurrency 8", LOW) + titled("Run 2, concurrency 8", AGAIN)],
         [LOW.replace("concurrency", "job_id"), AGAIN.replace("concurrency", "job_id").replace(",8,", ",9,")],
         [LOW.replace("concurrency", "commit"), AGAIN.replace("concurrency", "commit").replace(",8,", ",a,")],
         [LOW.replace("512", "0.9"), AGAIN.replace("512", "0.90")],
@@ -275,6 +278,13 @@ def test_repeats_are_launches_wherever_they_were_made(cli, files):
         Path(str(number)).write_text(text)
     choice = cli("choose", *map(str, range(len(files))), "--json").json()
     assert (choice["value"], choice["losses"]["1024"], choice["single_runs"]) == (1024, {"A": 0}, [])
+
+
+@pytest.mark.parametrize("column", ["workload_id", "dataset_id", "config_id"])
+def test_an_id_of_the_work_is_no_id_of_a_repeat(cli, column):
+    Path("one").write_text(LOW.replace("concurrency", column))
+    Path("other").write_text(AGAIN.replace("concurrency", column).replace(",8,", ",9,"))
+    assert f"differ in {column}" in cli("choose", "one", "other").err
 
 
 def test_versions_are_not_pooled_across_files(cli):

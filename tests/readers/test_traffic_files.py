@@ -109,7 +109,9 @@ def test_each_name_of_the_output_length_is_honoured(save, key):
         ({"timestamp": 5}, "Arrival times belong in a trace"),
         ({"temp": 0.5}, "key temp"),
         ({"num_turns": 2}, "key num_turns"),
-        ({"model": "m", "raw": True}, "key raw"),
+        ({"stream": True, "raw": True}, "key raw"),
+        ({"options": {"num_predict": 9}}, "key options"),
+        ({"guided_decoding": {"regex": "a+"}}, "key guided_decoding"),
         ({"images": ["a.png"]}, "key images"),
         ({"max_tokens": 4, "output_len": 5}, "two output lengths"),
         ({"max_tokens": 0}, "in max_tokens"),
@@ -129,11 +131,15 @@ def test_a_key_that_cannot_be_honoured_is_refused(save, line, cause):
     [
         *({"meta": {"source": "wiki"}}, {"verified": True}, {"attempt": 1}, {"template": "qa"}),
         *({"sentiment": "good"}, {"returns": 3}, {"reasoning": "Add 2 and 2."}, {"thinking": "Hm."}),
+        *({"options": {"A": "4"}}, {"redacted": False, "model": "gpt-4"}),
     ],
 )
 def test_a_data_sets_own_column_is_named_and_not_sent(save, column):
     content = content_of(Workload(prompts_file=str(save({"prompt": "a", "output_len": 4} | column))))
-    assert (content.scripts[0].fields, content.notes) == ({}, [f"These keys of file were not sent: {min(column)}"])
+    assert (content.scripts[0].fields, content.notes) == (
+        {},
+        [f"These keys of file were not sent: {next(iter(column))}"],
+    )
 
 
 def test_a_requests_own_reasoning_setting_is_sent(save):

@@ -40,7 +40,7 @@ _PASSED_KEYS = (
 _NEVER_TEXT = ("reasoning", "thinking", "prediction")
 # A line with one of these was written for a server, and is no row of a data set.
 _REQUEST_KEYS = (
-    *("model", "max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"),
+    *("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"),
     *("stream", "temperature", "top_p"),
 )
 # They describe a request, or say how its reply travels, which is always as a stream.
@@ -52,8 +52,9 @@ _ONLY_AS = {"n": 1, "best_of": 1, "echo": False}
 _SOUNDS_LIKE_WORK = re.compile(
     r"token|len(gth)?$|delay|arriv|image|audio|video|tool|system|session|histor|sampl|param|adapter"
     r"|(?<![a-z])(time|(multi)?turn|lora|temp(?![a-z]))|time$|chat_template|think|predict|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
-    r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$"
+    r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$|^guided"
 )
+_SAMPLING_KEYS = (*_REQUEST_KEYS, "top_k", "num_ctx", "stop")
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "model"), "assistant"),
@@ -181,13 +182,18 @@ class RequestFile:
         for key, value in keys.items():
             if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
                 continue
-            is_setting = is_request and isinstance(value, bool | dict)
+            is_setting = (is_request and isinstance(value, bool | dict)) or _holds_settings(value)
             if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or is_setting:
                 raise ValueError(
                     f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
                     "Arrival times belong in a trace, and an engine's own fields in the extra body"
                 )
             self.unused_keys.add(key[:100])
+
+
+def _holds_settings(value: object) -> bool:
+    """As Ollama's `options` do. A data set's `options` are answers to choose from."""
+    return isinstance(value, dict) and any(key in _SAMPLING_KEYS for key in value)
 
 
 def _plain(item: dict[str, Any]) -> dict[str, Any]:

@@ -103,9 +103,16 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
 
 
 def check_not_versions(readings: Iterable[Reading]) -> None:
+    times_of: dict[str, dict[str, None]] = {}
+    for reading in readings:
+        if _MAY_BE_A_VERSION.fullmatch(reading.point.time):
+            times_of.setdefault(reading.series, {})[reading.point.time] = None
+    for series, times in times_of.items():
+        _check_order(series, list(times))
+
+
+def _check_order(series: str, written: list[str]) -> None:
     """1.10 comes after 1.9 as a version, and before it as a number. Their order and spelling may tell."""
-    times = dict.fromkeys(reading.point.time for reading in readings)
-    written = [time for time in times if _MAY_BE_A_VERSION.fullmatch(time)]
     as_numbers = sorted(written, key=float)
     if as_numbers == sorted(written, key=lambda time: tuple(map(int, time.split(".")))):
         return
@@ -114,7 +121,7 @@ def check_not_versions(readings: Iterable[Reading]) -> None:
     is_spelled_as_versions = len(set(map(len, decimals))) > 1 and any(digits.endswith("0") for digits in decimals)
     if is_spelled_as_versions or as_numbers not in (written, written[::-1]):
         raise InputError(
-            "The times come in one order as numbers, and in another as versions. "
+            f"The times of {series[:100]} come in one order as numbers, and in another as versions. "
             "Give dates or whole numbers as the time, and name versions with --build."
         )
 

@@ -17,10 +17,16 @@ _WORKLOAD = re.compile(
 )
 _REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
 # They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
-_ORIGIN = re.compile(r"(host|node|machine|runner|pod|job|pipeline)_?(name|id)?|.*_id|user|author|commit|sha|title")
+_ORIGIN = re.compile(
+    r"(host|node|machine|runner|pod|job|pipeline|slurm_job|workflow|container)_?(name|id)?|user|author|commit|sha|title"
+)
 _LOAD_WORD = r"(concurren[a-z]+|conc|streams|users|rate|qps|rps|isl|osl|input|output|prompts?|tokens|batch( size)?)"
 _TITLE_OF_WORK = re.compile(rf"\b{_LOAD_WORD}\W*\d|\dk?\W*{_LOAD_WORD}\b")
 _TITLE_OF_REPEAT = re.compile(rf"({_REPEAT.pattern})\W*(\d|$)")
+_REPEAT_IN_TITLE = re.compile(
+    rf"\(?\b(run|rep|repeat|repetition|trial|launch|iteration|attempt)[ #]{{0,2}}\d+\b(?! {_LOAD_WORD}(?!\W*\d))\)?",
+    re.IGNORECASE,
+)
 _NO_SETTING = re.compile(
     r"(.*_)?(ms|ns|ts|throughput|goodput|duration|date|time|timestamp|ttft|tpot|itl|e2el|latency|notes?|comments?)"
     r"|(std|stddev|total|mean|median|avg|spec_decode|accept|model)(_.*)?|completed|failed|rtfx|label|size|params"
@@ -57,6 +63,9 @@ class Row:
 
     @property
     def label(self) -> str:
+        """One for all repeats of the same work."""
+        if self.is_titled_as_work:
+            return _REPEAT_IN_TITLE.sub("", self.title).strip(" ,;:-")
         return self.title or self.source
 
     @property
@@ -175,8 +184,9 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
             recurring = [len(values_under[name, label]) > 1 for label in (cell, earlier)]
             is_setting = all(recurring) if is_near else any(recurring)
             if is_setting:
+                remedy = "Put the work in a column and name that" if name == "title" else "Name its column"
                 raise InputError(
                     f"{first.path}, line {first.line}, and {launch.path}, line {launch.line}, have the value "
                     f"{launch.value}, and differ in {name}. "
-                    "Name its column with --hardware, --workload or --value, or remove it if they are repeats."
+                    f"{remedy} with --hardware, --workload or --value, or remove the {name} if they are repeats."
                 )
