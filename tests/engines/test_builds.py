@@ -64,31 +64,54 @@ def test_a_branch_is_no_build(repository):
         use(f"{repository[0].partition('@')[0]}@main true")
 
 
-@pytest.mark.parametrize("annotation", [[], ["-m", "tonight"]])
-def test_a_tag_that_has_moved_is_another_build(repository, tmp_path, monkeypatch, annotation):
+@pytest.mark.parametrize(("tag", "annotation"), [("nightly", []), ("20261229", ["-m", "tonight"])])
+def test_a_tag_that_has_moved_is_another_build(repository, tmp_path, monkeypatch, tag, annotation):
     monkeypatch.chdir(tmp_path)
     for revision, text in (("main", repository[5]), ("main~1", repository[4])):
-        git_in(tmp_path / "engine", "tag", "-f", *annotation, "nightly", revision)
+        git_in(tmp_path / "engine", "tag", "-f", *annotation, tag, revision)
         git.pinned.cache_clear()
-        assert use("git:engine@nightly build.sh") == use(text)
+        assert use(f"git:engine@{tag} build.sh") == use(text)
 
 
-@pytest.mark.parametrize(("runs", "beside"), [("-m app", "app.py"), ("bin/serve.py", "bin/app/__init__.py")])
-def test_code_that_hides_the_builds_package_is_refused(tmp_path, monkeypatch, runs, beside):
-    def check(python):
-        arm = Arm("custom", "m", command=f"{python} {runs} --port {{server.port}}", install=str(tmp_path / "env"))
-        engine_named("custom").check_install(arm)
+@pytest.mark.parametrize(
+    ("command", "hider"),
+    [
+        ("python -m app", "app.py"),
+        ("python -P -m uvicorn app:api", "app/__init__.py"),
+        ("wrapper", "app/__init__.py"),
+        ("wrapper", "src/app.py"),
+        ("python bin/serve.py", "bin/app/__init__.py"),
+        ("python -m spread.server", "spread/server.py"),
+    ],
+)
+def test_code_that_hides_the_builds_package_is_refused(tmp_path, monkeypatch, command, hider):
+    def write(name):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch(0o755)
 
     monkeypatch.chdir(tmp_path)
     fakes.venv_with(tmp_path / "env", "app", "1.0")
-    (tmp_path / "bin/app").mkdir(parents=True)
-    (tmp_path / "bin/serve.py").touch()
-    (tmp_path / "own.py").touch()
-    check("python")
-    (tmp_path / beside).touch()
-    check("python -P")
-    with pytest.raises(TunegateError, match="hides the build's own app"):
-        check("python")
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    for name in ("bin/serve.py", "own.py", "app/notes.py", "env/bin/wrapper", packages / "spread/server.py"):
+        write(name)
+    arm = Arm("custom", "m", command=f"{command} {{server.port}}", install="env/", env={"PYTHONPATH": "src"})
+    engine_named("custom").check_install(arm)
+    write(hider)
+    with pytest.raises(TunegateError, match="may hide the build's own"):
+        engine_named("custom").check_install(arm)
+
+
+def test_pythonpath_may_not_hide_an_installed_engine(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_CACHE", str(tmp_path / "cache"))
+    arm = Arm("sglang", "m", install="pypi:sglang==1.0")
+    fakes.venv_with(folder := cache.folder_of(recipe_in(arm.install)), "sglang", "1.0")
+    (folder / "bin/sglang").touch(0o755)
+    (folder.parent / "installed.json").touch()
+    (tmp_path / "sglang.py").touch()
+    engine_named("sglang").check_install(arm)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(TunegateError, match="may hide the build's own sglang"):
+        engine_named("sglang").check_install(arm)
 
 
 def test_a_script_that_the_builds_commit_has_too_is_refused(cli, repository, tmp_path):

@@ -1,6 +1,5 @@
 """What every adapter provides, and its defaults."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -13,8 +12,9 @@ from typing import Any, ClassVar
 import httpx
 
 from tunegate import site
+from tunegate.engines import installs
 from tunegate.engines.arguments import flags
-from tunegate.engines.builds import cache
+from tunegate.engines.builds import cache, hiding
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
 from tunegate.engines.scrapes import Scrape
@@ -105,7 +105,7 @@ class Engine(ABC):
         program = Path(self.executable(arm))
         written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
         plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
-        edited = [hashlib.sha256(script.read_bytes()).hexdigest() for script in self.scripts(arm)]
+        edited = [installs.digest_of([script]) for script in self.scripts(arm)]
         if recipe := self.recipe(arm):
             return [str(cache.folder_of(recipe)), None, plugins, *edited]
         return [self.image(arm) or str(program), written, plugins, *edited]
@@ -156,6 +156,8 @@ class Engine(ABC):
             raise UnavailableError(
                 f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
+        if recipe and program and not arm.prefix:
+            hiding.check_no_package_hidden(Path(program), arm.env)
 
     def check_model(self, arm: Arm) -> None:
         check_model(site.model(arm.model))

@@ -55,14 +55,11 @@ class Custom(Engine):
         recipe, program = self.recipe(arm), Path(self.executable(arm))
         if not self.source(arm) or arm.prefix or (recipe and not cache.is_installed(recipe)):
             return
-        env = {**os.environ, **arm.env}
-        is_python = program.name.startswith("python")
-        has_safe_path = is_python and bool({"-P", "-I"} & set(arm.command) or env.get("PYTHONSAFEPATH"))
-        if is_python and not has_safe_path:
-            hiding.check_no_package_hidden(str(program), _searched_first(arm), env)
+        # Whatever the command is, since a wrapper or uvicorn also searches the working folder.
+        folders = [Path(), *(script.resolve().parent for script in _named_scripts(arm))]
+        hiding.check_no_package_hidden(program, arm.env, folders)
         if recipe and recipe.kind == "git":
-            scripts = _named_scripts(arm) if has_safe_path else self.scripts(arm)
-            hiding.check_not_versioned(scripts, cache.checkout_of(recipe))
+            hiding.check_not_versioned(self.scripts(arm), cache.checkout_of(recipe))
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
         return [self.executable(arm), *arm.command[1:], *arm.args]
@@ -80,16 +77,6 @@ def _named_scripts(arm: Arm) -> list[Path]:
 def _module_sources(arm: Arm) -> list[Path]:
     modules = [name for flag, name in pairwise((*arm.command[1:], *arm.args)) if flag == "-m"]
     return [path for module in modules for path in _local_sources(module)]
-
-
-def _searched_first(arm: Arm) -> Path:
-    """Where Python looks for a package before its environment."""
-    for word in (*arm.command[1:], *arm.args):
-        if word in ("-m", "-c"):
-            break
-        if Path(word) in _named_scripts(arm):
-            return Path(word).resolve().parent
-    return Path()
 
 
 def _local_sources(module: str) -> list[Path]:

@@ -1,10 +1,11 @@
 """What an engine's Python environment holds, and the tools that it would compile its kernels with."""
 
+import hashlib
 import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -105,6 +106,15 @@ def python_of(program: Path) -> str:
     with program.open("rb") as file:
         named = re.match(rb"#!(\S*python[\d.]*)\s", file.readline(1000))
     return os.fsdecode(named[1]) if named else ""
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    whole = hashlib.sha256()
+    for path in files:
+        if path.is_file():
+            with path.open("rb") as file:
+                whole.update(hashlib.file_digest(file, "sha256").digest())
+    return whole.hexdigest()[:16]
 
 
 def _output(command: list[str], env: Mapping[str, str] | None, seconds: float = _SECONDS) -> str:

@@ -1,9 +1,7 @@
 """What an installed build holds: its packages, its commit, and a digest of its program."""
 
-import hashlib
 import re
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -38,7 +36,7 @@ def build_of(engine: Engine, arm: Arm) -> Build:
         digest = scripts_digest(engine, arm)
         return Build(source=str(cache.anchored(recipe)), commit=commit, digest=digest, packages=packages)
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
-    digest = _digest([program, *libraries, *engine.scripts(arm)])
+    digest = installs.digest_of([program, *libraries, *engine.scripts(arm)])
     return Build(source=str(program), commit=commit, digest=digest, packages=packages)
 
 
@@ -46,7 +44,7 @@ def scripts_digest(engine: Engine, arm: Arm) -> str:
     """Of the part of a build that no install brings back. Empty if it has none."""
     recipe = engine.recipe(arm)
     scripts = [*engine.scripts(arm), *(cache.build_scripts(recipe) if recipe else ())]
-    return _digest(scripts) if scripts else ""
+    return installs.digest_of(scripts) if scripts else ""
 
 
 def with_version(build: Build, version: str) -> Build:
@@ -59,12 +57,3 @@ def conda_packages(prefix: Path) -> dict[str, str]:
     """Each as VERSION=BUILD, since one version comes in several builds, such as for two BLAS libraries."""
     names = sorted(path.stem.rsplit("-", 2) for path in prefix.glob("conda-meta/*-*-*.json"))
     return {name: f"{version}={variant}" for name, version, variant in names}
-
-
-def _digest(files: Iterable[Path]) -> str:
-    whole = hashlib.sha256()
-    for path in files:
-        if path.is_file():
-            with path.open("rb") as file:
-                whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()[:16]

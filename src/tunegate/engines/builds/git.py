@@ -9,6 +9,7 @@ from tunegate import children
 from tunegate.errors import InputError
 
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
+_WHOLE_ID = 40
 
 
 def git(*arguments: str | Path) -> str:
@@ -30,10 +31,17 @@ def located(repository: str) -> str:
 @cache
 def pinned(repository: str, revision: str) -> str:
     """A tag as its commit, since a tag may move. It is asked once, so that it means one build throughout a run."""
-    if _COMMIT.fullmatch(revision):
+    if _COMMIT.fullmatch(revision) and len(revision) >= _WHOLE_ID:
         return revision
     tag = f"refs/tags/{revision}"
-    listing = git("ls-remote", "--", repository, tag, f"{tag}^{{}}")
+    try:
+        listing = git("ls-remote", "--", repository, tag, f"{tag}^{{}}")
+    except InputError as error:
+        if _COMMIT.fullmatch(revision) and not revision.isdigit():
+            return revision
+        raise InputError(
+            f"Cannot ask {repository} for the tag {revision}. A whole commit id needs no asking. {error}"
+        ) from error
     commits = {name: commit for commit, name in map(str.split, listing.splitlines())}
     return commits.get(f"{tag}^{{}}") or commits.get(tag, revision)
 

@@ -1,40 +1,61 @@
-"""Refuses a command that would run the working folder's code in place of its build's. All builds would then be one."""
+"""Refuses an arm that may run today's code in place of its build's. All builds would then be one."""
 
+import os
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tunegate import children
+from tunegate.engines import installs
 from tunegate.errors import InputError
 
 # Many projects install these by mistake, and no server runs from them.
 _INCIDENTAL = ("test", "tests", "conftest", "setup", "docs", "examples", "benchmarks", "scripts", "tools")
-_FIND = (
-    "import sys; sys.path[:] = filter(None, sys.path)\n"
-    "from importlib.util import find_spec\n"
-    "for name in sys.argv[1:]: print(getattr(find_spec(name), 'origin', None) or '')"
-)
+_FIND = """
+import sys
+from importlib.util import find_spec
+for spec in map(find_spec, sys.argv[1:]):
+    print((spec.origin or next(iter(spec.submodule_search_locations or ()), "")) if spec else "")
+"""
 
 
-def check_no_package_hidden(python: str, folder: Path, env: Mapping[str, str]) -> None:
-    """`folder` is the one that Python searches first: the script's, or with -m the working folder."""
-    sources = {path.stem: path for path in folder.glob("*.py")}
-    sources |= {path.parent.name: path for path in folder.glob("*/__init__.py")}
-    names = sorted(n for n in sources.keys() - {*_INCIDENTAL, *sys.stdlib_module_names} if n.isidentifier())
-    names = [name for name in names if not name.startswith("__")]
-    if not names:
+def check_no_package_hidden(program: Path, own_env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
+    """`folders` are those that the program may search before its environment, as it does those of PYTHONPATH."""
+    if not installs.is_in_a_python_environment(program):
         return
+    python_path = own_env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+    searched = [*folders, *map(Path, python_path.split(os.pathsep) if python_path else ())]
+    sources = [found for folder in searched for found in _sources_in(folder)]
+    installed = _installed(installs.python_of(program), [name for name, _ in sources])
+    for name, source in sources:
+        origin = installed.get(name)
+        # A folder without __init__.py hides only its like.
+        if origin and origin.resolve() != source.resolve() and (source.is_file() or origin.is_dir()):
+            raise InputError(
+                f"{source} may hide the build's own {name}, and the build would then not be measured. "
+                "It must not lie in the working folder, in PYTHONPATH, or beside a script of the command."
+            )
+
+
+def _sources_in(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Of two with one name, the one that Python takes."""
+    sources = {path.parent.name: path.parent for path in folder.glob("*/*.py")}
+    sources |= {path.stem: path for path in folder.glob("*.py")}
+    sources |= {path.parent.name: path for path in folder.glob("*/__init__.py")}
+    for name in sorted(sources.keys() - {*_INCIDENTAL, *sys.stdlib_module_names}):
+        if name.isidentifier() and not name.startswith("__"):
+            yield name, sources[name]
+
+
+def _installed(python: str, names: list[str]) -> dict[str, Path]:
+    if not (python and names):
+        return {}
     try:
-        origins = children.output([python, "-c", _FIND, *names], env, timeout=60).stdout.splitlines()
+        origins = children.output([python, "-I", "-c", _FIND, *names], timeout=60).stdout.splitlines()
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"{python} did not say which packages it has: {error}.") from error
-    for name, origin in zip(names, origins, strict=False):
-        if origin and Path(origin).resolve() != sources[name].resolve():
-            raise InputError(
-                f"{sources[name]} hides the build's own {name}, so the build would not be measured. "
-                "Start Python with -P, or run from another folder."
-            )
+    return {name: Path(origin) for name, origin in zip(names, origins, strict=False) if origin}
 
 
 def check_not_versioned(scripts: Iterable[Path], checkout: Path) -> None:
@@ -44,5 +65,5 @@ def check_not_versioned(scripts: Iterable[Path], checkout: Path) -> None:
         if root and root != checkout.resolve() and (checkout / script.relative_to(root)).is_file():
             raise InputError(
                 f"The command runs today's {script.relative_to(root)}, and the build's commit has its own. "
-                "Have the build install it and run that, or use a copy outside the repository."
+                f"Have the build install it and run that, or use a copy outside {root}."
             )
