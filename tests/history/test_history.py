@@ -208,7 +208,7 @@ def test_fractions_are_times(history, spelling):
         ("p99 at 10 qps", None),
         ("tok/s at 2.5 req/s", True),
         ("h100 qps", True),
-        ("llama 64 rps", True),
+        ("queue wait 10 qps", None),
         ("concurrency_64_rps", True),
     ],
 )

@@ -109,7 +109,9 @@ def test_each_name_of_the_output_length_is_honoured(save, key):
         ({"timestamp": 5}, "Arrival times belong in a trace"),
         ({"temp": 0.5}, "key temp"),
         ({"num_turns": 2}, "key num_turns"),
-        ({"stream": True, "raw": True}, "key raw"),
+        ({"model": "m", "raw": True}, "key raw"),
+        ({"stream": True, "turbo": True}, "key turbo"),
+        ({"options": {"seed": 1}}, "key options"),
         ({"options": {"num_predict": 9}}, "key options"),
         ({"guided_decoding": {"regex": "a+"}}, "key guided_decoding"),
         ({"images": ["a.png"]}, "key images"),
@@ -129,7 +131,7 @@ def test_a_key_that_cannot_be_honoured_is_refused(save, line, cause):
 @pytest.mark.parametrize(
     "column",
     [
-        *({"meta": {"source": "wiki"}}, {"verified": True}, {"attempt": 1}, {"template": "qa"}),
+        *({"meta": {"source": "wiki", "temperature": 0.7}}, {"verified": True}, {"attempt": 1}, {"template": "qa"}),
         *({"sentiment": "good"}, {"returns": 3}, {"reasoning": "Add 2 and 2."}, {"thinking": "Hm."}),
         *({"options": {"A": "4"}}, {"redacted": False, "model": "gpt-4"}),
     ],

@@ -14,9 +14,8 @@ _HIGHER = re.compile(
 # As in "TTFT at 10 qps", where the rate is the load and not the figure.
 _RATE = r"([qr]ps|(reqs?|requests)(/| per )(s|sec|second))"
 _LOAD = re.compile(rf"(?<![a-z\d])\d{{1,9}}[ _-]?{_RATE}(?![a-z])|(?<![a-z]){_RATE}[ _=:-]?\d")
-_SOUNDS_LIKE_LOAD = re.compile(
-    rf"@|(?<![a-z])(at|under|p\d\d|mean|median|errors?|failures?)(?![a-z])|{_RATE}[ _=:-]?\d"
-)
+# As in "concurrency 64 rps", where the number is not the rate's.
+_STREAMS = re.compile(r"(?<![a-z])(concurrency|conc|batch|users|streams)[ _=-]?\d+")
 
 
 class Point(Struct, gc=False):
@@ -51,10 +50,6 @@ class Series(Struct, kw_only=True):
         for word in re.findall(r"\w+", self.name):
             if word in HIGHER_IS_BETTER:
                 return HIGHER_IS_BETTER[word]
-        name = self.name.lower()
-        without_load = _LOAD.sub(" ", name)
-        # In "concurrency 64 rps", the number is another's, and the rate is the figure.
-        if _LOWER.search(without_load) or _HIGHER.search(without_load) or _SOUNDS_LIKE_LOAD.search(name):
-            name = without_load
+        name = _LOAD.sub(" ", _STREAMS.sub(" ", self.name.lower()))
         lower, higher = (bool(pattern.search(name)) for pattern in (_LOWER, _HIGHER))
         return None if lower == higher else higher

@@ -54,7 +54,6 @@ _SOUNDS_LIKE_WORK = re.compile(
     r"|(?<![a-z])(time|(multi)?turn|lora|temp(?![a-z]))|time$|chat_template|think|predict|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
     r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$|^guided"
 )
-_SAMPLING_KEYS = (*_REQUEST_KEYS, "top_k", "num_ctx", "stop")
 _ROLES = {
     **dict.fromkeys(("human", "user"), "user"),
     **dict.fromkeys(("gpt", "assistant", "chatgpt", "bard", "bing", "model"), "assistant"),
@@ -182,7 +181,7 @@ class RequestFile:
         for key, value in keys.items():
             if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
                 continue
-            is_setting = (is_request and isinstance(value, bool | dict)) or _holds_settings(value)
+            is_setting = (is_request and isinstance(value, bool | dict)) or _is_ollamas_setting(key, value)
             if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or is_setting:
                 raise ValueError(
                     f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
@@ -191,9 +190,11 @@ class RequestFile:
             self.unused_keys.add(key[:100])
 
 
-def _holds_settings(value: object) -> bool:
-    """As Ollama's `options` do. A data set's `options` are answers to choose from."""
-    return isinstance(value, dict) and any(key in _SAMPLING_KEYS for key in value)
+def _is_ollamas_setting(key: str, value: object) -> bool:
+    """A data set's `options` are answers to choose from, and its `raw` is text."""
+    if key == "options" and isinstance(value, dict):
+        return any(name in _PASSED_KEYS or _SOUNDS_LIKE_WORK.search(name) for name in value)
+    return key == "raw" and value is True
 
 
 def _plain(item: dict[str, Any]) -> dict[str, Any]:

@@ -18,13 +18,16 @@ _WORKLOAD = re.compile(
 _REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
 # They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
 _ORIGIN = re.compile(
-    r"(host|node|machine|runner|pod|job|pipeline|slurm_job|workflow|container)_?(name|id)?|user|author|commit|sha|title"
+    r"(ci_|slurm_)?(host|node|machine|instance|runner|pod|container|job|pipeline|workflow)_?(name|id)?"
+    r"|(build|commit|gpu)_id|user|author|commit|sha|title"
 )
 _LOAD_WORD = r"(concurren[a-z]+|conc|streams|users|rate|qps|rps|isl|osl|input|output|prompts?|tokens|batch( size)?)"
 _TITLE_OF_WORK = re.compile(rf"\b{_LOAD_WORD}\W*\d|\dk?\W*{_LOAD_WORD}\b")
 _TITLE_OF_REPEAT = re.compile(rf"({_REPEAT.pattern})\W*(\d|$)")
+# Not before a word, as in "Run 8 clients".
 _REPEAT_IN_TITLE = re.compile(
-    rf"\(?\b(run|rep|repeat|repetition|trial|launch|iteration|attempt)[ #]{{0,2}}\d+\b(?! {_LOAD_WORD}(?!\W*\d))\)?",
+    r"[(\[]?\b(run|rep|repeat|repetition|trial|launch|iteration|attempt)[ #:=-]{0,2}\d+(( of |/)\d+)?"
+    r"([)\]]|(?= ?([,;:|-]|$)))",
     re.IGNORECASE,
 )
 _NO_SETTING = re.compile(
@@ -131,7 +134,7 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Seq
         machine = ", ".join([machine, *(f"{name} {cells[name]}" for name in workloads)])
         others = {name: cells[name] for name in settings if name not in values}
         if row.title and not row.is_titled_as_repeat:
-            others.setdefault("title", row.title.casefold())
+            others.setdefault("title", row.label.casefold())
         launches.append(Launch(path, row.line, machine, value, cells[throughput], others, bool(hardware)))
     return launches
 
