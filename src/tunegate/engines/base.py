@@ -156,8 +156,12 @@ class Engine(ABC):
             raise UnavailableError(
                 f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
-        if recipe and program and not arm.prefix:
-            hiding.check_no_package_hidden(Path(program), arm.env)
+        if place and program and not arm.prefix:
+            self._check_not_hidden(arm, Path(program))
+
+    def _check_not_hidden(self, arm: Arm, program: Path) -> None:
+        if self.recipe(arm):
+            hiding.check_no_package_hidden(program, arm.env)
 
     def check_model(self, arm: Arm) -> None:
         check_model(site.model(arm.model))

@@ -45,20 +45,16 @@ class Custom(Engine):
     def build_stamp(self, arm: Arm) -> object:
         """An upgrade in place leaves an environment's `python` as it was."""
         program = Path(self.executable(arm))
-        root = installs.in_its_environment(program).parent.parent
+        root = installs.environment_of(program)
         is_python = program.is_absolute() and not self.recipe(arm) and installs.is_in_a_python_environment(program)
         packages = sorted(path.name for path in root.glob("lib/*/site-packages/*.dist-info")) if is_python else []
         return [super().build_stamp(arm), packages]
 
-    def check_install(self, arm: Arm) -> None:
-        super().check_install(arm)
-        recipe, program = self.recipe(arm), Path(self.executable(arm))
-        if not self.source(arm) or arm.prefix or (recipe and not cache.is_installed(recipe)):
-            return
+    def _check_not_hidden(self, arm: Arm, program: Path) -> None:
         # Whatever the command is, since a wrapper or uvicorn also searches the working folder.
         folders = [Path(), *(script.resolve().parent for script in _named_scripts(arm))]
         hiding.check_no_package_hidden(program, arm.env, folders)
-        if recipe and recipe.kind == "git":
+        if (recipe := self.recipe(arm)) and recipe.kind == "git":
             hiding.check_not_versioned(self.scripts(arm), cache.checkout_of(recipe))
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:

@@ -92,9 +92,13 @@ def in_its_environment(program: Path) -> Path:
     return program if (program.parent.parent / "pyvenv.cfg").is_file() else program.resolve()
 
 
+def environment_of(program: Path) -> Path:
+    return in_its_environment(program).parent.parent
+
+
 def is_in_a_python_environment(program: Path) -> bool:
     """A venv, or a conda environment that has Python. The system's packages say little of a program beside them."""
-    root = in_its_environment(program).parent.parent
+    root = environment_of(program)
     return (root / "pyvenv.cfg").is_file() or ((root / "conda-meta").is_dir() and (root / "bin/python3").exists())
 
 

@@ -17,10 +17,8 @@ MAX_BYTES = 2**30
 # For the length of a recorded reply, which comes without a count.
 _CHARACTERS_PER_TOKEN = 4
 
-_LENGTH_KEYS = (
-    *("output_len", "output_length", "output_tokens", "max_tokens", "max_completion_tokens", "max_new_tokens"),
-    *("n_predict", "num_predict"),
-)
+_SERVERS_LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict")
+_LENGTH_KEYS = ("output_len", "output_length", "output_tokens", *_SERVERS_LENGTH_KEYS)
 _CONTENT_KEYS = ("prompt", "messages", "conversations", "conversation")
 # A reply may then end before its limit.
 _ENDING_KEYS = (
@@ -39,10 +37,7 @@ _PASSED_KEYS = (
 # In a request these are objects or switches. As text, they are a data set's record of a reply.
 _NEVER_TEXT = ("reasoning", "thinking", "prediction")
 # A line with one of these was written for a server, and is no row of a data set.
-_REQUEST_KEYS = (
-    *("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict"),
-    *("stream", "temperature", "top_p"),
-)
+_REQUEST_KEYS = (*_SERVERS_LENGTH_KEYS, "stream", "temperature", "top_p")
 # They describe a request, or say how its reply travels, which is always as a stream.
 _HARMLESS_KEYS = (
     *("id", "custom_id", "request_id", "method", "metadata", "store", "stream", "stream_options"),
@@ -51,7 +46,8 @@ _HARMLESS_KEYS = (
 _ONLY_AS = {"n": 1, "best_of": 1, "echo": False}
 _SOUNDS_LIKE_WORK = re.compile(
     r"token|len(gth)?$|delay|arriv|image|audio|video|tool|system|session|histor|sampl|param|adapter"
-    r"|(?<![a-z])(time|(multi)?turn|lora|temp(?![a-z]))|time$|chat_template|think|predict|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
+    r"|(?<![a-z])(time|(multi)?turn|lora|temp(?![a-z]))|time$|chat_template"
+    r"|think|predict|cache|ctx|_p$|_k$|^n(um)?_|^(enable|disable|use)_"
     r"|penalt|beam|header|body|prefix|hash|^(max|min|top)_|^(input|context|instruction)s?$|^guided"
 )
 _ROLES = {

@@ -26,7 +26,7 @@ def build_of(engine: Engine, arm: Arm) -> Build:
         image = f"{IMAGE}{engine.image(arm)}" if engine.image(arm) and not arm.prefix else ""
         return Build(source=image, digest=scripts_digest(engine, arm), packages=contents.packages if contents else {})
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
-    packages, commit = conda_packages(installs.in_its_environment(program).parents[1]), ""
+    packages, commit = conda_packages(installs.environment_of(program)), ""
     recipe = recipe_in(source)
     has_python = engine.is_python_package or installs.is_in_a_python_environment(program)
     if has_python and (contents := installs.contents_of([installs.python_of(program)])):

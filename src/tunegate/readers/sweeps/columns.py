@@ -15,7 +15,8 @@ _WORKLOAD = re.compile(
     r"|(random_)?(input|output|prompt|gen|completion)_(len|length|tokens)|n_(prompt|gen|depth)"
     r"|model(_id|_filename)?|dataset(_name)?"
 )
-_REPEAT = re.compile(r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)(_(number|id))?|#|seed")
+_REPEAT_WORD = r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)"
+_REPEAT = re.compile(rf"{_REPEAT_WORD}(_(number|id))?|#|seed")
 # They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
 _ORIGIN = re.compile(
     r"(ci_|slurm_)?(host|node|machine|instance|runner|pod|container|job|pipeline|workflow)_?(name|id)?"
@@ -26,7 +27,7 @@ _TITLE_OF_WORK = re.compile(rf"\b{_LOAD_WORD}\W*\d|\dk?\W*{_LOAD_WORD}\b")
 _TITLE_OF_REPEAT = re.compile(rf"({_REPEAT.pattern})\W*(\d|$)")
 # Not before a word, as in "Run 8 clients".
 _REPEAT_IN_TITLE = re.compile(
-    r"[(\[]?\b(run|rep|repeat|repetition|trial|launch|iteration|attempt)[ #:=-]{0,2}\d+(( of |/)\d+)?"
+    rf"[(\[]?\b{_REPEAT_WORD}[ #:=-]{{0,2}}\d+(( of |/)\d+)?"
     r"([)\]]|(?= ?([,;:|-]|$)))",
     re.IGNORECASE,
 )
