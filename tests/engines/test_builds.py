@@ -114,6 +114,42 @@ def test_pythonpath_may_not_hide_an_installed_engine(tmp_path, monkeypatch):
         engine_named("sglang").check_install(arm)
 
 
+def test_an_inherited_pythonpath_may_not_hide_the_engine_that_an_arm_names(tmp_path, monkeypatch):
+    fakes.venv_with(folder := tmp_path / "env", "sglang", "1.0")
+    (folder / "bin/sglang").touch(0o755)
+    (next(folder.glob("lib/*/site-packages")) / "patched.py").touch()
+    (tmp_path / "patched.py").touch()
+    for variable in ("TUNEGATE_INSTALL_SGLANG", "TUNEGATE_INSTALL_NIGHTLY"):
+        monkeypatch.setenv(variable, str(folder))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    check = engine_named("sglang").check_install
+    check(Arm("sglang", "m", install=str(folder)))
+    (tmp_path / "sglang.py").touch()
+    check(Arm("sglang", "m"))
+    check(Arm("sglang", "m", install=str(folder), env={"PYTHONPATH": str(tmp_path)}))
+    for install in (str(folder), "nightly"):
+        with pytest.raises(TunegateError, match="may hide the build's own sglang"):
+            check(Arm("sglang", "m", install=install))
+
+
+@pytest.mark.parametrize(
+    ("at_start", "cause"),
+    [
+        ("import os; os._exit(3)", "did not say which packages it has"),
+        ("import os; os._exit(0)", "did not say which packages it has"),
+        ("import sys; print('Welcome')", "may hide the build's own app"),
+    ],
+)
+def test_a_python_that_fails_or_talks_does_not_let_hidden_code_through(tmp_path, monkeypatch, at_start, cause):
+    monkeypatch.chdir(tmp_path)
+    fakes.venv_with(tmp_path / "env", "app", "1.0")
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "start.pth").write_text(at_start)
+    for name in ("about.py", "app.py"):
+        (tmp_path / name).touch()
+    with pytest.raises(TunegateError, match=cause):
+        engine_named("custom").check_install(Arm("custom", "m", command="python -m app {server.port}", install="env/"))
+
+
 def test_a_script_that_the_builds_commit_has_too_is_refused(cli, repository, tmp_path):
     (tmp_path / "engine/run").chmod(0o755)
     builds = [f"--control-install={repository[0]}", f"--tuned-install={repository[5]}"]

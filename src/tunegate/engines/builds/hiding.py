@@ -1,6 +1,7 @@
 """Refuses an arm that may run today's code in place of its build's. All builds would then be one."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,17 +17,19 @@ _FIND = """
 import sys
 from importlib.util import find_spec
 for spec in map(find_spec, sys.argv[1:]):
-    print((spec.origin or next(iter(spec.submodule_search_locations or ()), "")) if spec else "")
+    print("\\norigin:", (spec.origin or next(iter(spec.submodule_search_locations or ()), "")) if spec else "")
 """
 
 
-def check_no_package_hidden(program: Path, own_env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
+def check_no_package_hidden(
+    program: Path, own_env: Mapping[str, str], folders: Iterable[Path] = (), *, only: str | None = None
+) -> None:
     """`folders` are those that the program may search before its environment, as it does those of PYTHONPATH."""
     if not installs.is_in_a_python_environment(program):
         return
     python_path = own_env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
     searched = [*folders, *map(Path, python_path.split(os.pathsep) if python_path else ())]
-    sources = [found for folder in searched for found in _sources_in(folder)]
+    sources = [(name, path) for folder in searched for name, path in _sources_in(folder) if only in (None, name)]
     installed = _installed(installs.python_of(program), [name for name, _ in sources])
     for name, source in sources:
         origin = installed.get(name)
@@ -52,10 +55,15 @@ def _installed(python: str, names: list[str]) -> dict[str, Path]:
     if not (python and names):
         return {}
     try:
-        origins = children.output([python, "-I", "-c", _FIND, *names], timeout=60).stdout.splitlines()
+        answer = children.output([python, "-I", "-c", _FIND, *names], timeout=60)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"{python} did not say which packages it has: {error}.") from error
-    return {name: Path(origin) for name, origin in zip(names, origins, strict=False) if origin}
+    # Marked, since an environment may print a greeting of its own.
+    origins = re.findall(r"^origin: (.*)$", answer.stdout, re.MULTILINE)
+    if len(origins) != len(names):
+        cause = answer.stderr.strip().rpartition("\n")[2] or f"it ended with status {answer.returncode}"
+        raise InputError(f"{python} did not say which packages it has: {cause}.")
+    return {name: Path(origin) for name, origin in zip(names, origins, strict=True) if origin}
 
 
 def check_not_versioned(scripts: Iterable[Path], checkout: Path) -> None:
