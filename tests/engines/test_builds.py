@@ -127,9 +127,13 @@ def test_an_inherited_pythonpath_may_not_hide_the_engine_that_an_arm_names(tmp_p
     (tmp_path / "sglang.py").touch()
     check(Arm("sglang", "m"))
     check(Arm("sglang", "m", install=str(folder), env={"PYTHONPATH": str(tmp_path)}))
-    for install in (str(folder), "nightly"):
-        with pytest.raises(TunegateError, match="may hide the build's own sglang"):
+    (wrapper := tmp_path / "wrapper").write_text(f'#!/bin/sh\nexec {folder}/bin/sglang "$@"\n')
+    wrapper.chmod(0o755)
+    for install in (str(folder), "nightly", str(wrapper)):
+        with pytest.raises(TunegateError, match=r"may hide the build's own sglang.*Take it out of PYTHONPATH"):
             check(Arm("sglang", "m", install=install))
+    monkeypatch.setenv("PYTHONPATH", f"{next(folder.glob('lib/*/site-packages'))}:{tmp_path}")
+    check(Arm("sglang", "m", install=str(folder)))
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ class Engine(ABC):
             hiding.check_no_package_hidden(program, arm.env)
         # An arm that sets PYTHONPATH itself, or names no install, may mean to run a checkout.
         elif self.is_python_package and arm.install and "PYTHONPATH" not in arm.env:
-            hiding.check_no_package_hidden(program, arm.env, only=self.name)
+            hiding.check_engine_not_inherited(program, self.name)
 
     def check_model(self, arm: Arm) -> None:
         check_model(site.model(arm.model))

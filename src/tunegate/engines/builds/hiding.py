@@ -21,15 +21,12 @@ for spec in map(find_spec, sys.argv[1:]):
 """
 
 
-def check_no_package_hidden(
-    program: Path, own_env: Mapping[str, str], folders: Iterable[Path] = (), *, only: str | None = None
-) -> None:
+def check_no_package_hidden(program: Path, own_env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
     """`folders` are those that the program may search before its environment, as it does those of PYTHONPATH."""
     if not installs.is_in_a_python_environment(program):
         return
-    python_path = own_env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-    searched = [*folders, *map(Path, python_path.split(os.pathsep) if python_path else ())]
-    sources = [(name, path) for folder in searched for name, path in _sources_in(folder) if only in (None, name)]
+    searched = [*folders, *_python_path({**os.environ, **own_env})]
+    sources = [found for folder in searched for found in _sources_in(folder)]
     installed = _installed(installs.python_of(program), [name for name, _ in sources])
     for name, source in sources:
         origin = installed.get(name)
@@ -39,6 +36,23 @@ def check_no_package_hidden(
                 f"{source} may hide the build's own {name}, and the build would then not be measured. "
                 "It must not lie in the working folder, in PYTHONPATH, or beside a script of the command."
             )
+
+
+def check_engine_not_inherited(program: Path, package: str) -> None:
+    """A copy on PYTHONPATH must be shown to be the install's own, as it is after `pip install -e`."""
+    sources = (dict(_sources_in(folder)).get(package) for folder in _python_path(os.environ))
+    if not (taken := next((source for source in sources if source and source.is_file()), None)):
+        return
+    own = _installed(installs.python_of(program), [package]).get(package)
+    if not own or own.resolve() != taken.resolve():
+        raise InputError(
+            f"{taken} may hide the build's own {package}, and the build would then not be measured. "
+            "Take it out of PYTHONPATH. To run that copy, set PYTHONPATH in the arm's env."
+        )
+
+
+def _python_path(env: Mapping[str, str]) -> list[Path]:
+    return [Path(folder) for folder in env["PYTHONPATH"].split(os.pathsep)] if env.get("PYTHONPATH") else []
 
 
 def _sources_in(folder: Path) -> Iterator[tuple[str, Path]]:
