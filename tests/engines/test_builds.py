@@ -114,6 +114,16 @@ def test_pythonpath_may_not_hide_an_installed_engine(tmp_path, monkeypatch):
         engine_named("sglang").check_install(arm)
 
 
+@pytest.mark.parametrize(
+    ("own", "kept"), [({}, ["/shell"]), ({"PYTHONPATH": "/own"}, ["/own"]), ({"PYTHONPATH": ""}, [])]
+)
+def test_a_tuned_arm_gets_only_the_pythonpath_that_was_checked(tmp_path, monkeypatch, own, kept):
+    monkeypatch.setenv("TUNEGATE_CACHE", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", "/shell")
+    env = engine_named("sglang").environment(Arm("sglang", "m", tunings=["gemma4-dense"], env=own))
+    assert env["PYTHONPATH"].split(os.pathsep)[1:] == kept
+
+
 def test_an_inherited_pythonpath_may_not_hide_the_engine_that_an_arm_names(tmp_path, monkeypatch):
     fakes.venv_with(folder := tmp_path / "env", "sglang", "1.0")
     (folder / "bin/sglang").touch(0o755)

@@ -92,7 +92,7 @@ class SGLang(Engine):
         # Set even when empty, so that a value in the shell cannot tune the control arm.
         env = {"TUNEGATE_TUNINGS": ",".join(arm.tunings)}
         if arm.tunings:
-            inherited = arm.env.get("PYTHONPATH") or (None if self.prefix(arm) else os.environ.get("PYTHONPATH"))
+            inherited = arm.env.get("PYTHONPATH", None if self.prefix(arm) else os.environ.get("PYTHONPATH"))
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder(arm)), inherited]))
         return env
 
