@@ -55,6 +55,7 @@ def start(argv, folder, **env):
         for number in SIGNALS[:3]:
             signal.signal(number, signal.SIG_DFL)
 
+    env["PYTHONFAULTHANDLER"] = "1"
     return subprocess.Popen(argv, cwd=folder, env=os.environ | env, preexec_fn=as_from_a_terminal)
 
 
@@ -69,7 +70,7 @@ def nothing_is_left():
 def ends_after(number, process):
     process.send_signal(number)
     has_ended = fakes.eventually(lambda: process.poll() is not None, 60)
-    process.kill()
+    process.send_signal(signal.SIGABRT)  # one that hangs prints its stacks and ends
     return has_ended
 
 
