@@ -21,6 +21,8 @@ MAX_LOG_BYTES = 256 * 2**20
 _PATIENCE_SECONDS = 60
 _WARDEN = Path(__file__).with_name("warden.py")
 
+_wardens_asked_to_stop: set[int] = set()
+
 
 class Child:
     def __init__(
@@ -86,6 +88,8 @@ class Child:
         assert self._warden.stdin
         with suppress(BrokenPipeError):
             self._warden.stdin.close()
+        if self._warden.returncode is None:
+            _wardens_asked_to_stop.add(self._warden.pid)
 
     def poll(self) -> int | None:
         """The exit status, once nothing of the program is left."""
@@ -93,6 +97,7 @@ class Child:
 
     def wait(self, timeout: float | None = None) -> int:
         status = self._warden.wait(timeout)
+        _wardens_asked_to_stop.discard(self._warden.pid)
         if self._facts is None:
             with self._reports:
                 self._facts = {name: fact for line in self._reports for name, fact in json.loads(line).items()}
@@ -148,6 +153,16 @@ class Child:
             for number in numbers:
                 with suppress(psutil.Error):
                     process.send_signal(number)
+
+
+def are_ending() -> bool:
+    """Whether a warden is still ending its program. It has deadlines of its own, so it is worth the wait."""
+    for pid in _wardens_asked_to_stop.copy():
+        # Not by `poll`, whose lock an interruption may have left held.
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                return True
+    return False
 
 
 def run(argv: Sequence[str], env: Mapping[str, str] | None = None, *, cwd: Path | None = None) -> int:

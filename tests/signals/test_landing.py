@@ -9,7 +9,7 @@ from tests.signals import scenario
 from tunegate import signals
 
 PROGRAM = """
-import signal, sys, time, httpx
+import asyncio, signal, sys, time, httpx
 from tunegate import children, signals
 from tunegate.cli.ending import run_to_status
 
@@ -39,12 +39,29 @@ def in_a_finaliser():
     type("Dropped", (), {"__del__": lambda self: interrupt()})()
     time.sleep(600)
 
+def in_a_finaliser_at_the_end():
+    type("Dropped", (), {"__del__": lambda self: interrupt()})()
+
+def in_a_coroutine_that_blocks():
+    async def block():
+        interrupt()
+        time.sleep(600)
+    signals.REPEAT_SECONDS = 600
+    asyncio.run(block())
+
+def before_a_slow_cleanup():
+    with children.Child(["sleep", "600"], grace=1, cleanup=["sh", "-c", "sleep 1; touch cleaned"]):
+        interrupt()
+
 sys.exit(run_to_status(globals()[sys.argv[1]], []))
 """
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("moment", ["polling_a_child", "asking_a_server", "in_a_finaliser"])
+@pytest.mark.parametrize(
+    "moment",
+    ["polling_a_child", "asking_a_server", "in_a_finaliser", "in_a_finaliser_at_the_end", "in_a_coroutine_that_blocks"],
+)
 def test_one_signal_ends_a_command_wherever_it_lands(tmp_path, moment, number):
     with scenario.start([sys.executable, "-c", PROGRAM, moment, str(number.value)], tmp_path) as process:
         try:
@@ -54,10 +71,16 @@ def test_one_signal_ends_a_command_wherever_it_lands(tmp_path, moment, number):
     assert scenario.nothing_is_left()
 
 
+def test_a_slow_cleanup_is_waited_for(tmp_path):
+    with scenario.start([sys.executable, "-c", PROGRAM, "before_a_slow_cleanup", "15"], tmp_path) as process:
+        assert process.wait(60) == 130
+    assert (tmp_path / "cleaned").exists()
+
+
 def test_nothing_is_repeated_once_the_run_has_ended():
     numbers = [*scenario.SIGNALS[:3], signal.SIGALRM]
     before = list(map(signal.getsignal, numbers))
-    with pytest.raises(KeyboardInterrupt), signals.as_interruptions():
+    with pytest.raises(KeyboardInterrupt), signals.as_interruptions(*numbers[:3]):
         signal.raise_signal(signal.SIGTERM)
     assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
     assert list(map(signal.getsignal, numbers)) == before

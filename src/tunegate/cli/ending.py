@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from functools import cache
+from signal import SIGHUP, SIGINT, SIGTERM
 from typing import Any, TextIO, cast
 
 from tunegate import redaction, signals
@@ -34,7 +35,7 @@ def run_to_status(command: Callable[[], object], args: list[str]) -> str | int |
     redaction.learn_inherited()
     redaction.learn_from(args)
     out, err = (cast(TextIO, _Redacting(stream)) for stream in (sys.stdout, sys.stderr))
-    with redirect_stdout(out), redirect_stderr(err), warnings.catch_warnings(), signals.as_interruptions():
+    with redirect_stdout(out), redirect_stderr(err), warnings.catch_warnings():
         warn_once = cache(_say)
         warnings.showwarning = lambda message, *_, **__: warn_once(f"warning: {message}")
         status = _status_of(command, out)
@@ -45,8 +46,9 @@ def run_to_status(command: Callable[[], object], args: list[str]) -> str | int |
 
 def _status_of(command: Callable[[], object], out: TextIO) -> str | int | None:
     try:
-        status = _exit_of(command)
-        out.flush()
+        with signals.as_interruptions(SIGINT, SIGTERM, SIGHUP):
+            status = _exit_of(command)
+            out.flush()
     except KeyboardInterrupt:
         return _INTERRUPTED
     except TunegateError as error:

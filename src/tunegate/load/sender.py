@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import uvloop
 
+from tunegate import signals
 from tunegate.clocks import ArmClock
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.connection import Backlog, Connection
@@ -31,11 +32,15 @@ _InFlight = tuple[Connection, "asyncio.Future[None]"]
 
 
 def send(job: Job, wait_for_start: Callable[[], None], progress: Callable[[int], None]) -> Result:
+    async def run(schedule: Schedule) -> Result:
+        with signals.between_callbacks(asyncio.get_running_loop()):
+            return await _run(job, schedule, wait_for_start, progress)
+
     _allow_open_files(job)
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return uvloop.run(_run(job, Schedule(job), wait_for_start, progress))
+        return uvloop.run(run(Schedule(job)))
     finally:
         if collecting:
             gc.enable()

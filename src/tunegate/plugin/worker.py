@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
+from signal import SIGHUP, SIGTERM
 from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
@@ -150,7 +151,8 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with signals.as_interruptions() if cases_of(item) else nullcontext():
+        # Ctrl-C is left to pytest and its debugger.
+        with signals.as_interruptions(SIGTERM, SIGHUP) if cases_of(item) else nullcontext():
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)
