@@ -22,6 +22,7 @@ _PATIENCE_SECONDS = 60
 _WARDEN = Path(__file__).with_name("warden.py")
 
 _wardens_asked_to_stop: set[int] = set()
+_ending_their_orphans: "set[Child]" = set()
 
 
 class Child:
@@ -46,6 +47,7 @@ class Child:
         self._env = {**(os.environ if env is None else env), self._mark: "1"}
         self._cleanup, self._grace = list(cleanup), grace
         self._facts: dict[str, Any] | None = None
+        self._has_ended_orphans = False
         reading, writing = os.pipe()
         self._reports = os.fdopen(reading, "rb")
         try:
@@ -101,8 +103,13 @@ class Child:
         if self._facts is None:
             with self._reports:
                 self._facts = {name: fact for line in self._reports for name, fact in json.loads(line).items()}
-            if not self._facts.get("cleaned_up"):
+        if not (self._facts.get("cleaned_up") or self._has_ended_orphans):
+            try:
+                _ending_their_orphans.add(self)
                 self._end_orphans(self._facts.get("session"))
+            finally:
+                _ending_their_orphans.discard(self)
+            self._has_ended_orphans = True  # only now, so that after an interruption it is done again
         return status if status >= 0 else 128 - status
 
     def pids(self) -> list[int]:
@@ -156,13 +163,13 @@ class Child:
 
 
 def are_ending() -> bool:
-    """Whether a warden is still ending its program. It has deadlines of its own, so it is worth the wait."""
+    """Whether a program is still being ended. That has deadlines of its own, so it is worth the wait."""
     for pid in _wardens_asked_to_stop.copy():
         # Not by `poll`, whose lock an interruption may have left held.
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
                 return True
-    return False
+    return bool(_ending_their_orphans)
 
 
 def run(argv: Sequence[str], env: Mapping[str, str] | None = None, *, cwd: Path | None = None) -> int:

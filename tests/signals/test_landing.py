@@ -53,6 +53,22 @@ def before_a_slow_cleanup():
     with children.Child(["sleep", "600"], grace=1, cleanup=["sh", "-c", "sleep 1; touch cleaned"]):
         interrupt()
 
+def stubborn_and_without_its_warden(cleanup):
+    stubborn = ["sh", "-c", "trap '' TERM; sleep 60 & wait"]
+    child = children.Child(stubborn, grace=1, cleanup=["sh", "-c", f"{cleanup}; sleep 1; touch cleaned"])
+    while len(child.pids()) < 2:
+        time.sleep(0.05)
+    child._warden.kill()
+    return child
+
+def after_a_warden_was_killed():
+    with stubborn_and_without_its_warden("true"):
+        interrupt()
+
+def while_orphans_are_ended():
+    with stubborn_and_without_its_warden("mkdir signalled && kill $PPID") as child:
+        child.wait()
+
 sys.exit(run_to_status(globals()[sys.argv[1]], []))
 """
 
@@ -71,10 +87,12 @@ def test_one_signal_ends_a_command_wherever_it_lands(tmp_path, moment, number):
     assert scenario.nothing_is_left()
 
 
-def test_a_slow_cleanup_is_waited_for(tmp_path):
-    with scenario.start([sys.executable, "-c", PROGRAM, "before_a_slow_cleanup", "15"], tmp_path) as process:
+@pytest.mark.parametrize("moment", ["before_a_slow_cleanup", "after_a_warden_was_killed", "while_orphans_are_ended"])
+def test_a_slow_cleanup_is_waited_for(tmp_path, moment):
+    with scenario.start([sys.executable, "-c", PROGRAM, moment, "15"], tmp_path) as process:
         assert process.wait(60) == 130
     assert (tmp_path / "cleaned").exists()
+    assert scenario.nothing_is_left()
 
 
 def test_nothing_is_repeated_once_the_run_has_ended():
