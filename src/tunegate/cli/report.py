@@ -8,8 +8,8 @@ import typer
 from typer import Argument, Option
 
 from tunegate.cli.output import JsonFlag, print_document, to_json
-from tunegate.files import write_atomically
 from tunegate.report import document, html, junit, markdown
+from tunegate.store.outputs import check_output, write_output
 from tunegate.store.runs import Run
 
 
@@ -30,6 +30,8 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a report. The exit status is that of the runs' verdict."""
+    if output:
+        check_output(output)
     report = document.read([Run.open(path.resolve()) for path in runs])
     form = Format.JSON if as_json else form or _BY_SUFFIX.get(output.suffix.lower() if output else "")
     if form is Format.JSON:
@@ -37,7 +39,7 @@ def command(
     else:
         text = {"html": html, "junit": junit}.get(str(form), markdown).render(report)
     if output:
-        write_atomically(output, text)
+        write_output(output, text)
     else:
         print_document(text)
     raise typer.Exit(report.verdict.exit_status)
