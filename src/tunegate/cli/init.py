@@ -1,7 +1,9 @@
 """`tunegate init`: a starter suite in another repository."""
 
 import json
+import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
@@ -17,6 +19,7 @@ from tunegate.engines import engine_named, models
 from tunegate.files import write_atomically
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import require
+from tunegate.redaction import HIDDEN, redact, redact_text
 from tunegate.studies.sizing import sized
 
 _STARTER = Path(__file__).parents[1] / "starter"
@@ -41,21 +44,31 @@ def command(
     """Write a suite for your engine, model and hardware, or else a small example. No file is overwritten."""
     require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder.")
     require(not (checkout and (control or tuned)), "--checkout compares two builds, so it takes --args alone.")
-    where, suite = shared.hardware(hardware, gpus), "checkout" if checkout else "defaults"
+    # The name becomes a marker, a folder and a key of gate.toml, which takes only such words.
+    require(
+        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", hardware),
+        f"--hardware takes a word of letters and digits, such as cpu, h100 or rtx4090, not {hardware!r}.",
+    )
+    where, suite = shared.hardware(hardware.lower(), gpus), "checkout" if checkout else "defaults"
+    secrets = _Secrets()
     is_own = any((engine, model, program, where.gpus, args, control, tuned))
     if is_own:
-        tests = _own_tests(shared.arm(engine, model, args, None, program), where, control, tuned, checkout=checkout)
+        arm = shared.arm(engine, model, args, None, program)
+        tests, tuning = _own_suite(arm, where, control, tuned, secrets, checkout=checkout)
     else:
-        tests = _starter(f"{suite}.py")
+        tests, tuning = _starter(f"{suite}.py"), _starter("tuned-args.txt")
     files = {f"perf_tests/test_tunegate_{suite}.py": tests}
     if checkout:
         files["ci/build-engine.sh"] = _starter("build-engine.sh")
     else:
-        files[_TUNED_ARGS] = f"{tuned}\n" if is_own else _starter("tuned-args.txt")
+        files[_TUNED_ARGS] = tuning
     if workflows:
         files |= _gate_files(where, checkout=checkout)
     _write_new(folder, files)
-    print(f"\nNext: pytest -m {where.name} perf_tests\nThen: tunegate baseline refresh -m {where.name}")
+    run, refresh = f"pytest -m {where.name} perf_tests", f"tunegate baseline refresh -m {where.name}"
+    print(f"\nNext: {run}" if checkout else f"\nNext: {run}\nThen: {refresh}")
+    for variable, place in secrets.places.items():
+        print(f"No secret was written. Before you run it, set {variable} to the one in: {place}")
     print(f"If it skips, `tunegate doctor -m {where.name}` says why. Add runs/ to your .gitignore.")
     if checkout:
         print("First set TUNEGATE_INSTALL_BASE and TUNEGATE_INSTALL_HEAD to two builds by ci/build-engine.sh.")
@@ -69,25 +82,56 @@ def _starter(name: str) -> str:
     return (_STARTER / name).read_text()
 
 
-def _own_tests(arm: Arm, hardware: Hardware, control: str, tuned: str, *, checkout: bool) -> str:
+class _Secrets:
+    """The files are for committing, so a variable stands in each secret's place."""
+
+    def __init__(self) -> None:
+        self.places: dict[str, str] = {}  # by variable: the words around its secret
+        self._by_word: dict[str, str] = {}
+
+    def taken_from(self, words: Sequence[str]) -> list[str]:
+        safe_words: list[str] = []
+        for word, safe in zip(words, redact(words), strict=True):
+            if safe != word and word not in self._by_word:
+                flag = safe_words[-1:] if safe == HIDDEN else []
+                self._by_word[word] = self._with_variables(safe, " ".join([*flag, safe]))
+            safe_words.append(self._by_word.get(word, word))
+        return safe_words
+
+    def _with_variables(self, word: str, place: str) -> str:
+        while HIDDEN in word:
+            variable = "ENGINE_SECRET" + (f"_{len(self.places) + 1}" if self.places else "")
+            self.places[variable] = place
+            word = word.replace(HIDDEN, f"${{{variable}}}", 1)
+        return word
+
+
+def _own_suite(
+    arm: Arm, hardware: Hardware, control: str, tuned: str, secrets: _Secrets, *, checkout: bool
+) -> tuple[str, str]:
+    """The tests, and the text of tuned-args.txt."""
     arm = replace(arm, args=[*engine_named(arm.engine).spread_over(hardware.gpus), *arm.args])
     control_words, tuned_words = (replace(arm, args=words).args for words in (control, tuned))
     config = models.config_of(site.model(arm.model)) if "/" in arm.model else {}
     sizing = sized(arm, hardware, config)
     print(*sizing.reasons)
+    given = {"model": [arm.model], "args": arm.args, "command": arm.command, "control": control_words}
+    safe = {name: secrets.taken_from(words) for name, words in (given | {"tuned": tuned_words}).items()}
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"literal": _literal, "words": lambda words: _literal(shlex.join(words))}
-    return environment.from_string(_starter("own.py.jinja")).render(
-        arm=arm,
+    tests = environment.from_string(_starter("own.py.jinja")).render(
+        engine=arm.engine,
+        **safe,
+        secrets=list(secrets.places),
         hardware=hardware,
-        control=control,
         sizing=sizing,
         checkout=checkout,
         is_untuned=control_words == tuned_words and not checkout,
     )
+    return tests, f"{shlex.join(safe['tuned'])}\n"
 
 
-def _literal(text: str) -> str:
+def _literal(text: str | list[str]) -> str:
     """As Python source."""
     return json.dumps(text, ensure_ascii=False)
 
@@ -121,6 +165,7 @@ def _origin() -> str | None:
     """Where this tunegate was installed from, if a runner could install it from there too."""
     installed = json.loads(distribution("tunegate").read_text("direct_url.json") or "{}")
     url = urlsplit(installed.get("url", ""))
-    if url.scheme == "https" and not url.username and "vcs_info" in installed:
+    is_public = not url.username and redact_text(url.geturl()) == url.geturl()
+    if url.scheme == "https" and is_public and "vcs_info" in installed:
         return f"git+{installed['url']}@{installed['vcs_info']['commit_id']}"
     return None
