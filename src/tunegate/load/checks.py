@@ -42,6 +42,11 @@ def warnings(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) 
             f"{len(long)} of {len(good)} prompts grew on the server, such as to {long[0].input_tokens} tokens from "
             f"{long[0].asked_input} words: its chat template or a system prompt adds the rest, and all are counted"
         )
+    if silent := sum(timing.left_no_history for timing in good):
+        remarks.append(
+            f"{silent} of {len(good)} replies printed as nothing, so the turns after them carry an empty message "
+            "in their place, and are shorter"
+        )
     return remarks
 
 
@@ -64,6 +69,8 @@ def remedy(job: Job, error: str) -> str:
     if error.startswith(("HTTP 404", "HTTP 405")):
         sent = f". The request went to {job.endpoint_url}, for the model {job.model}. The URL may name another endpoint"
         return sent if job.endpoint == "chat" else f"{sent}. If the server has only chat, add --endpoint chat"
+    if error.startswith(("HTTP 400", "HTTP 422")) and "ignore_eos" in error:
+        return """. If the server does not know ignore_eos, leave it out with --extra-body '{"ignore_eos": null}'"""
     if job.sends_ids and _WANTS_TEXT.match(error):
         return ". If the server takes no token ids, send words with --text-prompts"
     return certificate_remedy(error)

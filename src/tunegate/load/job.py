@@ -89,6 +89,7 @@ class Timing(Struct, array_like=True, gc=False):
     own_tokens: int = 0  # at least so many are in no other request, so no cache can hold them
     is_follow_up: bool = False  # it carries replies, so `asked_input` is only a floor
     may_end_early: bool = False
+    left_no_history: bool = False  # its conversation went on, but the reply had no text to carry
     send_delay: float | None = None  # after its time, for a request that has one
 
     @property

@@ -7,10 +7,25 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from tunegate.load.job import Job, Timing
+from tunegate.load.stream import Reply
 from tunegate.load.traffic.base import Request
 
 # A server takes one grammar, so the one that an adapter adds gives way to these.
 _BRING_A_GRAMMAR = {"tools", "functions", "response_format", "json_schema"}
+_GRAMMARS = (
+    *("tools", "functions", "json_schema", "grammar", "regex", "ebnf", "structural_tag", "structured_outputs"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
+_STOPS = ("stop", "stop_token_ids")
+
+
+def _has_grammar(asked: Mapping[str, Any]) -> bool:
+    is_formatted = asked.get("response_format") not in (None, {}, {"type": "text"})
+    return is_formatted or any(asked.get(key) for key in _GRAMMARS)
+
+
+def _may_end_early(asked: Mapping[str, Any]) -> bool:
+    return _has_grammar(asked) or asked.get("ignore_eos") is False or any(asked.get(key) for key in _STOPS)
 
 
 class Framing:
@@ -20,6 +35,7 @@ class Framing:
         self._job, self.head = job, _request_head(job)
         self._brackets = (b'"messages":[', b"]") if job.endpoint == "chat" else (b'"prompt":', b"")
         self._usual_opening = self._opening({})
+        self._usually_may_end_early = _may_end_early(job.workload.extra_body)
 
     def _opening(self, request_fields: Mapping[str, Any]) -> bytes:
         job = self._job
@@ -28,8 +44,18 @@ class Framing:
         fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields}
         if asked.keys() & _BRING_A_GRAMMAR:
             fields.pop("grammar", None)
+        if _has_grammar(asked):
+            # No token may follow a grammar's end. Made to go on, a server aborts or counts tokens that it never made.
+            del fields["ignore_eos"]
         fields |= asked
+        if fields.get("ignore_eos") is None:
+            fields.pop("ignore_eos", None)  # for a server that refuses a field it does not know
         return msgspec.json.encode(fields)[:-1] + b"," + self._brackets[0]
+
+    def may_end_early(self, request: Request) -> bool:
+        if not request.fields:
+            return self._usually_may_end_early
+        return _may_end_early({**request.fields, **self._job.workload.extra_body})
 
     def body(self, request: Request, prompt: bytes) -> bytes:
         opening = self._opening(request.fields) if request.fields else self._usual_opening
@@ -54,7 +80,7 @@ class Conversation:
             request.output_len,
             new_share=request.new_share,
             own_tokens=request.own_tokens,
-            may_end_early=request.may_end_early,
+            may_end_early=self._framing.may_end_early(request),
             is_follow_up=bool(self._said),
         )
         prompt = self._said + added
@@ -68,8 +94,13 @@ class Conversation:
         body = self._framing.body(request, prompt)
         return b"%b%d\r\n\r\n%b" % (self._framing.head, len(body), body), timing
 
-    def hear(self, timing: Timing, reply: list[str]) -> None:
-        self._said += b",%b," % msgspec.json.encode({"role": "assistant", "content": "".join(reply)})
+    def hear(self, timing: Timing, reply: Reply) -> None:
+        """Clients drop the reasoning from a history. A reply that has nothing else stands in for its answer."""
+        content = "".join(reply.answer)
+        if not content.strip():
+            content = "".join(reply.besides) or content
+        timing.left_no_history = not content
+        self._said += b",%b," % msgspec.json.encode({"role": "assistant", "content": content})
         self._tokens = timing.input_tokens or 0
 
 

@@ -27,11 +27,11 @@ def text_of(workload: Workload) -> str:
 
 def tokenise(client: httpx.Client, model: str, text: str) -> Tokenised:
     # The text is a ring, and the break parts its end from its start.
-    return Tokenised(tokens=_of_text(client, model, f"{text}\n\n", special=False), bos=_bos(client, model))
+    return Tokenised(tokens=tokens_of(client, model, f"{text}\n\n", special=False), bos=bos_of(client, model))
 
 
-def _bos(client: httpx.Client, model: str) -> int | None:
-    plain, marked = (_of_text(client, model, _SAMPLE, special=special) for special in (False, True))
+def bos_of(client: httpx.Client, model: str) -> int | None:
+    plain, marked = (tokens_of(client, model, _SAMPLE, special=special) for special in (False, True))
     if marked[0] != plain[0]:
         return marked[0]
     # Some tokenizers, such as Gemma-4's, leave BOS to the chat template. Unlike the mark of a turn, it comes once.
@@ -43,7 +43,7 @@ def _bos(client: httpx.Client, model: str) -> int | None:
     return None if first in rest else first
 
 
-def _of_text(client: httpx.Client, model: str, text: str, *, special: bool) -> list[int]:
+def tokens_of(client: httpx.Client, model: str, text: str, *, special: bool) -> list[int]:
     for_llamacpp = {"content": text, "add_special": special}
     body = {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp}
     return _required_tokens(_post(client, body))
@@ -53,7 +53,7 @@ def _post(client: httpx.Client, body: Mapping[str, object]) -> httpx.Response:
     try:
         return client.post("/tokenize", json=body)
     except httpx.HTTPError as error:
-        raise InvalidError(f"natural prompts need the server's /tokenize, which did not answer: {error}") from error
+        raise InvalidError(f"prompts of ids need the server's /tokenize, which did not answer: {error}") from error
 
 
 def _tokens_in(reply: httpx.Response) -> list[int]:
@@ -67,6 +67,6 @@ def _required_tokens(reply: httpx.Response) -> list[int]:
     if reply.is_success and (tokens := _tokens_in(reply)):
         return tokens
     raise InvalidError(
-        "natural prompts need the server's /tokenize, which gave no tokens: "
+        "prompts of ids need the server's /tokenize, which gave no tokens: "
         f"HTTP {reply.status_code}: {server_words(reply.content)}"
     )

@@ -17,7 +17,7 @@ from tunegate.errors import InputError, InvalidError
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.messages import Conversation, Framing
-from tunegate.load.stream import StreamReader
+from tunegate.load.stream import Reply, StreamReader
 from tunegate.load.traffic import Schedule
 from tunegate.load.traffic.base import Session
 
@@ -219,7 +219,7 @@ class _Sender:
         for number, request in enumerate(session.requests, 1):
             later = session.requests[number:]
             message, timing = conversation.ask(request, goes_on=bool(later))
-            reader = StreamReader(timing, [] if later else None)
+            reader = StreamReader(timing, Reply() if later else None)
             in_flight = await self._send(message, reader, due)
             del message
             await self._finish(in_flight, timing)

@@ -60,6 +60,23 @@ def _text_of(choice: _Choice) -> Any:
     return delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
 
 
+class Reply(msgspec.Struct):
+    """What a conversation's next turn may carry, in pieces."""
+
+    answer: list[str] = []
+    besides: list[str] = []  # reasoning, and the arguments of tool calls
+
+    def add(self, delta: _Delta) -> None:
+        if isinstance(delta.content, str):
+            self.answer.append(delta.content)
+        if isinstance(reasoning := delta.reasoning or delta.reasoning_content, str):
+            self.besides.append(reasoning)
+        for call in delta.tool_calls if isinstance(delta.tool_calls, list) else ():
+            match call:
+                case {"function": {"arguments": str(arguments)}}:
+                    self.besides.append(arguments)
+
+
 def server_words(body: bytes) -> str:
     """The message in an error body, however the engine nests it."""
     try:
@@ -89,8 +106,8 @@ class StreamReader:
         "timing",
     )
 
-    def __init__(self, timing: Timing, reply: list[str] | None = None) -> None:
-        """`reply` collects the text, without the reasoning, for a conversation's next turn."""
+    def __init__(self, timing: Timing, reply: Reply | None = None) -> None:
+        """`reply` collects the text for a conversation's next turn."""
         self.timing, self.reply = timing, reply
         self.done = False
         self._arrivals = Arrivals(timing)
@@ -138,10 +155,6 @@ class StreamReader:
         self._events -= count
         if self._events < 0:
             self.fail(_TOO_MANY_EVENTS)
-
-    def _keep(self, delta: _Delta | None) -> None:
-        if self.reply is not None and delta and isinstance(delta.content, str):
-            self.reply.append(delta.content)
 
     def end(self, stamp: float) -> None:
         """The response is over."""
@@ -218,7 +231,8 @@ class StreamReader:
         timing, delta = self.timing, choice.delta
         if text := _text_of(choice):
             self._arrivals.text(stamp, text, counted)
-            self._keep(delta)
+            if self.reply is not None and delta:
+                self.reply.add(delta)
         elif not (choice.finish_reason or self._whole or (counted or 0) >= timing.asked_output):
             # An event with only a role comes before any token is made.
             is_blank = choice.text == "" or (delta and delta.content == "" and not delta.role)

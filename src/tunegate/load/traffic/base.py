@@ -19,9 +19,8 @@ class Request(NamedTuple):
     prompt: Callable[[], bytes]
     input_len: int | None  # None where only the server can count it
     output_len: int
-    new_share: float = 1  # these three are the Timing's
+    new_share: float = 1  # these two are the Timing's
     own_tokens: int = 0
-    may_end_early: bool = False
     fields: Mapping[str, Any] | None = None
 
 

@@ -49,7 +49,8 @@ class Scripted:
             output_len = ranged(nominal, workload.range_ratio, self._draw)
         own_tokens = len(content) if isinstance(content, list) else -(-len("".join(content.split())) // _LONG_TOKEN)
         prompt = partial(self._encoded, turn)
-        return Request(prompt, None, output_len, new_share, own_tokens, script.may_end_early, script.fields)
+        input_len = len(turn.prompt) if isinstance(turn.prompt, list) else None
+        return Request(prompt, input_len, output_len, new_share, own_tokens, script.fields)
 
     def _encoded(self, turn: Turn) -> bytes:
         if not self._is_chat:
