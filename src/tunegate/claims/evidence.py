@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from tunegate.claims import work
 from tunegate.errors import InvalidError
 from tunegate.model.metrics import SERVER_FIGURES
 from tunegate.model.records import Baseline, CaseRecord, Launch, Setback, differing_settings
@@ -75,6 +76,7 @@ class Evidence:
         return [_value(launch, workload, metric) for launch in self.launches(arm, workload)]
 
     def figures(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
+        """The figures of each block, whether or not they can be compared."""
         return [
             (_value(launch, workload, metric), _value(partner, workload, metric))
             for launch, partner in self.blocks(arm, other, workload)
@@ -82,10 +84,34 @@ class Evidence:
 
     def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
         """The figures of each block, which must have a ratio."""
+        self.require_like_work(arm, other, workload)
         pairs = self.figures(arm, other, workload, metric)
         if any(min(pair) <= 0 for pair in pairs):
             raise InvalidError(f"{metric} was 0 in a launch of {arm} or {other} on {workload}, so there is no ratio.")
         return pairs
+
+    def work_done(self, arm: str, workload: str) -> list[work.Metrics]:
+        return [launch.measurements[workload].metrics for launch in self.launches(arm, workload)]
+
+    def require_like_work(self, arm: str, other: str, workload: str) -> None:
+        ours, theirs = self.work_done(arm, workload), self.work_done(other, workload)
+        if difference := work.difference(arm, ours, other, theirs):
+            raise InvalidError(f"Unlike work on {workload}: {difference}. {work.CAUSES}")
+
+    def require_work_like_baseline(self, arm: str, workload: str) -> None:
+        """Before today's launches of an arm are held to its stored figures."""
+        today = self.work_done(arm, workload)
+        if not today:
+            return
+        by_metric = self.baseline.launches.get(arm, {}).get(workload, {})
+        duration = self.case.identity.workloads[workload].duration
+        stored = []
+        for values in zip(*by_metric.values(), strict=False):
+            metrics = dict(zip(by_metric, values, strict=True))
+            requests = metrics.get("request_throughput", 0) * duration if duration else today[0].get("completed", 0)
+            stored.append(metrics if "completed" in metrics else work.from_rates(metrics, requests))
+        if difference := work.difference(arm, today, "its baseline", stored):
+            raise InvalidError(f"Unlike work on {workload}: {difference}. {work.CAUSES}")
 
     def require_different(self, arm: str, other: str) -> None:
         """Two arms that serve the same model must differ in their build or in a resolved setting."""

@@ -67,7 +67,7 @@ def command(
     metric: shared.Metric = None,
     gains: Annotated[float | None, fraction_option("Claim this gain in the metric. Default: no regression.")] = None,
     tolerance: Annotated[float, fraction_option("The loss that must be ruled out.")] = 0.05,
-    latency_tolerance: Annotated[float | None, fraction_option("For TTFT and TPOT. Default: the tolerance.")] = None,
+    latency_tolerance: Annotated[float | None, fraction_option("For latencies. Default: the tolerance.")] = None,
     cost: Annotated[list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15.")] = None,
     expect_log: Annotated[list[str] | None, Option(help="A pattern that only the tuned arm logs.")] = None,
     same: Annotated[bool, Option("--same", help="Launch equal arms, to measure this site's noise.")] = False,
@@ -163,20 +163,25 @@ def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[
     tuned = claims_about(loop, "tuned")
     claims = [tuned.logs(pattern) for pattern in patterns]
     for name, workload in loop.case.workloads.items():
-        main, measured = main_metric(workload, metric), tuned[name]
+        measured, guards = tuned[name], _guards(workload)
         if gains is None:
+            main = metric or guards[0]
             claims.append(measured.does_not_regress(main))
         else:
+            main = main_metric(workload, metric)
             claims.append(measured.gains(main, at_least=gains))
-        claims += [measured.does_not_regress(guard) for guard in _guards(workload) if guard != main]
+        claims += [measured.does_not_regress(guard) for guard in guards if guard != main]
     return claims
 
 
 def _guards(workload: Workload) -> list[str]:
     if workload.capacity:
-        return [main_metric(workload)]  # its limits guard the latency
+        return [workload.main_metric]  # its limits guard the latency
     # One token has no time per token.
-    return [main_metric(workload), *(LATENCIES[:1] if workload.output_len == 1 else LATENCIES)]
+    latencies = LATENCIES[:1] if workload.output_len == 1 else LATENCIES
+    # Under paced traffic it shows only a server that falls behind, and the latencies show the rest.
+    rate = "request_goodput" if workload.goodput else "output_throughput"
+    return [rate, *latencies]
 
 
 def _print_json(run: Run, noise: dict[str, Noise]) -> None:

@@ -148,9 +148,7 @@ def main_metric(workload: Workload, named: str | None = None) -> str:
         require(workload.capacity or named != "max_request_rate", "max_request_rate needs --capacity.")
         require(workload.goodput or named != "request_goodput", "request_goodput needs --goodput.")
         return named
-    if workload.capacity:
-        return "max_request_rate"
-    return "request_goodput" if workload.goodput else "output_throughput"
+    return workload.main_metric
 
 
 def _window(text: str) -> Fields:

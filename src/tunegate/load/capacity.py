@@ -25,7 +25,7 @@ _FIRST_SHARE_OF_BURST = 0.7
 _MAX_STEPS_DOWN = 4
 _LATE_SECONDS, _BUSY_CPU_SHARE = 0.01, 0.3
 _RISK = 0.05  # on each side
-_SUMMED = ("completed", "failed", "duration")
+_SUMMED = ("completed", "failed", "duration", "total_input_tokens", "total_output_tokens")
 
 
 class _NoFigureError(InvalidError):
@@ -59,6 +59,8 @@ class _Search:
 
     def measurement(self, figures: dict[str, float], problem: str = "") -> Measurement:
         sums = {name: sum(load.metrics.get(name, 0) for load in self._loads) for name in _SUMMED}
+        for name in ("std_input_len", "std_output_len"):
+            sums[name] = max((load.metrics.get(name, 0) for load in self._loads), default=0)
         # Those of the last trial, which is the nearest to the figure.
         warnings = self._loads[-1].warnings if self._loads else []
         return Measurement(

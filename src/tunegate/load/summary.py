@@ -1,7 +1,7 @@
 """Turns timings into metrics."""
 
 from collections.abc import Mapping, Sequence
-from statistics import fmean, median, quantiles
+from statistics import fmean, median, pstdev, quantiles
 
 from tunegate.load import caching, checks
 from tunegate.load.job import Job, Result, Timing
@@ -55,6 +55,8 @@ def summarise(job: Job, results: Sequence[Result]) -> Measurement:
             metrics |= {
                 "total_input_tokens": read,
                 "total_output_tokens": written,
+                "std_input_len": pstdev(t.input_tokens or 0 for t in good),
+                "std_output_len": pstdev(t.output_tokens or 0 for t in good),
                 "output_throughput": written / duration,
                 "total_token_throughput": (read + written) / duration,
                 **caching.metrics(job, good),

@@ -27,10 +27,13 @@ HIGHER_IS_BETTER = {
 # These have no direction, so only bounds can be claimed of them.
 LOAD_FIGURES = (
     *("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"),
+    *("std_input_len", "std_output_len"),
     *("share_within_limits", "allowed_prefix_hit_rate", "left_out_requests", "p99_send_delay_ms"),
     *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
 )
+# They show how much a launch read and wrote.
+WORK_DONE = ("completed", "total_input_tokens", "total_output_tokens")
 SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)
@@ -45,6 +48,15 @@ def higher_is_better(metric: str) -> bool:
     if not isinstance(metric, str) or metric not in HIGHER_IS_BETTER:
         raise unknown("metric", metric, HIGHER_IS_BETTER)
     return HIGHER_IS_BETTER[metric]
+
+
+def is_latency(metric: str) -> bool:
+    """Of requests. Start-up time and memory are better when lower too, but are no latencies."""
+    return metric.endswith("_ms")
+
+
+def is_throughput(metric: str) -> bool:
+    return metric.endswith("_throughput")
 
 
 def figure(value: float | None) -> str:

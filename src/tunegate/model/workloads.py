@@ -87,6 +87,23 @@ class Workload:
         """Its prompts may share prefixes, so the engine's cache is a part of what is measured."""
         return bool(self.prefix_len or self.has_turns or self.prompts_file or self.trace)
 
+    @property
+    def is_paced(self) -> bool:
+        """The client waits between requests, so it sets the throughput of any server that keeps up."""
+        return bool(self.request_rate or self.trace or self.think_time) and not self.capacity
+
+    @property
+    def speed_metric(self) -> str:
+        """The metric in which a slower server shows."""
+        if self.capacity:
+            return "max_request_rate"
+        return "mean_e2el_ms" if self.is_paced else "output_throughput"
+
+    @property
+    def main_metric(self) -> str:
+        """What the workload is for."""
+        return "request_goodput" if self.goodput and not self.capacity else self.speed_metric
+
     def _check_ranges(self) -> None:
         check_range("input_len", self.input_len, 1, MAX_TOKENS)
         check_range("output_len", self.output_len, 1, MAX_TOKENS)

@@ -1,0 +1,82 @@
+"""Whether two sets of launches did like work. A speed counts only if they read and wrote the same amounts."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from tunegate.model.metrics import figure
+from tunegate.stats.student import Estimate, spread, typical
+
+# Tokenisers and templates move a mean length by this share, or by a token.
+_SLACK = 0.02
+# Sampled replies vary between launches. That explains no difference beyond this factor.
+_FAR = 1.25
+_RISK = 0.005  # on each side
+_STANDARD_ERRORS = 4
+
+CAUSES = "Their speeds have no ratio. Look for prompts cut to the context, another template, or replies that end early."
+
+Metrics = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class _Lengths:
+    """Of one launch's prompts, or of its replies."""
+
+    mean: float
+    deviation: float | None
+    requests: float
+
+
+def difference(name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics]) -> str:
+    """How the work differs, from the metrics of each launch. Empty if it is alike, or was not counted."""
+    for side, verb in (("input", "read"), ("output", "wrote")):
+        ours, theirs = _lengths(launches, side), _lengths(others, side)
+        if ours and theirs and _differ(ours, theirs):
+            amount, other_amount = (figure(typical([each.mean for each in group])) for group in (ours, theirs))
+            return f"{name} {verb} {amount} tokens a request, and {other_name} {other_amount}"
+    return ""
+
+
+def _lengths(launches: Iterable[Metrics], side: str) -> list[_Lengths]:
+    counted = []
+    for metrics in launches:
+        tokens, requests = metrics.get(f"total_{side}_tokens"), metrics.get("completed")
+        if tokens and requests:
+            counted.append(_Lengths(tokens / requests, metrics.get(f"std_{side}_len"), requests))
+    return counted
+
+
+def _differ(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> bool:
+    groups = [[launch.mean for launch in group] for group in (ours, theirs)]
+    shorter, longer = sorted(map(typical, groups))
+    allowed = max(1, _SLACK * longer) + _explained_by_counts(ours, theirs, longer)
+    if longer <= shorter + allowed:
+        return False
+    if longer > _FAR * shorter + allowed:
+        return True
+    deviation, freedom = spread(groups)
+    error = deviation * math.sqrt(1 / len(ours) + 1 / len(theirs))
+    least, _ = Estimate(longer / shorter, error, freedom).bounds(_RISK, _RISK)
+    return least * shorter > shorter + allowed
+
+
+def _explained_by_counts(ours: Sequence[_Lengths], theirs: Sequence[_Lengths], mean: float) -> float:
+    """Under a duration the faster arm gets further through the same requests, and their mean length moves."""
+    known = [launch.deviation for launch in (*ours, *theirs) if launch.deviation is not None]
+    deviation = max(known, default=mean)
+    fewer, more = sorted(fmean(launch.requests for launch in group) for group in (ours, theirs))
+    return _STANDARD_ERRORS * deviation * math.sqrt(1 / fewer - 1 / more)
+
+
+def from_rates(rates: Metrics, requests: float) -> Metrics:
+    """Where a baseline has no counts, its three throughputs give them. Empty if one is missing."""
+    if not rates.keys() >= {"request_throughput", "output_throughput", "total_token_throughput"}:
+        return {}
+    seconds = requests / rates["request_throughput"]
+    return {
+        "completed": requests,
+        "total_input_tokens": max(0, rates["total_token_throughput"] - rates["output_throughput"]) * seconds,
+        "total_output_tokens": rates["output_throughput"] * seconds,
+    }
