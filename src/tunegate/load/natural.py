@@ -17,6 +17,10 @@ BUILT_IN = Path(__file__).with_name("natural.txt")
 _SAMPLE = "Good morning"
 
 
+class NoTokeniserError(InvalidError):
+    """The server has no /tokenize that we can use, and asking again would not help."""
+
+
 class _Reply(msgspec.Struct):
     tokens: list[int]
 
@@ -53,7 +57,7 @@ def _post(client: httpx.Client, body: Mapping[str, object]) -> httpx.Response:
     try:
         return client.post("/tokenize", json=body)
     except httpx.HTTPError as error:
-        raise InvalidError(f"prompts of ids need the server's /tokenize, which did not answer: {error}") from error
+        raise InvalidError(f"the prompts need the server's /tokenize, which did not answer: {error}") from error
 
 
 def _tokens_in(reply: httpx.Response) -> list[int]:
@@ -66,7 +70,9 @@ def _tokens_in(reply: httpx.Response) -> list[int]:
 def _required_tokens(reply: httpx.Response) -> list[int]:
     if reply.is_success and (tokens := _tokens_in(reply)):
         return tokens
-    raise InvalidError(
-        "prompts of ids need the server's /tokenize, which gave no tokens: "
+    has_stumbled = reply.status_code == 429 or (reply.is_server_error and reply.status_code != 501)
+    error = InvalidError if has_stumbled else NoTokeniserError
+    raise error(
+        "the prompts need the server's /tokenize, which gave no tokens: "
         f"HTTP {reply.status_code}: {server_words(reply.content)}"
     )
