@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import webencodings
@@ -11,14 +12,27 @@ from xopen import xopen
 from tunegate.errors import InputError
 
 _CHUNK_BYTES = 2**16
+_MAX_LINE = 2**20
 
 
 def text_lines(
     path: Path, *, max_bytes: int | None = None, errors: str = "strict", cut_at: float = math.inf
 ) -> Iterator[str]:
     """A file's lines, with any line ending. One that outgrows `cut_at` comes in pieces."""
+    return lines_in(text_pieces(path, max_bytes=max_bytes, errors=errors), cut_at)
+
+
+def short_lines(path: Path, max_bytes: int) -> Iterator[str]:
+    """For a table or a trace, in which a huge line is a mistake."""
+    for number, text in enumerate(text_lines(path, max_bytes=max_bytes, cut_at=_MAX_LINE), 1):
+        if len(text) >= _MAX_LINE:
+            raise InputError(f"{path}, line {number} is over the limit of 1 MiB.")
+        yield text
+
+
+def lines_in(pieces: Iterable[str], cut_at: float = math.inf) -> Iterator[str]:
     line = ""
-    for text in _texts(path, max_bytes or math.inf, errors):
+    for text in pieces:
         for piece in io.StringIO(text):
             line += piece
             if piece.endswith("\n") or len(line) >= cut_at:
@@ -28,15 +42,27 @@ def text_lines(
         yield line
 
 
-def _texts(path: Path, max_bytes: float, errors: str) -> Iterator[str]:
+def text_pieces(path: Path, *, max_bytes: int | None = None, errors: str = "strict") -> Iterator[str]:
     """In UTF-8, or in UTF-16 with its mark."""
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     try:
-        texts, _ = webencodings.iter_decode(_chunks(path, max_bytes), "utf-8", errors)
+        texts, _ = webencodings.iter_decode(_checked_chunks(path, max_bytes), "utf-8", errors)
         yield from map(newlines.decode, texts)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
     yield newlines.decode("", final=True)
+
+
+def _checked_chunks(path: Path, max_bytes: int | None) -> Iterator[bytes]:
+    """Unpacking is far quicker than parsing, so a file that grows is measured before more of it is handed on."""
+    is_measured = max_bytes is None or not path.is_file()
+    unpacked = 0
+    for chunk in _chunks(path, max_bytes or math.inf):
+        unpacked += len(chunk)
+        if not is_measured and unpacked > max(_CHUNK_BYTES, path.stat().st_size):
+            deque(_chunks(path, max_bytes or math.inf), maxlen=0)
+            is_measured = True
+        yield chunk
 
 
 def _chunks(path: Path, max_bytes: float) -> Iterator[bytes]:

@@ -100,7 +100,8 @@ def test_a_time_that_was_not_measured_is_absent(cli, tmp_path):
 )
 def test_compare(cli, tmp_path, tuned, change, verdict, status):
     for name, values, more in (("a", [100.3, 99.9, 99.8], {}), ("b", tuned, change)):
-        (tmp_path / name).write_text("\n".join(json.dumps(RESULT | more | {"output_throughput": x}) for x in values))
+        records = [RESULT | more | {"output_throughput": x, "duration": 500 / x} for x in values]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, records)))
     result = cli("compare", "--control", "a", "--tuned", "b", "--json")
     assert (result.json()["verdict"], result.status) == (verdict, status)
     assert "not another launch" in cli("compare", "--control", "a", "--control", "a", "--tuned", "b").err

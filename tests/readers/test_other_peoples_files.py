@@ -307,7 +307,8 @@ def test_a_result_file_that_lost_requests_is_a_crash_of_its_value(cli):
 
 def test_a_result_file_for_each_value_is_one_sweep(cli):
     for value, throughput in ((4, 90), (8, 100), (16, 80)):
-        Path(f"s{value}").write_text(json.dumps(RESULT | {"max_num_seqs": value, "output_throughput": throughput}))
+        record = RESULT | {"max_num_seqs": value, "output_throughput": throughput, "duration": 500 / throughput}
+        Path(f"s{value}").write_text(json.dumps(record))
     assert cli("choose", "s4", "s8", "s16", "--json").json()["value"] == 8
 
 
@@ -327,7 +328,7 @@ def test_a_result_file_for_each_value_is_one_sweep(cli):
         ({"model_id": "/a/sft/checkpoint-100/hf"}, {"model_id": "/b/sft/checkpoint-100"}, "pass"),
         ({"model_id": "/qwen/model.gguf"}, {"model_id": "/qwen/model.safetensors"}, "invalid"),
         ({"model_id": "/models--a--b/snapshots/1f"}, {"model_id": "/models--a--b/snapshots/2e"}, "invalid"),
-        ({"median_e2el_ms": 500}, {"median_e2el_ms": 5000}, "fail"),
+        ({"median_e2el_ms": 500}, {"median_e2el_ms": 4000}, "fail"),
         ({"p50_tpot_ms": 5}, {"p50_tpot_ms": 50}, "fail"),
         ({"random_input_len": 8000}, {"random_input_len": 100}, "invalid"),
         ({"input_len": 8, "total_input_tokens": 90}, {"input_len": 1024, "total_input_tokens": 90}, "pass"),

@@ -42,6 +42,10 @@ def command(
     notes = [f"{name} is in no result, and was not judged." for name in guarded if name not in metrics]
     if not all(result.has_totals for arm in arms for result in arm.values()):
         notes.append("The results lack a total of tokens, so they may have had other lengths.")
+    is_paced = any(result.request_rate for result in arms[0].values())
+    if is_paced and verdict is Verdict.PASS and not any(name.endswith("_ms") for name in metrics):
+        verdict = Verdict.INCONCLUSIVE
+        notes.append("At a fixed rate the client sets the throughput, and these results have no latency to judge.")
     if min(map(len, arms)) < 2:
         notes.append("One launch says nothing of the noise: give at least two results for each arm.")
     if problems:

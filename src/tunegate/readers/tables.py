@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.lines import short_lines
 
 _MAX_TITLE_LINES = 100
 _BARS = re.compile("[\u2502\u2503\u2551]")
@@ -20,7 +20,7 @@ class Table:
     def __init__(self, path: Path, is_header: Callable[[Sequence[str]], bool], *, max_bytes: int, wanted: str) -> None:
         """`wanted` says in an error what a header would need."""
         self._path, self._is_header = path, is_header
-        lines = text_lines(path, max_bytes=max_bytes)
+        lines = short_lines(path, max_bytes)
         opening = list(islice(lines, _MAX_TITLE_LINES))
         self._start, self.delimiter = self._find_header(opening, wanted)
         self._lines = chain(opening[self._start :], lines)

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.lines import text_lines, text_pieces
 from tunegate.readers.grammar import logged_message
 from tunegate.readers.logs import log_lines
 from tunegate.readers.results.printed import printed_records
@@ -14,41 +15,76 @@ from tunegate.readers.results.result import Record, Result, result_of
 from tunegate.readers.results.tools import TOOLS, records_in
 
 MAX_JSON_BYTES = 512 * 2**20
+_OPENING_LINES = 200
 _BLANK = re.compile(r"\s*")
+_JSON_START = re.compile(r'\{\s*("|$)|\[\s*(\{|$)')
+_FENCES = ("```", "~~~")
 
 
 def read_results(path: Path) -> list[Result]:
     """Empty if the file holds none."""
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file first.")
-    records = json_records(path) if is_json(path) else printed_records(path)
-    return [result_of(path, record) for record in records]
+    results = [result_of(path, record) for record in json_records(path)]
+    if is_json(path):
+        return results
+    printed = [result_of(path, record) for record in printed_records(path)]
+    # A page may show one launch in both forms.
+    return results + [block for block in printed if not any(map(block.is_same_launch, results))]
 
 
 def is_json(path: Path) -> bool:
     """A log whose lines are JSON does not count."""
-    start = next((line.strip() for line in log_lines(path) if line.strip()), "")
-    return bool(re.match(r'\{\s*("|$)|\[\s*(\{|$)', start)) and logged_message(start) is None
+    start = next(filter(None, _opening(path)), "")
+    return bool(_JSON_START.match(start)) and logged_message(start) is None
+
+
+def _opening(path: Path) -> Iterator[str]:
+    return (line.strip() for line in islice(log_lines(path), _OPENING_LINES))
 
 
 def json_records(path: Path) -> Iterator[Record]:
-    for document in _documents(path):
-        for item in document if isinstance(document, list) else [document]:
-            try:
-                records = records_in(item)
-            except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-                raise InputError(f"{path} holds a result that lacks a part, or has a wrong one: {error}.") from error
-            if not records:
+    """Those of a JSON file, or of the code blocks of a page in Markdown."""
+    if is_json(path):
+        for item in _items(path, "".join(text_pieces(path, max_bytes=MAX_JSON_BYTES))):
+            if not (records := _records(path, item)):
                 raise InputError(f"{path} is JSON, but not a serving result of {TOOLS}.")
             yield from records
+    elif any(line.startswith(_FENCES) for line in _opening(path)):
+        for block in _code_blocks(path):
+            # Other blocks may hold settings, commands or a log.
+            if _JSON_START.match(block) and any(word in block for word in ("throughput", "_per_sec", "avg_ts")):
+                for item in _items(path, block):
+                    yield from _records(path, item)
 
 
-def _documents(path: Path) -> Iterator[object]:
-    text = "".join(text_lines(path, max_bytes=MAX_JSON_BYTES))
+def _code_blocks(path: Path) -> Iterator[str]:
+    block: list[str] | None = None
+    for line in text_lines(path, max_bytes=MAX_JSON_BYTES, errors="replace"):
+        if not line.lstrip().startswith(_FENCES):
+            if block is not None:
+                block.append(line)
+        elif block is None:
+            block = []
+        else:
+            yield "".join(block).strip()
+            block = None
+    if block:
+        yield "".join(block).strip()
+
+
+def _records(path: Path, item: object) -> list[Record]:
+    try:
+        return records_in(item)
+    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} holds a result that lacks a part, or has a wrong one: {error}.") from error
+
+
+def _items(path: Path, text: str) -> Iterator[object]:
     decoder, position = json.JSONDecoder(), 0
     while (blank := _BLANK.match(text, position)) and blank.end() < len(text):
         try:
             document, position = decoder.raw_decode(text, blank.end())
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is cut short or is not valid JSON: {error}.") from error
-        yield document
+        yield from document if isinstance(document, list) else [document]

@@ -27,29 +27,33 @@ _LABELS = {
     "accept length": "accept_length",
     "acceptance length": "accept_length",
 }
-_ROW = re.compile(r"([A-Z][A-Za-z0-9 ()/-]*): +(\S.*?)\s*$")
-_LATENCY_LABEL = re.compile(r"(mean|median|p\d+) (ttft|tpot|e2el|e2e latency) \(ms\)")
+_LATENCY = r"(?P<statistic>mean|median|p\d+) (?P<latency>ttft|tpot|e2el|e2e latency) \(ms\)"
+_ROW = re.compile(rf"\b(?P<label>{'|'.join(map(re.escape, _LABELS))}|{_LATENCY}):\s+(?P<value>\S.*)", re.I | re.A)
+_WORD_BEFORE = re.compile(r"\b[a-z]\w*[ -]$", re.IGNORECASE)
+_MAX_ROWS = 1000
 _NUM_PROMPTS = re.compile(r"(?:\bnum_prompts=|--num[-_]prompts[ =]+)(\d{1,15})\b")
 # vLLM prints these before the load, and its older blocks do not repeat them.
 _ANNOUNCED = re.compile(r"(Traffic request rate|Burstiness factor|Maximum request concurrency): +(\S{1,30})")
 
 
 def printed_records(path: Path) -> Iterator[Record]:
-    record: Record = {}
-    is_in_block = False
+    announced: Record = {}
+    rows: list[re.Match[str]] | None = None  # None outside a block
     for line in log_lines(path):
         if "Serving Benchmark Result" in line:
-            if is_in_block:
+            if rows is not None:
                 break
-            is_in_block = True
-        elif not is_in_block:
-            record |= _announced(line)
+            rows = []
+        elif rows is None:
+            announced |= _announced(line)
         elif "=" * 20 in line:
-            yield record
-            record, is_in_block = {}, False
-        else:
-            record |= _row(line)
-    if is_in_block:
+            yield announced | _figures(rows)
+            announced, rows = {}, None
+        elif row := _ROW.search(line.rstrip()[-200:]):
+            rows.append(row)
+            if len(rows) > _MAX_ROWS:
+                break
+    if rows is not None:
         raise InputError(f"{path} is cut short: a result block has no closing line.")
 
 
@@ -63,10 +67,22 @@ def _announced(line: str) -> Record:
     return {}
 
 
-def _row(line: str) -> Record:
-    if not (match := _ROW.search(line.rstrip()[-200:])):
-        return {}
-    label = match[1].lower()
-    if latency := _LATENCY_LABEL.search(label):
-        return {f"{latency[1]}_{latency[2].replace('e2e latency', 'e2el')}_ms": match[2]}
-    return {name: match[2] for known, name in _LABELS.items() if label == known or label.endswith(f" {known}")}
+def _figures(rows: list[re.Match[str]]) -> Record:
+    """A word before a label makes it another label, such as "Peak", unless a logger puts it before every line."""
+    loggers_words = [_word_before(row) for row in rows if row["label"].lower() == "successful requests"]
+    record: Record = {}
+    for row in rows:
+        if _word_before(row) not in ("", *loggers_words[:1]):
+            continue
+        if row["latency"]:
+            name = f"{row['statistic']}_{row['latency']}_ms".lower().replace("e2e latency", "e2el")
+        else:
+            name = _LABELS[row["label"].lower()]
+        if record.setdefault(name, row["value"]) != row["value"]:
+            record["given_twice"] = [name]
+    return record
+
+
+def _word_before(row: re.Match[str]) -> str:
+    word = _WORD_BEFORE.search(row.string[: row.start()])
+    return word[0] if word else ""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from tunegate.errors import InputError
 from tunegate.model.metrics import HIGHER_IS_BETTER
 from tunegate.model.records import Measurement
+from tunegate.readers.results.fit import FITTED, misfit
 
 # A result under the names that `vllm bench serve` gives its figures.
 Record = dict[str, Any]
@@ -27,6 +28,7 @@ class Result(Struct, frozen=True):
     context_depth: float | None = None  # tokens in llama-bench's context before each test
     dataset: str | None = None
     stated_lengths: str | None = None  # as it is labelled, for want of totals
+    misfit: str = ""  # the one of its problems that is a contradiction between its figures
 
     def is_same_launch(self, other: "Result") -> bool:
         """A printed block has the figures of its JSON to two decimals. Two launches never agree so closely."""
@@ -76,8 +78,12 @@ def result_of(path: Path, written: Record) -> Result:
         raise InputError(f"{path}: a result does not say how many requests succeeded.")
     if (failed := _failed(path, record, metrics)) is not None:
         metrics["failed"] = failed
+    problems = _problems(path, record, metrics)
+    contradiction = "" if problems else _misfit(path, record, metrics)
+    if contradiction:
+        problems.append(contradiction)
     return Result(
-        Measurement(metrics=metrics, problems=_problems(path, record, metrics), warnings=_texts(record, "warnings")),
+        Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings")),
         model=_text(record, "model_id"),
         max_concurrency=_number(path, record, "max_concurrency"),
         request_rate=_number(path, record, "request_rate"),
@@ -85,6 +91,7 @@ def result_of(path: Path, written: Record) -> Result:
         context_depth=_number(path, record, "n_depth") or None,
         dataset=_text(record, "dataset_name"),
         stated_lengths=_stated_lengths(record),
+        misfit=contradiction,
     )
 
 
@@ -147,12 +154,27 @@ def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str
     return problems
 
 
+def _misfit(path: Path, record: Record, metrics: dict[str, float]) -> str:
+    if twice := _texts(record, "given_twice"):
+        return f"it gives two figures for {twice[0]}"
+    lengths, total = record.get("output_lens"), metrics.get("total_output_tokens")
+    if isinstance(lengths, list) and len(lengths) == metrics["completed"] and total:
+        listed = sum(length for length in lengths if isinstance(length, int))
+        if listed != total:
+            return f"its output_lens add up to {listed}, but total_output_tokens is {total}"
+    figures = dict(metrics)
+    for name in (*sorted(FITTED), "failed", "edge_seconds", "recounted_output_tokens"):
+        if (number := _number(path, record, name)) is not None:
+            figures[name] = number
+    return misfit(figures, record)
+
+
 def _number(path: Path, record: Record, name: str) -> float | None:
     value = record.get(name)
     if value is None or str(value).lower() in ("not set", "none", ""):
         return None
     try:
-        number = float(value)
+        number = float(str(value))
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{path}: {name} is {str(value)[:40]!r}, which is not a plain number.") from None
     return number if math.isfinite(number) else None

@@ -1,5 +1,6 @@
 """Each tool's JSON, put under the names of `vllm bench serve`. TPOT is always the time per token after the first."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,9 @@ def records_in(document: Any) -> list[Record]:
         return [document]
     if "aiperf_version" in keys or keys >= {"request_count", "request_latency"}:
         return [_aiperf(document)]
-    if "benchmarks" in keys and _at(document, "benchmarks", 0, "metrics", "request_totals"):
+    if _at(document, "records", "request_latency") or _at(document, "records", "error_request_count"):
+        return [_aiperf(document | document["records"])]  # as it was in 2025
+    if _guidellm_totals(_at(document, "benchmarks", 0)):
         return [_guidellm(benchmark) for benchmark in document["benchmarks"]]
     if keys >= {"load_summary", "successes", "failures"}:
         return [_inference_perf(document)]
@@ -69,10 +72,13 @@ def _aiperf(document: Record) -> Record:
         "request_rate": load.get("rate") or load.get("request_rate"),
         "burstiness": _burstiness(load.get("type") or load.get("request_rate_mode"), load.get("smoothness")),
     }
+    if "aiperf_version" in document:
+        # Its rates are over the whole phase, which waits for the first arrival and for word of the last reply.
+        record["edge_seconds"] = 0.25 + 3 / float(record["request_rate"] or math.inf)
     if document.get("was_cancelled") or document.get("is_complete") is False:
         record["problems"] = ["the run was cancelled, or did not end"]
     for name, key in (("ttft", "time_to_first_token"), ("tpot", "inter_token_latency"), ("e2el", "request_latency")):
-        if figures := document.get(key):
+        if figures := document.get(key) or document.get(name):
             spellings = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99"}
             statistics = {label: figures.get(spelling) for label, spelling in spellings.items()}
             record |= _latency(name, statistics, _MILLISECONDS[figures["unit"]])
@@ -84,29 +90,42 @@ def _burstiness(arrivals: str | None, given: float | None = None) -> float | Non
     return 1e6 if arrivals == "constant" else given
 
 
+def _guidellm_totals(benchmark: Any) -> Any:
+    return _at(benchmark, "metrics", "request_totals") or _at(benchmark, "request_totals")
+
+
 def _guidellm(benchmark: Record) -> Record:
-    metrics, totals = benchmark["metrics"], benchmark["metrics"]["request_totals"]
+    metrics, totals = benchmark["metrics"], _guidellm_totals(benchmark)
     strategy = _at(benchmark, "config", "strategy") or _at(benchmark, "args", "strategy") or {}
 
     def successful(name: str, *path: str) -> Any:
         return _at(metrics, name, "successful", *path)
 
+    def total(name: str) -> Any:
+        if successful(name, "total_sum") is None and successful(name, "mean") is not None:
+            return round(float(successful(name, "mean")) * float(totals["successful"]))
+        return successful(name, "total_sum")
+
     record = {
         "completed": totals["successful"],
         "failed": totals["errored"],
         "duration": benchmark.get("duration"),
-        "total_input_tokens": successful("prompt_token_count", "total_sum"),
-        "total_output_tokens": successful("output_token_count", "total_sum"),
+        "total_input_tokens": total("prompt_token_count"),
+        "total_output_tokens": total("output_token_count"),
         "request_throughput": successful("requests_per_second", "mean"),
         "output_throughput": successful("output_tokens_per_second", "mean"),
         "total_token_throughput": successful("tokens_per_second", "mean"),
-        "model_id": _at(benchmark, "config", "backend", "model"),
+        "model_id": _at(benchmark, "config", "backend", "model") or _at(benchmark, "worker", "backend_model"),
         "max_concurrency": strategy.get("streams") or strategy.get("max_concurrency"),
         "request_rate": strategy.get("rate"),
         "burstiness": _burstiness(strategy.get("type_")),
     }
     if unfinished := totals.get("incomplete"):
         record["warnings"] = [f"{unfinished} requests were still running when the benchmark ended, and do not count"]
+    if unfinished or benchmark.get("warmup_duration") or benchmark.get("cooldown_duration"):
+        # A request that crosses an edge of the window is whole in the totals, and cut in the rates.
+        longest = successful("request_latency", "max") or successful("request_latency", "mean") or 0
+        record["edge_seconds"] = 1.5 * float(longest)
     # Its own time per output token includes the first.
     for name, key, factor in (
         ("ttft", "time_to_first_token_ms", 1),
@@ -128,6 +147,8 @@ def _inference_perf(document: Record) -> Record:
         "duration": document.get("benchmark_time_seconds"),
         "total_input_tokens": _at(successes, "prompt_tokens", "total") or _total(successes, "prompt_len"),
         "total_output_tokens": _at(successes, "output_tokens", "total") or _total(successes, "output_len"),
+        # Its rates are of the tokens that it counted itself, unless it is told to take the server's count.
+        "recounted_output_tokens": _total(successes, "output_len"),
         "request_throughput": _at(successes, "throughput", "requests_per_sec"),
         "output_throughput": _at(successes, "throughput", "output_tokens_per_sec"),
         "total_token_throughput": _at(successes, "throughput", "total_tokens_per_sec"),

@@ -78,7 +78,7 @@ def _throughput(path: Path, launch: Launch, mark: str) -> float | None:
     if number is not None and not 1e-30 < number < 1e30:
         cause = f"{launch.cell} is no throughput. Write `crashed`, or leave it empty"
         raise InputError(f"{path}, line {launch.line}: {cause}.")
-    return number
+    return 1 / number if number and launch.is_latency else number
 
 
 def _by_machine(launches: list[Launch]) -> Sweep:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunegate.errors import InputError
+from tunegate.readers.numbers import CRASHED, NOT_MEASURED, number_in
 from tunegate.readers.tables import without_unit
 
 HARDWARE = ("hardware", "gpu_info", "cpu_info")
 THROUGHPUT = ("throughput", "avg_ts", "t/s", "output_throughput")
+LATENCIES = ("mean_e2el_ms", "median_e2el_ms")
 _WORKLOAD = re.compile(
     r"(max_)?concurrency|conc|users|(request_)?rate|qps|burstiness|num_prompts|isl|osl|test|workload|scenario"
     r"|(random_)?(input|output|prompt|gen|completion)_(len|length|tokens)|n_(prompt|gen|depth)"
@@ -73,6 +75,10 @@ class Row:
         return self.title or self.source
 
     @property
+    def is_paced(self) -> bool:
+        return any(number_in(self.cells.get("request_rate", ""), mark) for mark in ".,")
+
+    @property
     def is_titled_as_work(self) -> bool:
         return bool(_TITLE_OF_WORK.search(self.title[:200].lower()))
 
@@ -92,6 +98,7 @@ class Launch:
     has_hardware: bool = True
     throughput: float | None = None
     written_value: str = ""
+    is_latency: bool = False  # the cell is one, and its inverse stands for the throughput
 
 
 def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Sequence[Row]) -> list[Launch]:
@@ -123,6 +130,8 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Seq
     workloads = [*map(key, columns.workloads), *(name for name in varying if _WORKLOAD.fullmatch(_word(name)))]
     settings = [name for name in varying if name not in workloads and _may_be_a_setting(name)]
     values = list(map(key, columns.values)) or _value_columns(path, headings, settings, workloads)
+    may_be_paced = not columns.throughput and "request_rate" not in values
+    latency = _latency_column(path, rows, throughput) if may_be_paced else None
     launches = []
     for row in rows:
         cells = {name: " ".join(row.cells.get(name, "").split()) for name in headings}
@@ -136,8 +145,29 @@ def launches_in(path: Path, rows: Sequence[Row], columns: Columns, all_rows: Seq
         others = {name: cells[name] for name in settings if name not in values}
         if row.title and not row.is_titled_as_repeat:
             others.setdefault("title", row.label.casefold())
-        launches.append(Launch(path, row.line, machine, value, cells[throughput], others, bool(hardware)))
+        launch = Launch(path, row.line, machine, value, cells[throughput], others, bool(hardware))
+        if latency and row.is_paced:
+            launch.machine += ", by latency"
+            if _has_figure(launch.cell):
+                launch.cell, launch.is_latency = cells[latency], True
+        launches.append(launch)
     return launches
+
+
+def _has_figure(cell: str) -> bool:
+    return cell.lower() not in (*NOT_MEASURED, *CRASHED)
+
+
+def _latency_column(path: Path, rows: Sequence[Row], throughput: str) -> str | None:
+    """At a fixed rate, every value that keeps up has the client's throughput. Only latency tells them apart."""
+    paced = [row for row in rows if row.is_paced and _has_figure(row.cells.get(throughput, ""))]
+    for name in LATENCIES:
+        if all(_has_figure(row.cells.get(name, "")) for row in paced):
+            return name
+    raise InputError(
+        f"{path} was measured at a fixed request_rate, which sets the throughput, and has no {LATENCIES[0]}. "
+        f"If the rate was more than the server could take, rank with --throughput {throughput}."
+    )
 
 
 def _varies(heading: str, rows: Sequence[Row]) -> bool:
