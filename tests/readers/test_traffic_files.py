@@ -53,7 +53,6 @@ def test_a_trace_is_the_same_however_it_is_saved(save, text, encoding):
         (AZURE.replace("2023-11-16", "1/2/2023").replace("2023-11-17", "2/2/2023"), "cannot be told apart"),
         (AZURE.replace("2023-11-16 23:59:59.5", "59:59.5"), "A spreadsheet may have cut it"),
         (AZURE.replace("31", "-31"), "line 3: '-31' is no number of tokens"),
-        (AZURE.replace("GeneratedTokens", "GeneratedTokens,NumImages"), "numimages, which a replay would drop"),
         (MOONCAKE.replace("8}", '8, "session_id": 1}'), "line 2: .*session_id"),
         (MOONCAKE.replace("8}", '8, "hash_ids": [1, 2]}'), "another block size"),
     ],

@@ -1,5 +1,6 @@
 """People's own requests: prompts, OpenAI requests, batch files and ShareGPT, as JSON Lines or one JSON array."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -10,8 +11,9 @@ from typing import Annotated, Any
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.lines import lines_in, text_pieces
 from tunegate.model.workloads import MAX_TOKENS
+from tunegate.readers.arrays import array_items
 
 MAX_BYTES = 2**30
 # For the length of a recorded reply, which comes without a count.
@@ -20,13 +22,9 @@ _CHARACTERS_PER_TOKEN = 4
 _SERVERS_LENGTH_KEYS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "num_predict")
 _LENGTH_KEYS = ("output_len", "output_length", "output_tokens", *_SERVERS_LENGTH_KEYS)
 _CONTENT_KEYS = ("prompt", "messages", "conversations", "conversation")
-# A reply may then end before its limit.
-_ENDING_KEYS = (
-    *("stop", "stop_token_ids", "tool_choice", "function_call", "response_format", "grammar", "json_schema", "regex"),
-    *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar"),
-)
 _PASSED_KEYS = (
-    *_ENDING_KEYS,
+    *("stop", "stop_token_ids", "tool_choice", "function_call", "response_format", "grammar", "json_schema", "regex"),
+    *("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "ebnf", "structural_tag"),
     *("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty", "repetition_penalty"),
     *("logit_bias", "logprobs", "top_logprobs", "suffix", "tools", "functions", "parallel_tool_calls", "user"),
     *("reasoning_effort", "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "priority"),
@@ -78,10 +76,6 @@ class Script(msgspec.Struct, omit_defaults=True):
     turns: list[Turn]
     fields: dict[str, Any] = {}  # for the body of each request
 
-    @property
-    def may_end_early(self) -> bool:
-        return self.fields.get("ignore_eos") is False or any(self.fields.get(key) for key in _ENDING_KEYS)
-
 
 class RequestFile:
     """Reads only as far as it is asked, and notes what it has passed over."""
@@ -102,19 +96,27 @@ class RequestFile:
             if script.turns:
                 yield place, script
 
-    def _items(self) -> Iterator[tuple[str, str | msgspec.Raw]]:
-        lines = ((n, text) for n, text in enumerate(text_lines(self.path, max_bytes=MAX_BYTES), 1) if text.strip())
-        first = next(lines, None)
-        if first is None:
+    def _items(self) -> Iterator[tuple[str, str]]:
+        pieces = text_pieces(self.path, max_bytes=MAX_BYTES)
+        opening = ""
+        for piece in pieces:
+            opening += piece
+            if piece.strip():
+                break
+        if not opening.lstrip().startswith("["):
+            for number, text in enumerate(lines_in(chain([opening], pieces)), 1):
+                if text.strip():
+                    yield f"line {number}", text
             return
-        if not first[1].lstrip().startswith("["):
-            yield from ((f"line {number}", text) for number, text in chain([first], lines))
-            return
+        number = 0
         try:
-            items = msgspec.json.decode("".join(text for _, text in chain([first], lines)), type=list[msgspec.Raw])
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise InputError(f"{self.path} starts as a JSON array, but is none: {error}.") from error
-        yield from ((f"item {number}", item) for number, item in enumerate(items, 1))
+            for number, text in enumerate(array_items(chain([opening], pieces)), 1):
+                yield f"item {number}", text
+        except (json.JSONDecodeError, RecursionError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise InputError(
+                f"{self.path} starts as a JSON array, but is none after {number} items: {cause}."
+            ) from error
 
     def _script(self, item: dict[str, Any]) -> Script:
         keys = _unwrapped(item)

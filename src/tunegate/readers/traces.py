@@ -3,27 +3,34 @@
 import csv
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from datetime import datetime
-from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.lines import short_lines
 from tunegate.model.workloads import MAX_TOKENS
 from tunegate.readers.dates import readings_of
 
 MAX_BYTES = 2 * 2**30
 MAX_ROWS = 1_000_000  # in the window
 BLOCK_TOKENS = 512
-_MAX_LINE = 2**20
 _MAX_TITLE_LINES = 20
 _COLUMNS = ("timestamp", "contexttokens", "generatedtokens")
 _GROUPED = re.compile(r"\d{1,3}([,. '\u2019\u00a0\u202f])\d{3}(\1\d{3})*")
+
+_DAY = 86_400
+_LONGEST_SILENCE_DAYS = 7
+# A time since 1970, from 2014 to 2039, shows its unit by its size.
+_EPOCH_SECONDS = (1.4e9, 2.2e9)
+_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+# These would tie requests together or change them, and a replay cannot.
+_MOONCAKE_WORK = re.compile(r"session|delay|parent|turn|hash|text|messages|prompt|image|audio|video|tool")
 
 _Length = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
 
@@ -35,80 +42,149 @@ class TraceRow(msgspec.Struct, array_like=True, gc=False):
     blocks: list[int] = []  # rows that begin with the same ids share those blocks
 
 
-class _Mooncake(msgspec.Struct, forbid_unknown_fields=True):
-    timestamp: Annotated[float, msgspec.Meta(ge=0, le=1e15)]
+class _MooncakeRow(msgspec.Struct):
+    timestamp: Annotated[float, msgspec.Meta(ge=0, le=1e19)]
     input_length: _Length
     output_length: _Length
     hash_ids: list[int] | None = None
 
 
+_Rows = Iterator[tuple[int, TraceRow]]  # each with the number of its line
+
+
 def read_trace(path: Path, start: float = 0, end: float | None = None) -> list[TraceRow]:
-    """The rows from `start` seconds after the trace's first, and before `end`, in the order of their times."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file. A trace may have to be read twice.")
-    lines = partial(_numbered_lines, path)
-    opening = list(islice(lines(), _MAX_TITLE_LINES))
-    if not opening:
-        raise InputError(f"{path} is empty.")
-    if opening[0][1].lstrip().startswith("{"):
-        return _window(path, lambda: _mooncake(path, lines()), start, end)
-    return _window(path, _Azure(path, opening).rows, start, end)
+    return TraceFile(path).window(start, end)
+
+
+class TraceFile:
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file. A trace may have to be read twice.")
+        self._path = path
+        opening = list(islice(_numbered_lines(path), _MAX_TITLE_LINES))
+        if not opening:
+            raise InputError(f"{path} is empty.")
+        is_json = opening[0][1].lstrip().startswith("{")
+        self._format = _Mooncake(path) if is_json else _Azure(path, opening)
+
+    @property
+    def unused_columns(self) -> set[str]:
+        return self._format.unused
+
+    def window(self, start: float, end: float | None) -> list[TraceRow]:
+        """The rows from `start` seconds after the trace's first, and before `end`, in the order of their times."""
+        first = next(self._format.rows(), None)
+        if first is None:
+            raise InputError(f"{self._path} has a header, but no request.")
+        origin = first[1].at
+        kept, earliest, latest = self._between(origin, start, end)
+        if earliest < origin:
+            kept, earliest, latest = self._between(earliest, start, end)
+        if not kept:
+            raise InputError(f"The window holds no request of {self._path}, which lasts {latest - earliest:,.1f} s.")
+        return sorted(kept, key=lambda row: row.at)
+
+    def _between(self, origin: float, start: float, end: float | None) -> tuple[list[TraceRow], float, float]:
+        """With times counted from `origin`. Also the earliest and the latest time of all rows."""
+        kept: list[TraceRow] = []
+        earliest = latest = origin
+        lines_of_day: dict[float, int] = {}  # the first
+        rows_of_day: Counter[float] = Counter()
+        for line, row in self._format.rows():
+            earliest, latest = min(earliest, row.at), max(latest, row.at)
+            day = row.at // _DAY
+            lines_of_day.setdefault(day, line)
+            rows_of_day[day] += 1
+            row.at = round(row.at - origin, 6)
+            if start <= row.at < (end or math.inf):
+                kept.append(row)
+                if len(kept) > MAX_ROWS:
+                    raise InputError(
+                        f"{self._path} has over {MAX_ROWS:,} requests to replay. Pick a part with a window."
+                    )
+        self._check_no_stray(lines_of_day, rows_of_day)
+        if isinstance(self._format, _Mooncake):
+            self._format.check_unit(rows_of_day.total(), latest - earliest)
+        return kept, earliest, latest
+
+    def _check_no_stray(self, lines_of_day: dict[float, int], rows_of_day: Counter[float]) -> None:
+        """In the whole trace, since a window counts from its earliest row."""
+        rows_before = 0
+        for day, next_day in pairwise(sorted(rows_of_day)):
+            rows_before += rows_of_day[day]
+            if next_day - day > _LONGEST_SILENCE_DAYS:
+                stray, other = (day, next_day) if 2 * rows_before <= rows_of_day.total() else (next_day, day)
+                raise InputError(
+                    f"{self._path}, line {lines_of_day[stray]}: its time is about {next_day - day:,.0f} days from that "
+                    f"of line {lines_of_day[other]}, with no request between. Correct it or remove it."
+                )
 
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    for number, text in enumerate(text_lines(path, max_bytes=MAX_BYTES, cut_at=_MAX_LINE), 1):
-        if len(text) >= _MAX_LINE:
-            raise InputError(f"{path}, line {number} is over the limit of 1 MiB.")
+    for number, text in enumerate(short_lines(path, MAX_BYTES), 1):
         if text.strip():
             yield number, text
 
 
-def _window(path: Path, rows: Callable[[], Iterator[TraceRow]], start: float, end: float | None) -> list[TraceRow]:
-    first = next(rows(), None)
-    if first is None:
-        raise InputError(f"{path} has a header, but no request.")
-    kept, earliest, latest = _between(path, rows(), first.at, start, end)
-    if earliest < first.at:
-        kept, earliest, latest = _between(path, rows(), earliest, start, end)
-    if not kept:
-        raise InputError(f"The window holds no request of {path}, which lasts {latest - earliest:,.1f} s.")
-    return sorted(kept, key=lambda row: row.at)
+class _Mooncake:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.unused: set[str] = set()
+        self._units_per_second = 0.0  # until the first row is read
+        self._is_since_1970 = self._has_fractions = False
 
+    def rows(self) -> _Rows:
+        for number, text in _numbered_lines(self._path):
+            row = self._row(number, text)
+            if not self._units_per_second:
+                self._take_unit_from(row.timestamp)
+            self._has_fractions |= row.timestamp % 1 > 0
+            at = row.timestamp / self._units_per_second
+            yield number, TraceRow(at, row.input_length, row.output_length, row.hash_ids or [])
 
-def _between(
-    path: Path, rows: Iterator[TraceRow], origin: float, start: float, end: float | None
-) -> tuple[list[TraceRow], float, float]:
-    """With times counted from `origin`. Also the earliest and the latest time of all rows."""
-    kept: list[TraceRow] = []
-    earliest = latest = origin
-    for row in rows:
-        earliest, latest = min(earliest, row.at), max(latest, row.at)
-        row.at = round(row.at - origin, 6)
-        if start <= row.at < (end or math.inf):
-            kept.append(row)
-            if len(kept) > MAX_ROWS:
-                raise InputError(f"{path} has over {MAX_ROWS:,} requests to replay. Pick a part with a window.")
-    return kept, earliest, latest
+    def _take_unit_from(self, timestamp: float) -> None:
+        self._units_per_second = 1000
+        for units in _UNITS_PER_SECOND:
+            if _EPOCH_SECONDS[0] < timestamp / units < _EPOCH_SECONDS[1]:
+                self._units_per_second, self._is_since_1970 = units, True
 
+    def check_unit(self, count: int, seconds: float) -> None:
+        """Seconds that are read as milliseconds have fractions, crowd together and are soon over."""
+        if self._is_since_1970 or not seconds:
+            return
+        gap = seconds / (count - 1)
+        is_crowded, is_brief = gap < 0.002, seconds < 1
+        if count < 10:
+            may_be_seconds = self._has_fractions and is_crowded
+        else:
+            may_be_seconds = gap < 0.0005 or (self._has_fractions and (is_crowded or is_brief))
+        if may_be_seconds:
+            raise InputError(
+                f"{self._path} would send its {count:,} requests within {1000 * seconds:,.1f} ms, so its timestamps "
+                "may be seconds. They must be milliseconds. To leave no doubt, give them as times since 1970."
+            )
 
-def _mooncake(path: Path, lines: Iterator[tuple[int, str]]) -> Iterator[TraceRow]:
-    decode = msgspec.json.Decoder(_Mooncake, strict=False).decode
-    for number, text in lines:
+    def _row(self, number: int, text: str) -> _MooncakeRow:
         try:
-            row = decode(text)
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            row = msgspec.convert(fields, _MooncakeRow, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(
-                f"{path}, line {number}: {error}. Each line of a Mooncake trace is one object with timestamp, "
+                f"{self._path}, line {number}: {error}. Each line of a Mooncake trace is one object with timestamp, "
                 "input_length, output_length and optionally hash_ids."
             ) from error
+        for key in fields.keys() - row.__struct_fields__ - self.unused:
+            if _MOONCAKE_WORK.search(key.lower()):
+                raise InputError(f"{self._path}, line {number}: a replay cannot honour {key[:100]}. Remove that key.")
+            self.unused.add(key)
         blocks = math.ceil(row.input_length / BLOCK_TOKENS)
         # The last block is partial, and some traces give it no id.
         if row.hash_ids and not row.input_length // BLOCK_TOKENS <= len(row.hash_ids) <= blocks:
             raise InputError(
-                f"{path}, line {number}: {row.input_length} tokens make {blocks} blocks of {BLOCK_TOKENS}, "
+                f"{self._path}, line {number}: {row.input_length} tokens make {blocks} blocks of {BLOCK_TOKENS}, "
                 f"but there are {len(row.hash_ids)} hash_ids. A trace with another block size cannot be replayed."
             )
-        yield TraceRow(row.timestamp / 1000, row.input_length, row.output_length, row.hash_ids or [])
+        return row
 
 
 class _Azure:
@@ -120,17 +196,14 @@ class _Azure:
                 names = [re.sub(r"[\W_]", "", cell).lower() for cell in text.split(delimiter)]
                 if all(names.count(column) == 1 for column in _COLUMNS):
                     self._header_line, self._delimiter, self._names = number, delimiter, names
-                    return self._refuse_other_columns()
+                    self.unused = set(names) - {*_COLUMNS, ""}
+                    return
         raise InputError(
             f"{path} is neither a Mooncake trace, with a JSON object on each line, "
             "nor an Azure trace, with the columns TIMESTAMP, ContextTokens and GeneratedTokens."
         )
 
-    def _refuse_other_columns(self) -> None:
-        if others := [name for name in self._names if name and name not in _COLUMNS]:
-            raise InputError(f"{self._path} has the column {others[0]}, which a replay would drop. Remove it.")
-
-    def rows(self) -> Iterator[TraceRow]:
+    def rows(self) -> _Rows:
         places = [self._names.index(column) for column in _COLUMNS]
         for number, text in _numbered_lines(self._path):
             if number <= self._header_line or text.startswith("#"):
@@ -142,7 +215,7 @@ class _Azure:
                 if "".join(cells[len(self._names) :]).strip() or len(cells) <= max(places):
                     raise ValueError(f"it has {len(cells)} cells, under {len(self._names)} columns")
                 date, read, written = (cells[place].strip() for place in places)
-                yield TraceRow(self._seconds(date), _tokens(read), _tokens(written))
+                yield number, TraceRow(self._seconds(date), _tokens(read), _tokens(written))
             except (ValueError, OverflowError, csv.Error) as error:
                 raise InputError(f"{self._path}, line {number}: {str(error)[:300]}.") from error
 

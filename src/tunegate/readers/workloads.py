@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,10 @@ from tunegate.errors import InputError
 from tunegate.model.workloads import MAX_REQUESTS, MIN_CAPACITY_REQUESTS, Workload
 from tunegate.readers.requests import RequestFile, Script
 from tunegate.readers.texts import read_text
-from tunegate.readers.traces import TraceRow, read_trace
+from tunegate.readers.traces import TraceFile, TraceRow
 from tunegate.redaction import redact
+
+_LONGEST_PAUSE = 3600  # seconds
 
 
 class Content(msgspec.Struct, kw_only=True, frozen=True):
@@ -46,7 +49,8 @@ def _of_trace(workload: Workload, path: Path) -> Content:
     rows: list[TraceRow] = []
     empty = long = 0
     seconds = workload.duration * workload.speed if workload.duration and not workload.request_rate else math.inf
-    for row in read_trace(path, workload.window_start, workload.window_end):
+    file = TraceFile(path)
+    for row in file.window(workload.window_start, workload.window_end):
         if len(rows) == workload.num_prompts:
             break
         is_due = not rows or row.at - rows[0].at < seconds
@@ -64,12 +68,29 @@ def _of_trace(workload: Workload, path: Path) -> Content:
     if len(rows) < (workload.num_prompts or 1):
         asked = f", and {workload.num_prompts:,} were asked for" if workload.num_prompts else ""
         raise InputError(". ".join([f"{path} has {len(rows):,} requests to replay{asked}", *notes]) + ".")
+    if file.unused_columns:
+        names = ", ".join(name[:100] for name in sorted(file.unused_columns)[:20])
+        notes.append(f"Only times, lengths and shared blocks are replayed, and not these of {path.name}: {names}")
     origin = rows[0].at
+    _check_no_long_pause(workload, path, [row.at for row in rows if row.at - origin < seconds])
     for row in rows:
         row.at = round(row.at - origin, 6)
     if (workload.request_rate or workload.capacity) and not rows[-1].at:
         raise InputError(f"All these requests of {path} arrive at once, so no speed gives them a rate.")
     return Content(rows=rows, left_out=empty + long, notes=notes)
+
+
+def _check_no_long_pause(workload: Workload, path: Path, times: list[float]) -> None:
+    longest = _LONGEST_PAUSE * workload.speed
+    if workload.request_rate or workload.capacity:
+        # The rate shortens every pause, but one that fills most of the trace would crowd the requests together.
+        longest = max(_LONGEST_PAUSE, (times[-1] - times[0]) / 2)
+    for before, after in pairwise(times):
+        if after - before > longest:
+            raise InputError(
+                f"{path} has no request from second {before:.0f} to second {after:.0f}, and a replay would wait that "
+                "out. Pick a part with a window, or correct the times."
+            )
 
 
 def _of_requests(workload: Workload, path: Path) -> Content:
