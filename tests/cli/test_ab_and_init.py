@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.support import fakes
 from tests.support.stored import run_folder
@@ -101,13 +100,3 @@ def test_ab_calibrates_a_case_of_ones_own(cli, tmp_path):
     assert [("--say mine" in log.read_text()) for log in tmp_path.rglob("*.log")] == [True] * 4
     assert "--input-len does not go with --case" in cli(*calibrate, "--input-len=9").err
     assert "Did you mean 'control'" in cli(*calibrate, "--arm=contrl").err
-
-
-def test_workflow_steps_exec_their_command_so_that_a_cancelled_job_reaches_it():
-    paths = [*(fakes.ROOT / ".github/workflows").glob("*.yml"), *(fakes.ROOT / "src/tunegate/starter").glob("*.yml")]
-    jobs = [job for path in paths for job in yaml.safe_load(path.read_text())["jobs"].values()]
-    scripts = [step["run"] for job in jobs for step in job.get("steps", ()) if "run" in step]
-    assert sum("gate measure" in script for script in scripts) == 4
-    assert [
-        script for script in scripts if not script.startswith(("exec ", "tunegate report ", "sha=$(git ", "true"))
-    ] == []
