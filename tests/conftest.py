@@ -50,6 +50,41 @@ def cli(capsys, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def scripted(cli, monkeypatch):
+    """Runs a command on the simulated rig, with the measurements that a script gives."""
+    from tests.support import fakes
+    from tests.support.scripted import play
+    from tests.support.simulation import SimulatedRig
+
+    def run(script, *args, **world):
+        play(monkeypatch, script)
+        monkeypatch.setattr(
+            "tunegate.cli.launching.EngineRig",
+            lambda case, context, *_, **__: SimulatedRig(case, context.run.case(case.name).path, {}, **world),
+        )
+        return cli(*args, f"--model={fakes.ENGINE}")
+
+    return run
+
+
+@pytest.fixture
+def bisected(scripted, tmp_path):
+    """Line N of the file is the build bN, and `script` takes N."""
+
+    def run(script, *options, builds=16, **world):
+        (tmp_path / "builds.txt").write_text("".join(f"b{number}\n" for number in range(1, builds + 1)))
+        return scripted(
+            lambda arm, index: script(int(arm.removeprefix("build"))),
+            "bisect",
+            "--builds=builds.txt",
+            *options,
+            **world,
+        )
+
+    return run
+
+
+@pytest.fixture
 def recorder():
     from tests.support.recorder import Recorder
 

@@ -1,8 +1,11 @@
 """Ranks a knob's values on one machine, each against the best within the blocks that the two share."""
 
 from dataclasses import dataclass, field
+from statistics import median
 
+from tunegate.claims import work
 from tunegate.claims.evidence import Evidence
+from tunegate.errors import InvalidError
 from tunegate.model.cases import Knob
 from tunegate.model.metrics import LATENCIES, higher_is_better
 from tunegate.model.records import series
@@ -11,6 +14,8 @@ from tunegate.stats.verdicts import Pair, ratios
 
 # One-sided, and shared among the values: dropping the best one by bad luck would spoil a sweep.
 _RISK = 0.025
+# A goodput of 0 has no ratio. Its block counts as this share: a heavy loss, which other blocks can outvote.
+_SHARE_OF_ZERO = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class Standing:
     def behind(self) -> bool:
         return self.high is not None and self.high < 1
 
+    @property
+    def tied(self) -> bool:
+        """Never after one block, which says nothing of the noise."""
+        return self.high is not None and self.high >= 1
+
 
 class Race:
     def __init__(self, knob: Knob, evidence: Evidence, leader: str = "") -> None:
@@ -37,10 +47,27 @@ class Race:
         # A default must start every time, so a value with a fault is out, whatever it measured before.
         self.faults = {arm: fault for arm in knob.values if (fault := evidence.fault(arm, knob.workload))}
         sound = [arm for arm in knob.values if arm not in self.faults]
-        # Such as a goodput of 0, which has no ratio to another.
-        self.scoreless = [arm for arm in sound if 0 in self._values(arm) and higher_is_better(knob.metric)]
+        self.scoreless = [arm for arm in sound if self._never_scores(arm)]
         self.working = [arm for arm in sound if arm not in self.scoreless]
-        self.leader = leader or self._best([arm for arm in self.working if self._values(arm)])
+        self.unlike_work = self._unlike_work(sound)
+        self.leader = ""
+        if not self.unlike_work:
+            self.leader = leader or self._best([arm for arm in self.working if self._values(arm)])
+
+    def _never_scores(self, arm: str) -> bool:
+        """One launch decides nothing: it may have met a busy machine."""
+        values = self._values(arm)
+        return higher_is_better(self._knob.metric) and len(values) > 1 and not any(values)
+
+    def _unlike_work(self, arms: list[str]) -> str:
+        """Nothing tells which of the two did the work that was meant, so neither can be ranked."""
+        done = {self._knob.values[arm]: self._evidence.work_done(arm, self._knob.workload) for arm in arms}
+        if difference := work.widest_difference(done):
+            return f"Unlike work among the values of {self._knob.name}: {difference}. {work.CAUSES}"
+        return ""
+
+    def had_zero(self, arm: str) -> bool:
+        return 0 in self._values(arm)
 
     def _values(self, arm: str) -> list[float]:
         return self._evidence.values(arm, self._knob.workload, self._knob.metric)
@@ -48,7 +75,7 @@ class Race:
     def pairs(self, arm: str, other: str) -> list[Pair]:
         """Their ratio is above 1 where `arm` is the better."""
         first, second = (arm, other) if higher_is_better(self._knob.metric) else (other, arm)
-        return self._evidence.pairs(first, second, self._knob.workload, self._knob.metric)
+        return list(map(_with_a_ratio, self._evidence.figures(first, second, self._knob.workload, self._knob.metric)))
 
     def _best(self, measured: list[str]) -> str:
         # Those that were launched longest come first, so that one that dropped out early has to beat them.
@@ -62,16 +89,33 @@ class Race:
     def standing(self, arm: str) -> Standing:
         value = self._knob.values[arm]
         if arm not in self.working or not (shares := self.shares(arm)):
-            return Standing(value, 0)
+            return self._unranked(arm)
         ratio, low, high = 1.0 if arm == self.leader else shares[0], None, None
         if arm != self.leader and len(shares) > 1:
             interval, risk = posterior(shares), _RISK / len(self.working)
             ratio, (low, high) = interval.ratio, interval.bounds(risk, risk)
-        level = typical(self._values(self.leader))
+        level = self._score(self.leader)
         figure = level * ratio if higher_is_better(self._knob.metric) else level / ratio
+        if self.had_zero(arm) or self.had_zero(self.leader):
+            figure = self._score(arm)
         throughput = figure if self._knob.metric == "output_throughput" else self.level(arm, "output_throughput")
         latencies = {metric: level for metric in LATENCIES if (level := self.level(arm, metric) or 0)}
         return Standing(value, len(shares), throughput, ratio, low, high, figure, latencies)
+
+    def _score(self, arm: str) -> float:
+        return median(self._values(arm)) if self.had_zero(arm) else typical(self._values(arm))
+
+    def _unranked(self, arm: str) -> Standing:
+        """A value that never met the limits has its own figures, which show by how much it missed."""
+        value = self._knob.values[arm]
+        if arm not in self.scoreless:
+            return Standing(value, 0)
+        launches, levels = self._evidence.launches(arm), {}
+        for metric in ("output_throughput", *LATENCIES):
+            if values := series(launches, arm, self._knob.workload, metric):
+                levels[metric] = median(values)
+        throughput = levels.pop("output_throughput", None)
+        return Standing(value, len(self._values(arm)), throughput, figure=0, latencies=levels)
 
     def level(self, arm: str, metric: str) -> float | None:
         """In another metric, with the machine's drift between blocks taken out. None if it was not always measured."""
@@ -80,7 +124,7 @@ class Race:
             values = series(evidence.launches(name), name, workload, metric)
             if len(values) < len(self._values(name)) or min(values) <= 0:
                 return None
-        shares = ratios(evidence.pairs(arm, self.leader, workload, metric))
+        shares = ratios(evidence.figures(arm, self.leader, workload, metric))
         return typical(evidence.values(self.leader, workload, metric)) * typical(shares)
 
     def shares(self, arm: str) -> list[float]:
@@ -93,11 +137,19 @@ class Race:
 
     def throughputs(self) -> dict[str, list[float]]:
         """Scores by value, higher being better, without the drift between blocks. A value that is out has none."""
-        level = typical(self._values(self.leader)) if self.leader else 0
+        if self.unlike_work:
+            raise InvalidError(self.unlike_work)
+        level = self._score(self.leader) if self.leader else 0
         figures: dict[str, list[float]] = {}
         for arm, value in self._knob.values.items():
-            if arm not in self.working:
+            if arm not in self.working or (self.leader and not level):
                 figures[value] = []
             elif shares := self.shares(arm):
                 figures[value] = [level * share for share in shares]
         return figures
+
+
+def _with_a_ratio(pair: Pair) -> Pair:
+    first, second = pair
+    floor = _SHARE_OF_ZERO * max(pair) or 1
+    return first or floor, second or floor

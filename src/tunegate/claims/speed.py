@@ -21,6 +21,7 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
 
     def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Finding:
+        evidence.require_like_work(self.arm, other, self.part)
         if (collapse := self._fell_to_zero(other, evidence)) is not None:
             return collapse
         pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]

@@ -14,6 +14,7 @@ _SLACK = 0.02
 _FAR = 1.25
 _RISK = 0.005  # on each side
 _STANDARD_ERRORS = 4
+_VERBS = {"input": "read", "output": "wrote"}
 
 CAUSES = "Their speeds have no ratio. Look for prompts cut to the context, another template, or replies that end early."
 
@@ -31,12 +32,27 @@ class _Lengths:
 
 def difference(name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics]) -> str:
     """How the work differs, from the metrics of each launch. Empty if it is alike, or was not counted."""
-    for side, verb in (("input", "read"), ("output", "wrote")):
+    for side, verb in _VERBS.items():
         ours, theirs = _lengths(launches, side), _lengths(others, side)
         if ours and theirs and _differ(ours, theirs):
-            amount, other_amount = (figure(typical([each.mean for each in group])) for group in (ours, theirs))
+            amount, other_amount = figure(_typical(ours)), figure(_typical(theirs))
             return f"{name} {verb} {amount} tokens a request, and {other_name} {other_amount}"
     return ""
+
+
+def widest_difference(done: Mapping[str, Sequence[Metrics]]) -> str:
+    """Among several arms, by name: between the two that read, or else wrote, the least and the most."""
+    for side in _VERBS:
+        means = {name: _typical(counted) for name, launches in done.items() if (counted := _lengths(launches, side))}
+        if means:
+            least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
+            if found := difference(least, done[least], most, done[most]):
+                return found
+    return ""
+
+
+def _typical(launches: Sequence[_Lengths]) -> float:
+    return typical([launch.mean for launch in launches])
 
 
 def _lengths(launches: Iterable[Metrics], side: str) -> list[_Lengths]:

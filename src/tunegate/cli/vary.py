@@ -3,7 +3,7 @@
 import math
 import re
 import shlex
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import product
 
 from tunegate import site
@@ -11,9 +11,12 @@ from tunegate.cli.launching import assignment
 from tunegate.errors import InputError
 from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm
+from tunegate.model.workloads import Workload
 
 MAX_COMBINATIONS = 256
 _OFF, _ON = "off", "on"
+# The fields of a workload, the options that give them, and what people call them.
+_LOAD_NAMES = {entry.name for entry in fields(Workload)} | {"prompts", "window", "header", "concurrency", "rate", "qps"}
 _PIECE = re.compile(r"""\\,|"(?:[^"\\]|\\.)*"|'[^']*'|.""", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
 
@@ -24,6 +27,11 @@ class Grid:
         knobs: dict[str, list[str]] = {}
         for text in vary:
             name, listed = (text, f"{_OFF},{_ON}") if text in self.switches else assignment(text, "--vary")
+            if name.replace("-", "_") in _LOAD_NAMES:
+                raise InputError(
+                    f"--vary takes an engine's flags and environment variables, and {name} is a part of the load. "
+                    "Run one sweep for each load."
+                )
             values = split_values(listed)
             if name in knobs or not all(values) or len(set(values)) < len(values):
                 raise InputError(f"--vary {shlex.quote(name)} repeats a name or a value, or has an empty one.")

@@ -22,11 +22,13 @@ def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
             # The log's first error is on the line after the one that names the log.
             result = f"failed: {race.faults[arm].splitlines()[:2][-1].strip()[:160]}"
         elif arm in race.scoreless:
-            result = f"out: {knob.metric} was 0"
+            result = f"out: {knob.metric} was 0 in every launch"
         elif standing.ratio is None:
             result = "not compared"
         elif arm == race.leader:
             result = "best" if winner else "leads, unconfirmed"
+        elif standing.high is None:
+            result = "noise not known yet"
         else:
             result = "behind" if standing.behind else "tied within noise"
         latencies = [figure(standing.latencies.get(metric)) for metric in LATENCIES]
