@@ -14,13 +14,14 @@ from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.engines.builds import git
+from tunegate.errors import InvalidError
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.files import shown
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
-from tunegate.model.records import Finding, JudgedClaim, Verdict
+from tunegate.model.records import Finding, JudgedClaim
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
 from tunegate.report.bisection import Answer, Size, as_text
 from tunegate.stats.bisection import DEFAULT_BLOCKS
@@ -108,14 +109,17 @@ def _commits(span: str, repository: str, build_command: str) -> list[Listed]:
 
 
 def _size(finding: Finding) -> Size | None:
-    if not (finding.ratio and finding.low and finding.high):
+    if finding.ratio is None or finding.low is None or finding.high is None:
         return None
     return Size(finding.ratio, finding.low, finding.high, finding.launches)
 
 
 def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, Listed]) -> Answer:
     evidence = loop.evidence()
-    progress = Progress(judged) if judged.verdict is Verdict.INVALID else claim.progress(evidence)
+    try:
+        progress = claim.progress(evidence)
+    except InvalidError:  # the claim has the reason
+        progress = Progress(judged)
     order = list(listed)
     suspects = (
         order[order.index(progress.last_good) + 1 : order.index(progress.suspect) + 1] if progress.suspect else []
@@ -134,6 +138,7 @@ def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, L
         probability=progress.probability,
         change=_size(judged) if judged.winner else None,
         ends=_size(progress.ends),
+        ends_between=[listed[arm].text for arm in progress.span if arm],
         launches=len(evidence.history) + len(evidence.set_aside),
         skipped={listed[arm].text: why for arm, why in claim.skipped(evidence).items()},
         differences=[_with_builds(difference.text, listed) for difference in between[:_TOP_DIFFERENCES]],

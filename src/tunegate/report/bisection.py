@@ -14,6 +14,8 @@ class Size(Struct, frozen=True):
     blocks: int
 
     def in_words(self, metric: str) -> str:
+        if not self.ratio:
+            return f"{metric} fell to 0, in {self.blocks} blocks"
         return f"{metric} is {in_words(metric, self.ratio, self.low, self.high)}, in {self.blocks} blocks"
 
 
@@ -29,6 +31,7 @@ class Answer(Struct, kw_only=True, frozen=True):
     probability: float | None
     change: Size | None  # from the last good build, on fresh blocks
     ends: Size | None
+    ends_between: list[str]  # the first and the last build that worked
     launches: int
     skipped: dict[str, str]
     differences: list[str]
@@ -41,7 +44,7 @@ def as_text(answer: Answer) -> str:
     if answer.change:
         lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}.")
     if answer.ends:
-        lines.append(f"From the first build to the last, {answer.ends.in_words(answer.metric)}.")
+        lines.append(f"From {' to '.join(answer.ends_between)}, {answer.ends.in_words(answer.metric)}.")
     if answer.differences:
         lines += ["What differs from the build before it:", *(f"  {line}" for line in answer.differences)]
     lines += [f"Skipped {build}: {why}" for build, why in answer.skipped.items()]
@@ -50,13 +53,15 @@ def as_text(answer: Answer) -> str:
 
 
 def _headline(answer: Answer) -> str:
+    subject = f" ({answer.subject})" if answer.subject else ""
+    if answer.probability is None and answer.first_bad:
+        return f"The failures came with {answer.first_bad}{subject}."
     if answer.probability is None:
-        return "No build is named."
+        return "No change is confirmed." if answer.suspects else "No build is named."
     # The model of the noise is not exact, so it never says 100%.
     chance = "over 99.9%" if answer.probability > 0.999 else f"{answer.probability:.1%}"
     first, last = answer.suspects[0], answer.suspects[-1]
     which = first if len(answer.suspects) == 1 else f"one of the {len(answer.suspects)} builds from {first} to {last}"
     if not answer.confirmed:
         return f"No build is named. The likeliest so far is {which}, with a probability of {chance}."
-    subject = f" ({answer.subject})" if answer.subject else ""
     return f"The change came with {which}{subject}, with a probability of {chance}."

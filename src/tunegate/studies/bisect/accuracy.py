@@ -36,9 +36,8 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         first, *_, last = self.builds.values()
         return f"gets worse with no build from {first} to {last}"
 
-    def skipped(self, evidence: Evidence) -> dict[str, str]:
-        faults = ((arm, evidence.fault(name, self.part)) for arm in self.builds for name in tries(arm))
-        return {arm: fault for arm, fault in faults if fault}
+    def tries(self, arm: str) -> list[str]:
+        return tries(arm)
 
     def _compared(self, evidence: Evidence, old: str, new: str) -> Finding | Open:
         if self.part == "drift":
@@ -71,7 +70,10 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         if isinstance(ends, Open):
             return Progress(ends.so_far, ends.arms)
         if ends.verdict is not Verdict.FAIL:
-            note = "The last build is not shown to answer worse than the first, so there is nothing to find."
+            first, last = self.builds[usable[0]], self.builds[usable[-1]]
+            note = f"{last} answers as well as {first}."
+            if ends.verdict is not Verdict.PASS:
+                note = f"These questions cannot tell whether {last} answers worse than {first}. Raise --questions."
             notes = ends.notes if ends.verdict is Verdict.INVALID else [note, *ends.notes]
             return Progress(replace(ends, notes=notes), ends=ends)
         probabilities = self._probabilities(evidence, usable, priors)

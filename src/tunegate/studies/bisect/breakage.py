@@ -1,0 +1,71 @@
+"""Finds the first of the broken builds with which a list ends. They fail, or do other work, and so give no figure."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from tunegate.claims.evidence import Evidence
+from tunegate.model.records import Launch, Setback
+
+# Of one build, while the build before it is given the chance to work beside it.
+_MOST_FAILURES = 5
+
+
+class Breakage:
+    """`tries` has each build's arms, oldest first. `unlike` are those of the `skipped` that did other work."""
+
+    def __init__(
+        self,
+        evidence: Evidence,
+        tries: Mapping[str, list[str]],
+        skipped: Collection[str],
+        unlike: Collection[str],
+    ) -> None:
+        self._tries, self._skipped, self.unlike = tries, skipped, unlike
+        self._worked: dict[str, list[Launch]] = defaultdict(list)
+        self._failed: dict[str, list[Launch]] = defaultdict(list)
+        builds = {name: build for build, names in tries.items() for name in names}
+        for launch in evidence.history:
+            if launch.setback in (Setback.PAUSE, Setback.RIG):
+                continue  # the machine's doing
+            if launch.all_problems():
+                self._failed[builds[launch.arm]].append(launch)
+            else:
+                self._worked[builds[launch.arm]].append(launch)
+        order = list(tries)
+        working = [build for build in order if self._worked[build] and build not in unlike]
+        self.last_working = working[-1] if working else ""
+        # All that follow the last build that worked, if the list's last is broken.
+        self.tail = order[order.index(working[-1]) + 1 :] if working and order[-1] in skipped else []
+        self.first_broken = next((build for build in self.tail if build in skipped), "")
+
+    def to_launch(self) -> list[str]:
+        """Empty once the first broken build is known, or if there is none."""
+        if not self.tail:
+            return []
+        if unknown := self.tail[: self.tail.index(self.first_broken)]:
+            return [unknown[len(unknown) // 2]]
+        # One broken build among good ones is not where the list broke.
+        if len(self.tail) > 1 and self.tail[1] not in self._skipped:
+            return [self.tail[1]]
+        if self._was_installed() and not self.is_confirmed() and self._chances_left():
+            return [self._tries[build][-1] for build in (self.last_working, self.first_broken)]
+        return []
+
+    def _was_installed(self) -> bool:
+        """A build that could not be installed has no log. That may be the network's fault, or this machine's."""
+        return any(launch.logs for launch in self._failed[self.first_broken])
+
+    def _chances_left(self) -> bool:
+        return len(self._failed[self.first_broken]) < _MOST_FAILURES
+
+    def is_confirmed(self) -> bool:
+        """It failed every time, at least twice, and once in a block in which the build before it worked."""
+        failed = self._failed[self.first_broken]
+        witnessed = {launch.block for launch in self._worked[self.last_working]}
+        return self._was_installed() and len(failed) > 1 and any(launch.block in witnessed for launch in failed)
+
+    def came_up(self) -> bool:
+        """It failed at its work. One that never starts may only want other arguments, or another machine."""
+        return any(
+            launch.version or launch.measurements or launch.evaluations for launch in self._failed[self.first_broken]
+        )

@@ -1,0 +1,108 @@
+"""Arms that read or wrote different amounts have no ratio."""
+
+import random
+from statistics import fmean, pstdev
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import fakes
+from tests.support.scripted import load, play
+from tests.support.simulation import simulated
+from tunegate.claims.work import difference
+
+AB = ["ab", "--control=-np 1", "--tuned=-np 2", "--json"]
+
+
+def arms(**tuned):
+    return lambda arm, index: load(**tuned) if arm == "tuned" else load()
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [
+        ({"read": 80}, "tuned read 80 tokens a request, and control 800"),
+        ({"read": 760}, "tuned read 760 tokens a request, and control 800"),
+        ({"wrote": 8}, "tuned wrote 8 tokens a request, and control 64"),
+        ({"wrote": 90}, "tuned wrote 90 tokens a request, and control 64"),
+    ],
+)
+@pytest.mark.parametrize("claim", [[], ["--gains=0.1"]])
+def test_unlike_work_is_invalid(scripted, work, words, claim):
+    found = scripted(arms(speed=367.5, **work), *AB, *claim).json()
+    assert {claim["verdict"] for claim in found["claims"]} == {"invalid"}
+    assert words in found["claims"][0]["notes"][0]
+
+
+@pytest.mark.parametrize("work", [{"read": 801}, {"read": 790}, {"wrote": 63}, {"requests": 30}])
+def test_a_token_more_or_more_requests_are_like_work(scripted, work):
+    assert scripted(arms(speed=150.5, **work), *AB).status == 0
+
+
+def test_the_best_arm_must_have_done_like_work(tmp_path, monkeypatch):
+    play(monkeypatch, arms(speed=367.5, read=80))
+    with simulated(fakes.case(), {}, tmp_path) as (case, _):
+        assert case.tuned["load"].is_near_best(within=0.05).verdict == "invalid"
+
+
+def test_a_sweep_ranks_no_values_that_did_unlike_work(scripted, cli):
+    def script(arm, index):
+        return load(367.5, read=80) if arm.endswith("_128") else load()
+
+    found = scripted(script, "sweep", "--vary=-c=128,2048,4096", "--json").json()
+    assert found["verdict"] == "invalid"
+    assert found["winner"] is None
+    assert "128 read 80 tokens a request, and 2048 800" in found["notes"][0]
+    assert "Unlike work" in cli("choose", found["run"]).err
+    assert "cannot be ranked" in cli("report", found["run"]).out
+
+
+@pytest.mark.parametrize("read", [80, 760])
+def test_a_bisection_names_the_first_build_whose_work_differs(bisected, read):
+    found = bisected(lambda number: load() if number < 11 else load(367.5, read=read), "--json").json()
+    assert found["verdict"] == "invalid"
+    assert found["suspects"] == ["b11"]
+    assert f"b11 read {read} tokens a request, and b1 800" in found["notes"][0]
+
+
+def test_a_bisection_skips_one_build_whose_work_differs(bisected):
+    def script(number):
+        return load(367.5, read=80) if number == 10 else load(100.5 if number < 11 else 80.5)
+
+    found = bisected(script, "--json").json()
+    assert found["suspects"] == ["b10", "b11"]
+    assert list(found["skipped"]) == ["b10"]
+
+
+def metrics_of(lengths):
+    return load(read=fmean(lengths), requests=len(lengths), std_input_len=pstdev(lengths))
+
+
+def test_getting_further_through_a_file_is_like_work_and_cutting_it_is_not():
+    alarms = 0
+    for seed in range(200):
+        draw = random.Random(seed)
+        lengths = [round(draw.lognormvariate(6, 0.8)) for _ in range(260)]
+        slower = [metrics_of(lengths[:200])] * 2
+        alarms += bool(difference("a", [metrics_of(lengths)] * 2, "b", slower))
+        assert difference("a", [metrics_of([min(length, 256) for length in lengths])] * 2, "b", slower)
+    assert alarms == 0
+
+
+def test_sampled_replies_are_seldom_unlike():
+    alarms = 0
+    for seed in range(200):
+        draw = random.Random(seed)
+        ours, theirs = ([load(wrote=draw.gauss(200, 8)) for _ in range(8)] for _ in range(2))
+        alarms += any(difference("a", ours[:count], "b", theirs[:count]) for count in range(1, 9))
+    assert alarms <= 4
+
+
+LAUNCHES = st.lists(st.builds(load, read=st.floats(1, 1e6), requests=st.integers(1, 1000)), min_size=1, max_size=4)
+
+
+@given(LAUNCHES, LAUNCHES)
+def test_likeness_is_mutual_and_all_work_is_like_itself(ours, theirs):
+    assert bool(difference("a", ours, "b", theirs)) == bool(difference("b", theirs, "a", ours))
+    assert not difference("a", ours, "a", ours)
