@@ -171,13 +171,11 @@ PACED = {"completed": 40, "total_output_tokens": 4000, "duration": 10.0, "reques
 
 def test_paced_results_without_a_latency_pass_nothing(cli):
     for name, start in (("control", 400), ("tuned", 401)):
-        save(name, [PACED | {"output_throughput": start + n / 10, "seqs": start} for n in range(4)])
+        save(name, [PACED | {"output_throughput": start + n / 10} for n in range(4)])
     assert cli("compare", "--control=control", "--tuned=tuned", "--json").json()["verdict"] == "inconclusive"
-    assert "fixed request_rate" in cli("choose", "control", "tuned", "--value=seqs").err
-    assert (
-        cli("choose", "control", "tuned", "--value=seqs", "--throughput=output_throughput", "--json").json()["value"]
-        == 401
-    )
+    save("sweep", [PACED | {"output_throughput": rate, "seqs": rate} for rate in (400, 401)])
+    assert "fixed request_rate" in cli("choose", "sweep").err
+    assert cli("choose", "sweep", "--throughput=output_throughput", "--json").json()["value"] == 401
 
 
 def test_paced_results_are_chosen_by_latency(cli):
