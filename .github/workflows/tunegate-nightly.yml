@@ -8,7 +8,9 @@ on:
       refresh: { type: boolean, description: "Open a pull request with fresh baselines." }
       reason: { type: string, description: "Why worse figures are accepted." }
 permissions: {}
-concurrency: tunegate-nightly
+concurrency:
+  group: tunegate-nightly
+  queue: max
 
 jobs:
   list:
@@ -33,6 +35,8 @@ jobs:
       fail-fast: false
       matrix:
         include: ${{ fromJSON(needs.list.outputs.jobs) }}
+    concurrency:
+      group: tunegate-nightly-${{ matrix.marker }}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 720
     permissions:
@@ -46,12 +50,12 @@ jobs:
           persist-credentials: false
           fetch-depth: 0
       - run: exec bash ci/install-tunegate.sh
-      # Where ci/gate.toml has a `build`, the head is compared with the commit of the last good night.
-      # Without an earlier one, it is compared with the last commit that is a day old.
+      # Where ci/gate.toml has a `build`, the head is compared with the commit of the last good night,
+      # which may be the head itself. Before any good night, it is compared with the last commit that is a day old.
       - id: base
         run: |
           sha=$(git show "origin/tunegate-history:last-good/$MARKER" 2>/dev/null | sed -n 1p || true)
-          if ! git merge-base --is-ancestor "$sha" HEAD~1 2>/dev/null; then
+          if ! git merge-base --is-ancestor "$sha" HEAD 2>/dev/null; then
             sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 || true)
           fi
           echo "sha=${sha:-$(git rev-list --first-parent HEAD | tail -1)}" >>"$GITHUB_OUTPUT"
@@ -61,7 +65,7 @@ jobs:
           path: .tunegate/base
           persist-credentials: false
       # A cancelled job signals only the step's shell. With exec, that is tunegate, which frees the GPUs.
-      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --base .tunegate/base --launches "$LAUNCHES"
+      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --base .tunegate/base --allow-same --launches "$LAUNCHES"
         # A refresh is wanted most when the old baseline fails, and it judges the run itself.
         continue-on-error: ${{ inputs.refresh == true }}
       - if: ${{ !cancelled() }}
@@ -74,6 +78,41 @@ jobs:
           name: tunegate-${{ matrix.marker }}
           path: results
           overwrite: true
+
+  # GitHub would keep a job that no runner takes in its queue for a day.
+  watch:
+    needs: list
+    runs-on: ubuntu-latest
+    permissions:
+      actions: read # the state of jobs
+      contents: read
+    outputs:
+      unserved: ${{ steps.watch.outputs.unserved }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: exec bash ci/install-tunegate.sh
+      - id: watch
+        run: exec tunegate gate watch "$JOBS"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          JOBS: ${{ needs.list.outputs.jobs }}
+
+  give-up:
+    needs: watch
+    if: needs.watch.outputs.unserved != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        marker: ${{ fromJSON(needs.watch.outputs.unserved) }}
+    # Entering a measuring job's group cancels that job.
+    concurrency:
+      group: tunegate-nightly-${{ matrix.marker }}
+      cancel-in-progress: true
+    runs-on: ubuntu-latest
+    steps:
+      - run: exec false
 
   history:
     needs: measure
@@ -100,7 +139,8 @@ jobs:
 
   refresh:
     needs: measure
-    if: inputs.refresh
+    # One marker that was not measured must not keep the others from their baselines.
+    if: ${{ !cancelled() && inputs.refresh }}
     runs-on: ubuntu-latest
     permissions:
       contents: write # the branch

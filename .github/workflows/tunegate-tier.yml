@@ -54,12 +54,47 @@ jobs:
           path: results
           overwrite: true
 
-  publish:
-    needs: measure
-    if: always()
-    # Tiers share one comment.
+  # GitHub would keep a job that no runner takes in its queue for a day.
+  watch:
+    runs-on: ubuntu-latest
+    permissions:
+      actions: read # the state of jobs
+      contents: read
+    outputs:
+      unserved: ${{ steps.watch.outputs.unserved }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - run: exec bash ci/install-tunegate.sh
+      - id: watch
+        run: exec tunegate gate watch "$JOBS"
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          JOBS: ${{ inputs.jobs }}
+
+  give-up:
+    needs: watch
+    if: needs.watch.outputs.unserved != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        marker: ${{ fromJSON(needs.watch.outputs.unserved) }}
+    # Entering a measuring job's group cancels that job.
     concurrency:
-      group: tunegate-${{ github.event.pull_request.number }}-publish
+      group: tunegate-${{ github.event.pull_request.number }}-${{ matrix.marker }}
+      cancel-in-progress: true
+    runs-on: ubuntu-latest
+    steps:
+      - run: exec false
+
+  publish:
+    needs: [measure, watch]
+    if: always()
+    # One job at a time writes a pull request's statuses and its comment.
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number }}-write-status
+      queue: max
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
@@ -82,4 +117,4 @@ jobs:
           GITHUB_TOKEN: ${{ github.token }}
           TIER: ${{ inputs.tier }}
           SHA: ${{ inputs.sha }}
-          RESULT: ${{ needs.measure.result }}
+          RESULT: ${{ needs.measure.result == 'cancelled' && startsWith(needs.watch.outputs.unserved, '["') && 'no-runner' || needs.measure.result }}

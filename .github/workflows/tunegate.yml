@@ -4,10 +4,15 @@ name: tunegate
 on: # zizmor: ignore[dangerous-triggers]
   pull_request_target:
     types: [opened, reopened, synchronize, labeled, unlabeled, ready_for_review, converted_to_draft, closed]
+  merge_group:
 permissions: {}
 
 jobs:
   decide:
+    # One job at a time writes a pull request's statuses and its comment.
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number || github.sha }}-write-status
+      queue: max
     runs-on: ubuntu-latest
     timeout-minutes: 20
     permissions:
@@ -52,6 +57,7 @@ jobs:
       matrix:
         include: ${{ fromJSON(needs.decide.outputs.start) }}
     permissions:
+      actions: read # for its watching job alone
       contents: read
       pull-requests: write # for its publishing job alone
       statuses: write # for its publishing job alone
@@ -62,3 +68,30 @@ jobs:
       jobs: ${{ toJSON(matrix.jobs) }}
       sha: ${{ needs.decide.outputs.sha }}
       merge_base: ${{ needs.decide.outputs.merge_base }}
+
+  # A job that broke must not leave a status pending. This one installs nothing, since that may be what broke.
+  settle:
+    needs: [decide, tier]
+    if: always() && github.event.pull_request && (needs.decide.result != 'success' || (needs.tier.result != 'success' && needs.tier.result != 'skipped'))
+    concurrency:
+      group: tunegate-${{ github.event.pull_request.number }}-write-status
+      queue: max
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      statuses: write # the gate
+    steps:
+      - shell: bash
+        run: |
+          api() {
+            curl --silent --show-error --fail --retry 5 --retry-all-errors --header "Authorization: Bearer $TOKEN" \
+              "$GITHUB_API_URL/repos/$GITHUB_REPOSITORY/$1" "${@:2}"
+          }
+          api "commits/$SHA/status?per_page=100" --output status.json
+          jq --compact-output --arg run "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID" '
+            .statuses[] | select(.state == "pending" and .target_url == $run)
+            | {context, target_url, state: "error", description: "The run ended with no result. Add the label again"}
+          ' status.json | while read -r status; do api "statuses/$SHA" --data "$status"; done
+        env:
+          TOKEN: ${{ github.token }}
+          SHA: ${{ needs.decide.outputs.sha || github.event.pull_request.head.sha }}

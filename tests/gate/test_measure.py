@@ -35,7 +35,8 @@ def measure(cli, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "engine").symlink_to(fakes.ENGINE)
     (tmp_path / "head/test_it.py").write_text("def test_loosened(): pass")
-    return lambda: cli("gate", "measure", "cpu", "--run=run", "--head=head", "--base=base", "--config=gate.toml")
+    options = ["--run=run", "--head=head", "--base=base", "--config=gate.toml"]
+    return lambda *more: cli("gate", "measure", "cpu", *options, *more)
 
 
 @pytest.mark.parametrize(("settings", "status"), [("-np 3", 0), ("-np 1", 1)])
@@ -43,6 +44,14 @@ def test_the_base_harness_judges_what_the_pull_request_brings(measure, tmp_path,
     (tmp_path / "head/settings.txt").write_text(settings)
     assert measure().status == status
     assert Run(tmp_path / "run").record().strict
+    assert (tmp_path / "settings.txt").read_text() == "-np 2"
+
+
+def test_a_file_that_a_killed_run_put_aside_is_not_lost(measure, tmp_path):
+    (tmp_path / "head/settings.txt").write_text("-np 3")
+    (tmp_path / "settings.txt.before-tunegate").write_text("mine")
+    assert "Move it back" in measure().err
+    assert (tmp_path / "settings.txt.before-tunegate").read_text() == "mine"
 
 
 def test_a_link_out_of_the_checkout_is_refused(measure, tmp_path):
@@ -70,8 +79,10 @@ def test_a_runner_that_narrows_the_tests_is_red(measure, monkeypatch, tmp_path, 
     assert measure().status == status
 
 
-def test_a_commit_is_not_compared_with_itself(measure, cli, tmp_path):
+def test_a_commit_is_compared_with_itself_only_when_that_is_asked_for(measure, cli, tmp_path):
     commit = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m one && cp -r .git ../base"
     subprocess.run(commit, shell=True, cwd=tmp_path / "head", check=True)
     assert "the same commit" in measure().err
     assert "the same commit" in cli("gate", "measure", "cpu", "--run=run", "--config=gate.toml").err
+    (tmp_path / "head/settings.txt").write_text("-np 3")
+    assert measure("--allow-same").status == 0

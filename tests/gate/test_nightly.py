@@ -8,6 +8,7 @@ import yaml
 
 from tests.support import fakes
 from tests.support.stored import nights
+from tunegate.store.runs import Run
 
 GOOD, BAD = (200, 100), (110, 100)
 GIT = ["git", "-c", "user.name=t", "-c", "user.email=t@example.invalid"]
@@ -50,7 +51,9 @@ def repository(tmp_path):
     subprocess.run(["git", "clone", "-q", tmp_path / "origin", tmp_path / "clone"], check=True, capture_output=True)
     for number in range(4):
         subprocess.run([*GIT, "commit", "-q", "--allow-empty", "-m", str(number)], cwd=tmp_path / "clone", check=True)
-    (tmp_path / "gh").write_text(f'#!/bin/sh\n[ "$1" = auth ] || {{ echo >>{tmp_path}/issues; exit "$GH_STATUS"; }}\n')
+    (tmp_path / "gh").write_text(
+        f'#!/bin/sh\n[ "$1" = auth ] || {{ cat >/dev/null; echo >>{tmp_path}/issues; exit "$GH_STATUS"; }}\n'
+    )
     (tmp_path / "gh").chmod(0o755)
     path = f"{tmp_path}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     env = {"PATH": path, "MARKER": "cpu", "TMPDIR": str(tmp_path), "GITHUB_STEP_SUMMARY": os.devnull}
@@ -58,10 +61,15 @@ def repository(tmp_path):
     def shell(script, **more):
         command = ["bash", "-e", "-c", script]
         return subprocess.run(
-            command, cwd=tmp_path / "clone", env=os.environ | env | more, capture_output=True, text=True
+            command, cwd=tmp_path / "clone", env=os.environ | env | more, input="", capture_output=True, text=True
         )
 
     return shell
+
+
+def base_step():
+    workflow = yaml.safe_load((fakes.ROOT / ".github/workflows/tunegate-nightly.yml").read_text())
+    return next(step["run"] for step in workflow["jobs"]["measure"]["steps"] if step.get("id") == "base")
 
 
 def test_the_workflows_scripts_keep_the_history_in_a_branch(repository, tmp_path):
@@ -69,11 +77,35 @@ def test_the_workflows_scripts_keep_the_history_in_a_branch(repository, tmp_path
     for number, run in enumerate(nights(tmp_path / "early", [GOOD] * 4 + [BAD] * 3)):
         run.update(commit=commits[1])
         run.path.rename(tmp_path / "early" / ("cpu" if number == 3 else f"other{number}"))
-    workflow = yaml.safe_load((fakes.ROOT / ".github/workflows/tunegate-nightly.yml").read_text())
-    base = next(step["run"] for step in workflow["jobs"]["measure"]["steps"] if step.get("id") == "base")
+    base = base_step()
     assert repository(base, GITHUB_OUTPUT="/dev/stdout").stdout == f"sha={commits[0]}\n"
     keep = f"bash {fakes.ROOT}/ci/keep-history.sh {tmp_path}/early"
     # An issue that could not be opened is tried again, and one that was opened is not.
     assert [repository(keep, GH_STATUS=status).returncode for status in "100"] == [1, 0, 0]
     assert (tmp_path / "issues").read_text() == "\n\n"
     assert repository(f"git fetch -q; {base}", GITHUB_OUTPUT="/dev/stdout").stdout == f"sha={commits[1]}\n"
+
+
+def test_an_accepted_regression_is_the_next_nights_base_while_it_is_the_head(repository, tmp_path):
+    head = repository("git rev-parse HEAD").stdout.strip()
+    Run(upload(tmp_path, 0, BAD)).update(commit=head)
+    assert repository(f"bash {fakes.ROOT}/ci/keep-history.sh {tmp_path}/results0", ACCEPT="true").returncode == 0
+    assert repository(f"git fetch -q; {base_step()}", GITHUB_OUTPUT="/dev/stdout").stdout == f"sha={head}\n"
+
+
+def test_a_marker_that_was_not_measured_does_not_hold_back_the_others_baselines(repository, tmp_path):
+    upload(tmp_path, 0, GOOD)
+    (tmp_path / "results0/b200").mkdir()
+    variables = {"GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": "1", "GITHUB_REF_NAME": "main", "GH_STATUS": "0"}
+    done = repository(f"bash {fakes.ROOT}/ci/propose-baselines.sh {tmp_path}/results0/*", **variables)
+    assert done.returncode == 2
+    proposed = repository("git ls-tree -r --name-only origin/tunegate-baselines-5-1").stdout
+    assert proposed == "baselines/cpu/fake.json\n", done.stdout
+    assert (tmp_path / "issues").read_text() == "\n"
+
+
+def test_the_notice_does_not_replace_the_history(night, cli, tmp_path):
+    night(0, GOOD)
+    result = cli("gate", "night", "results0/cpu", "--history=kept", "--notice=kept/last-good/cpu")
+    assert result.status == 2
+    assert (tmp_path / "kept/last-good/cpu").read_text().startswith("c0\n")

@@ -2,11 +2,15 @@
 
 import json
 import re
+import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
 BOT = {"login": "github-actions[bot]"}
 PERMISSIONS = {"maintainer": "write", "triager": "read"}
+SCOPES = {"actions": "actions", "compare": "contents", "issues": "pull-requests", "pulls": "pull-requests"}
+SCOPES |= {"commits": "statuses", "statuses": "statuses"}
 
 
 class FakeGitHub(HTTPServer):
@@ -15,7 +19,52 @@ class FakeGitHub(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.sha, self.draft, self.state, self.fork = "a" * 40, False, "open", False
         self.labels, self.comments, self.files, self.refusals = [], [], [], []
-        self.statuses = {}
+        self.statuses, self.events = {}, []
+        self.base_sha, self.merge_base = "b" * 40, "c" * 40
+        self.jobs = {}  # by the id of their run
+        self.faults = []
+        self.tokens = {}  # the permissions of those that are limited
+        self._seconds = 0
+
+    @classmethod
+    @contextmanager
+    def running(cls):
+        with cls() as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield server
+            finally:
+                server.shutdown()
+
+    def _now(self):
+        return f"2026-03-01T00:{self._seconds // 60:02}:{self._seconds % 60:02}Z"
+
+    def happen(self, action, label=None, by="maintainer"):
+        """Does what the action says to the labels, a second after the last one, and gives its event."""
+        self._seconds += 1
+        event = {"action": action, "sender": {"login": by}}
+        if label:
+            (self.labels.append if action == "labeled" else self.labels.remove)(label)
+            event["label"] = {"name": label}
+            self.events.append({"event": action, "label": {"name": label}, "created_at": self._now()})
+        return event | {"pull_request": self.pull()}
+
+    def fail(self, request, fault, times=1):
+        """Spoils the requests that match. `fault` is a status, "dropped", or "answer lost" after the work is done."""
+        self.faults += [(request, fault)] * times
+
+    def allows(self, token, method, path):
+        scope = SCOPES.get(path.removeprefix("/repos/org/repo/").partition("/")[0])
+        if token not in self.tokens or scope is None:
+            return True
+        return self.tokens[token].get(scope) in ("write", "read" if method == "GET" else "write")
+
+    def fault_for(self, request):
+        for pattern, fault in self.faults:
+            if re.search(pattern, request):
+                self.faults.remove((pattern, fault))
+                return fault
+        return None
 
     def pull(self):
         return {
@@ -24,11 +73,12 @@ class FakeGitHub(HTTPServer):
             "draft": self.draft,
             "labels": [{"name": name} for name in self.labels],
             "head": {"sha": self.sha, "repo": {"full_name": "someone/fork" if self.fork else "org/repo"}},
-            "base": {"sha": "b" * 40},
+            "base": {"sha": self.base_sha},
+            "updated_at": self._now(),
         }
 
-    def status(self, tier):
-        latest = next(each for each in self.statuses[self.sha] if each["context"] == f"tunegate/{tier}")
+    def status(self, tier, sha=None):
+        latest = next(each for each in self.statuses[sha or self.sha] if each["context"] == f"tunegate/{tier}")
         return f"{latest['state']}: {latest['description']}"
 
     def answer(self, method, path, body):
@@ -40,7 +90,7 @@ class FakeGitHub(HTTPServer):
             case ["GET", "pulls", "7", "files"]:
                 return 200, self.files[:3000]
             case ["GET", "compare", commits] if re.fullmatch(r"\w{40}\.\.\.\w{40}", commits):
-                return 200, {"merge_base_commit": {"sha": "c" * 40}}
+                return 200, {"merge_base_commit": {"sha": self.merge_base}}
             case ["GET", "collaborators", user, "permission"] if user in PERMISSIONS:
                 return 200, {"permission": PERMISSIONS[user]}
             case ["DELETE", "issues", "7", "labels", name] if unquote(name) in self.labels:
@@ -48,6 +98,15 @@ class FakeGitHub(HTTPServer):
                 return 200, {}
             case ["GET", "commits", sha, "statuses"]:
                 return 200, self.statuses.get(sha, [])
+            case ["GET", "commits", sha, "status"]:
+                latest = {status["context"]: status for status in reversed(self.statuses.get(sha, []))}
+                return 200, {"statuses": list(latest.values())}
+            case ["GET", "issues", "7", "events"]:
+                return 200, self.events
+            case ["GET", "actions", "runs"]:
+                return 200, {"workflow_runs": [{"id": int(run)} for run in self.jobs]}
+            case ["GET", "actions", "runs", run, "jobs"]:
+                return 200, {"jobs": self.jobs.get(run, [])}
             case ["POST", "statuses", sha]:
                 self.statuses.setdefault(sha, []).insert(0, body | {"creator": BOT})
                 return 201, {}
@@ -69,7 +128,16 @@ class _Handler(BaseHTTPRequestHandler):
     def handle_any(self):
         url, headers = urlsplit(self.path), {}
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        if self.server.refusals:
+        fault = self.server.fault_for(f"{self.command} {url.path}")
+        if not self.server.allows(self.headers["Authorization"].removeprefix("Bearer "), self.command, url.path):
+            fault = 403
+        if fault == "answer lost":
+            self.server.answer(self.command, url.path, body)
+        if fault in ("dropped", "answer lost"):
+            return
+        if fault:
+            status, document = fault, {"message": "Refused"}
+        elif self.server.refusals:
             (status, headers), document = self.server.refusals.pop(), {}
         else:
             status, document = self.server.answer(self.command, url.path, body)

@@ -12,14 +12,15 @@ from typer import Argument, Option
 
 from tunegate.cli.output import print_document
 from tunegate.errors import InputError, InvalidError, unknown
-from tunegate.files import write_atomically
 from tunegate.gate import config
 from tunegate.gate.decide import decide, jobs
 from tunegate.gate.github import GitHub, variable
 from tunegate.gate.measure import measure
 from tunegate.gate.nightly import keep
 from tunegate.gate.publish import publish
+from tunegate.gate.runners import unserved
 from tunegate.lines import text_lines
+from tunegate.store.outputs import check_output, write_output
 from tunegate.store.runs import Run
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
@@ -33,15 +34,21 @@ class JobResult(StrEnum):
     FAILURE = "failure"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
+    NO_RUNNER = "no-runner"
 
 
-def _event() -> dict[str, Any]:
+class _Started(msgspec.Struct):
+    marker: str
+    runner: list[str]
+
+
+def _event(*kinds: str) -> dict[str, Any]:
     path = Path(variable("GITHUB_EVENT_PATH"))
     try:
         event = msgspec.json.decode("".join(text_lines(path)), type=dict[str, Any])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is no event: {error}.") from error
-    if "pull_request" not in event:
+    if event.keys().isdisjoint(kinds):
         raise InputError(f"{path} is not a pull request's event.")
     return event
 
@@ -58,7 +65,7 @@ def _set_outputs(values: dict[str, Any]) -> None:
 def decide_command(path: _Config = _CONFIG) -> None:
     """Handle a pull request's event: record approvals, set statuses, and name the tiers to start and stop."""
     with GitHub() as github:
-        _set_outputs(msgspec.structs.asdict(decide(github, config.load(path), _event())))
+        _set_outputs(msgspec.structs.asdict(decide(github, config.load(path), _event("pull_request", "merge_group"))))
 
 
 @command.command("jobs")
@@ -71,6 +78,27 @@ def jobs_command(only: Annotated[str, Argument(help="A hardware marker.")] = "",
     _set_outputs({"jobs": [by_marker[only]] if only else list(by_marker.values())})
 
 
+@command.command("watch")
+def watch_command(
+    started: Annotated[str, Argument(help="This run's measuring jobs, as `gate jobs` prints them.")],
+    path: _Config = _CONFIG,
+) -> None:
+    """Wait until the measuring jobs have runners, and name the hardware markers that get none."""
+    settings = config.load(path)
+    try:
+        runners = {job.marker: job.runner for job in msgspec.json.decode(started, type=list[_Started])}
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"That is no list of jobs: {error}.") from error
+    with GitHub() as github:
+        markers = unserved(github, runners, settings.runner_wait_minutes)
+    for marker in markers:
+        print(
+            f"::error::No runner with the labels {', '.join(runners[marker])} took the job for {marker}. "
+            f"Start one, or else raise runner_wait_minutes or remove {marker} in {path}."
+        )
+    _set_outputs({"unserved": markers})
+
+
 @command.command("measure")
 def measure_command(
     marker: Annotated[str, Argument(help="The hardware marker.")],
@@ -78,10 +106,12 @@ def measure_command(
     head: Annotated[Path, Option(help="A checkout of the pull request.")] = Path(),
     base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
     launches: Annotated[int, Option(help="Launch every arm at least this often.")] = 0,
+    allow_same: Annotated[bool, Option("--allow-same", help="The base may be the head, as on a quiet night.")] = False,
     path: _Config = _CONFIG,
 ) -> None:
     """Run one hardware's tests in strict mode. The exit status is that of the verdict."""
-    ruling = measure(config.load(path), marker, run, head, base, [f"--tunegate-launches={launches}"])
+    options = [f"--tunegate-launches={launches}"]
+    ruling = measure(config.load(path), marker, run, head, base, options, allow_same=allow_same)
     if ruling.objection:
         raise InvalidError(f"{ruling.objection}.")
     raise typer.Exit(ruling.verdict.exit_status)
@@ -100,7 +130,7 @@ def publish_command(
     if tier not in settings.tiers:
         raise unknown("tier", tier, settings.tiers)
     with GitHub() as github:
-        print(publish(github, settings, _event()["pull_request"]["number"], sha, tier, results, job))
+        print(publish(github, settings, _event("pull_request")["pull_request"]["number"], sha, tier, results, job))
 
 
 @command.command("night")
@@ -111,6 +141,7 @@ def night_command(
     accept: Annotated[bool, Option("--accept", help="Take tonight as the last good night, even if it failed.")] = False,
 ) -> None:
     """Add a night to the history, and print how it compares with the last good one."""
+    check_output(notice, history.rglob("*"))
     night = keep(history, [Run.open(path.absolute()) for path in runs], accept=accept)
-    write_atomically(notice, night.notice)
+    write_output(notice, night.notice)
     print_document(night.summary)

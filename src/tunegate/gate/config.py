@@ -11,12 +11,16 @@ from tunegate.errors import InputError
 from tunegate.lines import text_lines
 from tunegate.versioned import FORMAT
 
+# tomllib's time and memory grow with the square of the parts in a dotted key.
+_MAX_DOTS = 2000
+
+_Labels = Annotated[list[str], Meta(min_length=1)]
 _Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*\Z")]
 
 
 class Tier(Struct, frozen=True, forbid_unknown_fields=True):
-    labels: Annotated[list[str], Meta(min_length=1)]  # all are needed
-    runners: Annotated[dict[_Word, list[str]], Meta(min_length=1)]  # by hardware marker
+    labels: _Labels  # all are needed
+    runners: Annotated[dict[_Word, _Labels], Meta(min_length=1)]  # by hardware marker
 
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -26,6 +30,7 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     harness: list[str] = []  # a pull request's changes under these are shown
     under_test: list[str] = []  # files taken from the pull request
     build: list[str] = []  # a command that installs the checkout $1 into the folder $2
+    runner_wait_minutes: Annotated[float, Meta(ge=0)] = 30  # then a job that no runner takes is given up
 
     @property
     def labels(self) -> list[str]:
@@ -33,7 +38,12 @@ class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def load(path: Path) -> Config:
+    text = "".join(text_lines(path, max_bytes=2**20))
+    if text.count(".") > _MAX_DOTS:
+        raise InputError(f"{path} is nested too deeply, or too long: it holds over {_MAX_DOTS} dots.")
     try:
-        return msgspec.convert(tomllib.loads("".join(text_lines(path, max_bytes=2**20))), Config)
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        return msgspec.convert(tomllib.loads(text), Config)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply.") from None
+    except (ValueError, msgspec.ValidationError) as error:
         raise InputError(f"{path}: {error}.") from error

@@ -1,12 +1,16 @@
 """What one pull-request event does: approvals, statuses, and which tiers start or stop."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 from tunegate.gate.config import Config
-from tunegate.gate.github import GitHub
-from tunegate.gate.pull import Pull
+from tunegate.gate.github import GitHub, GitHubError
+from tunegate.gate.pull import Pull, status_name
+
+# As in refs/heads/gh-readonly-queue/main/pr-7-COMMIT.
+_QUEUE_BRANCH = re.compile(r"/pr-(\d+)-[0-9a-f]+$")
 
 
 class Decision(Struct):
@@ -23,36 +27,79 @@ def jobs(config: Config, tier: str) -> list[dict[str, Any]]:
 
 
 def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
+    if "merge_group" in event:
+        return _carry_over(github, config, event["merge_group"])
     number, action = event["pull_request"]["number"], event["action"]
     pull, label = Pull(github, number), event.get("label", {}).get("name")
     if action in ("labeled", "unlabeled") and label not in config.labels:
         return Decision(pull.sha)
     refusal = _review_label(github, pull, label, event) if action == "labeled" else ""
-    # Again, because two labels that are added together are handled side by side.
+    # Again, because two labels that are added together may be handled side by side.
     pull = Pull(github, number)
-    for gate_label in config.labels:
-        gone = action == "unlabeled" and gate_label == label and gate_label not in pull.labels
-        if gone or (action == "synchronize" and not pull.is_approved(gate_label)):
-            pull.withdraw(gate_label)
+    listed = {each["name"] for each in event["pull_request"]["labels"]}
+    if action == "unlabeled" and label not in pull.labels:
+        pull.withdraw(label)
+    if action == "synchronize":
+        listed -= _added_again(github, listed.intersection(config.labels), event["pull_request"])
+        for name in config.labels:
+            if name in listed and not pull.is_approved(name):
+                pull.withdraw(name)
+    # These labels have events of their own, which are on their way.
+    awaited = pull.labels if action in ("opened", "labeled") else pull.labels - listed
     decision, parts = Decision(pull.sha), {}
     for name, tier in config.tiers.items():
         if label and label not in tier.labels:
             continue
         if obstacle := pull.obstacle(tier):
-            if action in ("opened", "labeled") and not pull.draft and pull.labels >= {*tier.labels}:
-                continue  # another label's event is on its way, and will decide
+            if not (pull.draft or pull.closed) and awaited.issuperset(pull.unapproved(tier)):
+                continue
             decision.stop += tier.runners if action != "opened" else ()
             if not pull.closed:
                 pull.set_status(name, "failure", refusal or obstacle)
                 parts[name] = f"## tunegate {name}: no result for {pull.sha[:10]}\n\n{obstacle}."
         elif action in ("labeled", "ready_for_review", "reopened"):
-            pull.set_status(name, "pending", f"Measuring on {', '.join(tier.runners)}")
-            decision.start.append({"tier": name, "jobs": jobs(config, name)})
-            parts[name] = f"## tunegate {name}: measuring {pull.sha[:10]}"
+            parts[name] = _start(github, pull, config, name, decision)
     pull.write_comment(parts, create=False)
-    if decision.start:
-        decision.merge_base = github.merge_base(pull.base_sha, pull.sha)
     return decision
+
+
+def _added_again(github: GitHub, labels: set[str], pushed: dict[str, Any]) -> set[str]:
+    """Those of a push's labels that someone has removed and added since, to approve that push."""
+    if not labels or "updated_at" not in pushed:
+        return set()
+    try:
+        return labels & github.labels_added_after(pushed["number"], pushed["updated_at"])
+    except GitHubError:
+        return set()
+
+
+def _start(github: GitHub, pull: Pull, config: Config, tier: str, decision: Decision) -> str:
+    """Adds the tier to the decision, and returns its part of the comment."""
+    try:
+        decision.merge_base = decision.merge_base or github.merge_base(pull.base_sha, pull.sha)
+    except GitHubError as error:
+        print(f"::error::{error}")
+        reason = "GitHub did not name the commit that this one branched from. Rebase, or add the label again"
+        pull.set_status(tier, "error", reason)
+        return f"## tunegate {tier}: no result for {pull.sha[:10]}\n\n{reason}."
+    pull.set_status(tier, "pending", f"Measuring on {', '.join(config.tiers[tier].runners)}")
+    decision.start.append({"tier": tier, "jobs": jobs(config, tier)})
+    return f"## tunegate {tier}: measuring {pull.sha[:10]}"
+
+
+def _carry_over(github: GitHub, config: Config, group: dict[str, Any]) -> Decision:
+    """A merge queue makes a commit for each pull request, and waits for the required statuses on that."""
+    sha, queued = group["head_sha"], _QUEUE_BRANCH.search(group["head_ref"])
+    pull = Pull(github, int(queued[1])) if queued else None
+    for name, tier in config.tiers.items():
+        if pull is None:
+            state, description = "error", "The merge queue's branch names no pull request"
+        elif pull.obstacle(tier) or pull.status(name).get("state") != "success":
+            state, description = "failure", f"#{pull.number} has not passed at {pull.sha[:10]}"
+        else:
+            state, description = "success", f"#{pull.number} passed at {pull.sha[:10]}, before this merge"
+        github.set_status(sha, status_name(name), state, description)
+    return Decision(sha)
 
 
 def _review_label(github: GitHub, pull: Pull, label: str, event: dict[str, Any]) -> str:

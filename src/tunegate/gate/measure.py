@@ -3,8 +3,11 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tunegate import children, site
@@ -21,22 +24,21 @@ _NARROWS = re.compile(
 _PYTEST_USAGE_ERROR = 4
 
 
-def measure(config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str]) -> Ruling:
+def measure(
+    config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str], *, allow_same: bool = False
+) -> Ruling:
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
     _check_selection()
     if Run(run).exists():
         raise InputError(f"{run} holds a run already. Name another folder.")
-    if config.build:
+    if config.build and not allow_same:
         _check_two_commits(head, base)
     if head.resolve() != Path.cwd() and not (config.under_test or config.build):
         raise InputError("Nothing of the pull request would be tested: set `under_test` or `build` in ci/gate.toml.")
-    for name in config.under_test:
-        source = head / name
-        if not source.is_file() or not source.resolve().is_relative_to(head.resolve()):
-            raise InputError(f"{name} is under test, and is not a file inside the pull request's checkout.")
-        if source.resolve() != Path(name).resolve():
-            write_atomically(Path(name), source.read_bytes())
-    with tempfile.TemporaryDirectory(prefix="tunegate-builds-") as builds:
+    with ExitStack() as stack:
+        for name in config.under_test:
+            stack.enter_context(_taken_from(head, name))
+        builds = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunegate-builds-"))
         env = dict(os.environ)
         checkouts = {"base": base, "head": head} if config.build else {}
         for name, checkout in checkouts.items():
@@ -51,6 +53,33 @@ def measure(config: Config, marker: str, run: Path, head: Path, base: Path, opti
         raise InvalidError("Nothing was measured: pytest's output above says why.")
     Run(run).update(head_commit=_commit_in(head))
     return ruling_on([Run(run)])
+
+
+@contextmanager
+def _taken_from(head: Path, name: str) -> Iterator[None]:
+    """Puts the pull request's file in place of ours, and ours back afterwards."""
+    source, target = head / name, Path(name)
+    if not source.is_file() or not source.resolve().is_relative_to(head.resolve()):
+        raise InputError(f"{name} is under test, and is not a file inside the pull request's checkout.")
+    if source.resolve() == target.resolve():
+        yield
+        return
+    ours = target.with_name(f"{target.name}.before-tunegate")
+    if os.path.lexists(ours):
+        raise InputError(f"A run that was killed left your {name} at {ours}. Move it back.")
+    if target.is_dir():
+        raise InputError(f"{name} is under test, and is a folder here. List its files.")
+    if os.path.lexists(target):
+        target.rename(ours)
+    try:
+        write_atomically(target, source.read_bytes())
+        shutil.copymode(source, target)
+        yield
+    finally:
+        if os.path.lexists(ours):
+            ours.replace(target)
+        else:
+            target.unlink(missing_ok=True)
 
 
 def _check_selection() -> None:

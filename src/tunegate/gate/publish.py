@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from tunegate.errors import InputError, TunegateError
 from tunegate.gate.config import Config
-from tunegate.gate.github import MAX_LISTED_FILES, GitHub
+from tunegate.gate.github import MAX_LISTED_FILES, GitHub, GitHubError
 from tunegate.gate.pull import Pull
 from tunegate.report import document, markdown
 from tunegate.store.runs import Run
@@ -61,7 +61,10 @@ def _harness_changes(github: GitHub, config: Config, number: int) -> str:
     def in_harness(name: str) -> bool:
         return name not in config.under_test and any(PurePosixPath(name).is_relative_to(p) for p in config.harness)
 
-    files = github.changed_files(number)
+    try:
+        files = github.changed_files(number)
+    except GitHubError:
+        return "**GitHub did not list the changed files.** See for yourself whether the harness is among them."
     lines = [
         f"{file['status']}: {file['filename'][:150]} (+{file['additions']} -{file['deletions']})"
         for file in files

@@ -3,10 +3,14 @@
 import re
 
 from tunegate.gate.config import Tier
-from tunegate.gate.github import GitHub
+from tunegate.gate.github import GitHub, GitHubError
 
 _COMMENT = "<!-- tunegate -->\n"
 _PART = re.compile(r"^<!-- tunegate:(\w+) -->\n", re.MULTILINE)
+
+
+def status_name(tier: str) -> str:
+    return f"tunegate/{tier}"
 
 
 class Pull:
@@ -38,9 +42,12 @@ class Pull:
         if self._statuses.get(self._approval(label), {}).get("state") == "success":
             self._set(self._approval(label), "error", "The approval was withdrawn")
 
+    def unapproved(self, tier: Tier) -> list[str]:
+        return [label for label in tier.labels if not self.is_approved(label)]
+
     def obstacle(self, tier: Tier) -> str:
         """Why a tier may not run. Empty if it may."""
-        missing = [label for label in tier.labels if not self.is_approved(label)]
+        missing = self.unapproved(tier)
         if self.closed:
             return "The pull request is closed"
         if self.draft and missing:
@@ -52,10 +59,10 @@ class Pull:
         return f"A maintainer must add the {' and '.join(missing)} label to run this commit" if missing else ""
 
     def status(self, tier: str) -> dict[str, str]:
-        return self._statuses.get(f"tunegate/{tier}", {})
+        return self._statuses.get(status_name(tier), {})
 
     def set_status(self, tier: str, state: str, description: str) -> None:
-        self._set(f"tunegate/{tier}", state, description)
+        self._set(status_name(tier), state, description)
 
     def _set(self, context: str, state: str, description: str) -> None:
         self._github.set_status(self.sha, context, state, description)
@@ -63,10 +70,17 @@ class Pull:
 
     def write_comment(self, parts: dict[str, str], *, create: bool) -> None:
         """One comment, with a part for each tier. Without `create`, only parts that exist are replaced."""
-        existing = self._github.own_comment(self.number, _COMMENT)
-        pieces = _PART.split(existing["body"])[1:] if existing else []
-        old = dict(zip(pieces[::2], pieces[1::2], strict=True))
-        new = old | {tier: text for tier, text in parts.items() if create or tier in old}
-        if new != old:
-            body = "".join(f"<!-- tunegate:{tier} -->\n{text.rstrip()}\n\n" for tier, text in sorted(new.items()))
-            self._github.write_comment(self.number, existing, _COMMENT + body)
+
+        def with_parts(body: str) -> str:
+            pieces = _PART.split(body)[1:]
+            old = dict(zip(pieces[::2], pieces[1::2], strict=True))
+            new = old | {tier: text for tier, text in parts.items() if create or tier in old}
+            if new == old:
+                return body
+            return "".join(f"<!-- tunegate:{tier} -->\n{text.rstrip()}\n\n" for tier, text in sorted(new.items()))
+
+        try:
+            self._github.edit_comment(self.number, _COMMENT, with_parts)
+        except GitHubError as error:
+            # The status is the gate, and a locked conversation takes no comment.
+            print(f"::warning::The comment was not written. {error}")
