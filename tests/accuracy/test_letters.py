@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tunegate.accuracy.letters import stated_letter
 
@@ -40,6 +42,14 @@ from tunegate.accuracy.letters import stated_letter
         "Since the others are wrong the answer is B.",
         "Answer: B, A being too small",
         "Answer: A cell wall is not it.\nAnswer: B",
+        "The answer is B. In short, the answer is A direct result of the rule.",
+        "Answer: B\nThe final answer is B, as the best choice is A direct result of the rule.",
+        "Answer: B\nThe answer is A Nash equilibrium.",
+        "Answer: B\nThe answer is A 50% rise.",
+        "Answer: B\nThe answer is A by-product of the rule.",
+        "Answer: B\nIn short, the answer is C major.",
+        "Answer: B\nWait, let me check: option A is too small, and **C** is too large.",
+        "The answer is A. Hmm, no. So the answer is B mitochondria.",
     ],
 )
 def test_the_answer_is_read_through_its_wrapping(reply):
@@ -65,6 +75,10 @@ def test_the_answer_is_read_through_its_wrapping(reply):
         "Perhaps the answer is C. But wait, the second clause says",
         "Answer: B\nFor the other reading the answer is C.",
         "Answer: C++",
+        "The answer is A direct result of the rule.",
+        "The answer would be A direct result of the rule.",
+        "Answer: C\nWait, actually the answer is A direct result of the rule.",
+        "Answer: **A** or **B**",
     ],
 )
 def test_what_is_ambiguous_is_not_guessed(reply):
@@ -72,7 +86,32 @@ def test_what_is_ambiguous_is_not_guessed(reply):
 
 
 @pytest.mark.parametrize(
-    "reply", ["The answer is {} in this case.", "The answer is {} today.", "Answer: {} given that"]
+    "reply",
+    [
+        "The answer is {} in this case.",
+        "The answer is {} today.",
+        "Answer: {} given that",
+        "The answer is **{}** mitochondria.",
+        "The answer is option {} mitochondria.",
+        "The answer is ({}) mitochondria.",
+        "Answer: **{}** mitochondria",
+        "Answer: {} Paris",
+    ],
 )
 def test_no_letter_is_harder_to_read_than_another(reply):
     assert [stated_letter(reply.format(letter)) for letter in "ABCD"] == [*"ABCD"]
+
+
+def test_an_article_does_not_overrule_the_answer():
+    assert stated_letter("Answer: C\n\nIn short, the answer is A direct result of the rule.") == "C"
+
+
+@given(
+    letter=st.sampled_from("ABCD"),
+    statement=st.sampled_from(["Answer: {}", "**Answer:** {}", r"\boxed{{{}}}", "The answer is {}."]),
+    gap=st.sampled_from(["\n", "\n\n", "\r\n"]),
+    lead=st.sampled_from(["In short, the answer is", "The correct option is", "So the answer must be", "Answer:"]),
+    phrase=st.sampled_from(["direct result", "by-product", "form of tax", "well-known rule", "very old idea"]),
+)
+def test_a_closing_phrase_that_starts_with_an_article_changes_nothing(letter, statement, gap, lead, phrase):
+    assert stated_letter(f"{statement.format(letter)}{gap}{lead} A {phrase}.") == letter

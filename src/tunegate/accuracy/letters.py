@@ -17,12 +17,20 @@ _LETTER = (
     r"[\s(\[{']{0,20}(?:(?i:option|choice|letter)[\s(\[{']{1,5})?"
     r"(?:(?P<capital>[A-D])(?![\w+-]|'\w)|(?P<small>[a-d])(?=[)\]}]|\.?[ \t]{0,9}$))"
 )
-# After a label, "A" may start a sentence. No article stands before these words.
-_NO_ARTICLE = r"(?!(?<=A) (?!(?:is|was|because|since|as|or|and|but|which|given|in|for|by|due|based|with|here)\b)[a-z])"
+# A letter may start a phrase instead: "A direct result", "B cells". No phrase goes on with these words.
+_AFTER_AN_ANSWER = (
+    "is|was|are|has|does|fits|matches|seems|because|since|as|so|or|and|but|if|unless|when|while|whereas|though"
+    "|although|that|which|not|rather|instead|given|considering|assuming|according|based|due|after|among|at|by|for"
+    "|from|in|of|on|over|per|to|under|via|with|here|there|today|now|then|too|again|also|only|overall|indeed|anyway"
+    "|therefore|however|obviously|clearly|definitely|certainly"
+)
+_PHRASE = re.compile(rf" (?!(?:{_AFTER_AN_ANSWER})(?![\w-]))\w")
+# Bold type, or the word "option", shows that a letter is meant as one, whatever follows it.
+_SET_APART = re.compile(r"\*\*([A-D])\*\*(?= \w)|(?<=[Oo]ption |[Cc]hoice |[Ll]etter )([A-D])(?= \w)")
 _LABEL = r"(?i:answer|答案)[ \t]{0,3}(?:[:=\uff1a]|[-\u2013\u2014][ \t])"
 _HEADING = r"^[ \t]{0,9}(?i:(?:final |correct )?answer)[ \t]{0,9}\n"
 _ANSWER = r"(?:answer|(?:correct|right|best) (?:option|choice))"
-_FORMAL = re.compile(rf"(?:\\boxed|{_LABEL}|{_HEADING}){_LETTER}{_NO_ARTICLE}", re.MULTILINE)
+_FORMAL = re.compile(rf"(?:\\boxed|{_LABEL}|{_HEADING}){_LETTER}", re.MULTILINE)
 _IN_PROSE = re.compile(rf"(?i:{_ANSWER} (?:is|should be|must be):?|答案是[:\uff1a]?){_LETTER}", re.MULTILINE)
 # Beside any other statement, this one is about another question.
 _CONDITIONAL = re.compile(rf"(?i:{_ANSWER} would be:?){_LETTER}", re.MULTILINE)
@@ -36,7 +44,7 @@ _DISOWNED = re.compile(
     re.IGNORECASE,
 )
 _RETRACTED = re.compile(
-    r"(?i:\b(?:wait|on second thought|correction|that is wrong)\b).{0,200}?\b([A-D])\b(?! [a-z])", re.S
+    r"(?i:\b(?:wait|on second thought|correction|that is wrong)\b).{0,200}?\b([A-D])\b(?!\}? [a-z])", re.S
 )
 _HEDGED = re.compile(r"\b(?:perhaps|maybe|possibly)\b", re.IGNORECASE)
 _CORRECTS = re.compile(r"\b(?:wait|actually|correction|second thought|reconsider\w*|mistake|final|instead)\b", re.I)
@@ -52,21 +60,41 @@ _NOT_ALONE = re.compile(
 def stated_letter(reply: str) -> str | None:
     """The last formal answer outside the model's thoughts. Prose counts without one, or where it corrects one."""
     text = _spoken(reply)
-    formal, in_prose = _own(_FORMAL, text), _own(_IN_PROSE, text)
-    if not (statements := formal or in_prose or _own(_CONDITIONAL, text)):
+    formal = [match for match in _own(_FORMAL, text) if not _is_article(match)]
+    in_prose, phrases = [], []
+    for match in _own(_IN_PROSE, text):
+        if _is_article(match) or (formal and _starts_a_phrase(match)):
+            phrases.append(match)
+        else:
+            in_prose.append(match)
+    conditional = [match for match in _own(_CONDITIONAL, text) if not _is_article(match)]
+    if not (statements := formal or in_prose or conditional):
         return _bare_letter(text)
     last = statements[-1]
     if in_prose and in_prose[-1].start() >= last.end():
         if _letter(in_prose[-1]) != _letter(last) and not _CORRECTS.search(text, last.end(), in_prose[-1].end()):
             return None
         last = in_prose[-1]
+    for phrase in phrases:
+        # After "wait" it may as well be a new answer, followed by that option's words.
+        if _letter(phrase) != _letter(last) and _CORRECTS.search(text, last.end(), phrase.end()):
+            return None
     second_thought = _RETRACTED.search(text, last.end())
     return None if second_thought and second_thought[1] != _letter(last) else _letter(last)
 
 
 def _spoken(reply: str) -> str:
     text = _THOUGHT_STARTS.split(_THOUGHT_ENDS.split(reply)[-1])[0][-_MAX_READ:]
-    return _DRESSING.sub("", _BOX.sub(r"\\boxed ", text.replace("\r\n", "\n"))).strip()
+    text = _SET_APART.sub(r"{\1\2}", text.replace("\r\n", "\n"))
+    return _DRESSING.sub("", _BOX.sub(r"\\boxed ", text)).strip()
+
+
+def _starts_a_phrase(match: re.Match[str]) -> bool:
+    return bool(_PHRASE.match(match.string, match.end()))
+
+
+def _is_article(match: re.Match[str]) -> bool:
+    return match["capital"] == "A" and _starts_a_phrase(match) and match.string[match.end() + 1].islower()
 
 
 def _own(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
