@@ -20,6 +20,11 @@ from tunegate.versioned import FORMAT, Versioned, as_stored
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800
+# vLLM refuses more, as OpenAI's API does. Replies are cut at the others here.
+_MAX_STOP_STRINGS = 4
+
+# Gives a text prompt in the form that the server should get.
+Encode = Callable[[str], str | list[int]]
 
 
 class Reply(Versioned, kw_only=True, frozen=True):
@@ -44,8 +49,10 @@ class Asker:
     journal: Path
     concurrency: int
     progress: Callable[[int, int], None]
+    encode: Encode = str
 
     def ask(self, requests: Sequence[dict[str, Any]]) -> list[Reply]:
+        requests = [self._encoded(request) for request in requests]
         keys = [digest([number, request]) for number, request in enumerate(requests)]
         replies = self._journalled()
         unasked = [(key, request) for key, request in zip(keys, requests, strict=True) if key not in replies]
@@ -68,6 +75,11 @@ class Asker:
             raise InvalidError(f"{aborted} of {len(keys)} requests were aborted by the server, and are no answers")
         return [replies[key] for key in keys]
 
+    def _encoded(self, request: dict[str, Any]) -> dict[str, Any]:
+        if "prompt" not in request:
+            return request
+        return request | {"prompt": self.encode(request["prompt"])}
+
     def _journalled(self) -> dict[str, Reply]:
         if not self.journal.exists():
             return {}
@@ -81,6 +93,9 @@ class Asker:
     def _one(self, key: str, request: dict[str, Any]) -> Reply:
         route = "/v1/chat/completions" if "messages" in request else "/v1/completions"
         body = {**self.fields, "temperature": 0, **request}
+        body.pop("stop", None)
+        if stops := _stop_strings(request):
+            body["stop"] = stops[:_MAX_STOP_STRINGS]
         try:
             response = self.client.post(route, json=body, timeout=_REPLY_SECONDS)
         except httpx.HTTPError as error:
@@ -101,7 +116,17 @@ def read_reply(key: str, request: dict[str, Any], body: bytes) -> Reply:
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         wanted = "its text, or the `logprobs` that were asked for" if "logprobs" in request else "its text"
         raise InvalidError(f"a reply lacks {wanted}: {body[:300].decode(errors='replace')}") from error
+    if ends := [text.index(stop) for stop in _stop_strings(request) if stop in text]:
+        text, reason = text[: min(ends)], "stop"
     return Reply(request=key, text=text, distribution=distribution, finish_reason=reason)
+
+
+def _stop_strings(request: dict[str, Any]) -> list[str]:
+    """An lm-eval task may give one for a list, or an empty one, which vLLM refuses."""
+    stops = request.get("stop") or []
+    if isinstance(stops, str):
+        return [stops]
+    return [stop for stop in stops if stop]
 
 
 def _text(content: Any) -> str:

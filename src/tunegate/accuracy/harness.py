@@ -24,6 +24,7 @@ with warnings.catch_warnings(action="ignore"):
     from lm_eval import evaluator
     from lm_eval.api.model import LM
     from lm_eval.api.task import ConfigurableTask
+    from lm_eval.models.utils import normalize_gen_kwargs
     from lm_eval.tasks import TaskManager
 
 logging.getLogger("lm_eval").setLevel(logging.ERROR)
@@ -61,9 +62,7 @@ class _Server(LM):  # type: ignore[misc]
     loglikelihood_rolling = loglikelihood
 
 
-def _evaluate(
-    server: _Server, asked: Task, task: Any, rows: Sequence[int], ids: Sequence[str], chance: float
-) -> Evaluation:
+def _evaluate(server: _Server, asked: Task, task: Any, rows: Sequence[int], ids: Sequence[str]) -> Evaluation:
     name = task.config.task
     task.set_fewshot_seed(seed=0)  # each arm must get the same examples
     # The Asker shows the progress.
@@ -90,7 +89,16 @@ def _evaluate(
             )
         )
     protocol = digest([ids, server.requests, [answer.expected for answer in answers]])
-    return Evaluation(protocol=protocol, chance=chance, answers=answers)
+    return Evaluation(protocol=protocol, chance=_commonest_share(answers, asked), answers=answers)
+
+
+def _commonest_share(answers: Sequence[Answer], task: Task) -> float:
+    """What always giving the commonest answer would score."""
+    counts = Counter(answer.expected for answer in answers)
+    # A task that checks replies by rules, such as IFEval, has one dummy target for every question.
+    if len(counts) == 1 and task.name != "mmlu":
+        return 0
+    return max(counts.values()) / len(answers)
 
 
 def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Evaluation]:
@@ -119,10 +127,8 @@ def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Ev
         letter = protocols.likeliest_letter(reply.distribution) if quick else stated_letter(reply.text)
         return letter or _NOT_PARSED
 
-    # What always giving the commonest letter would score.
-    chance = max(Counter(question.answer for question in questions).values()) / len(questions)
     ids = [question.id for question in questions]
-    return lambda asker: _evaluate(_Server(asker, request, read), task, built, range(len(ids)), ids, chance)
+    return lambda asker: _evaluate(_Server(asker, request, read), task, built, range(len(ids)), ids)
 
 
 @cache
@@ -151,8 +157,8 @@ def named_task(task: Task) -> Callable[[Asker], Evaluation]:
     rows = sorted(random.Random(task.seed).sample(range(len(built.eval_docs)), task.n))
 
     def request(prompt: str, options: dict[str, Any]) -> dict[str, Any]:
-        limit = min(task.max_tokens, options.get("max_gen_toks", 256))
+        limit = min(task.max_tokens, normalize_gen_kwargs(options)["max_gen_toks"])
         return {"prompt": prompt, "max_tokens": limit, "stop": options.get("until", [])}
 
     ids = [str(row) for row in rows]
-    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), task, built, rows, ids, 0)
+    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), task, built, rows, ids)

@@ -131,7 +131,7 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
             warning = (
                 f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} "
                 f"and {self.arm} {evaluation.accuracy:.3f}. "
-                "That is not clearly above chance, so the score itself proves nothing: only the answer "
+                f"That is not clearly above {_guessing(theirs)}, so the score itself proves nothing: only the answer "
                 "distributions were compared."
             )
         distance = fmean(distances)
@@ -150,6 +150,10 @@ def _unparsed(answers: Sequence[Answer]) -> int:
 
 def _above_chance(answers: Sequence[Answer], chance: float) -> bool:
     return beats_chance(sum(answer.correct for answer in answers), len(answers), chance)
+
+
+def _guessing(evaluation: Evaluation) -> str:
+    return f"what always giving the commonest answer would score ({evaluation.chance:.3f})"
 
 
 def _require_scored(evaluation: Evaluation) -> None:
@@ -189,7 +193,7 @@ def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> 
     if not _above_chance(reference, evaluation.chance):
         raise InvalidError(
             f"The reference scores {reference_score:.3f} on {len(graded)} questions ({_unparsed(reference)} not "
-            f"parsed), which is not clearly above chance ({evaluation.chance:.3f}), so equal scores prove nothing. "
+            f"parsed), which is not clearly above {_guessing(evaluation)}, so equal scores prove nothing. "
             "Use a stronger model or more questions, or compare distributions with `agree`."
         )
     result = _compared(graded, margin)
