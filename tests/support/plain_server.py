@@ -15,6 +15,9 @@ parser.add_argument("--chat-only", action="store_true")
 parser.add_argument("--loads-for", type=float, default=0)
 parser.add_argument("--strict", action="store_true")
 parser.add_argument("--probe")
+parser.add_argument("--refuses-ignore-eos", action="store_true")
+parser.add_argument("--ends-after", type=int, help="Its replies end by themselves after so many tokens.")
+parser.add_argument("--lists", nargs="*", help="A cache of models, which it serves too. With none, the listing fails.")
 options = parser.parse_args()
 started, seen = time.monotonic(), set()
 
@@ -31,7 +34,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if options.strict and self.path == "/health":
             return self.reply(401)
-        listing = json.dumps({"data": [{"id": options.name}], "version": "1.2", "step_ms": options.step_ms})
+        if options.lists is not None and self.path == "/health":
+            return self.reply(200)
+        if options.lists == []:
+            return self.reply(500)
+        models = [{"id": name} for name in options.lists or [options.name]]
+        listing = json.dumps({"data": models, "version": "1.2", "step_ms": options.step_ms})
         return self.reply(200 if self.path == "/v1/models" else 404, listing.encode())
 
     def do_POST(self):
@@ -40,19 +48,25 @@ class Handler(BaseHTTPRequestHandler):
             seen.clear()
             return self.reply(200)
         request = json.loads(body)
-        if request["model"] != options.name or (options.chat_only and "messages" not in request):
+        is_served = request["model"] in (options.name, *(options.lists or ()))
+        if not is_served or (options.chat_only and "messages" not in request):
             return self.reply(404)
+        if options.lists:
+            print(f"asked for {request['model']}", flush=True)
+        if options.refuses_ignore_eos and "ignore_eos" in request:
+            return self.reply(422, b'{"detail": "Unexpected fields in the request: {\'ignore_eos\'}"}')
         if options.strict and not (request.get("stream") and self.headers["X-Team"]):
             return self.reply(400)
         if time.monotonic() < started + options.loads_for:
             return self.reply(503)
         self.reply(200)
-        for _ in range(request["max_tokens"]):
+        written = min(request["max_tokens"], options.ends_after or request["max_tokens"])
+        for _ in range(written):
             time.sleep(options.step_ms / 1000)
             self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
         prompt = request.get("prompt") or request["messages"][0]["content"]
         count = len(prompt.split() if isinstance(prompt, str) else prompt)
-        usage = {"prompt_tokens": count, "completion_tokens": request["max_tokens"]}
+        usage = {"prompt_tokens": count, "completion_tokens": written}
         if str(prompt) in seen:
             usage["prompt_tokens_details"] = {"cached_tokens": count - 1}
         seen.add(str(prompt))

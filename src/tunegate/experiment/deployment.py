@@ -61,11 +61,17 @@ class Deployment:
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
         self.model = self._served_name = arm.model
+        self._other_names: list[str] = []  # to ask for, if the server refuses `model`
+        self.takes_ignore_eos = True
         self.api_key = os.environ.get("TUNEGATE_API_KEY") if arm.url else None
         redaction.learn([self.api_key])
 
     def client(self, url: str | None = None) -> httpx.Client:
         return client_for(url or self.url, self.api_key, timeout=120, headers=self._headers)
+
+    def engine_client(self) -> httpx.Client:
+        """For a route that a router in front of the engine may not pass on."""
+        return self.client(next((url for url, _ in self.servers()), None))
 
     def servers(self) -> list[tuple[str, Member | None]]:
         """The URL of each engine process that serves."""
@@ -179,14 +185,30 @@ class Deployment:
                 self.progress(f"starting: {obstacle}" if is_slow else "starting")
                 self._pause(deadline, f"become ready within {timeout:g} s: {obstacle}", member)
         self.progress("first completion")
-        # A server without /health can say only in this way that it is still loading.
-        while (reply := self._first_reply(deadline)).status_code == 503 and self.arm.command:
-            self._pause(deadline, f"complete a request within {timeout:g} s", self.members[0])
-        if reply.status_code != 200:
-            raise LaunchError(f"The first request failed: HTTP {reply.status_code}: {server_words(reply.content)}")
+        self._complete_a_request(deadline, timeout)
+
+    def _complete_a_request(self, deadline: float, timeout: float) -> None:
+        """This also finds the model's name, and whether the server refuses `ignore_eos`, which is not OpenAI's."""
+        refusals = []
+        while (reply := self._first_reply(deadline)).status_code != 200:
+            if reply.status_code == 503 and self.arm.command:
+                # A server without /health can say only in this way that it is still loading.
+                self._pause(deadline, f"complete a request within {timeout:g} s", self.members[0])
+            elif self.takes_ignore_eos and reply.is_client_error and "ignore_eos" in reply.text:
+                self.takes_ignore_eos = False
+            else:
+                refusal = f"HTTP {reply.status_code}: {server_words(reply.content)}"
+                if self.arm.command:
+                    refusal += f" (it asked for the model {self.model}; --model gives another name)"
+                refusals.append(refusal)
+                if not self._other_names:
+                    raise LaunchError(f"The first request failed: {'; then '.join(refusals)}")
+                self.model = self._other_names.pop(0)
 
     def _first_reply(self, deadline: float) -> httpx.Response:
         body = {"model": self.model, "max_tokens": 1, "temperature": 0}
+        if self.takes_ignore_eos:
+            body["ignore_eos"] = True
         if self.arm.command:
             body["stream"] = True  # all that is asked of such a server
         patience = max(1, deadline - time.monotonic())
@@ -223,12 +245,14 @@ class Deployment:
             return ""
         if status != 200 and not is_nameless:
             return unhealthy  # its routes may not be set up yet
-        if is_nameless and listing.is_server_error and listing.status_code not in _NO_SUCH_ROUTE:
+        # A healthy server may just be unable to list: `transformers serve` is, without a cache of models.
+        cannot_list = listing.status_code in _NO_SUCH_ROUTE or (status == 200 and listing.status_code == 500)
+        if is_nameless and listing.is_server_error and not cannot_list:
             return f"/v1/models gives HTTP {listing.status_code}"
         if not (is_nameless and self._listens_alone(member)):
             raise _PortTakenError(f"Another server answers at {member.url}.")
         if member is self.members[0]:
-            self.model = _name_for(self.arm.model, listing)
+            self.model, *self._other_names = _names_for(self.arm.model, listing)
         return ""
 
     def _listens_alone(self, member: Member) -> bool:
@@ -241,14 +265,17 @@ class Deployment:
         return bool(listeners) and listeners <= set(self.pids())
 
 
-def _name_for(model: str, listing: httpx.Response) -> str:
-    """The name under which a server lists the model."""
+def _names_for(model: str, listing: httpx.Response) -> list[str]:
+    """The names to ask for, in order."""
     try:
         names = [str(entry["id"]) for entry in listing.json()["data"]]
     except (ValueError, LookupError, TypeError):
-        return model
+        return [model]
     if model in names or not names:
-        return model
+        return [model]
+    # A server that loads models on demand lists those in its cache, and would serve the wrong one if asked to.
+    if "/" in model or os.path.exists(model):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        return [model, *names] if len(names) == 1 else [model]
     if len(names) > 1:
         raise LaunchError(f"The server lists {', '.join(names[:10])}. Give the arm one of them as its model.")
-    return names[0]
+    return names

@@ -33,13 +33,16 @@ def job_for(deployment: Deployment, workload: Workload, content: Content, salt: 
 
 def _engine_fields(deployment: Deployment, workload: Workload) -> dict[str, Any]:
     engine = deployment.engine
-    return engine.load_fields if workload.uses_cache else engine.request_fields | engine.load_fields
+    fields = engine.load_fields if workload.uses_cache else engine.request_fields | engine.load_fields
+    if deployment.takes_ignore_eos:
+        return fields
+    # It is left out. A reply that then ends early still makes the launch invalid.
+    return fields | {"ignore_eos": None}
 
 
 def _tokenised(deployment: Deployment, workload: Workload) -> Tokenised:
     text = natural.text_of(workload)
-    # An engine itself, since a router in front of it may not pass the route on.
-    with deployment.client(next((url for url, _ in deployment.servers()), None)) as client:
+    with deployment.engine_client() as client:
         return deployment.watched(lambda: natural.tokenise(client, deployment.model, text))
 
 
