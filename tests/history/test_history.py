@@ -73,7 +73,7 @@ def test_a_table_as_people_save_it_gives_the_same_shift(history, text):
         ("time,series,value\n1,a,0", "no figure above 0"),
         (
             "day,model,speed\n1,a,1",
-            "no header line with the columns time, value, series. Its columns are: day, model, speed",
+            "no header line with the columns time, value. Its columns are: day, model, speed",
         ),
         ("window.BENCHMARK_DATA = {", "no data.js"),
     ],

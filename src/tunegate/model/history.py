@@ -1,5 +1,6 @@
 """What `tunegate history` finds. These are its JSON keys too."""
 
+from enum import Enum, auto
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +9,28 @@ from tunegate.model.series import Series
 
 # "machine" is the machine's or the engine's: the control arm moved too.
 Cause = Literal["machine", "engine", "tuning"]
+
+
+class Unseen(Enum):
+    """Why a regression might not show as a shift."""
+
+    # Of run folders, files and rows.
+    DAMAGED = auto()
+    NOT_A_NIGHT = auto()
+    MISFIT = auto()
+    PACED = auto()
+    # Of series.
+    NO_FIGURE = auto()
+    NO_FIGURE_LATELY = auto()
+    STOPPED = auto()
+    JUST_MOVED = auto()
+    TOO_SHORT = auto()
+    NOISY = auto()
+    OTHER_SETUP = auto()
+    BLANKS = auto()
+
+
+Gaps = dict[Unseen, list[str]]  # the names of what each concerns
 
 
 class Side(Struct, kw_only=True, frozen=True):
@@ -26,10 +49,10 @@ class Side(Struct, kw_only=True, frozen=True):
 class Change(Struct, kw_only=True):
     series: str
     index: int  # of the first point after it, from 0
-    ratio: float
+    ratio: float  # 0 for a fall to 0, and infinite for the return from it
     low: float
     high: float
-    worse: bool | None  # None where the name does not tell which way is better
+    worse: bool | None  # None where nothing tells which way is better
     before: Side
     after: Side
     cause: Cause | None = None
@@ -58,10 +81,14 @@ class Creep(Struct, kw_only=True, frozen=True):
 
 class History(Struct, kw_only=True, frozen=True):
     series: list[Series]
-    too_short: list[str]
+    unseen: Gaps
     changes: list[Change]
     events: list[Event]  # the largest first
     creep: list[Creep]
+
+    @property
+    def too_short(self) -> list[str]:
+        return self.unseen.get(Unseen.TOO_SHORT, [])
 
     def changes_in(self, event: int) -> list[Change]:
         """The largest first."""

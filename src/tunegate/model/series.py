@@ -1,6 +1,7 @@
 """A figure over time."""
 
 import re
+from typing import Literal
 
 from msgspec import Struct
 
@@ -24,6 +25,8 @@ class Point(Struct, gc=False):
     value: float
     commit: str = ""
     build: str = ""
+    measured: float | None = None  # seconds since 1970, where the time is a date
+    blank: Literal["", "unmeasured", "failed"] = ""  # why the value is 0, unless that was the figure
 
 
 class Reading(Struct, gc=False):
@@ -33,12 +36,18 @@ class Reading(Struct, gc=False):
     point: Point
     setup: str = ""  # points with different ones are not comparable
     control: str = ""  # the series of the control arm beside it
+    unit: str = ""
+    higher_is_better: bool | None = None  # as its file says
+    others: tuple[tuple[str, str], ...] = ()  # the headings and cells of the columns that no option names
 
 
 class Series(Struct, kw_only=True):
     name: str
-    points: list[Point]  # oldest first
+    points: list[Point]  # oldest first. Each is above 0, or part of a lasting fall to 0
+    blanks: list[Point] = []  # the other nights without a figure
     control: str = ""
+    direction: bool | None = None  # whether higher is better, by its unit or its file
+    has_other_setups: bool = False
 
     @property
     def values(self) -> list[float]:
@@ -46,7 +55,8 @@ class Series(Struct, kw_only=True):
 
     @property
     def higher_is_better(self) -> bool | None:
-        """As far as its name tells."""
+        if self.direction is not None:
+            return self.direction
         for word in re.findall(r"\w+", self.name):
             if word in HIGHER_IS_BETTER:
                 return HIGHER_IS_BETTER[word]

@@ -26,6 +26,10 @@ def readings_of(text: str) -> tuple[datetime, datetime]:
     return date, date
 
 
+def shown_time(date: datetime) -> str:
+    return date.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z").removesuffix("T00:00:00Z")
+
+
 def _zone(name: str | None, offset: int | None) -> object:
     if name and offset is None:
         raise ValueError(f"the time zone {name} has no fixed meaning. Write its offset, such as +01:00")

@@ -2,75 +2,101 @@
 
 import csv
 import io
-import math
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
+from typing import Literal
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
-from tunegate.model.series import Point, Reading
+from tunegate.lines import text_lines, text_pieces
+from tunegate.model.history import Gaps, Unseen
+from tunegate.model.series import Point, Reading, Series
+from tunegate.readers.actions import action_readings
 from tunegate.readers.dates import readings_of
+from tunegate.readers.dates import shown_time as shown_time
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
-from tunegate.readers.tables import NamedColumns
+from tunegate.readers.results.fit import FITTED, misfit_in_row
+from tunegate.readers.sweeps.columns import may_label_a_row
+from tunegate.readers.tables import NamedColumns, places_of
 from tunegate.redaction import redact_text
 
 MAX_BYTES = 512 * 2**20
 _OWN_COLUMNS = ("time", "series", "value", "commit", "build", "setup", "control")
-_NO_FIGURE = {*NOT_MEASURED, *CRASHED}
+_BLANKS: dict[str, Literal["", "unmeasured", "failed"]] = {
+    **dict.fromkeys(NOT_MEASURED, "unmeasured"),
+    **dict.fromkeys(CRASHED, "failed"),
+}
+_DATA_JS = re.compile(r"(```\w*\s+)?(window\.|\{)")
 _PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _MAY_BE_A_VERSION = re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII)
 # A spreadsheet takes a cell that starts with one of these for a formula, unless a quote comes first.
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
+_Others = tuple[tuple[str, str], ...]
+_is_label = lru_cache(maxsize=1024)(may_label_a_row)
+
 
 @dataclass(frozen=True)
 class Columns:
     time: str = "time"
-    series: Sequence[str] = ("series",)
+    series: Sequence[str] = ()  # none takes the column `series`, if there is one
     values: Sequence[str] = ("value",)
     commit: str | None = None  # None takes the column of that name, if there is one
     build: str | None = None
 
 
-def read_series(path: Path, columns: Columns) -> list[Reading]:
-    """A value of 0 stands for a night that gave no figure."""
+def read_series(path: Path, columns: Columns, gaps: Gaps | None = None) -> list[Reading]:
+    """A row whose figures contradict each other counts as failed. That is noted in `gaps`."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file.")
     opening = "".join(islice(text_lines(path, max_bytes=MAX_BYTES, cut_at=1000), 20)).lstrip()
-    if opening.startswith(("window.", "{")):
-        return _from_action(path)
-    return _from_table(path, columns)
+    if _DATA_JS.match(opening):
+        return action_readings(path, "".join(text_pieces(path, max_bytes=MAX_BYTES)))
+    return _from_table(path, columns, {} if gaps is None else gaps)
 
 
-def _from_table(path: Path, columns: Columns) -> list[Reading]:
+def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     named = [name for name in (columns.commit, columns.build) if name]
-    optional = (columns.commit or "commit", columns.build or "build", "setup", "control")
+    optional = ["series", columns.commit or "commit", columns.build or "build", "setup", "control", "unit"]
     table = NamedColumns(path, [columns.time, *columns.values, *columns.series, *named], optional, max_bytes=MAX_BYTES)
     values_end = 1 + len(columns.values)
     readings, cells = [], []
     times: dict[str, int] = {}  # the first line of each
-    for line, row in table.chosen_cells():
-        name = " ".join(" ".join(map(_unquoted, row[values_end : values_end + len(columns.series)])).split())
-        if not (row[0] and name):
-            raise InputError(f"{path}, line {line}: the {'series' if row[0] else 'time'} is empty.")
+    shared: dict[_Others, _Others] = {}  # to hold one copy of each
+    is_paced = False
+    for line, row, rest in table.chosen_cells():
+        series, commit, build, setup, control, unit = map(_unquoted, row[-len(optional) :])
+        naming = dict(zip(columns.series, map(_unquoted, row[values_end:]), strict=False))
+        name = " ".join(" ".join(naming.values() or [series]).split())
+        if rate := rest.get("request_rate") or naming.get("request_rate"):
+            is_paced |= bool(number_in(rate, ".") or number_in(rate, ","))
+        if not row[0]:
+            raise table.error(line, "the time is empty")
+        if not name and (columns.series or places_of("series", table.headings)):
+            raise table.error(line, "the series is empty")
         time = sys.intern(row[0])
         times.setdefault(time, line)
-        commit, build, setup, control = map(_unquoted, row[-len(optional) :])
-        for column, cell in zip(columns.values, row[1:values_end], strict=True):
-            whole = name if column.lower() == "value" else f"{name} {column}"
-            readings.append(Reading(sys.intern(whole), Point(0, time, 0, commit, build), setup, control))
+        figures = dict(zip(columns.values, row[1:values_end], strict=True))
+        if not FITTED.isdisjoint(rest) and (contradiction := misfit_in_row(rest | figures)):
+            gaps.setdefault(Unseen.MISFIT, []).append(f"{path}, line {line}: {contradiction}")
+            figures = dict.fromkeys(figures, "failed")
+        others = tuple(entry for entry in rest.items() if _is_label(entry[0]))
+        others = shared.setdefault(others, others)
+        for column, cell in figures.items():
+            whole = name if name and column.lower() == "value" else f"{name} {column}".lstrip()
+            point = Point(0, time, 0, commit, build, blank=_BLANKS.get(cell.lower(), ""))
+            readings.append(Reading(sys.intern(whole), point, setup, control, unit, others=others))
             cells.append((line, cell))
+    if is_paced and all(Series(name=column, points=[]).higher_is_better for column in columns.values):
+        gaps.setdefault(Unseen.PACED, []).append(str(path))
     moments = _moments(path, times)
     for reading, value in zip(readings, _numbers(path, cells, table.delimiter), strict=True):
-        reading.point.order, reading.point.time = moments[reading.point.time]
+        reading.point.order, reading.point.time, reading.point.measured = moments[reading.point.time]
         reading.point.value = value
     return readings
 
@@ -80,18 +106,18 @@ def _unquoted(cell: str) -> str:
 
 
 def _numbers(path: Path, cells: Sequence[tuple[int, str]], delimiter: str) -> list[float]:
-    measured = [cell for cell in cells if cell[1].lower() not in _NO_FIGURE]
+    measured = [cell for cell in cells if cell[1].lower() not in _BLANKS]
     if delimiter == "," and all(_PLAIN_NUMBER.fullmatch(text) for _, text in measured):
-        return [0 if text.lower() in _NO_FIGURE else float(text) for _, text in cells]
+        return [0 if text.lower() in _BLANKS else float(text) for _, text in cells]
     mark = decimal_mark(path, measured, delimiter, "value") if measured else "."
     return [number_in(text, mark) or 0 for _, text in cells]
 
 
-def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str]]:
-    """For each time as it is written: its order, and how it is shown."""
+def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str, float | None]]:
+    """For each time as it is written: its order, how it is shown, and its seconds since 1970."""
     numbers = {text: number for text in lines for mark in ",." if (number := number_in(text, mark)) is not None}
     if len(numbers) == len(lines):
-        return {text: (number, text) for text, number in numbers.items()}
+        return {text: (number, text, _since_1970(number)) for text, number in numbers.items()}
     both = {}
     for text, line in lines.items():
         try:
@@ -99,7 +125,13 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
         except (ValueError, OverflowError) as error:
             raise InputError(f"{path}, line {line}: the time {text[:40]!r} is no date: {str(error)[:100]}.") from error
     day_first = _is_day_first(path, both, lines)
-    return {text: (dates[day_first].timestamp(), shown_time(dates[day_first])) for text, dates in both.items()}
+    dates = {text: readings[day_first] for text, readings in both.items()}
+    return {text: (date.timestamp(), shown_time(date), date.timestamp()) for text, date in dates.items()}
+
+
+def _since_1970(number: float) -> float | None:
+    """For a number that is as large as such a time, in seconds or in milliseconds."""
+    return next((seconds for seconds in (number, number / 1000) if 1e9 < seconds < 2e9), None)
 
 
 def check_not_versions(readings: Iterable[Reading]) -> None:
@@ -140,48 +172,6 @@ def _is_day_first(path: Path, both: Mapping[str, Sequence[datetime]], lines: Map
     return day_first
 
 
-def shown_time(date: datetime) -> str:
-    return date.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z").removesuffix("T00:00:00Z")
-
-
-class _Bench(msgspec.Struct):
-    name: str
-    value: float | None
-    unit: str = ""
-
-
-class _Commit(msgspec.Struct):
-    id: str = ""
-
-
-class _Entry(msgspec.Struct):
-    date: Annotated[float, msgspec.Meta(ge=0, le=1e14)]  # in milliseconds
-    benches: list[_Bench]
-    commit: _Commit = msgspec.field(default_factory=_Commit)
-
-
-class _Data(msgspec.Struct):
-    entries: dict[str, list[_Entry]]
-
-
-def _from_action(path: Path) -> list[Reading]:
-    text = "".join(text_lines(path, max_bytes=MAX_BYTES))
-    try:
-        suites = msgspec.json.decode(text[text.find("{") :].rstrip().rstrip(";"), type=_Data, strict=False).entries
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{path} is no data.js of github-action-benchmark: {error}.") from error
-    readings = []
-    for suite, entries in suites.items():
-        for entry in entries:
-            seconds = entry.date / 1000
-            time = shown_time(datetime.fromtimestamp(seconds, UTC))
-            for bench in entry.benches:
-                name = f"{suite}: {bench.name}" if len(suites) > 1 else bench.name
-                value = bench.value if bench.value and math.isfinite(bench.value) else 0
-                readings.append(Reading(name, Point(seconds, time, value, entry.commit.id), bench.unit))
-    return readings
-
-
 def as_csv(readings: Iterable[Reading]) -> str:
     """In the columns that `read_series` takes by default."""
     text = io.StringIO()
@@ -191,5 +181,6 @@ def as_csv(readings: Iterable[Reading]) -> str:
         point = reading.point
         texts = (reading.series, point.commit, point.build, reading.setup, reading.control)
         series, *rest = (f"'{cell}" if cell.startswith(_FORMULA) else cell for cell in map(redact_text, texts))
-        writer.writerow([point.time, series, f"{point.value:.6g}", *rest])
+        value = {"": f"{point.value:.6g}", "unmeasured": "", "failed": "failed"}[point.blank]
+        writer.writerow([point.time, series, value, *rest])
     return text.getvalue()

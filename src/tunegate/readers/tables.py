@@ -97,17 +97,20 @@ class NamedColumns(Table):
     def _has_all(self, cells: Sequence[str]) -> bool:
         return all(places_of(column, cells) for column in self._needed)
 
-    def chosen_cells(self) -> Iterator[tuple[int, list[str]]]:
-        """In the order asked for. An optional column that is absent is empty."""
+    def chosen_cells(self) -> Iterator[tuple[int, list[str], dict[str, str]]]:
+        """In the order asked for, and then the rest by their headings. An optional column that is absent is empty."""
         headings, least = None, 0
         for line, cells in self.rows():
             if self.headings is not headings:
                 headings = self.headings
                 places = [place_of(self, line, column) for column in (*self._needed, *self._optional)]
                 least = 1 + max(place or 0 for place in places[: len(self._needed)])
+                rest = {heading.lower(): place for place, heading in enumerate(headings) if place not in places}
             if len(cells) < least:
                 raise self.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
-            yield line, ["" if place is None or place >= len(cells) else cells[place] for place in places]
+            cells += [""] * (len(headings) - len(cells))
+            chosen = ["" if place is None else cells[place] for place in places]
+            yield line, chosen, {heading: cells[place] for heading, place in rest.items()}
 
 
 def _split_roughly(text: str, delimiter: str) -> list[str]:

@@ -1,8 +1,9 @@
 """A history's events and creep, in words."""
 
+import math
 from collections.abc import Sequence
 
-from tunegate.model.history import Change, Creep, Event, History
+from tunegate.model.history import Change, Creep, Event, Gaps, History, Unseen
 from tunegate.report.launches import counted
 from tunegate.report.terminal import printable
 from tunegate.stats.shifts import MIN_POINTS
@@ -13,14 +14,38 @@ _CAUSES = {
     "tuning": "the control arm held, so it is the tuning's",
 }
 _MOST_LINES = 5
+_UNSEEN = {
+    Unseen.DAMAGED: ("damaged run was left out", "damaged runs were left out"),
+    Unseen.NOT_A_NIGHT: (
+        "run was left out as empty, a smoke run or judged again",
+        "runs were left out as empty, smoke runs or judged again",
+    ),
+    Unseen.MISFIT: ("row was left out as invalid", "rows were left out as invalid"),
+    Unseen.PACED: (
+        "table has a request_rate, which sets the throughput, so name a latency with --value",
+        "tables have a request_rate, which sets the throughput, so name a latency with --value",
+    ),
+    Unseen.NO_FIGURE: ("series never gave a figure above 0",) * 2,
+    Unseen.NO_FIGURE_LATELY: ("series gave no figure above 0 on the last night",) * 2,
+    Unseen.STOPPED: ("series stopped while others went on",) * 2,
+    Unseen.JUST_MOVED: ("series moved on the last night, too lately to call it a shift",) * 2,
+    Unseen.TOO_SHORT: (f"series of under {MIN_POINTS} points could not be examined",) * 2,
+    Unseen.NOISY: ("series scattered so much that a shift of 20% may be missed",) * 2,
+    Unseen.OTHER_SETUP: ("series could not be compared across a change of device, model, workload or unit",) * 2,
+    Unseen.BLANKS: ("series had nights without a figure above 0, which have no index",) * 2,
+}
 
 
 def size(ratio: float, worse: bool | None) -> str:
     direction = {True: ", worse", False: ", better", None: ""}[worse]
+    if ratio == math.inf:
+        return f"back from 0{direction}"
     return f"{ratio - 1:+.1%}{direction}"
 
 
 def interval(change: Change) -> str:
+    if change.ratio in (0, math.inf):
+        return "it gives a figure again" if change.ratio else "it fell to 0, or gave no valid figure"
     return f"{change.low - 1:+.1%} to {change.high - 1:+.1%}"
 
 
@@ -51,15 +76,30 @@ def creep_line(creep: Creep) -> str:
 
 
 def summary(history: History) -> str:
+    """It holds no name from the sources, so it needs no escaping."""
     examined = len(history.series) - len(history.too_short)
-    if not examined:
-        return f"Nothing could be examined: none of the {len(history.series):,} series has {MIN_POINTS} points yet."
-    events, shifts = counted(len(history.events), "event", "events"), counted(len(history.changes), "shift", "shifts")
-    headline = f"{events} of {shifts}" if history.changes else "no lasting shift"
-    text = f"In {examined:,} series: {headline}, and {counted(len(history.creep), 'slow creep', 'slow creeps')}."
-    if history.too_short:
-        text += f" Not examined: {len(history.too_short):,} series of under {MIN_POINTS} points."
+    if examined:
+        events = counted(len(history.events), "event", "events")
+        shifts = counted(len(history.changes), "shift", "shifts")
+        headline = f"{events} of {shifts}" if history.changes else "no lasting shift"
+        text = f"In {examined:,} series: {headline}, and {counted(len(history.creep), 'slow creep', 'slow creeps')}."
+    else:
+        text = "Nothing could be examined."
+    if history.unseen:
+        counts = [counted(len(names), *_UNSEEN[reason]) for reason, names in history.unseen.items()]
+        text += f" Not seen: {'; '.join(counts)}."
     return text
+
+
+def warnings(unseen: Gaps) -> list[str]:
+    """What could not be seen, by name."""
+    lines = []
+    for reason, names in unseen.items():
+        shown = [name[:300] for name in names[:_MOST_LINES]]
+        if len(names) > len(shown):
+            shown.append(f"and {len(names) - len(shown):,} more")
+        lines.append(f"{counted(len(names), *_UNSEEN[reason])}: {'; '.join(shown)}")
+    return lines
 
 
 def as_text(history: History, most: int) -> str:

@@ -28,6 +28,8 @@ _RAMP_HANDICAP = 3
 _RAMP_ENDS = 9
 _NEIGHBOURS = 30  # on each side, for a shift's size
 _RISK = 0.05  # on each side
+_NOISY_SCALE = 0.08  # a shift of a fifth is then often missed
+_FAR = 6  # scales, which one point in a hundred is away by chance
 
 _Array = NDArray[np.float64]
 
@@ -65,6 +67,17 @@ def find_changes(values: Sequence[float], least: float) -> tuple[list[Shift], li
         [shift for shift in shifts if _is_at_least(shift.ratio, least)],
         [creep for creep in creeps if _is_at_least(creep.ratio, least)],
     )
+
+
+def is_too_noisy(values: Sequence[float]) -> bool:
+    return _scale_of(np.log(values)) > _NOISY_SCALE
+
+
+def has_just_moved(values: Sequence[float], level: Sequence[float], least: float) -> bool:
+    """The last value is far from the level that the series ends on, which the next nights may show to be a shift."""
+    recent = [value for value in level[-2 * MIN_POINTS :] if value]
+    ratio = values[-1] / float(np.median(recent))
+    return _is_at_least(ratio, least) and abs(math.log(ratio)) > _FAR * _scale_of(np.log(values))
 
 
 def _is_at_least(ratio: float, least: float) -> bool:

@@ -17,6 +17,7 @@ _WORKLOAD = re.compile(
     r"|(random_)?(input|output|prompt|gen|completion)_(len|length|tokens)|n_(prompt|gen|depth)"
     r"|model(_id|_filename)?|dataset(_name)?"
 )
+_SUBJECT = re.compile(r"bench(mark)?|name|metric|case|arm|backend|engine|[tdep]p|batch(_size)?|dtype")
 _REPEAT_WORD = r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)"
 _REPEAT = re.compile(rf"{_REPEAT_WORD}(_(number|id))?|#|seed")
 # They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
@@ -39,7 +40,7 @@ _NO_SETTING = re.compile(
     r"|max_output_tokens_per_s|max_concurrent_requests|tokenizer_id"
 )
 # Repeats of one launch seldom differ by more.
-_MOST_NOISE = 1.25
+MOST_NOISE = 1.25
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,19 @@ def _word(heading: str) -> str:
     return re.sub(r"[ -]+", "_", heading)
 
 
+def names_the_work(heading: str) -> bool:
+    word = _word(without_unit(heading))
+    return bool(_WORKLOAD.fullmatch(word) or _SUBJECT.fullmatch(word))
+
+
+def names_a_repeat(heading: str) -> bool:
+    return bool(_REPEAT.fullmatch(_word(heading)) or _ORIGIN.fullmatch(_word(heading)))
+
+
+def may_label_a_row(heading: str) -> bool:
+    return names_the_work(heading) or _may_be_a_setting(without_unit(heading))
+
+
 def _may_be_a_setting(heading: str) -> bool:
     return bool(heading) and not (_REPEAT.fullmatch(_word(heading)) or _NO_SETTING.fullmatch(_word(heading)))
 
@@ -209,7 +223,7 @@ def check_no_hidden_workload(launches: Sequence[Launch]) -> None:
             continue
         first = firsts.setdefault((launch.machine, launch.value), launch)
         ratio = launch.throughput / (first.throughput or launch.throughput)
-        is_near = launch.has_hardware and 1 / _MOST_NOISE < ratio < _MOST_NOISE
+        is_near = launch.has_hardware and 1 / MOST_NOISE < ratio < MOST_NOISE
         for name, cell in launch.others.items():
             earlier = first.others.get(name, cell)
             if cell == earlier or (is_near and _ORIGIN.fullmatch(_word(name))):

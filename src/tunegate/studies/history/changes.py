@@ -4,45 +4,94 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
+from msgspec.structs import replace
 
-from tunegate.model.history import Cause, Change, Creep, Event, History, Side
+from tunegate.model.history import Cause, Change, Creep, Event, Gaps, History, Side, Unseen
 from tunegate.model.series import Point, Series
 from tunegate.stats import shifts
+from tunegate.studies.history.unseen import unseen_in
 
 LEAST_SHIFT = 0.02
 
 
-def history_of(all_series: Sequence[Series], least: float, controls: Sequence[Series] = ()) -> History:
-    """`controls` are further series, in which only control arms are looked up."""
+def history_of(
+    all_series: Sequence[Series], least: float, controls: Sequence[Series] = (), gaps: Gaps | None = None
+) -> History:
+    """`controls` are further series, in which only control arms are looked up. `gaps` are those of the sources."""
     by_name = {series.name.casefold(): series for series in (*controls, *all_series)}
+    latest = max((series.points[-1].order for series in by_name.values() if series.points), default=0)
+    unseen = {reason: list((gaps or {}).get(reason, ())) for reason in Unseen}
     changes: list[tuple[Series, Change]] = []
-    creep = []
+    creep: list[Creep] = []
     for series in all_series:
-        steps, slopes = shifts.find_changes(series.values, least)
-        edges = [0, *(step.index for step in steps), len(series.points)]
-        for number, step in enumerate(steps):
-            change = _change(series, step)
-            if control := by_name.get(series.control.casefold()):
-                change.cause = _cause(series, step, edges[number], edges[number + 2], control)
-            changes.append((series, change))
-        creep += [_creep(series, slope) for slope in slopes]
+        control = by_name.get(series.control.casefold())
+        steps, slopes = _among_figures(series, least, control)
+        own = sorted([*steps, *_falls_to_zero(series, control)], key=lambda change: change.index)
+        changes += [(series, change) for change in own]
+        creep += slopes
+        if series.points and len(series.points) < shifts.MIN_POINTS and not own:
+            unseen[Unseen.TOO_SHORT].append(series.name)
+        for reason in unseen_in(series, own[-1].index if own else 0, latest, least):
+            unseen[reason].append(series.name)
     groups = sorted(_together(changes), key=lambda group: -sum(map(_size, group)))
     for number, group in enumerate(groups):
         for change in group:
             change.event = number
     return History(
-        series=list(all_series),
-        too_short=[series.name for series in all_series if len(series.points) < shifts.MIN_POINTS],
+        series=[series for series in all_series if series.points],
+        unseen={reason: names for reason, names in unseen.items() if names},
         changes=[change for _, change in changes],
         events=list(map(_event, groups)),
         creep=sorted(creep, key=lambda drift: -abs(math.log(drift.ratio))),
     )
 
 
+def _among_figures(series: Series, least: float, control: Series | None) -> tuple[list[Change], list[Creep]]:
+    """Looks past any nights at 0."""
+    places = [place for place, point in enumerate(series.points) if point.value]
+    figures = _above_zero(series)
+    steps, slopes = shifts.find_changes(figures.values, least)
+    edges = [0, *(step.index for step in steps), len(places)]
+    changes = []
+    for number, step in enumerate(steps):
+        change = _change(figures, step)
+        change.index = places[step.index]
+        if control:
+            change.cause = _cause(figures, step, edges[number], edges[number + 2], _above_zero(control))
+        changes.append(change)
+    creep = [_creep(series, shifts.Creep(places[slope.start], places[slope.end], slope.ratio)) for slope in slopes]
+    return changes, creep
+
+
+def _above_zero(series: Series) -> Series:
+    return replace(series, points=[point for point in series.points if point.value])
+
+
+def _falls_to_zero(series: Series, control: Series | None) -> Iterator[Change]:
+    """And the returns from there."""
+    points = series.points
+    for index, (before, after) in enumerate(pairwise(points), 1):
+        if bool(before.value) == bool(after.value):
+            continue
+        ratio = math.inf if after.value else 0.0
+        change = _change(series, shifts.Shift(index, ratio, ratio, ratio))
+        if (before if after.value else after).blank:
+            change.worse = not after.value
+        elif not series.higher_is_better:
+            change.worse = None  # a time of 0 was not measured, and is no gain
+        if control and any(point.order == after.order and not point.value for point in control.points):
+            change.cause = "machine"
+        yield change
+
+
 def _size(change: Change) -> float:
-    return abs(math.log(change.ratio))
+    """A fall to 0 outranks all else."""
+    if change.ratio == 0:
+        return 1e9
+    return 1 if change.ratio == math.inf else abs(math.log(change.ratio))
 
 
 def _side(point: Point) -> Side:
@@ -100,7 +149,7 @@ def _together(changes: Sequence[tuple[Series, Change]]) -> Iterator[list[Change]
     """Each group starts from the moment that lies within the most shifts. A shift may be placed one point off."""
     if not changes:
         return
-    around = [[series.points[change.index + step].order for step in (-2, -1, 0, 1)] for series, change in changes]
+    around = [_orders_around(series, change.index) for series, change in changes]
     earlier, before, after, later = np.array(around).T
     # A shift between two points of the same time lies at that time.
     earlier, before = (np.minimum(bound, np.nextafter(after, -np.inf)) for bound in (earlier, before))
@@ -118,6 +167,11 @@ def _together(changes: Sequence[tuple[Series, Change]]) -> Iterator[list[Change]
         yield [changes[place][1] for place in members.values()]
     # Only a series with several shifts at the very same time leaves any.
     yield from ([changes[place][1]] for place in np.flatnonzero(free).tolist())
+
+
+def _orders_around(series: Series, index: int) -> list[float]:
+    places = (max(0, index - 2), index - 1, index, min(index + 1, len(series.points) - 1))
+    return [series.points[place].order for place in places]
 
 
 def _event(changes: Sequence[Change]) -> Event:

@@ -1,0 +1,169 @@
+"""Sorts readings into series, in which unlike work is kept apart and a night is one point."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from statistics import median
+
+from msgspec.structs import replace
+
+from tunegate.model.series import Point, Reading, Series
+from tunegate.readers.sweeps.columns import MOST_NOISE, names_a_repeat, names_the_work
+from tunegate.readers.units import unit_in
+from tunegate.stats.shifts import LASTING, MIN_POINTS
+
+_HOUR = 3600
+# A night ends with a pause, or else when the next one is about to begin.
+_PAUSE, _LONGEST_NIGHT = 6 * _HOUR, 23 * _HOUR
+_SANE = (1e-30, 1e30)
+
+_Night = list[Reading]
+
+
+def in_series(readings: Iterable[Reading]) -> list[Series]:
+    """Names that differ only in letter case are one."""
+    by_name: dict[str, list[Reading]] = defaultdict(list)
+    for reading in readings:
+        by_name[reading.series.casefold()].append(reading)
+    all_series: list[Series] = []
+    for of_name in by_name.values():
+        of_name.sort(key=lambda reading: (reading.point.order, reading.point.measured or 0))
+        for labels, of_work in _by_work(of_name).items():
+            all_series += _by_setup(of_work, labels)
+    return all_series
+
+
+def _by_work(readings: list[Reading]) -> dict[str, list[Reading]]:
+    """By the columns that no option names, and that set the work."""
+    cells = {reading.others: dict(reading.others) for reading in readings if reading.others}
+    if len(cells) < 2:
+        return {"": readings}
+    cells[()] = {}
+    nights = list(_nights(readings))
+    settings = []
+    for column in dict.fromkeys(column for row in cells.values() for column in row):
+        by_night = [{cells[reading.others].get(column, "") for reading in night} - {""} for night in nights]
+        if _is_a_setting(column, by_night, len(readings)):
+            settings.append(column)
+    groups: dict[str, list[Reading]] = defaultdict(list)
+    for reading in readings:
+        row = cells[reading.others]
+        groups["".join(f" {column}={row[column]}" for column in settings if row.get(column))].append(reading)
+    return groups
+
+
+def _is_a_setting(column: str, by_night: Sequence[set[str]], rows: int) -> bool:
+    """A setting's values come again night after night. Those of a measured figure do not."""
+    values = set().union(*by_night)
+    if len(values) < 2 or names_a_repeat(column):
+        return False
+    if names_the_work(column) and LASTING * len(values) <= rows:
+        return True
+    mixed = [night for night in by_night if len(night) > 1]
+    comes_together = 2 * sum(one == other for one, other in pairwise(mixed)) >= max(LASTING, len(mixed))
+    turns = sum(one == third != other for one, other, third in zip(by_night, by_night[1:], by_night[2:], strict=False))
+    return comes_together or turns >= max(MIN_POINTS, 0.75 * len(by_night))
+
+
+def _by_setup(readings: list[Reading], labels: str) -> Iterator[Series]:
+    setups: dict[tuple[str, str], list[Reading]] = defaultdict(list)
+    for reading in readings:
+        setups[reading.setup, unit_in(reading.unit).kind].append(reading)
+    for number, of_setup in enumerate(setups.values(), 1):
+        first, last = of_setup[0], of_setup[-1]
+        # The first keeps its name when a second one turns up.
+        suffix = f" ({first.setup or first.unit or number})" if number > 1 else ""
+        direction = unit_in(first.unit).higher_is_better
+        control = last.control + labels if last.control else _control_by_name(first.series + labels)
+        for place, repeats in enumerate(_like_rows(list(_repeats(of_setup))), 1):
+            ending = suffix + (f" #{place}" if place > 1 else "")
+            points, blanks = _without_lone_blanks([_as_one(rows, first.unit) for rows in repeats])
+            yield Series(
+                name=first.series + labels + ending,
+                points=points,
+                blanks=blanks,
+                control=control and control + ending,
+                direction=last.higher_is_better if direction is None else direction,
+                has_other_setups=len(setups) > 1,
+            )
+
+
+def _nights(readings: Sequence[Reading]) -> Iterator[_Night]:
+    night = [readings[0]]
+    for reading in readings[1:]:
+        if _is_same_night(night[0].point, night[-1].point, reading.point):
+            night.append(reading)
+        else:
+            yield night
+            night = [reading]
+    yield night
+
+
+def _is_same_night(first: Point, last: Point, point: Point) -> bool:
+    if first.measured is None or last.measured is None or point.measured is None:
+        return point.order == last.order
+    return abs(point.measured - last.measured) <= _PAUSE and abs(point.measured - first.measured) < _LONGEST_NIGHT
+
+
+def _repeats(readings: Sequence[Reading]) -> Iterator[_Night]:
+    """Those of one build in one night share that night's luck, and together are worth one point."""
+    nights = list(_nights(readings))
+    if len(nights) < MIN_POINTS and _is_one_sitting(readings):
+        nights = [list(same) for _, same in groupby(readings, lambda reading: reading.point.measured)]
+    for night in nights:
+        by_build: dict[tuple[str, str], _Night] = {}
+        for reading in night:
+            by_build.setdefault((reading.point.commit, reading.point.build), []).append(reading)
+        yield from by_build.values()
+
+
+def _is_one_sitting(readings: Sequence[Reading]) -> bool:
+    """Such as a day of runs by hand, or of hourly ones. It has no nights to tell apart."""
+    times = [reading.point.measured for reading in readings if reading.point.measured is not None]
+    return len(times) == len(readings) and all(after - before <= _PAUSE for before, after in pairwise(sorted(times)))
+
+
+def _like_rows(nights: list[_Night]) -> list[list[_Night]]:
+    """Rows that lie far apart on most nights are no repeats. Only their order can then tell them apart."""
+    tried = ([row.point.value for row in night if row.point.blank != "unmeasured"] for night in nights)
+    several = [values for values in tried if len(values) > 1]
+    far_apart = sum(max(values) > MOST_NOISE * min(values) for values in several)
+    if 2 * far_apart <= max(len(several), len(nights) / 2):
+        return [nights]
+    return [[[night[place]] for night in nights if place < len(night)] for place in range(max(map(len, nights)))]
+
+
+def _as_one(repeats: _Night, unit: str) -> Point:
+    first = repeats[0]
+    if len(repeats) == 1 and first.unit == unit and _SANE[0] < first.point.value < _SANE[1]:
+        return first.point
+    tried = [reading for reading in repeats if reading.point.blank != "unmeasured"] or repeats
+    figures, blanks = [], []
+    for reading in tried:
+        if _SANE[0] < reading.point.value < _SANE[1]:
+            figures.append(reading.point.value * unit_in(reading.unit).size / unit_in(unit).size)
+        else:
+            blanks.append(reading.point.blank or ("unmeasured" if reading.point.value else ""))
+    if len(figures) >= len(blanks):
+        return replace(first.point, value=median(figures), blank="")
+    return replace(first.point, value=0, blank=blanks[0])
+
+
+def _without_lone_blanks(nights: list[Point]) -> tuple[list[Point], list[Point]]:
+    """The points to keep, and the others. A fall to 0 that lasts is kept."""
+    points: list[Point] = []
+    blanks = [point for point in nights if point.blank == "unmeasured"]
+    tried = (point for point in nights if point.blank != "unmeasured")
+    for has_figure, group in groupby(tried, lambda point: point.value > 0):
+        run = list(group)
+        if has_figure or (points and len(run) >= LASTING):
+            points += run
+        else:
+            blanks += run
+    return points, sorted(blanks, key=lambda point: point.order)
+
+
+def _control_by_name(name: str) -> str:
+    control = re.sub(r"(?<![A-Za-z])tuned(?![A-Za-z])", "control", name, flags=re.IGNORECASE)
+    return "" if control == name else control
