@@ -1,35 +1,57 @@
-"""Locks between all tunegate processes of a machine. The kernel frees one when its holder dies."""
+"""Locks between tunegate processes: by name for a machine, or by path for a folder that machines share.
+
+The kernel frees one when its holder dies.
+"""
 
 import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from tunegate import site
 
 
-def try_lock(name: str, *, shared: bool = False) -> int | None:
+def beside(folder: Path) -> Path:
+    """The lock for a folder. It is never deleted, or two processes could each hold a file of that name."""
+    return folder.with_name(f".{folder.name}.tunegate-lock")
+
+
+def try_lock(name: str | Path, *, shared: bool = False) -> int | None:
+    file = _open(name if isinstance(name, Path) else _of_this_machine(name))
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(file)
+        if isinstance(error, BlockingIOError):
+            return None
+        raise
+    return file
+
+
+def _of_this_machine(name: str) -> Path:
     folder = site.locks()
     with suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)
-    path = folder / f"{name}.lock"
+    return folder / f"{name}.lock"
+
+
+def _open(path: Path) -> int:
+    path.parent.mkdir(parents=True, exist_ok=True)
     # Created apart from opening, because O_CREAT is refused on another user's file in a shared folder.
     with suppress(FileExistsError):
         path.touch(exist_ok=False)
-        path.chmod(0o644)
-    file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+        path.chmod(0o664)
     try:
-        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(file)
-        return None
-    return file
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # NFS gives an exclusive lock only to a writer
+    except OSError:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
 
 
 @contextmanager
-def held(name: str, waiting: Callable[[], None], *, shared: bool = False) -> Iterator[None]:
+def held(name: str | Path, waiting: Callable[[], None], *, shared: bool = False) -> Iterator[None]:
     while (file := try_lock(name, shared=shared)) is None:
         waiting()
         time.sleep(0.1)

@@ -9,7 +9,10 @@ from pathlib import Path
 from tunegate.errors import InputError, unknown
 
 _PREFIX = "TUNEGATE_"
-_NAMES = "API_KEY ASSUME_IDLE BASELINES BUILDS_GB CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS TUNINGS"
+_NAMES = (
+    "API_KEY ASSUME_IDLE BASELINES BUILD_MINUTES BUILDS_GB CACHE DOCKER GGUF LAUNCHER LOCKS MMLU_DIR MODELS RUNS TASKS "
+    "TUNINGS"
+)
 _INSTALL = "TUNEGATE_INSTALL_"
 ENGINE_GROUP = "tunegate.engines"
 
@@ -32,6 +35,7 @@ def check() -> None:
     assume_idle()
     docker()
     builds_limit()
+    build_minutes()
 
 
 def path(name: str) -> Path | None:
@@ -55,10 +59,19 @@ def cache() -> Path:
 
 def builds_limit() -> float:
     """Of the cache of builds, in bytes."""
-    value = os.environ.get("TUNEGATE_BUILDS_GB") or "50"
+    return _number("BUILDS_GB", "gigabytes", "50") * 1e9
+
+
+def build_minutes() -> float:
+    """The longest that one install may take."""
+    return _number("BUILD_MINUTES", "minutes", "240")
+
+
+def _number(name: str, unit: str, default: str) -> float:
+    value = os.environ.get(_PREFIX + name) or default
     if not value.replace(".", "", 1).isdecimal():
-        raise InputError(f"TUNEGATE_BUILDS_GB is a number of gigabytes, such as 50, not {value!r}.")
-    return float(value) * 1e9
+        raise InputError(f"{_PREFIX}{name} is a number of {unit}, such as {default}, not {value!r}.")
+    return float(value)
 
 
 def locks() -> Path:

@@ -10,7 +10,7 @@ import pytest
 from tests.support import fakes
 from tunegate import Arm, TunegateError, locks
 from tunegate.engines import engine_named
-from tunegate.engines.builds import cache, git
+from tunegate.engines.builds import cache, entries, git
 from tunegate.model.builds import recipe_in
 from tunegate.store.runs import Run
 
@@ -46,7 +46,7 @@ def repository(tmp_path):
 
 
 def use(text):
-    with cache.in_use(recipe_in(text), print):
+    with cache.in_use(recipe_in(text), "llama-server", print):
         return cache.folder_of(recipe_in(text))
 
 
@@ -61,7 +61,9 @@ def test_a_build_that_could_mean_something_else_tomorrow_is_refused(text):
 
 def test_a_branch_is_no_build(repository):
     with pytest.raises(TunegateError, match="A branch moves"):
-        use(f"{repository[0].partition('@')[0]}@main true")
+        engine_named("llamacpp").check_install(
+            Arm("llamacpp", "m", install=f"{repository[0].partition('@')[0]}@main true")
+        )
 
 
 @pytest.mark.parametrize(("tag", "annotation"), [("nightly", []), ("20261229", ["-m", "tonight"])])
@@ -106,12 +108,21 @@ def test_pythonpath_may_not_hide_an_installed_engine(tmp_path, monkeypatch):
     arm = Arm("sglang", "m", install="pypi:sglang==1.0")
     fakes.venv_with(folder := cache.folder_of(recipe_in(arm.install)), "sglang", "1.0")
     (folder / "bin/sglang").touch(0o755)
-    (folder.parent / "installed.json").touch()
+    entries.Entry(folder.parent).finish(arm.install, "")
     (tmp_path / "sglang.py").touch()
     engine_named("sglang").check_install(arm)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(TunegateError, match="may hide the build's own sglang"):
         engine_named("sglang").check_install(arm)
+
+
+def test_a_prefix_does_not_let_hidden_code_through(real_loop, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fakes.venv_with(tmp_path / "env", "app", "1.0")
+    (tmp_path / "app.py").touch()
+    arm = Arm("custom", "m", command="python -m app {server.port}", install="env/", prefix="nice")
+    with pytest.raises(TunegateError, match="may hide the build's own app"):
+        real_loop(fakes.case(arms={"tuned": arm})).check()
 
 
 @pytest.mark.parametrize(
@@ -229,11 +240,11 @@ def test_an_edited_build_script_makes_another_build(repository, tmp_path):
 def test_the_cache_drops_the_build_used_longest_ago_but_none_in_use(repository, monkeypatch):
     first, second = use(repository[0]), use(repository[1])
     os.utime(second.parent / "installed.json", (0, 0))
-    monkeypatch.setenv("TUNEGATE_BUILDS_GB", f"{2.5 * cache._size(first.parent) / 1e9:.9f}")
+    monkeypatch.setenv("TUNEGATE_BUILDS_GB", f"{2.5 * entries._size(first.parent) / 1e9:.9f}")
     third = use(repository[3])
     assert [folder.exists() for folder in (first, second, third)] == [True, False, True]
     monkeypatch.setenv("TUNEGATE_BUILDS_GB", "0")
-    with cache.in_use(recipe_in(repository[0]), print):
+    with cache.in_use(recipe_in(repository[0]), "llama-server", print):
         fourth = use(repository[4])
     assert [folder.exists() for folder in (first, third, fourth)] == [True, False, True]
 
@@ -242,7 +253,7 @@ def test_nothing_is_installed_while_something_is_timed(repository, tmp_path):
     said = []
 
     def install():
-        with cache.in_use(recipe_in(repository[0]), said.append):
+        with cache.in_use(recipe_in(repository[0]), "llama-server", said.append):
             pass
 
     installer = threading.Thread(target=install)
@@ -252,7 +263,7 @@ def test_nothing_is_installed_while_something_is_timed(repository, tmp_path):
         assert not (tmp_path / "builds").exists()
         assert locks.try_lock("install", shared=True) is None  # so no further block starts
     installer.join()
-    assert cache.is_installed(recipe_in(repository[0]))
+    assert cache.is_installed(recipe_in(repository[0]), "llama-server")
 
 
 def test_a_block_waits_for_an_install(real_loop):

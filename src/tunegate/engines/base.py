@@ -14,7 +14,7 @@ import httpx
 from tunegate import site
 from tunegate.engines import installs
 from tunegate.engines.arguments import flags
-from tunegate.engines.builds import cache, hiding
+from tunegate.engines.builds import cache, hiding, installers
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
 from tunegate.engines.scrapes import Scrape
@@ -86,11 +86,11 @@ class Engine(ABC):
             return str(Path(installed).absolute()) if installed else program
         program = Path(program).name
         recipe = self.recipe(arm)
-        if recipe and not cache.is_installed(recipe):
-            return str(cache.folder_of(recipe) / "bin" / program)
         path = cache.folder_of(recipe) if recipe else Path(place).expanduser().absolute()
         candidates = (path / "bin" / program, path / program)
-        return str(next((candidate for candidate in candidates if candidate.is_file()), path))
+        return str(
+            next((candidate for candidate in candidates if candidate.is_file()), candidates[0] if recipe else path)
+        )
 
     def folders(self, arm: Arm) -> list[Path]:
         """What the engine reads on this machine, beside its install and the hub's cache."""
@@ -137,17 +137,23 @@ class Engine(ABC):
         if prefix := self.prefix(arm):
             commands: list[Sequence[str]] = [prefix]
         else:
-            self.check_install(arm)
             commands = [process.command for process in arm.processes if process.command]
+        # Behind a prefix, a path may exist only where the prefix leads.
+        if not prefix or self.recipe(arm) or ("/" in self.executable(arm) and shutil.which(self.executable(arm))):
+            self.check_install(arm)
         for program, *_ in commands:
             if not shutil.which(program, path=self.search_path(arm)):
                 raise UnavailableError(f"{program} is not installed, or not on PATH. Install it, or extend PATH.")
 
     def check_install(self, arm: Arm) -> None:
-        if (recipe := self.recipe(arm)) and not cache.is_installed(recipe):
+        recipe, name = self.recipe(arm), Path(self.program_of(arm)).name
+        if recipe and not cache.is_installed(recipe, name):
+            installers.check(cache.anchored(recipe))
             return
         source, place = self.configured_install(arm)
         program = shutil.which(self.executable(arm))
+        if recipe and not program:
+            raise InputError(f"The build {place} gave no runnable {name} in {cache.folder_of(recipe) / 'bin'}.")
         if place and not program:
             raise InputError(f"{source} is {place}, which holds no runnable {self.program_of(arm)}. Install it there.")
         if not (place or program or arm.install) and arm.command:
@@ -156,7 +162,7 @@ class Engine(ABC):
             raise UnavailableError(
                 f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
-        if place and program and not arm.prefix:
+        if place and program:
             self._check_not_hidden(arm, Path(program))
 
     def _check_not_hidden(self, arm: Arm, program: Path) -> None:

@@ -2,27 +2,18 @@
 
 import hashlib
 import os
-import re
-import shutil
+import random
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tunegate import locks, site
-from tunegate.engines.builds import git
+from tunegate.engines.builds import git, limits
+from tunegate.engines.builds.entries import Entry, label_of, make_room
 from tunegate.engines.builds.installers import CHECKOUT, install
 from tunegate.errors import InputError, StorageError
 from tunegate.model.builds import Recipe
-from tunegate.versioned import Versioned, read_record, write_record
-
-# Written last, since an environment cannot be made elsewhere and moved. Its time is that of the last use.
-_RECEIPT = "installed.json"
-
-
-class _Receipt(Versioned, kw_only=True, frozen=True):
-    source: str
-    commit: str
-    size: int
 
 
 def anchored(recipe: Recipe) -> Recipe:
@@ -41,93 +32,88 @@ def build_scripts(recipe: Recipe) -> list[Path]:
     return [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
 
 
-def _entry(recipe: Recipe) -> Path:
+def _entry(recipe: Recipe) -> Entry:
     recipe = anchored(recipe)
     identity = hashlib.sha256(os.fsencode(str(recipe)))
     for word in recipe.words[1:]:
         # An edited build script makes another build.
         with suppress(OSError):
             identity.update(Path(word).read_bytes() if word.startswith("/") else b"")
-    name = re.sub(r"[^\w.]+", "-", recipe.words[0], flags=re.ASCII)[-40:].strip("-.")
-    return site.cache() / "builds" / f"{name}-{identity.hexdigest()[:12]}"
+    return Entry(site.cache() / "builds" / f"{label_of(recipe)}-{identity.hexdigest()[:12]}")
 
 
 def folder_of(recipe: Recipe) -> Path:
-    return _entry(recipe) / "install"
+    return _entry(recipe).install
 
 
 def checkout_of(recipe: Recipe) -> Path:
     return folder_of(recipe).with_name(CHECKOUT)
 
 
-def is_installed(recipe: Recipe) -> bool:
-    return (_entry(recipe) / _RECEIPT).exists()
+def is_installed(recipe: Recipe, program: str) -> bool:
+    """Whether it is there, and has lost no file. `program` is the name of the one that will be run."""
+    return _entry(recipe).is_whole(program)
 
 
 def commit_of(recipe: Recipe) -> str:
-    return read_record(_entry(recipe) / _RECEIPT, _Receipt).commit
+    receipt = _entry(recipe).receipt()
+    return receipt.commit if receipt else ""
 
 
 @contextmanager
-def in_use(recipe: Recipe, say: Callable[[str], None]) -> Iterator[None]:
-    """Installs it if need be. No process drops it meanwhile."""
-    entry = _entry(recipe)
-    with locks.held(_lock_name(entry), lambda: None, shared=True):
-        if not (entry / _RECEIPT).exists():
-            with locks.installing(lambda: say("waiting to install, while something is timed or installed")):
-                if not (entry / _RECEIPT).exists():
-                    say(f"installing {recipe.kind}:{recipe.words[0]}")
-                    _install(anchored(recipe), entry)
-        with suppress(PermissionError):  # another user's
-            os.utime(entry / _RECEIPT)
-        yield
+def in_use(recipe: Recipe, program: str, say: Callable[[str], None]) -> Iterator[bool]:
+    """Installs it if need be, and tells whether it did. No process drops it meanwhile."""
+    entry, was_installed_now = _entry(recipe), False
+    while True:
+        with ExitStack() as stack:
+            if _take(entry, stack, shared=True) and entry.is_whole(program):
+                entry.note_use()
+                if was_installed_now:
+                    make_room(entry.path.parent)
+                yield was_installed_now
+                return
+        # Not by waiting for the lock: another job may install the build, and then use it for hours.
+        with ExitStack() as stack:
+            if _take(entry, stack, shared=False):
+                if not entry.is_whole(program):
+                    _install(anchored(recipe), entry, say)
+                    was_installed_now = True
+                continue
+        say("waiting for another job, which is installing the same build")
+        limits.enforce()
+        time.sleep(random.uniform(0.05, 0.2))
 
 
-def _lock_name(entry: Path) -> str:
-    return f"build-{entry.name}"
-
-
-def _install(recipe: Recipe, entry: Path) -> None:
+def _take(entry: Entry, stack: ExitStack, *, shared: bool) -> bool:
     try:
-        shutil.rmtree(entry, ignore_errors=True)  # left by a killed install
-        entry.mkdir(parents=True)
-        commit = install(recipe, entry / "install", entry.with_name(f"{entry.name}.log"))
-        write_record(entry / _RECEIPT, _Receipt(source=str(recipe), commit=commit, size=_size(entry)))
+        lock = locks.try_lock(entry.lock, shared=shared)
     except OSError as error:
-        raise StorageError(f"Cannot install into {entry}: {error.strerror}.") from error
-    except StorageError:
-        raise
-    except InputError as error:
-        raise InputError(f"{recipe.kind}:{recipe.words[0]} did not install. {error}") from error
-    finally:
-        if not (entry / _RECEIPT).exists():
-            shutil.rmtree(entry, ignore_errors=True)
-    _make_room(entry.parent)
+        if shared:
+            return True  # a cache that is read-only here can still be used
+        raise StorageError(f"Cannot install into {entry.path}: {error.strerror}. Set TUNEGATE_CACHE.") from error
+    if lock is not None:
+        stack.callback(os.close, lock)
+    return lock is not None
 
 
-def _size(folder: Path) -> int:
-    return sum(Path(parent, name).lstat().st_size for parent, _, names in os.walk(folder) for name in names)
+def _install(recipe: Recipe, entry: Entry, say: Callable[[str], None]) -> None:
+    def waiting() -> None:
+        say("waiting to install, while something is timed or installed")
+        limits.enforce()
 
-
-def _make_room(cache: Path) -> None:
-    for entry in cache.iterdir():
-        if entry.is_dir() and not (entry / _RECEIPT).exists():
-            _drop_if_unused(entry)
-    receipts = sorted(cache.glob(f"*/{_RECEIPT}"), key=lambda path: path.stat().st_mtime)
-    sizes = {path.parent: read_record(path, _Receipt, "Delete its folder.").size for path in receipts}
-    excess = sum(sizes.values()) - site.builds_limit()
-    for entry, size in sizes.items():
-        if excess > 0 and _drop_if_unused(entry):
-            excess -= size
-
-
-def _drop_if_unused(entry: Path) -> bool:
-    if (lock := locks.try_lock(_lock_name(entry))) is None:
-        return False
-    try:
-        (entry / _RECEIPT).unlink(missing_ok=True)
-        entry.with_name(f"{entry.name}.log").unlink(missing_ok=True)
-        shutil.rmtree(entry, ignore_errors=True)
-    finally:
-        os.close(lock)
-    return True
+    name = f"{recipe.kind}:{recipe.words[0]}"
+    limits.enforce()
+    with locks.installing(waiting), limits.of_one_install():
+        say(f"installing {name}")
+        try:
+            entry.begin()  # the digest in its name shows that whatever is there is an earlier install of this build
+            entry.finish(str(recipe), install(recipe, entry.install, entry.log))
+        except OSError as error:
+            raise StorageError(f"Cannot install into {entry.path}: {error.strerror}.") from error
+        except StorageError:
+            raise
+        except InputError as error:
+            raise InputError(f"{name} did not install. {error}") from error
+        finally:
+            if not entry.receipt():
+                entry.remove()

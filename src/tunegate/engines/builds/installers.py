@@ -2,20 +2,33 @@
 
 import asyncio
 import re
+import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from tunegate import children, site
-from tunegate.engines.builds import git
+from tunegate.engines.builds import git, limits, logins
 from tunegate.errors import InputError, UnavailableError
 from tunegate.files import shown
 from tunegate.model.builds import Recipe
 from tunegate.readers.logs import failure_cause
 
 CHECKOUT = "checkout"
+
+
+def check(recipe: Recipe) -> None:
+    """Raises if an anchored recipe is sure not to install. It downloads nothing."""
+    if recipe.kind == "conda":
+        _require_rattler()
+    if recipe.kind == "git":
+        if not shutil.which(recipe.words[1]):
+            raise InputError(f"The build command {recipe.words[1]} was not found, or is not executable.")
+        repository, _, revision = recipe.words[0].rpartition("@")
+        git.check_revision(repository, revision)
 
 
 def install(recipe: Recipe, target: Path, log: Path) -> str:
@@ -31,14 +44,16 @@ def install(recipe: Recipe, target: Path, log: Path) -> str:
     # It stays, since a build may point into it.
     checkout = target.with_name(CHECKOUT)
     commit = git.check_out(repository, revision, checkout)
-    _run([*recipe.words[1:], checkout, target], log)
+    _run([*recipe.words[1:], checkout, target], log, logins.environment(repository))
     return commit
 
 
-def _run(command: Sequence[str | Path], log: Path) -> None:
+def _run(command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None = None) -> None:
     try:
-        with children.Child(command, log=log, grace=10) as child:
-            status = child.result()
+        with children.Child(command, env, log=log, grace=10) as child:
+            status = child.result(limits.seconds_left())
+    except subprocess.TimeoutExpired:
+        raise limits.exceeded() from None
     except OSError as error:
         raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
     if status:
@@ -47,9 +62,13 @@ def _run(command: Sequence[str | Path], log: Path) -> None:
         )
 
 
-def from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
+def _require_rattler() -> None:
     if not find_spec("rattler"):
         raise UnavailableError("A build from conda-forge needs tunegate's `cpu` extra, or `pip install py-rattler`.")
+
+
+def from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
+    _require_rattler()
     import rattler
 
     async def solve_and_install(downloads: Path) -> None:
@@ -61,8 +80,10 @@ def from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
         )
         await rattler.install(records, prefix, cache_dir=downloads, show_progress=sys.stderr.isatty())
 
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+    with tempfile.TemporaryDirectory(dir=prefix.parent, ignore_cleanup_errors=True) as downloads:
         try:
-            asyncio.run(solve_and_install(Path(downloads)))
+            asyncio.run(asyncio.wait_for(solve_and_install(Path(downloads)), limits.seconds_left()))
+        except TimeoutError:
+            raise limits.exceeded() from None
         except Exception as error:  # rattler's errors have no common root
             raise InputError(f"conda-forge did not give {packages[0]}: {str(error).strip()[:500]}") from error

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from filelock import FileLock
-
 from tunegate import children, locks, site
+from tunegate.engines.builds import limits
 from tunegate.engines.builds.installers import from_conda_forge
 from tunegate.engines.models import check_model, download
 from tunegate.errors import InputError, TunegateError, UnavailableError
@@ -26,41 +25,57 @@ def model_path(name: str) -> Path:
 
 
 def ensure_server() -> None:
-    _set_up(server_path().parents[1], _install)
+    _set_up(server_path().parents[1], _install, server_path())
 
 
 def ensure_model(name: str) -> None:
-    if not model_path(name).parent.exists():
-        ensure_server()  # for its quantizer
-    _set_up(model_path(name).parent, lambda draft: _convert(name, draft / model_path(name).name))
+    model = model_path(name)
+    if not model.exists():
+        _set_up(server_path().parents[1], _install, _quantizer())
+    _set_up(model.parent, lambda draft: _convert(name, draft / model.name), model)
 
 
-def _set_up(folder: Path, make: Callable[[Path], None]) -> None:
-    if not folder.exists():
-        with locks.installing(lambda: None):
-            make_once(folder, make)
+def _quantizer() -> Path:
+    return server_path().with_name("llama-quantize")
 
 
-def make_once(folder: Path, make: Callable[[Path], None]) -> None:
-    """Build a folder beside its place and rename it, so that it is either whole or absent."""
-    if folder.exists():
+def _set_up(folder: Path, make: Callable[[Path], None], wanted: Path) -> None:
+    if not wanted.exists():
+        with locks.installing(limits.enforce), limits.of_one_install():
+            make_once(folder, make, wanted)
+
+
+def make_once(folder: Path, make: Callable[[Path], None], wanted: Path | None = None) -> None:
+    """Build a folder beside its place and rename it, so that it is either whole or absent.
+
+    A folder that is there without the file `wanted` gets what it lacks. It may be the user's, so it loses nothing.
+    """
+    wanted = wanted or folder
+    if wanted.exists():
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = folder.with_name(f"{folder.name}.draft")
-    with FileLock(folder.with_name(f"{folder.name}.lock")):
-        if folder.exists():
+    draft = folder.with_name(f".{folder.name}.tunegate-draft")
+    with locks.held(locks.beside(folder), limits.enforce):
+        if wanted.exists():
             return
         shutil.rmtree(draft, ignore_errors=True)  # left by a killed set-up
         try:
             draft.mkdir()
             make(draft)
-            draft.rename(folder)
+            _move_missing(draft, folder, last=wanted)
         except TunegateError:
             raise
         except Exception as error:
             raise TunegateError(f"Could not set up {folder}: {error}. Run again to retry.") from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+
+def _move_missing(source: Path, target: Path, *, last: Path) -> None:
+    if not target.exists():
+        source.rename(target)
+    elif source.is_dir():
+        for path in sorted(source.iterdir(), key=lambda path: last.is_relative_to(target / path.name)):
+            _move_missing(path, target / path.name, last=last)
 
 
 def require_extra() -> None:
@@ -98,6 +113,6 @@ def _convert(name: str, target: Path) -> None:
         ) from error
     wide = target.with_name("f16.gguf")
     write_gguf(source, wide)
-    quantize = server_path().with_name("llama-quantize")
-    children.output([quantize, wide, target, "Q8_0"], timeout=None).check_returncode()
+    limits.enforce()
+    children.output([_quantizer(), wide, target, "Q8_0"], timeout=60 * site.build_minutes()).check_returncode()
     wide.unlink()

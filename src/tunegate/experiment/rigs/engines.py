@@ -1,20 +1,25 @@
 """The rig for real engines: it checks and leases what a case needs, and runs each block in turns or in slices."""
 
+import time
 from collections.abc import Callable, Collection, Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from enum import StrEnum
 from functools import cached_property, partial
+from pathlib import Path
 from threading import Event
+
+from msgspec.structs import replace
 
 from tunegate import accuracy, locks
 from tunegate.accuracy.asker import Asker
 from tunegate.engines import engine_named
-from tunegate.engines.builds import cache
+from tunegate.engines.builds import cache, limits
 from tunegate.engines.builds.contents import build_of
 from tunegate.errors import InputError, InvalidError, StorageError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
+from tunegate.experiment.planner import OUT_OF_TIME
 from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import describe
 from tunegate.experiment.rigs.slices import Slices
@@ -87,12 +92,16 @@ class EngineRig:
         cautions = self._cautions
         # Once, so that an edit to a file cannot reach only the later launches.
         self._contents = {name: content_of(workload) for name, workload in self._case.workloads.items()}
-        self._slots = self._lease(known) if self._starts_engines else [Lease([])]
+        try:
+            self._slots = self._lease(known) if self._starts_engines else [Lease([])]
+        except limits.BudgetError:
+            sketch = leases.sketch(self._case.hardware, known.identity.device if known else "")
+            return Bench(replace(describe(self._case, [sketch], cautions), gpu_uuids=[]), 0, OUT_OF_TIME.reason)
         return Bench(describe(self._case, self._slots, cautions), len(self._slots))
 
     def _lease(self, known: CaseRecord | None) -> list[Lease]:
         used = known.gpu_uuids if known else ()
-        waiting = partial(self._say, "waiting for hardware that is leased")
+        waiting = partial(self._wait, self._say, "waiting for hardware that is leased")
         try:
             return leases.lease(self._case.hardware, used, waiting, self._most_slots)
         except leases.BusyError as error:
@@ -101,21 +110,27 @@ class EngineRig:
                 raise InvalidError(f"A GPU was taken in mid-run: {error}") from error
             raise
 
+    def _wait(self, say: Callable[[str], None], what_for: str) -> None:
+        say(what_for)
+        if self._context.deadline is not None and time.time() >= self._context.deadline:
+            raise limits.BudgetError
+
     def release(self) -> None:
         while self._slots:
             self._slots.pop().release()
 
     def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
-        with ExitStack() as stack:
+        # With no launch, the planner finds the budget spent, and no build takes the blame.
+        with suppress(limits.BudgetError), ExitStack() as stack:
             for position, start in enumerate(block.starts):
                 try:
                     self._set_up(start.arm, stack)
-                except StorageError:
+                except (StorageError, limits.BudgetError):
                     raise
                 except TunegateError as error:
                     yield self._never_started(block, position, error)
                     return
-            stack.enter_context(locks.timing(partial(progress, "waiting while a build is installed")))
+            stack.enter_context(locks.timing(partial(self._wait, progress, "waiting while a build is installed")))
             yield from self._launch(block, progress, cancelled)
 
     def _set_up(self, name: str, in_use: ExitStack) -> None:
@@ -125,11 +140,12 @@ class EngineRig:
         if is_new:
             for check in engine.checks(arm):
                 check()
-            engine.fetch(arm)
-        if recipe := engine.recipe(arm):
-            is_new |= not cache.is_installed(recipe)
-            in_use.enter_context(cache.in_use(recipe, self._say))
-            engine.check_install(arm)
+        with limits.of_budget(self._context.deadline):
+            if is_new:
+                engine.fetch(arm)
+            if recipe := engine.recipe(arm):
+                is_new |= in_use.enter_context(cache.in_use(recipe, Path(engine.program_of(arm)).name, self._say))
+                engine.check_install(arm)
         if is_new:
             self._builds[name] = build_of(engine, arm)
 
@@ -198,6 +214,8 @@ class EngineRig:
                 try:
                     with ExitStack() as in_use:
                         self._set_up(name, in_use)
+                except limits.BudgetError as error:
+                    self._say(f"{name} was not installed: {error}")
                 except TunegateError as error:
                     # The case's author did not write a live twin, so its faults are no mistakes of theirs.
                     is_twin = roles.is_live_twin(name)
