@@ -91,23 +91,23 @@ def test_the_mean_is_read_and_never_the_peak(content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (RESULT | {"output_throughput": 640.0}, "output_throughput of 640"),
-        (RESULT | {"output_throughput": 388.0}, "output_throughput of 388"),
-        (RESULT | {"output_throughput": 640.0, "duration": None}, "output_throughput of 640"),
-        (RESULT | {"request_throughput": 8.0}, "request_throughput of 8"),
-        (RESULT | {"total_token_throughput": 800.0}, "total_token_throughput of 800"),
+        (RESULT | {"output_throughput": 640.0}, "output_throughput 640"),
+        (RESULT | {"output_throughput": 388.0}, "output_throughput 388"),
+        (RESULT | {"output_throughput": 640.0, "duration": None}, "output_throughput 640"),
+        (RESULT | {"request_throughput": 8.0}, "request_throughput 8"),
+        (RESULT | {"total_token_throughput": 800.0}, "total_token_throughput 800"),
         (RESULT | {"duration": 10_000.0}, "the duration is 1e+04 s"),
         (RESULT | {"duration": 0}, "the duration is 0 s"),
         (RESULT | {"duration": -10}, "duration is below 0"),
         (RESULT | {"median_ttft_ms": 60_000}, "median_ttft_ms is 60000"),
         (RESULT | {"output_lens": [50] * 40}, "add up to 2000"),
-        (BLOCK.replace("400.00", "640.00"), "output_throughput of 640"),
+        (BLOCK.replace("400.00", "640.00"), "output_throughput 640"),
         (BLOCK.replace("Steady-state ", ""), "two figures for median_ttft_ms"),
-        (aiperf(640), "output_throughput of 640"),
-        (guidellm(640), "output_throughput of 640"),
-        (guidellm(340), "output_throughput of 340"),
-        (guidellm(640, warmup_duration=2), "output_throughput of 640"),
-        (inference_perf(640), "output_throughput of 640"),
+        (aiperf(640), "output_throughput 640"),
+        (guidellm(640), "output_throughput 640"),
+        (guidellm(340), "output_throughput 340"),
+        (guidellm(640, warmup_duration=2), "output_throughput 640"),
+        (inference_perf(640), "output_throughput 640"),
     ],
 )
 def test_figures_that_do_not_fit_each_other_are_invalid(content, cause):
@@ -164,6 +164,13 @@ def test_no_command_takes_a_misfit(cli):
         result = cli(*command.split())
         assert result.status == 3, command
         assert "do not fit each other" in result.out + result.err, command
+
+
+def test_rates_show_unlike_work_where_totals_are_missing(cli):
+    for name, rate in (("control", 400), ("tuned", 800)):
+        save(name, [{"completed": 40, "duration": 10.0, "output_throughput": rate + n / 10} for n in range(3)])
+    found = cli("compare", "--control=control", "--tuned=tuned", "--json").json()
+    assert "mean_output_len 100 against 200" in found["problems"][0]
 
 
 PACED = {"completed": 40, "total_output_tokens": 4000, "duration": 10.0, "request_rate": 4}

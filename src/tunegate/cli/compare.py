@@ -40,7 +40,8 @@ def command(
     metrics = {} if problems else {m: judged for m in guarded if (judged := _judge(arms, m, tolerance))}
     verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
     notes = [f"{name} is in no result, and was not judged." for name in guarded if name not in metrics]
-    if not all(result.has_totals for arm in arms for result in arm.values()):
+    shapes = [result.shape() for arm in arms for result in arm.values()]
+    if any(None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in shapes):
         notes.append("The results lack a total of tokens, so they may have had other lengths.")
     is_paced = any(result.request_rate for result in arms[0].values())
     if is_paced and verdict is Verdict.PASS and not any(name.endswith("_ms") for name in metrics):

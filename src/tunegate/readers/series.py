@@ -26,6 +26,7 @@ from tunegate.readers.tables import NamedColumns, places_of
 from tunegate.redaction import redact_text
 
 MAX_BYTES = 512 * 2**20
+_SPREADSHEET_DAY_OF_1970 = 25_569
 _OWN_COLUMNS = ("time", "series", "value", "commit", "build", "setup", "control")
 _BLANKS: dict[str, Literal["", "unmeasured", "failed"]] = {
     **dict.fromkeys(NOT_MEASURED, "unmeasured"),
@@ -130,7 +131,9 @@ def _moments(path: Path, lines: Mapping[str, int]) -> dict[str, tuple[float, str
 
 
 def _since_1970(number: float) -> float | None:
-    """For a number that is as large as such a time, in seconds or in milliseconds."""
+    """For a number that looks like such a time in seconds or milliseconds, or like a spreadsheet's date and time."""
+    if 40_000 < number < 60_000 and number % 1:
+        return (number - _SPREADSHEET_DAY_OF_1970) * 86_400
     return next((seconds for seconds in (number, number / 1000) if 1e9 < seconds < 2e9), None)
 
 

@@ -122,7 +122,7 @@ class TraceFile:
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     for number, text in enumerate(short_lines(path, MAX_BYTES), 1):
-        if text.strip():
+        if text.strip() and not text.startswith("```"):
             yield number, text
 
 
@@ -205,19 +205,27 @@ class _Azure:
 
     def rows(self) -> _Rows:
         places = [self._names.index(column) for column in _COLUMNS]
-        for number, text in _numbered_lines(self._path):
-            if number <= self._header_line or text.startswith("#"):
-                continue
-            try:
-                cells = next(csv.reader([text], delimiter=self._delimiter, skipinitialspace=True))
+        number = 0
+
+        def lines() -> Iterator[str]:
+            nonlocal number
+            for line, text in _numbered_lines(self._path):
+                number = line
+                if line > self._header_line and not text.startswith("#"):
+                    yield text
+
+        try:
+            for cells in csv.reader(lines(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
                 if not "".join(cells).strip():
                     continue
                 if "".join(cells[len(self._names) :]).strip() or len(cells) <= max(places):
                     raise ValueError(f"it has {len(cells)} cells, under {len(self._names)} columns")
                 date, read, written = (cells[place].strip() for place in places)
                 yield number, TraceRow(self._seconds(date), _tokens(read), _tokens(written))
-            except (ValueError, OverflowError, csv.Error) as error:
-                raise InputError(f"{self._path}, line {number}: {str(error)[:300]}.") from error
+        except InputError:
+            raise
+        except (ValueError, OverflowError, csv.Error) as error:
+            raise InputError(f"{self._path}, line {number}: {str(error)[:300]}.") from error
 
     def _seconds(self, text: str) -> float:
         """Since the first row. Only differences matter, so a date may be ambiguous if they are not."""
@@ -239,6 +247,8 @@ def _readings(text: str) -> tuple[datetime, datetime]:
 
 
 def _tokens(cell: str) -> int:
+    if re.fullmatch(r"\d[.,]\d+[eE]\+?0?\d", cell):  # as a spreadsheet may save it
+        cell = f"{float(cell.replace(',', '.')):.6f}"
     digits = re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else re.sub(r"[.,]0+$", "", cell)
     if not (digits.isdecimal() and len(digits) < 10 and int(digits) <= MAX_TOKENS):
         raise ValueError(f"{cell!r} is no number of tokens from 0 to {MAX_TOKENS:,}")

@@ -71,7 +71,7 @@ def _spans(figures: Mapping[str, float], written: Mapping[str, Any]) -> Iterator
             fewest, most = count + min(0, surplus) - 1, count + max(0, surplus)
         longest = most / (rate - margin) if rate > margin else math.inf
         seconds = f"{count / rate:.4g} s" if rate else "for ever"
-        source = f"{' and '.join(parts)} of {count:.0f} at a {name} of {rate:.6g} take {seconds}"
+        source = f"{' and '.join(parts)} of {count:.0f} at {name} {rate:.6g} take {seconds}"
         yield _Span(fewest / (rate + margin) - edges, longest + edges, source)
 
 

@@ -59,7 +59,14 @@ class Result(Struct, frozen=True):
 
     def _per_request(self, total: str) -> float | None:
         metrics = self.measurement.metrics
-        return metrics[total] / metrics["completed"] if metrics["completed"] and total in metrics else None
+        tokens = metrics.get(total)
+        if tokens is None and {"duration", "output_throughput"} <= metrics.keys():
+            # The rates still tell how much work it was.
+            if total == "total_output_tokens":
+                tokens = metrics["output_throughput"] * metrics["duration"]
+            elif "total_token_throughput" in metrics:
+                tokens = (metrics["total_token_throughput"] - metrics["output_throughput"]) * metrics["duration"]
+        return tokens / metrics["completed"] if metrics["completed"] and tokens is not None else None
 
 
 def _prints_alike(one: float, other: float) -> bool:

@@ -120,7 +120,7 @@ def _guidellm(benchmark: Record) -> Record:
         "request_rate": strategy.get("rate"),
         "burstiness": _burstiness(strategy.get("type_")),
     }
-    if unfinished := totals.get("incomplete"):
+    if unfinished := int(totals.get("incomplete") or 0):
         record["warnings"] = [f"{unfinished} requests were still running when the benchmark ended, and do not count"]
     if unfinished or benchmark.get("warmup_duration") or benchmark.get("cooldown_duration"):
         # A request that crosses an edge of the window is whole in the totals, and cut in the rates.

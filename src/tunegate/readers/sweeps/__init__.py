@@ -41,6 +41,8 @@ def read_sweep_table(path: Path) -> Sweep:
 def _with_figures(path: Path, launches: list[Launch], delimiter: str) -> list[Launch]:
     for launch in launches:
         launch.cell = _SPREAD_OR_UNIT.sub("", launch.cell[:100])
+        if launch.is_latency:
+            launch.cell = launch.cell.removesuffix("ms").strip()
     launches = [launch for launch in launches if launch.cell.lower() not in NOT_MEASURED]
     measured = [(launch.line, launch.cell) for launch in launches if launch.cell.lower() not in CRASHED]
     if not launches:
