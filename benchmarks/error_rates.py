@@ -3,7 +3,6 @@
 import argparse
 import math
 import random
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -16,7 +15,6 @@ from tests.support import h100
 from tunegate import compare
 from tunegate.report.terminal import table
 from tunegate.stats.parity import parity
-from tunegate.versioned import write_record
 
 VERDICTS = ("pass", "fail", "inconclusive")
 MACHINES = {
@@ -92,19 +90,11 @@ def on_each_figure(machine: Machine, seed: int) -> dict:
     return {"noise": lambda draw: next(launches)}
 
 
-def with_measured_baseline(seed: int, blocks: int) -> h100.Result:
-    with tempfile.TemporaryDirectory() as folder:
-        write_record(Path(folder, "h100/gemma4_dense.json"), h100.run(-1 - seed, refresh=blocks))
-        return h100.run(seed, stored=Path(folder))
-
-
 def whole_case(trials: int, noises: dict[str, Machine]) -> None:
     worlds = {
         "normal, 1.5%": h100.run,
         "normal, 1.5%, on 94 GB cards": lambda seed: h100.run(seed, card=94),
         "normal, 1.5%, on 8 GPUs": lambda seed: h100.run(seed, slots=4),
-        "normal, 1.5%, baseline of 4 blocks": lambda seed: with_measured_baseline(seed, 4),
-        "normal, 1.5%, baseline of 8 blocks": lambda seed: with_measured_baseline(seed, 8),
     }
     if "nightly" in noises:
         worlds["nightly"] = lambda seed: h100.run(seed, **on_each_figure(noises["nightly"], seed))

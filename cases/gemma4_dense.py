@@ -63,5 +63,6 @@ H100 = Case(
     # Today's stock lies between the published control and the tuning, so the quoted costs bound both comparisons.
     costs=[replace(cost, against=arm) for cost in QUOTED_COSTS for arm in ("control", "published")],
     latency_tolerance=0.08,
+    quoted_tolerance=0.15,  # the quoted figures are single runs, on another machine and other prompts
     launch_minutes=8,
 )

@@ -208,7 +208,7 @@ def test_a_claim_can_have_a_tolerance_of_its_own(tmp_path):
         (70, 140, "slices", "pass", "within 50% of its baseline, and 5% of its ratio to control"),
         (120, 210, "slices", "fail", "tuned is at 1.7"),
         (40, 80, "slices", "fail", "control arm fell too"),
-        (120, 210, "turns", "pass", "and 50% of its ratio"),
+        (120, 210, "turns", "fail", "and 5% of its ratio"),
         (250, 200, "turns", "fail", "of control; it was at 2.0"),
     ],
 )

@@ -10,13 +10,14 @@ from accuracy_tests import test_gemma4_parity
 from cases.gemma4_dense import H100
 from perf_tests import test_gemma4_dense
 from tests.support.fakes import ROOT
-from tests.support.simulation import baseline_of, calls_of, launches_of, simulated
+from tests.support.simulation import calls_of, launches_of, simulated
 from tunegate.errors import UnavailableError
 from tunegate.model.records import Answer, Evaluation, Verdict
 from tunegate.store import baselines
 
 CAPPING = "Capping chunked_prefill_size at 4096 for Gemma4ForConditionalGeneration (was 8192)\n"
 BUMPING = "Bumping mem_fraction_static from 0.874 to 0.88 for Gemma4ForConditionalGeneration\n"
+QUOTED = ROOT / "baselines"
 ANSWERING_MINUTES = 3  # a guess at 500 questions
 
 
@@ -43,7 +44,7 @@ SUMM_GAINS_OVER_STOCK = {80: 0.14, 94: 0.086}
 
 
 def quoted_figures():
-    stored = baselines.load(ROOT / "baselines/h100/gemma4_dense.json").launches
+    stored = baselines.load(QUOTED / "h100/gemma4_dense.json").launches
     return {a: {w: {m: x[0] for m, x in ms.items()} for w, ms in ws.items()} for a, ws in stored.items()}
 
 
@@ -113,24 +114,26 @@ def engines(draw, card, *, figures=None, log=None, tuned=None, accuracy=0.78, ac
     }
 
 
-def run(seed, *, card=80, stored=ROOT / "baselines", reorder=None, refresh=0, **world):
-    """`reorder` changes the list of tests in place. With `refresh`, that many blocks are made into a baseline."""
-    world, unproved = engines(random.Random(seed), card, **world), {}
-    tests = [*calls_of(test_gemma4_dense), *calls_of(test_gemma4_parity)]
+def tests():
+    return [*calls_of(test_gemma4_dense), *calls_of(test_gemma4_parity)]
+
+
+def run(seed, *, card=80, stored=QUOTED, reorder=None, **world):
+    """`reorder` changes the list of tests in place."""
+    world, unproved, calls = engines(random.Random(seed), card, **world), {}, tests()
     if reorder:
-        reorder(tests)
+        reorder(calls)
     with (
         tempfile.TemporaryDirectory() as folder,
         simulated(H100, folder=folder, seed=seed, baselines=stored, **world) as (experiment, claims),
     ):
-        if refresh:
-            return baseline_of(experiment, refresh)
-        for name, test in tests:
+        for name, test in calls:
             try:
                 test(experiment)
             except AssertionError:
                 unproved[name] = claims[-1].verdict
             except UnavailableError:
+                assert stored == QUOTED
                 assert "matches_its_baseline" in name, "only stored answers are not quoted"
         launches = launches_of(experiment)
         return Result(unproved, sum(bool(launch.measurements) for launch in launches), minutes_of(launches))

@@ -98,11 +98,12 @@ class SimulatedRig:
 @contextmanager
 def simulated(case, figures, folder, *, baselines=None, deadline=None, planner=None, run=None, **world):
     """Yields the experiment, and the list that its judged claims go into."""
+    for_baseline = world.pop("for_baseline", False)
     claims, run = [], run or Run.new(Path(folder))
     context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(judged))
     loop = Loop(case, context, SimulatedRig(case, run.case(case.name).path, figures, **world), planner=planner)
     try:
-        yield Experiment(loop), claims
+        yield Experiment(loop, for_baseline=for_baseline), claims
     finally:
         loop.release()
 

@@ -13,30 +13,46 @@ from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.model.metrics import figure, higher_is_better
-from tunegate.model.records import Baseline, Finding, Verdict, rig_of, series
+from tunegate.model.records import Baseline, Demand, Finding, Verdict, rig_of, series
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
 
-QUOTED_TOLERANCE = 0.15
+# A single number from another machine may be this far off, so a smaller miss shows nothing.
+_QUOTED_DOUBT = 0.15
 
 
-class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
+class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     ratio_tolerance: float  # for a stored ratio of two arms, in which the machine cancels
-    figure_tolerance: float  # for a stored figure, in which it does not
-    explicit: bool = False  # the claim gave its own tolerance, so a quoted baseline does not widen it
+    quoted_tolerance: float = 0  # in place of any other on a quoted baseline, if the case or the claim gave one
 
-    def _loose_tolerance(self, baseline: Baseline) -> float:
-        if baseline.quoted and not self.explicit:
-            return max(self.figure_tolerance, QUOTED_TOLERANCE)
-        return self.figure_tolerance
+    def demands(self) -> list[Demand]:
+        """What a measured baseline must be sharp enough for."""
+        raise NotImplementedError
 
-    def _ratio_tolerance(self, evidence: Evidence) -> float:
-        """The machine does not fully cancel in a ratio stored without blocks, or measured by the other rig."""
-        baseline = evidence.baseline
-        if not baseline.blocks or rig_of(evidence.made(self.arm)) != baseline.rig:
-            return max(self.ratio_tolerance, self._loose_tolerance(baseline))
-        return self.ratio_tolerance
+    def _demand(self, against: str, tolerance: float) -> Demand:
+        return Demand(
+            arm=self.arm, against=against, workload=self.part, metric=self.metric, tolerance=tolerance, limit=self.limit
+        )
+
+    def _ratio_tolerance(self, baseline: Baseline) -> float:
+        return self.quoted_tolerance if baseline.quoted and self.quoted_tolerance else self.ratio_tolerance
+
+    def _conclude(self, finding: Finding, arms: Sequence[str], evidence: Evidence) -> Finding | Open:
+        is_rough = evidence.baseline.quoted and not self.quoted_tolerance
+        if finding.verdict is Verdict.FAIL and is_rough and self._is_within(finding, _QUOTED_DOUBT):
+            doubt = "A quoted figure is too rough to fail a miss this small. Give the case a quoted_tolerance."
+            return _undecided(finding, f"{doubt} {_hint(evidence)}")
+        if finding.verdict is Verdict.INCONCLUSIVE and finding.launches >= self.limit:
+            noisy = f"Too noisy to tell in {finding.launches} blocks. The baseline's own noise counts too."
+            return _undecided(finding, f"{noisy} {_hint(evidence)}")
+        return open_or_final(finding, arms, self.limit)
+
+    def _is_within(self, finding: Finding, tolerance: float) -> bool:
+        """By its best estimate."""
+        higher = higher_is_better(self.metric)
+        line = verdicts.no_regression(tolerance, higher).passes
+        return finding.ratio is not None and (finding.ratio > line if higher else finding.ratio < line)
 
     def _lines(self, tolerance: float) -> Lines:
         """Half of what `tolerance` allows beyond the sharp one may be the machine's doing, and raises no alarm."""
@@ -54,24 +70,29 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         return evidence.baseline.ratios(self.arm, self.against, self.part, self.metric)
 
-    def _judge_figure(self, evidence: Evidence, risk: Risk) -> Finding:
+    def _judge_figure(self, tolerance: float, evidence: Evidence, risk: Risk) -> Finding:
+        evidence.require_work_like_baseline(self.arm, self.part)
         stored = evidence.baseline.samples(self.arm, self.part, self.metric)
         today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
         if 0 in today:
             raise InvalidError(f"{self.metric} was 0 in a launch of {self.arm} on {self.part}, so there is no ratio.")
-        lines = self._lines(self._loose_tolerance(evidence.baseline))
+        lines = self._lines(tolerance)
         return first_verdict(
             [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
         )
 
     def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Finding:
         """The finding's `ratio` is today's ratio of the two arms over the stored one."""
+        for arm in (self.arm, self.against):
+            evidence.require_work_like_baseline(arm, self.part)
         pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
         today, stored = verdicts.ratios(pairs), self._stored_ratios(evidence)
-        lines = self._lines(self._ratio_tolerance(evidence))
+        lines = self._lines(self._ratio_tolerance(evidence.baseline))
+        # A ratio from time slices is far less noisy than one from turns, and must not lend it its sharpness.
+        same_rig = rig_of(evidence.made(self.arm)) == evidence.baseline.rig
         finding = first_verdict(
             [(self.arm, [ours for ours, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],
-            lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk),
+            lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk, same_noise=same_rig),
         )
         if not pairs:
             return finding
@@ -80,19 +101,29 @@ class _StoredClaim(SpeedClaim, kw_only=True, frozen=True):
         return with_notes(finding, f"In {self.metric} on {self.part}, {gap}")
 
 
-class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
+class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
     """The arm keeps its stored figure. Where the baseline measured it beside `against`, it keeps that ratio too."""
 
     kind = "baseline"
 
+    figure_tolerance: float  # for the stored figure, in which the machine does not cancel
     ratio_required: bool = False  # the test named the other arm, so a baseline without that ratio will not do
     other_can_run: bool = True
     witness: str = ""  # an arm that shows whether a quoted figure is out of this machine's reach
     twin: str = ""  # an arm on the baseline's own build, which takes the place of the stored figure
-    twin_tolerance: float = 0
+    twin_tolerance: float = 0  # also for the stored figure, where a fall in it may be the engine's
+
+    def demands(self) -> list[Demand]:
+        demands = [self._demand("", self.figure_tolerance)]
+        if self.against and self.other_can_run:
+            demands.append(self._demand(self.against, self.ratio_tolerance))
+        return demands
 
     def needs(self) -> list[str]:
         return super().needs() if self.other_can_run else [self.arm]
+
+    def _figure_tolerance(self, baseline: Baseline) -> float:
+        return self.quoted_tolerance if baseline.quoted and self.quoted_tolerance else self.figure_tolerance
 
     def _is_live(self, evidence: Evidence) -> bool:
         return bool(self.twin) and not live.objection(evidence, self.arm, self.twin, self.part)
@@ -101,11 +132,11 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
         return len(self._stored_ratios(evidence)) > 1 and not evidence.baseline.quoted
 
     def statement(self, evidence: Evidence) -> str:
-        within = f"is within {percent(self._loose_tolerance(evidence.baseline))} of its baseline"
+        within = f"is within {percent(self._figure_tolerance(evidence.baseline))} of its baseline"
         if self._is_live(evidence):
             within = f"is within {percent(self.twin_tolerance)} of its baseline, launched again"
         if self._holds_ratio(evidence):
-            return f"{within}, and {percent(self._ratio_tolerance(evidence))} of its ratio to {self.against}"
+            return f"{within}, and {percent(self._ratio_tolerance(evidence.baseline))} of its ratio to {self.against}"
         return within
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
@@ -118,7 +149,7 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
         if self._holds_ratio(evidence) and not self.other_can_run:
             raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
         is_live = self._is_live(evidence)
-        finding = self._judge_beside_twin(evidence, risk) if is_live else self._judge_figure(evidence, risk)
+        finding = self._judge_beside_twin(evidence, risk) if is_live else self._judge_stored_figure(evidence, risk)
         if (others := series(evidence.history, self.against, self.part, self.metric)) and 0 not in others:
             finding = replace(finding, control=typical(others))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
@@ -129,12 +160,45 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
             finding = replace(finding, warning=f"Only the baseline's stored figures were used. {objection}")
         if self._holds_ratio(evidence) and finding.verdict is not Verdict.FAIL:
             finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
+        if finding.verdict is Verdict.PASS and not is_live and (doubt := self._why_not_the_machine(evidence)):
+            return self._unless_it_fell(finding, doubt, evidence, risk)
         if finding.verdict is not Verdict.PASS:
             finding = with_notes(finding, _origin(baseline))
         if finding.verdict is Verdict.FAIL and baseline.quoted and self.witness:
             return self._unless_witness_fell_too(finding, evidence, risk)
         arms = self._arms_to_launch(evidence)
-        return open_or_final(finding, [*arms, self.twin] if is_live else arms, self.limit)
+        return self._conclude(finding, [*arms, self.twin] if is_live else arms, evidence)
+
+    def _judge_stored_figure(self, evidence: Evidence, risk: Risk) -> Finding:
+        return self._judge_figure(self._figure_tolerance(evidence.baseline), evidence, risk)
+
+    def _why_not_the_machine(self, evidence: Evidence) -> str:
+        """The figure's wide tolerance is for the machine. This says why a fall within it could be the engine's."""
+        if evidence.baseline.quoted or self.figure_tolerance <= self.twin_tolerance:
+            return ""
+        change = live.change_since_baseline(evidence, self.arm)
+        if self._holds_ratio(evidence):
+            # Beside an arm that is as it was, a loss shows in the ratio.
+            return change if live.change_since_baseline(evidence, self.against) else ""
+        if not change and self.against and self.other_can_run:
+            return f"The baseline has no ratio of {self.arm} to {self.against}"
+        return change
+
+    def _unless_it_fell(self, passed: Finding, doubt: str, evidence: Evidence, risk: Risk) -> Finding | Open:
+        sharp = replace(self, ratio_tolerance=self.twin_tolerance)._judge_figure(self.twin_tolerance, evidence, risk)
+        is_over = sharp.verdict is not Verdict.INCONCLUSIVE or sharp.launches >= self.limit
+        if is_over and self._is_within(sharp, self.twin_tolerance):
+            return passed
+        finding = replace(
+            passed, tuned=sharp.tuned, ratio=sharp.ratio, low=sharp.low, high=sharp.high, launches=sharp.launches
+        )
+        finding = _undecided(
+            with_notes(finding, _origin(evidence.baseline)),
+            f"{doubt}, so a fall of over {percent(self.twin_tolerance)} may be the engine's, and not the machine's. "
+            "Compare the old and the new with `tunegate ab`, or accept the fall with: "
+            f"tunegate baseline refresh -m {evidence.case.hardware.name} --reason WHY",
+        )
+        return finding if is_over else Open(self._arms_to_launch(evidence), self.limit - sharp.launches, finding)
 
     def _judge_beside_twin(self, evidence: Evidence, risk: Risk) -> Finding:
         lines = verdicts.no_regression(self.twin_tolerance, higher_is_better(self.metric))
@@ -155,10 +219,10 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
     def _unless_witness_fell_too(self, missed: Finding, evidence: Evidence, risk: Risk) -> Finding | Open:
         beside = replace(self, against=self.witness)
         if not beside._stored_ratios(evidence):
-            return missed
+            return self._conclude(missed, self.needs(), evidence)
         ratio = beside._judge_ratio(evidence, risk)
         if ratio.verdict is Verdict.FAIL:
-            return missed
+            return self._conclude(missed, self.needs(), evidence)
         undecided = replace(missed, verdict=Verdict.INCONCLUSIVE)
         if ratio.verdict is Verdict.PASS:
             return with_notes(
@@ -201,21 +265,24 @@ class HoldsBaseline(_StoredClaim, kw_only=True, frozen=True):
             return []
         ratio = finding.control / finding.control_baseline
         loss = 1 - ratio if higher_is_better(self.metric) else ratio - 1
-        if loss > self._loose_tolerance(baseline) / 2:
+        if loss > self._figure_tolerance(baseline) / 2:
             return [
                 f"The {self.against} arm fell too, to {ratio:.3f} of its baseline: suspect the machine or the build."
             ]
         return [f"The {self.against} arm held, at {ratio:.3f} of its baseline: suspect the tuning."]
 
 
-class HoldsGap(_StoredClaim, kw_only=True, frozen=True):
+class HoldsGap(StoredClaim, kw_only=True, frozen=True):
     """A quoted gap is from other builds, so the other arm may since have become faster at no fault of this one."""
 
     kind = "gap"
 
+    def demands(self) -> list[Demand]:
+        return [self._demand(self.against, self.ratio_tolerance)]
+
     def statement(self, evidence: Evidence) -> str:
         own_figure = ", or else its own quoted figure," if _has_quoted_figures(evidence.baseline) else ""
-        return f"keeps its gap to {self.against}{own_figure} within {percent(self._ratio_tolerance(evidence))}"
+        return f"keeps its gap to {self.against}{own_figure} within {percent(self._ratio_tolerance(evidence.baseline))}"
 
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         ratios = super()._stored_ratios(evidence)
@@ -237,14 +304,19 @@ class HoldsGap(_StoredClaim, kw_only=True, frozen=True):
         self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         finding = self._judge_ratio(evidence, risk)
         if _has_quoted_figures(evidence.baseline) and finding.ratio and finding.verdict is not Verdict.PASS:
-            finding = self._unless_own_figure_holds(finding, self._judge_figure(evidence, risk))
+            own_figure = self._judge_figure(self._ratio_tolerance(evidence.baseline), evidence, risk)
+            finding = self._unless_own_figure_holds(finding, own_figure)
         if self.against in self.must_differ_from:
             evidence.require_different(self.arm, self.against)
         for launch in evidence.launches(self.against)[:1]:
             finding = with_notes(finding, *engine_named(launch.engine).highlights(launch.settings))
         finding = with_notes(finding, _origin(evidence.baseline))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
-        return open_or_final(finding, self.needs(), self.limit)
+        return self._conclude(finding, self.needs(), evidence)
+
+
+def _undecided(finding: Finding, reason: str) -> Finding:
+    return replace(finding, verdict=Verdict.INCONCLUSIVE, notes=[reason, *finding.notes])
 
 
 def _has_quoted_figures(baseline: Baseline) -> bool:

@@ -1,7 +1,30 @@
-"""Whether a live twin is what it should be: the baseline's own build, at work."""
+"""How today's arms and a live twin stand to the builds that a baseline measured."""
 
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
+from tunegate.model.builds import Build
+
+
+def change_since_baseline(evidence: Evidence, arm: str) -> str:
+    """Empty if the arm is as the baseline measured it, so that only the machine can have moved its figures."""
+    baseline = evidence.baseline
+    build = baseline.builds.get(arm)
+    # A baseline without builds still names each engine's version.
+    engine = baseline.history[-1].provenance.get(f"{arm} engine")
+    for launch in evidence.launches(arm):
+        if build and launch.build:
+            is_other_build = is_another(build, launch.build)
+        else:
+            is_other_build = engine not in (None, f"{launch.engine} {launch.version}")
+        if is_other_build:
+            return f"The build of {arm} has changed since the baseline"
+    then, now = baseline.setups.get(arm), evidence.case.setups.get(arm)
+    return f"{arm} has been edited since the baseline" if then and now and then != now else ""
+
+
+def is_another(old: Build, new: Build) -> bool:
+    """A path has a digest of its program, and so may move. Any other build is known by its name too."""
+    return bool(between_builds(old, new, with_source=not old.source.startswith("/")))
 
 
 def objection(evidence: Evidence, arm: str, twin: str, workload: str) -> str:

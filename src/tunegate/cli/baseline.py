@@ -1,7 +1,10 @@
 """`tunegate baseline`: refresh, show and import baselines."""
 
 import re
+import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -9,13 +12,17 @@ import typer
 from typer import Argument, Option
 
 from tunegate import children, site
+from tunegate.claims.base import Open
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.judging import judge
+from tunegate.claims.settling import CanSettle
 from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
 from tunegate.files import shown
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import Baseline, Setback, Verdict
+from tunegate.model.records import Baseline, Finding, Setback, Verdict
 from tunegate.readers.results import read_results
 from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable
@@ -24,6 +31,7 @@ from tunegate.store.runs import CaseFolder, Run
 from tunegate.versioned import write_record, write_records
 
 _FIGURES_SHOWN = 6
+_FOR_BASELINE = "--tunegate-for-baseline"
 
 command = typer.Typer(no_args_is_help=True, help="Keep the figures that later runs must hold.")
 
@@ -48,52 +56,92 @@ def refresh(
     case: _CaseName = None,
     run: Annotated[Path | None, Option(help="Default: the latest pytest run that has such a case.")] = None,
     measure: Annotated[bool, Option("--measure", help="Make a run first. Needs -m.")] = False,
-    launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="For each arm, with --measure.")] = 4,
+    launches: Annotated[int, Option(min=2, max=MAX_LAUNCHES, help="The least for each arm, with --measure.")] = 4,
     reason: Annotated[str, Option(help="Why worse figures are accepted. It stays in the history.")] = "",
     replace: Annotated[bool, Option("--replace", help="Start afresh where the old one is not comparable.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the change, and write nothing.")] = False,
     folder: _Folder = None,
 ) -> None:
-    """Take baselines from a run. Either all are written, or none."""
+    """Take baselines from a run, and measure more if their claims need it. Either all are written, or none."""
     folder = _folder(folder)
     if measure and (run or not marker):
         raise InputError("--measure makes a new run, so it needs -m HARDWARE and takes no --run.")
+    # A run that is named may come from another machine.
+    may_measure = measure or not (run or dry_run)
     if measure:
         run = _measure(str(marker), case, launches, folder)
     source, cases = _find_run(run, marker, case)
     print(f"From {shown(source.path)}")
-    run_record = source.record()
-    if run_record.smoke:
+    if source.record().smoke:
         raise InputError("That is a smoke run, which measures no speed. Make a full run with --measure.")
-    fresh, objections = {}, []
-    for case_folder in cases:
-        record = case_folder.record()
-        path = baselines.path_of(folder, record.hardware.name, record.name)
-        old = baselines.load(path)
-        unlike = baselines.mismatches(old, record.identity) if old else []
-        if unlike and not replace:
-            raise InputError(
-                f"{shown(path)} is not comparable with this run: {'; '.join(unlike)}. "
-                "Use another folder with --baselines, or start afresh with --replace."
-            )
-        fresh_start = "the quoted baseline had only ratios" if old and old.relative else "; ".join(unlike)
-        kept = None if fresh_start else old
-        new = revisions.from_run(run_record, record, case_folder.launches(), kept, reason.strip())
-        fresh[path] = revisions.after_a_break(old, new, fresh_start) if old and fresh_start else new
-        print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
-        if kept and not replace and (missing := revisions.dropped(kept, new)):
-            raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
-        if kept and (worse := revisions.worsened(kept, new)):
-            objections.append(f"{record.name} gets worse in {_first_few(worse)}")
-        if any(c.verdict is Verdict.FAIL and c.case == record.name for c in run_record.claims):
-            objections.append(f"a claim about {record.name} failed in this run")
-        if crashed := [launch for launch in case_folder.spoiled() if launch.setback is Setback.CRASH]:
-            objections.append(f"{record.name}'s {crashed[0].arm} arm crashed in this run")
-    if objections and not reason.strip():
-        raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
-    if not dry_run:
-        write_records(fresh)
+    short = [case_folder for case_folder in cases if isinstance(_readiness(case_folder), Open)]
+    if short and may_measure and source.record().finished:
+        print("It is too short to settle the claims on a baseline, so it goes on.", flush=True)
+        _pytest(_going_on(source, short), case, folder)
+    with nullcontext() if dry_run else baselines.locked(folder):
+        fresh, objections = {}, []
+        for case_folder in cases:
+            record = case_folder.record()
+            path = baselines.path_of(folder, record.hardware.name, record.name)
+            fresh[path], worse = _next_revision(path, source.record(), case_folder, reason.strip(), replace=replace)
+            _require_ready(source, case_folder)
+            objections += [*worse, *_setbacks(source.record(), case_folder)]
+        if objections and not reason.strip():
+            raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
+        if not dry_run:
+            write_records(fresh)
     print("\nNothing was written." if dry_run else f"\nWritten: {', '.join(map(shown, fresh))}")
+
+
+def _next_revision(
+    path: Path, run: RunRecord, case_folder: CaseFolder, reason: str, *, replace: bool
+) -> tuple[Baseline, list[str]]:
+    """Prints old against new. It also gives what gets worse, which needs a reason."""
+    record, old = case_folder.record(), baselines.load(path)
+    unlike = baselines.mismatches(old, record.identity) if old else []
+    if unlike and not replace:
+        raise InputError(
+            f"{shown(path)} is not comparable with this run: {'; '.join(unlike)}. "
+            "Use another folder with --baselines, or start afresh with --replace."
+        )
+    fresh_start = "the quoted baseline had only ratios" if old and old.relative else "; ".join(unlike)
+    kept = None if fresh_start else old
+    new = revisions.from_run(run, record, case_folder.launches(), kept, reason)
+    print(f"\n{shown(path)}\n{old_against_new(kept, new)}")
+    if not kept:
+        return (revisions.after_a_break(old, new, fresh_start) if old else new), []
+    if not replace and (missing := revisions.dropped(kept, new)):
+        raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
+    if worse := revisions.worsened(kept, new):
+        return new, [f"{record.name} gets worse in {_first_few(worse)}"]
+    return new, []
+
+
+def _setbacks(run: RunRecord, case_folder: CaseFolder) -> Iterator[str]:
+    name = case_folder.record().name
+    if any(claim.verdict is Verdict.FAIL and claim.case == name for claim in run.claims):
+        yield f"a claim about {name} failed in this run"
+    if crashed := [launch for launch in case_folder.spoiled() if launch.setback is Setback.CRASH]:
+        yield f"{name}'s {crashed[0].arm} arm crashed in this run"
+
+
+def _readiness(case_folder: CaseFolder) -> Finding | Open:
+    return judge(CanSettle(demands=baselines.demands_in(case_folder)), Evidence.stored_in(case_folder))
+
+
+def _require_ready(run: Run, case_folder: CaseFolder) -> None:
+    state = _readiness(case_folder)
+    if isinstance(state, Open):
+        going_on = shlex.join(["pytest", *_going_on(run, [case_folder])])
+        notes = [*state.so_far.notes, f"Use --measure, or go on with this run on its machine: {going_on}"]
+    elif state.verdict is Verdict.INCONCLUSIVE:
+        notes = [*state.notes, "Quieten the machine, send more requests, or give the claim a wider tolerance."]
+    elif state.verdict is Verdict.INVALID:
+        notes = state.notes
+    else:
+        return
+    name = case_folder.record().name
+    raise InvalidError(f"Nothing was written: this run could not settle the claims of {name}. {' '.join(notes)}")
 
 
 def _first_few(figures: list[str]) -> str:
@@ -101,14 +149,25 @@ def _first_few(figures: list[str]) -> str:
 
 
 def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path:
-    root = site.suite_root()
-    run = Run.new(site.runs(root)).path
-    options = [f"--tunegate-launches={launches}", f"--tunegate-run={run}", f"--tunegate-baselines={folder}"]
-    selection = ["-m", marker, *(["-k", case] if case else [])]
-    children.run([sys.executable, "-m", "pytest", "-q", *selection, *options], cwd=root)
+    run = Run.new(site.runs(site.suite_root())).path
+    _pytest(["-m", marker, _FOR_BASELINE, f"--tunegate-launches={launches}", f"--tunegate-run={run}"], case, folder)
     if not Run(run).cases():
         raise InvalidError("The run measured nothing: pytest's output above says why.")
     return run
+
+
+def _going_on(run: Run, cases: list[CaseFolder]) -> list[str]:
+    """pytest's options that add blocks to a run, measured as its others were."""
+    markers = " or ".join(sorted({case_folder.record().hardware.name for case_folder in cases}))
+    rig = re.findall(r"--tunegate-(rig|slots)[= ](\w+)", run.record().command)
+    options = [f"--tunegate-{name}={value}" for name, value in rig]
+    return ["-m", markers, _FOR_BASELINE, *options, f"--tunegate-resume={run.path}"]
+
+
+def _pytest(options: list[str], case: str | None, folder: Path) -> None:
+    selection = ["-k", case] if case else []
+    pytest = [sys.executable, "-m", "pytest", "-q", *selection, *options, f"--tunegate-baselines={folder}"]
+    children.run(pytest, cwd=site.suite_root())
 
 
 def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple[Run, list[CaseFolder]]:
@@ -176,11 +235,15 @@ def import_result(
     if len(results := read_results(file)) != 1:
         raise InputError(f"{file} holds {len(results)} results, and a quoted baseline is exactly one.")
     loaded = load_case(case)
-    path = baselines.path_of(_folder(folder), loaded.hardware.name, loaded.name)
-    old = baselines.load(path)
-    new = revisions.from_result(results[0], loaded, arm, workload, old, source, reason.strip())
-    print(old_against_new(old, new))
-    if old and (worse := revisions.worsened(old, new)) and not reason.strip():
-        raise InputError(f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason.")
-    write_record(path, new)
+    folder = _folder(folder)
+    path = baselines.path_of(folder, loaded.hardware.name, loaded.name)
+    with baselines.locked(folder):
+        old = baselines.load(path)
+        new = revisions.from_result(results[0], loaded, arm, workload, old, source, reason.strip())
+        print(old_against_new(old, new))
+        if old and (worse := revisions.worsened(old, new)) and not reason.strip():
+            raise InputError(
+                f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason."
+            )
+        write_record(path, new)
     print(f"Written, as quoted: {shown(path)}")

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Works
+from tunegate.claims.settling import CanSettle
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
 from tunegate.experiment.loop import Loop
@@ -17,6 +18,7 @@ from tunegate.model.cases import Case, check_tolerance
 from tunegate.model.fields import check_fraction, check_type, require
 from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES, higher_is_better
 from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.store.baselines import note_demands
 
 THROUGHPUT = "output_throughput"
 MARGIN = 0.03
@@ -30,11 +32,42 @@ T = TypeVar("T")
 class Experiment:
     """A case under test. Its arms are its attributes and its items: `case.tuned`, `case["tuned"]`."""
 
-    def __init__(self, loop: Loop, present: Callable[[JudgedClaim], JudgedClaim] = lambda judged: judged) -> None:
-        self._loop, self._present = loop, present
+    def __init__(
+        self,
+        loop: Loop,
+        present: Callable[[JudgedClaim], JudgedClaim] = lambda judged: judged,
+        *,
+        for_baseline: bool = False,
+        defer: Callable[[UnavailableError], None] | None = None,
+    ) -> None:
+        """`for_baseline` measures until the run could be the baseline of each claim on one.
+
+        `defer` is told why such a claim cannot be judged, and the test goes on to its other claims.
+        """
+        self._loop, self._present, self._for_baseline, self._defer = loop, present, for_baseline, defer
+
+    def _ask(self, claim: Claim) -> JudgedClaim:
+        if isinstance(claim, baseline.StoredClaim):
+            return self._present(self._ask_of_baseline(claim))
+        return self._present(self._loop.ask([claim])[0])
+
+    def _ask_of_baseline(self, claim: baseline.StoredClaim) -> JudgedClaim:
+        loop = self._loop
+        try:
+            if self._for_baseline:
+                loop.settle([CanSettle(part=claim.part, demands=claim.demands())])
+            return loop.ask([claim])[0]
+        except UnavailableError as error:
+            if not self._defer:
+                raise
+            self._defer(error)
+            return JudgedClaim(verdict=Verdict.INCONCLUSIVE, case=loop.case.name, kind=claim.kind, statement=str(error))
+        finally:
+            if loop.folder.record_path.exists():
+                note_demands(loop.folder, claim.demands())
 
     def __getitem__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
-        return ArmUnderTest(self._loop, lambda claim: self._present(self._loop.ask([claim])[0]), arm)
+        return ArmUnderTest(self._loop, self._ask, arm)
 
     def __getattr__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
         if arm.startswith("_"):
@@ -159,9 +192,9 @@ class Performance(_Subject[T]):
         return self._ask(claim)
 
     def does_not_regress(
-        self, metric: str = THROUGHPUT, *, against: str | None = None, tolerance: float | None = None
+        self, metric: str | None = None, *, against: str | None = None, tolerance: float | None = None
     ) -> T:
-        other = self._other(against)
+        metric, other = self._metric(metric), self._other(against)
         cost = self._case.cost_of(self._part, metric, self._arm, other)
         claim = speed.DoesNotRegress(
             arm=self._arm,
@@ -176,9 +209,10 @@ class Performance(_Subject[T]):
         )
         return self._ask(claim)
 
-    def is_near_best(self, metric: str = THROUGHPUT, *, within: float) -> T:
+    def is_near_best(self, metric: str | None = None, *, within: float) -> T:
         """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""
         check_fraction("within", within)
+        metric = self._metric(metric)
         higher_is_better(metric)
         swept = self._case.knob.values if self._case.knob else self._case.serving_arms
         rivals = [self._serving(arm) for arm in swept if arm != self._arm and not roles.is_live_twin(arm)]
@@ -197,7 +231,7 @@ class Performance(_Subject[T]):
 
     def holds_baseline(
         self,
-        metric: str = THROUGHPUT,
+        metric: str | None = None,
         *,
         against: str | None = None,
         tolerance: float | None = None,
@@ -208,38 +242,41 @@ class Performance(_Subject[T]):
 
         A quoted figure that the arm `witness` misses as well is inconclusive, since it is from another machine.
         """
+        metric = self._metric(metric)
         other = self._case.reference if against is None else self._other(against)
         if other == self._arm:
             other = ""
-        twin = roles.live_twin(self._arm)
+        twin, usual = roles.live_twin(self._arm), self._case.tolerance_for(metric)
+        for_figure = _given_or(self._case.baseline_tolerance_for(metric), "tolerance", tolerance, metric)
+        for_ratio = _given_or(usual, "ratio_tolerance", ratio_tolerance, metric)
         claim = baseline.HoldsBaseline(
             arm=self._arm,
             against=other,
             part=self._part,
             metric=metric,
-            figure_tolerance=_given_or(self._case.baseline_tolerance_for(metric), "tolerance", tolerance, metric),
-            ratio_tolerance=_given_or(self._case.tolerance_for(metric), "ratio_tolerance", ratio_tolerance, metric),
+            figure_tolerance=for_figure,
+            ratio_tolerance=for_ratio,
             ratio_required=against is not None,
             other_can_run=other in self._loop.usable_arms() and not self._case.arms[other].url,
             twin=twin if twin in self._case.arms and twin not in self._loop.check().arms else "",
-            twin_tolerance=tolerance or self._case.tolerance_for(metric),
+            # The machine cancels beside a twin, so what was allowed for the machine does not apply.
+            twin_tolerance=min(for_figure, usual if tolerance is None else for_ratio),
             witness=witness if witness and self._other(witness) in self._loop.usable_arms() else "",
-            explicit=tolerance is not None,
+            quoted_tolerance=tolerance or self._case.quoted_tolerance or 0,
             limit=self._case.max_launches,
         )
         return self._ask(claim)
 
-    def holds_gap(self, metric: str = THROUGHPUT, *, to: str, tolerance: float | None = None) -> T:
+    def holds_gap(self, metric: str | None = None, *, to: str, tolerance: float | None = None) -> T:
         """The ratio to another arm is no worse than the baseline's. The claim's `ratio` is now over then."""
-        other = self._other(to)
+        metric, other = self._metric(metric), self._other(to)
         claim = baseline.HoldsGap(
             arm=self._arm,
             against=other,
             part=self._part,
             metric=metric,
             ratio_tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
-            figure_tolerance=tolerance or self._case.baseline_tolerance_for(metric),
-            explicit=tolerance is not None,
+            quoted_tolerance=tolerance or self._case.quoted_tolerance or 0,
             limit=self._case.max_launches,
             must_differ_from=self._must_differ_from(other),
         )
@@ -255,6 +292,10 @@ class Performance(_Subject[T]):
         return self._ask(
             speed.Measures(arm=self._arm, part=self._part, metric=metric, at_least=at_least, at_most=at_most)
         )
+
+    def _metric(self, named: str | None) -> str:
+        """Where the client paces the requests, a slower server shows only in their latency."""
+        return self._case.workloads[self._part].speed_metric if named is None else named
 
     def _measurable(self) -> list[str]:
         of_a_server = [*SERVER_FIGURES, *vllm_step_thresholds()]

@@ -1,22 +1,26 @@
 """Live baselines: the case gets a twin of its arm under test, on the build that the baseline measured."""
 
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from tunegate.claims.live import is_another
 from tunegate.engines import builtin, engine_named, installs
-from tunegate.engines.builds.contents import build_of, scripts_digest
+from tunegate.engines.builds import cache
+from tunegate.engines.builds.contents import build_of, scripts_digest, with_version
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import setup_of
 from tunegate.model import roles
 from tunegate.model.builds import IMAGE, Build, Recipe, recipe_in
 from tunegate.model.cases import Arm, Case
+from tunegate.model.records import Baseline, CaseRecord
 from tunegate.store import baselines
 
 
-def with_live_twin(case: Case, folder: Path | None) -> tuple[Case, str]:
-    """The case, and why it got no twin although it asked for one."""
-    if not (case.live_baseline and folder):
+def with_live_twin(case: Case, folder: Path | None, known: CaseRecord | None = None) -> tuple[Case, str]:
+    """The case, and why it got no twin although it needs one. `known` is the record of a run that is taken up."""
+    if case.live_baseline is False or not folder:
         return case, ""
     name = roles.subject(case.serving_arms)
     try:
@@ -25,6 +29,8 @@ def with_live_twin(case: Case, folder: Path | None) -> tuple[Case, str]:
         baseline = None
     if not baseline:
         return case, ""  # the claims on it say what is wrong
+    if not (case.live_baseline or _wants_twin(case, name, baseline, known)):
+        return case, ""
     if not name:
         reason = "the case has no single arm under test"
     elif name not in baseline.builds:
@@ -36,6 +42,26 @@ def with_live_twin(case: Case, folder: Path | None) -> tuple[Case, str]:
         if not (reason := _why_not_again(baseline.builds[name], twin, case.arms[name])):
             return replace(case, arms={**case.arms, roles.live_twin(name): twin}), ""
     return case, f"The baseline of {case.name} is not launched, and only its stored figures are used: {reason}."
+
+
+def _wants_twin(case: Case, name: str, baseline: Baseline, known: CaseRecord | None) -> bool:
+    if name not in baseline.builds:
+        return False
+    if known:
+        return roles.live_twin(name) in known.identity.arms
+    arm, stored = case.arms[name], baseline.builds[name]
+    engine = engine_named(arm.engine)
+    if engine.source(arm) == builtin.SOURCE:
+        return stored.source != builtin.SOURCE
+    if (recipe := engine.recipe(arm)) and not cache.is_installed(recipe):
+        return stored.source != str(cache.anchored(recipe))
+    if engine.image(arm):
+        return stored.source != f"{IMAGE}{engine.image(arm)}"
+    if arm.url or arm.prefix or not shutil.which(engine.executable(arm)):
+        return False
+    # Only a running engine tells its version.
+    today = with_version(build_of(engine, arm), stored.version)
+    return is_another(stored, today)
 
 
 def _source_again(build: Build) -> str:

@@ -19,7 +19,7 @@ from tunegate.model.fields import (
     split_words,
     warn_if_percentage,
 )
-from tunegate.model.metrics import higher_is_better
+from tunegate.model.metrics import higher_is_better, is_latency
 from tunegate.model.workloads import Workload
 
 # The paired rule holds its error rates for this many blocks, and no more.
@@ -227,7 +227,9 @@ class Case:
     tolerance: float = 0.05
     latency_tolerance: float | None = None  # the same as `tolerance` unless given
     baseline_tolerance: float | None = None  # for stored figures, in which the machine does not cancel
-    live_baseline: bool = False  # launch the baseline's own build beside today's, where it can be had again
+    quoted_tolerance: float | None = None  # for a quoted baseline, which is from another machine
+    # Launch the baseline's own build beside today's, where it can be had again. By default, once the two differ.
+    live_baseline: bool | None = None
     max_launches: int = MAX_LAUNCHES  # blocks for one comparison
     same_against_same: bool = False
     ready_timeout: float = 1800  # seconds
@@ -251,10 +253,9 @@ class Case:
         require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
         if self.latency_tolerance is not None:
             check_tolerance("latency_tolerance", self.latency_tolerance, "median_ttft_ms")
-        require(
-            self.baseline_tolerance is None or 0 < self.baseline_tolerance < 1,
-            "baseline_tolerance is a fraction between 0 and 1, such as 0.2.",
-        )
+        for name in ("baseline_tolerance", "quoted_tolerance"):
+            given = getattr(self, name)
+            require(given is None or 0 < given < 1, f"{name} is a fraction between 0 and 1, such as 0.2.")
         check_range("max_launches", self.max_launches, 2, MAX_LAUNCHES)
         require(self.ready_timeout > 0, "ready_timeout is a number of seconds above 0.")
         require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")
@@ -280,10 +281,14 @@ class Case:
         return roles.reference(self.serving_arms) or roles.reference(list(self.arms))
 
     def tolerance_for(self, metric: str) -> float:
-        return self.tolerance if higher_is_better(metric) else self.latency_tolerance or self.tolerance
+        higher_is_better(metric)  # refuses a metric that has no direction
+        if is_latency(metric) and self.latency_tolerance:
+            return self.latency_tolerance
+        return self.tolerance
 
     def baseline_tolerance_for(self, metric: str) -> float:
-        if self.baseline_tolerance is None:
+        # A slower machine takes no more memory.
+        if self.baseline_tolerance is None or metric.endswith("_mib"):
             return self.tolerance_for(metric)
         if higher_is_better(metric):
             return self.baseline_tolerance

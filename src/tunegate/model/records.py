@@ -195,6 +195,23 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
         return f"{count} {'x' if self.hardware.gpus else 'cores of'} {device}" if count else device or "no machine"
 
 
+class Demand(Struct, kw_only=True, frozen=True):
+    """What a claim needs of a baseline: a figure, or its ratio to `against`, that is sharp enough for a tolerance."""
+
+    arm: str
+    against: str = ""
+    workload: str
+    metric: str
+    tolerance: float
+    limit: int  # blocks of a later run
+
+
+class Demands(Versioned, kw_only=True, frozen=True):
+    """Those of a run's claims on one case, whether or not it had a baseline."""
+
+    demands: list[Demand] = []
+
+
 class Flip(Struct, kw_only=True, frozen=True):
     """A question that one arm got right and the other wrong."""
 

@@ -56,6 +56,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
     add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")
     add("--tunegate-launches", metavar="N", type=int, default=0, help="Launch every arm at least N times.")
+    add("--tunegate-for-baseline", action="store_true", help="Launch until the run is sharp enough for a baseline.")
     add("--tunegate-slots", metavar="N|auto", help="Run blocks side by side on up to N sets of GPUs. Default: 1.")
     add(
         "--tunegate-rig",

@@ -20,6 +20,7 @@ class Options:
     baselines: Path
     deadline: float | None
     launches: int
+    for_baseline: bool
     plan: bool
     strict: bool
     smoke: bool
@@ -50,8 +51,8 @@ def _rejudged(config: pytest.Config, run: Run) -> Run | None:
     option = config.option
     if not option.tunegate_rejudge:
         return None
-    for name in ("resume", "launches", "plan"):
-        if getattr(option, f"tunegate_{name}"):
+    for name in ("resume", "launches", "for-baseline", "plan"):
+        if config.getoption(f"--tunegate-{name}"):
             raise InputError(f"--tunegate-rejudge starts nothing, so it takes no --tunegate-{name}.")
     source = Run.open(option.tunegate_rejudge.absolute())
     if run.path.resolve().is_relative_to(source.path.resolve()):
@@ -62,8 +63,8 @@ def _rejudged(config: pytest.Config, run: Run) -> Run | None:
 def _check_smoke(config: pytest.Config) -> None:
     """No way leads from a smoke run to a pass."""
     option = config.option
-    for name in ("strict", "resume", "rejudge", "launches"):
-        if option.tunegate_smoke and getattr(option, f"tunegate_{name}"):
+    for name in ("strict", "resume", "rejudge", "launches", "for-baseline"):
+        if option.tunegate_smoke and config.getoption(f"--tunegate-{name}"):
             raise InputError(
                 f"--tunegate-smoke starts each arm once and proves nothing, so it takes no --tunegate-{name}."
             )
@@ -99,6 +100,7 @@ def options_of(config: pytest.Config) -> Options:
         baselines=(option.tunegate_baselines or site.baselines(root)).absolute(),
         deadline=deadline,
         launches=option.tunegate_launches,
+        for_baseline=option.tunegate_for_baseline,
         plan=option.tunegate_plan,
         strict=option.tunegate_strict,
         smoke=option.tunegate_smoke,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import pytest
 
 from tunegate import signals
-from tunegate.errors import InputError, StorageError, TunegateError
+from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError
 from tunegate.files import shown
 from tunegate.model.cases import Case
 from tunegate.model.records import JudgedClaim, Verdict
@@ -42,6 +42,8 @@ class Worker:
         self._repeated: set[str] = set()  # cases that have had the launches that were asked for
         self._asked: list[dict[str, Any]] = []
         self._claims: list[JudgedClaim] = []
+        self._deferred: list[UnavailableError] = []  # why claims of the running test could not be judged
+        self._is_in_a_test = False
         self._decided = 0  # of those claims, how many a report has carried
         self.left_out: list[str] = []
         self.cases: dict[str, Case] = {}
@@ -65,7 +67,12 @@ class Worker:
             if source:
                 pytest.skip(f"{shown(source.path)} has no launches of {case.name}.")
             pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
-        return Experiment(self._loop(case), for_a_test)
+        return Experiment(self._loop(case), for_a_test, for_baseline=self._options.for_baseline, defer=self._defer)
+
+    def _defer(self, error: UnavailableError) -> None:
+        if not self._is_in_a_test:
+            raise error
+        self._deferred.append(error)
 
     def is_asked_for(self, case: Case) -> bool:
         return case.hardware.name in named_markers(self._config)
@@ -85,7 +92,9 @@ class Worker:
         from tunegate.experiment.rigs.stored import StoredRig
 
         options = self._options
-        case, not_live = (smoke.shrunk(case), "") if options.smoke else with_live_twin(case, options.baselines)
+        folder = (options.rejudge or options.run).case(case.name)
+        known = folder.record() if folder.record_path.exists() else None
+        case, not_live = (smoke.shrunk(case), "") if options.smoke else with_live_twin(case, options.baselines, known)
         context = Context(
             run=options.run,
             baselines=options.baselines,
@@ -162,7 +171,17 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        yield
+        self._deferred, self._is_in_a_test = [], True
+        try:
+            yield
+        except Exception as error:
+            # It may only follow from the claim that has no figures.
+            if not self._deferred or isinstance(error, TunegateError):
+                raise
+        finally:
+            self._is_in_a_test = False
+        if self._deferred:
+            raise self._deferred[0]
         if cases_of(item) and not self._claims:
             pytest.fail("The test made no claim, so it measured nothing.", pytrace=False)
 

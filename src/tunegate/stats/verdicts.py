@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, stdev
 from typing import Protocol
 
 from tunegate.errors import InputError
@@ -51,6 +51,11 @@ PAIRED = Risk(wrong_pass=0.008, false_alarm=0.005)
 UNPAIRED = Risk(wrong_pass=0.009, false_alarm=0.0015)
 # An unlucky baseline stays unlucky at every look, so its claims seldom pass early and spend all of their alarm risk.
 _STORED_ALARM_SHARE = 6
+# How many times a later run's interval must fit into its tolerance. Once would pass only half of the healthy runs.
+# A baseline is measured until it has the ample room, and is refused without the least.
+_AMPLE_ROOM, _LEAST_ROOM = 1.8, 1.3
+# Scatters that differ by more than this factor are not taken for the same noise.
+_UNLIKE_SCATTER = 2.5
 
 
 @dataclass(frozen=True)
@@ -105,15 +110,70 @@ def judge_pairs(pairs: Sequence[Pair], lines: Lines, risk: Risk = PAIRED) -> Com
     return decide(robust.posterior(block_ratios, least_noise=_rounding_noise(pairs)), lines, risk.after(len(pairs)))
 
 
-def judge_against_stored(today: Sequence[float], stored: Sequence[float], lines: Lines, risk: Risk) -> Comparison:
+@dataclass(frozen=True)
+class _Quotient:
+    """Of two centres that each have noise of their own."""
+
+    over: Interval
+    under: Interval
+
+    @property
+    def ratio(self) -> float:
+        return self.over.ratio / self.under.ratio
+
+    def bounds(self, risk_below: float, risk_above: float) -> tuple[float, float]:
+        over_low, over_high = self.over.bounds(risk_below, risk_above)
+        under_low, under_high = self.under.bounds(risk_above, risk_below)
+        down = math.hypot(math.log(over_low / self.over.ratio), math.log(under_high / self.under.ratio))
+        up = math.hypot(math.log(over_high / self.over.ratio), math.log(under_low / self.under.ratio))
+        return self.ratio * math.exp(-down), self.ratio * math.exp(up)
+
+
+def judge_against_stored(
+    today: Sequence[float], stored: Sequence[float], lines: Lines, risk: Risk, *, same_noise: bool = True
+) -> Comparison:
     """One look at figures that share no block. A single stored figure is taken as exact."""
+    interval: Interval
     if len(today) < 2:
         return Comparison(Verdict.INCONCLUSIVE, today[0] / robust.typical(stored), 0.0, math.inf)
     if len(stored) == 1:
         interval = robust.posterior([value / stored[0] for value in today])
-    else:
+    elif same_noise and _scatter_alike(today, stored):
         interval = robust.posterior(today, stored)
+    else:
+        interval = _Quotient(robust.posterior(today), robust.posterior(stored))
     return decide(interval, lines, risk.shared_by(_STORED_ALARM_SHARE).after(len(today)))
+
+
+def _scatter_alike(today: Sequence[float], stored: Sequence[float]) -> bool:
+    """Otherwise the quieter group would make the other's noise look like a few wild launches."""
+    now, then = (max(stdev(student.logarithms(group)), robust.LEAST_NOISE) for group in (today, stored))
+    # Two or three launches often agree by luck, which shows no quieter machine.
+    is_quieter = len(today) > 3 and then > _UNLIKE_SCATTER * now
+    return not is_quieter and now <= _UNLIKE_SCATTER * then
+
+
+def can_settle(stored: Sequence[float], lines: Lines, looks: int) -> bool:
+    """Whether an unchanged engine, launched up to `looks` times, would pass against these stored figures."""
+    allowed = abs(math.log(lines.passes))
+    if len(stored) < 2 or _LEAST_ROOM * _later_margin(stored, looks) >= allowed:
+        return False
+    if len(stored) >= MAX_LAUNCHES:
+        return True
+    # As with a verdict, the first look that is enough stands.
+    return any(_AMPLE_ROOM * _later_margin(stored[:count], looks) < allowed for count in range(2, len(stored) + 1))
+
+
+def least_tolerance(stored: Sequence[float], looks: int, higher_is_better: bool) -> float:
+    """The tolerance for which these stored figures would have ample room."""
+    factor = math.exp(_AMPLE_ROOM * _later_margin(stored, looks))
+    return 1 - 1 / factor if higher_is_better else factor - 1
+
+
+def _later_margin(stored: Sequence[float], looks: int) -> float:
+    """Half the width of a later run's last interval, as a logarithm, if its noise is like the stored figures'."""
+    low, high = robust.posterior(stored).bounds(PAIRED.wrong_pass, PAIRED.wrong_pass)
+    return math.log(high / low) / 2 * math.sqrt(1 + len(stored) / looks)
 
 
 def is_tie(pairs: Sequence[Pair]) -> bool:

@@ -1,16 +1,19 @@
 """Stored launches to compare against: finding them, and checking that they fit."""
 
+import fcntl
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from tunegate.errors import UnavailableError
+from tunegate.errors import StorageError, UnavailableError
 from tunegate.files import shown
-from tunegate.model.records import (
-    Baseline,
-    CaseRecord,
-    Identity,
-)
-from tunegate.versioned import read_record
+from tunegate.model.records import Baseline, CaseRecord, Demand, Demands, Identity
+from tunegate.store.runs import CaseFolder
+from tunegate.versioned import read_record, write_record
+
+_DEMANDS = "demands.json"
 
 
 def path_of(folder: Path, hardware: str, case: str) -> Path:
@@ -21,6 +24,50 @@ def load(path: Path) -> Baseline | None:
     if not path.exists():
         return None
     return read_record(path, Baseline, "Restore it from git, or delete it and run `tunegate baseline refresh`.")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """For reading baselines and writing them back. The folder is kept in git, so the lock leaves nothing in it."""
+    path, is_new = folder / ".lock", not folder.exists()
+    try:
+        while (file := _take(path)) is None:
+            pass
+    except OSError as error:
+        raise StorageError(f"Cannot write in {shown(folder)}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a folder that holds a baseline stays
+            path.unlink()
+            if is_new:
+                folder.rmdir()
+        os.close(file)
+
+
+def _take(path: Path) -> int | None:
+    """None if the last holder removed the file meanwhile, since a lock on that one keeps nobody out."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    except FileNotFoundError:
+        return None
+    fcntl.flock(file, fcntl.LOCK_EX)
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(file), path.stat()):
+            return file
+    os.close(file)
+    return None
+
+
+def demands_in(folder: CaseFolder) -> list[Demand]:
+    path = folder.path / _DEMANDS
+    return read_record(path, Demands).demands if path.exists() else []
+
+
+def note_demands(folder: CaseFolder, demands: Sequence[Demand]) -> None:
+    """So that a refresh knows what a baseline from this run would be asked."""
+    write_record(folder.path / _DEMANDS, Demands(demands=list(dict.fromkeys([*demands_in(folder), *demands]))))
 
 
 def mismatches(baseline: Baseline, run: Identity) -> list[str]:
