@@ -105,12 +105,14 @@ def measure_command(
     run: Annotated[Path, Option(help="The run folder to make.")],
     head: Annotated[Path, Option(help="A checkout of the pull request.")] = Path(),
     base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
-    launches: Annotated[int, Option(help="Launch every arm at least this often.")] = 0,
+    launches: Annotated[int, Option(help="For a refresh: at least this many, and enough for a baseline.")] = 0,
     allow_same: Annotated[bool, Option("--allow-same", help="The base may be the head, as on a quiet night.")] = False,
     path: _Config = _CONFIG,
 ) -> None:
     """Run one hardware's tests in strict mode. The exit status is that of the verdict."""
     options = [f"--tunegate-launches={launches}"]
+    if launches:
+        options.append("--tunegate-for-baseline")
     ruling = measure(config.load(path), marker, run, head, base, options, allow_same=allow_same)
     if ruling.objection:
         raise InvalidError(f"{ruling.objection}.")

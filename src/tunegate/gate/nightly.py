@@ -14,14 +14,16 @@ from tunegate.model.history import Change, Creep, History
 from tunegate.model.metrics import figure
 from tunegate.model.records import Verdict
 from tunegate.model.series import Reading, Series
-from tunegate.readers.series import Columns, as_csv, shown_time
+from tunegate.readers.dates import shown_time
+from tunegate.readers.series import Columns, as_csv
 from tunegate.report import history as words
 from tunegate.report import history_page, markdown
 from tunegate.report.terminal import table
 from tunegate.stats.shifts import LASTING
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.history.changes import LEAST_SHIFT, history_of
-from tunegate.studies.history.sources import in_series, read_sources, readings_of
+from tunegate.studies.history.nights import in_series
+from tunegate.studies.history.sources import read_sources, readings_of
 from tunegate.versioned import Versioned, read_record
 
 # So that the notice fits a GitHub issue.
@@ -51,7 +53,7 @@ def keep(folder: Path, runs: Sequence[Run], *, accept: bool) -> Night:
     """Each run's folder is named for its hardware marker. With `accept`, a run that failed becomes the good one."""
     figures, state = folder / "history.csv", folder / "reported.json"
     readings = read_sources([*([figures] if figures.exists() else []), *(run.path for run in runs)], Columns())
-    history = history_of(in_series(readings)[0], LEAST_SHIFT)
+    history = history_of(in_series(readings), LEAST_SHIFT)
     reported = list(read_record(state, _Reported).notices) if state.exists() else []
     changes, creep = _take_new(history, reported)
     comparisons = [_beside_last_good(run, folder, readings) for run in runs]
