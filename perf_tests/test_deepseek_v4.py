@@ -23,8 +23,8 @@ def test_the_default_is_near_the_best(deepseek):
 
 
 def test_the_default_keeps_its_place_beside_its_neighbour(deepseek):
-    # With the 15% of a quoted baseline, the default could fall well behind and still pass.
-    assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048", tolerance=TOLERANCE)
+    # The quoted shares do not show which arm has moved, so the neighbour may catch up.
+    assert deepseek.tuned["long"].holds_gap("output_throughput", to="at_2048", tolerance=TOLERANCE, may_tie=True)
 
 
 def test_decode_steps_fall_under_the_threshold(disaggregated):

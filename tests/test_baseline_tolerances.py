@@ -8,8 +8,9 @@ import pytest
 from tests.support import fakes
 from tests.support.simulation import baseline_of, launches_of, simulated, speeds
 from tunegate import Arm
+from tunegate.engines.builds import cache
 from tunegate.experiment.live import with_live_twin
-from tunegate.model.builds import Build
+from tunegate.model.builds import Build, recipe_in
 from tunegate.model.records import Revision
 from tunegate.store.baselines import path_of
 from tunegate.versioned import write_record
@@ -136,6 +137,26 @@ def test_the_old_build_is_launched_by_default_once_there_is_a_new_one(tmp_path, 
     with simulated(case, figures, tmp_path, baselines=tmp_path, builds=builds) as (experiment, _):
         assert experiment.tuned["load"].holds_baseline(tolerance=tolerance).verdict == "fail"
         assert "tuned.baseline" in [launch.arm for launch in launches_of(experiment)]
+
+
+@pytest.mark.parametrize(("version", "twin"), [("1.0", None), ("2.0", "pypi:engine==1.0 needed==1.0")])
+def test_a_dependency_that_changes_with_a_fresh_install_brings_the_old_build_back(tmp_path, version, twin):
+    arm = Arm("custom", "m", command="python -c serve {server.port}", install="pypi:engine==1.0")
+    case = replace(CASE, arms={"control": arm, "tuned": replace(arm, args="--tuned")})
+    store(tmp_path, case, build=Build(source=arm.install, packages={"needed": "1.0"}))
+
+    def install():
+        fakes.venv_with(cache.folder_of(recipe_in(arm.install)), "needed", version)
+
+    arms = with_live_twin(case, tmp_path, install=install)[0].arms
+    assert getattr(arms.get("tuned.baseline"), "install", None) == twin
+
+
+@pytest.mark.parametrize(("may_tie", "verdict"), [(False, "fail"), (True, "pass")])
+def test_a_quoted_lead_shrinks_to_a_tie_only_if_the_claim_says_so(tmp_path, may_tie, verdict):
+    shares = {arm: {"load": {"output_throughput": [share]}} for arm, share in {"control": 0.7, "tuned": 1}.items()}
+    store(tmp_path, launches=shares, relative=True, **QUOTED)
+    assert held(tmp_path, 100, 100, claim=lambda arm: arm.holds_gap(to="control", may_tie=may_tie)).verdict == verdict
 
 
 def test_a_run_that_is_taken_up_keeps_the_arms_that_it_had(tmp_path):

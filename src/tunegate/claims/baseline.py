@@ -277,18 +277,21 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
 
     kind = "gap"
 
+    may_tie: bool = False  # a quoted lead may shrink to nothing
+
     def demands(self) -> list[Demand]:
         return [self._demand(self.against, self.ratio_tolerance)]
 
     def statement(self, evidence: Evidence) -> str:
         own_figure = ", or else its own quoted figure," if _has_quoted_figures(evidence.baseline) else ""
-        return f"keeps its gap to {self.against}{own_figure} within {percent(self._ratio_tolerance(evidence.baseline))}"
+        tie = ", where a lead may shrink to a tie" if self.may_tie and evidence.baseline.quoted else ""
+        within = percent(self._ratio_tolerance(evidence.baseline))
+        return f"keeps its gap to {self.against}{own_figure} within {within}{tie}"
 
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         ratios = super()._stored_ratios(evidence)
-        if not (evidence.baseline.quoted and evidence.baseline.relative):
+        if not (self.may_tie and evidence.baseline.quoted):
             return ratios
-        # Shares do not show which arm has moved, so a quoted lead may shrink to a tie.
         return [min(ratio, 1) if higher_is_better(self.metric) else max(ratio, 1) for ratio in ratios]
 
     def _unless_own_figure_holds(self, gap: Finding, figure: Finding) -> Finding:

@@ -267,10 +267,16 @@ class Performance(_Subject[T]):
         )
         return self._ask(claim)
 
-    def holds_gap(self, metric: str | None = None, *, to: str, tolerance: float | None = None) -> T:
-        """The ratio to another arm is no worse than the baseline's. The claim's `ratio` is now over then."""
+    def holds_gap(
+        self, metric: str | None = None, *, to: str, tolerance: float | None = None, may_tie: bool = False
+    ) -> T:
+        """The ratio to another arm is no worse than the baseline's. The claim's `ratio` is now over then.
+
+        With `may_tie`, a lead that is only quoted need not be kept.
+        """
         metric, other = self._metric(metric), self._other(to)
         claim = baseline.HoldsGap(
+            may_tie=may_tie,
             arm=self._arm,
             against=other,
             part=self._part,

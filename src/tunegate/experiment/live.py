@@ -2,13 +2,15 @@
 
 import re
 import shutil
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tunegate.claims.live import is_another
 from tunegate.engines import builtin, engine_named, installs
 from tunegate.engines.builds import cache
-from tunegate.engines.builds.contents import build_of, scripts_digest, with_version
+from tunegate.engines.builds.contents import build_of, conda_packages, scripts_digest, with_version
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import setup_of
 from tunegate.model import roles
@@ -18,8 +20,13 @@ from tunegate.model.records import Baseline, CaseRecord
 from tunegate.store import baselines
 
 
-def with_live_twin(case: Case, folder: Path | None, known: CaseRecord | None = None) -> tuple[Case, str]:
-    """The case, and why it got no twin although it needs one. `known` is the record of a run that is taken up."""
+def with_live_twin(
+    case: Case, folder: Path | None, known: CaseRecord | None = None, install: Callable[[], object] = lambda: None
+) -> tuple[Case, str]:
+    """The case, and why it got no twin although it needs one.
+
+    `known` is the record of a run that is taken up. `install` gets today's builds, where only that can tell a change.
+    """
     if case.live_baseline is False or not folder:
         return case, ""
     name = roles.subject(case.serving_arms)
@@ -29,7 +36,7 @@ def with_live_twin(case: Case, folder: Path | None, known: CaseRecord | None = N
         baseline = None
     if not baseline:
         return case, ""  # the claims on it say what is wrong
-    if not (case.live_baseline or _wants_twin(case, name, baseline, known)):
+    if not (case.live_baseline or _wants_twin(case, name, baseline, known, install)):
         return case, ""
     if not name:
         reason = "the case has no single arm under test"
@@ -44,30 +51,38 @@ def with_live_twin(case: Case, folder: Path | None, known: CaseRecord | None = N
     return case, f"The baseline of {case.name} is not launched, and only its stored figures are used: {reason}."
 
 
-def _wants_twin(case: Case, name: str, baseline: Baseline, known: CaseRecord | None) -> bool:
+def _wants_twin(
+    case: Case, name: str, baseline: Baseline, known: CaseRecord | None, install: Callable[[], object]
+) -> bool:
     if name not in baseline.builds:
         return False
     if known:
         return roles.live_twin(name) in known.identity.arms
     arm, stored = case.arms[name], baseline.builds[name]
     engine = engine_named(arm.engine)
-    if engine.source(arm) == builtin.SOURCE:
-        return stored.source != builtin.SOURCE
-    if (recipe := engine.recipe(arm)) and not cache.is_installed(recipe):
-        return stored.source != str(cache.anchored(recipe))
+    if arm.url or arm.prefix:
+        return False
     if engine.image(arm):
         return stored.source != f"{IMAGE}{engine.image(arm)}"
-    if arm.url or arm.prefix or not shutil.which(engine.executable(arm)):
+    if recipe := recipe_in(engine.source(arm)):
+        if stored.source != str(cache.anchored(recipe)):
+            return True
+        # The same version may come with other dependencies today.
+        if not shutil.which(engine.executable(arm)):
+            with suppress(TunegateError):  # the claims say why the arm cannot run
+                install()
+    if not shutil.which(engine.executable(arm)):
         return False
     # Only a running engine tells its version.
-    today = with_version(build_of(engine, arm), stored.version)
-    return is_another(stored, today)
+    return is_another(stored, with_version(build_of(engine, arm), stored.version))
 
 
 def _source_again(build: Build) -> str:
     """With every package pinned, since a regression often comes with a dependency."""
     recipe = recipe_in(build.source)
-    if not recipe or recipe.kind == "git" or build.source == builtin.SOURCE:
+    if not recipe or recipe.kind == "git":
+        return build.source
+    if build.source == builtin.SOURCE and conda_packages(builtin.server_path().parents[1]) == build.packages:
         return build.source
     equals = "==" if recipe.kind == "pypi" else "="
     # A conda version holds its variant, and an environment's Python packages are listed beside them without one.

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Generator
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from signal import SIGHUP, SIGTERM
 from typing import TYPE_CHECKING, Any, TextIO
@@ -26,7 +27,8 @@ from tunegate.report.progress import Progress
 if TYPE_CHECKING:
     from tunegate.claims.base import Claim
     from tunegate.experiment.arms import Experiment
-    from tunegate.experiment.loop import Loop
+    from tunegate.experiment.loop import Context, Loop
+    from tunegate.experiment.rigs import Rig
 
 
 def _close(terminal: TextIO) -> None:
@@ -87,14 +89,8 @@ class Worker:
         from tunegate.experiment.doctor import unused_installs
         from tunegate.experiment.live import with_live_twin
         from tunegate.experiment.loop import Context, Loop
-        from tunegate.experiment.rigs import Rig
-        from tunegate.experiment.rigs.engines import EngineRig, RigChoice
-        from tunegate.experiment.rigs.stored import StoredRig
 
         options = self._options
-        folder = (options.rejudge or options.run).case(case.name)
-        known = folder.record() if folder.record_path.exists() else None
-        case, not_live = (smoke.shrunk(case), "") if options.smoke else with_live_twin(case, options.baselines, known)
         context = Context(
             run=options.run,
             baselines=options.baselines,
@@ -104,14 +100,27 @@ class Worker:
             held=self._held,
             smoke=options.smoke,
             retry_invalid=options.resume,
-            cautions=[*unused_installs(self.cases.values()), *filter(None, [not_live])],
+            cautions=unused_installs(self.cases.values()),
         )
-        rig: Rig
-        if options.rejudge:
-            rig = StoredRig(case, options.rejudge, options.run)
+        if options.smoke:
+            case = smoke.shrunk(case)
         else:
-            rig = EngineRig(case, context, RigChoice(options.rig), options.slots, self._uncaptured)
-        return Loop(case, context, rig, self.needs[case.name])
+            folder = (options.rejudge or options.run).case(case.name)
+            known = folder.record() if folder.record_path.exists() else None
+            as_written = self._rig(case, context)
+            case, not_live = with_live_twin(case, options.baselines, known, partial(as_written.check, ()))
+            if not_live:
+                context = replace(context, cautions=[*context.cautions, not_live])
+        return Loop(case, context, self._rig(case, context), self.needs[case.name])
+
+    def _rig(self, case: Case, context: "Context") -> "Rig":
+        from tunegate.experiment.rigs.engines import EngineRig, RigChoice
+        from tunegate.experiment.rigs.stored import StoredRig
+
+        options = self._options
+        if options.rejudge:
+            return StoredRig(case, options.rejudge, options.run)
+        return EngineRig(case, context, RigChoice(options.rig), options.slots, self._uncaptured)
 
     def _note(self, claim: "Claim", judged: JudgedClaim) -> None:
         from tunegate.claims.review import as_data
