@@ -17,6 +17,7 @@ from tunegate.engines.builds.contents import with_version
 from tunegate.errors import CrashError, InputError, InvalidError, LaunchError
 from tunegate.experiment import jobs
 from tunegate.experiment.deployment import Deployment
+from tunegate.experiment.encoding import PromptEncoder
 from tunegate.experiment.footprint import footprint
 from tunegate.experiment.monitor import Monitor
 from tunegate.experiment.readback import Resolved, read_printed, read_served
@@ -212,7 +213,8 @@ class Launcher:
         journal = self._stage.folder / f"{self.arm}.{name}.replies.jsonl"
         with deployment.client() as client:
             try:
-                return self._stage.tasks[name](Asker(client, fields, journal, concurrency, progress))
+                asker = Asker(client, fields, journal, concurrency, progress, PromptEncoder(deployment))
+                return self._stage.tasks[name](asker)
             except LaunchError:
                 raise
             except InvalidError as error:
