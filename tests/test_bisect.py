@@ -108,6 +108,15 @@ def test_it_bisects_accuracy_past_one_wild_launch(bisect, wild):
     assert (answer["status"], answer["first_bad"], answer["metric"]) == (1, "b11", "accuracy")
 
 
+def test_builds_that_cannot_answer_are_named(bisect):
+    marks = [Answer(id=str(n), correct=n % 10 < 8, choice="A", expected="A") for n in range(200)]
+    good, failed = Evaluation(protocol="p", chance=0.25, answers=marks), Evaluation(protocol="", problems=["timed out"])
+    answers = {arm: failed if n >= 14 else good for n in range(1, BUILDS + 1) for arm in tries(f"build{n}")}
+    answer = bisect(lambda _: 1, "--task=mmlu", answers=answers)
+    assert answer["verdict"] == "fail"
+    assert answer["first_bad"] == "b14"
+
+
 @pytest.mark.parametrize(
     ("lines", "cause"), [("one\n\n# a remark\n", "from 2 to"), ("a\npypi:vllm\n", "line 2: The build pypi:vllm must")]
 )

@@ -40,6 +40,23 @@ def test_a_token_more_or_more_requests_are_like_work(scripted, work):
     assert scripted(arms(speed=150.5, **work), *AB).status == 0
 
 
+def test_replies_that_differ_by_chance_only_delay_the_verdict(scripted):
+    def script(arm, index):
+        lengths = {"tuned": [60, 60, 66, 66], "control": [64, 64, 62, 62]}[arm]
+        return load(150.5 if arm == "tuned" else 100.5, wrote=lengths[(index - 1) % 4])
+
+    assert scripted(script, *AB).status == 0
+
+
+def test_no_claim_passes_while_the_work_may_be_unlike(scripted):
+    def script(arm, index):
+        return load(150.5, wrote=(48, 62)[index % 2]) if arm == "tuned" else load()
+
+    found = scripted(script, *AB, "--launches=4").json()
+    assert found["verdict"] == "inconclusive"
+    assert "The work may be unlike" in found["claims"][0]["notes"][1]
+
+
 def test_the_best_arm_must_have_done_like_work(tmp_path, monkeypatch):
     play(monkeypatch, arms(speed=367.5, read=80))
     with simulated(fakes.case(), {}, tmp_path) as (case, _):

@@ -93,9 +93,13 @@ class Evidence:
     def work_done(self, arm: str, workload: str) -> list[work.Metrics]:
         return [launch.measurements[workload].metrics for launch in self.launches(arm, workload)]
 
-    def require_like_work(self, arm: str, other: str, workload: str) -> None:
-        ours, theirs = self.work_done(arm, workload), self.work_done(other, workload)
-        if difference := work.difference(arm, ours, other, theirs):
+    def work_difference(self, arm: str, other: str, workload: str, least: work.Sureness) -> str:
+        return work.difference(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
+
+    def require_like_work(
+        self, arm: str, other: str, workload: str, least: work.Sureness = work.Sureness.SHOWN
+    ) -> None:
+        if difference := self.work_difference(arm, other, workload, least):
             raise InvalidError(f"Unlike work on {workload}: {difference}. {work.CAUSES}")
 
     def require_work_like_baseline(self, arm: str, workload: str) -> None:

@@ -7,11 +7,15 @@ from msgspec.structs import replace
 from tunegate.claims.base import Claim, Open, holds, percent
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
+from tunegate.claims.work import Sureness
 from tunegate.model.metrics import figure, higher_is_better
 from tunegate.model.records import ClaimKind, Finding, Verdict
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
+
+# In fewer, an arm's launches may agree with each other by chance.
+_BLOCKS_TO_COMPARE_WORK = 4
 
 
 class SpeedClaim(Claim, kw_only=True, frozen=True):
@@ -21,7 +25,8 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
 
     def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Finding:
-        evidence.require_like_work(self.arm, other, self.part)
+        if (doubt := self._doubt_about_work(other, evidence)) is not None:
+            return doubt
         if (collapse := self._fell_to_zero(other, evidence)) is not None:
             return collapse
         pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]
@@ -34,6 +39,16 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
         if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
             finding = with_notes(finding, "The arms gave exactly the same figure in every block.")
         return with_context(replace(finding, against=other), evidence, self.arm, other, self.part, self.metric)
+
+    def _doubt_about_work(self, other: str, evidence: Evidence) -> Finding | None:
+        """Replies that end by themselves vary, so a small difference gets more blocks. It has no verdict meanwhile."""
+        blocks = len(evidence.blocks(self.arm, other, self.part))
+        is_early = blocks < min(_BLOCKS_TO_COMPARE_WORK, self.limit)
+        evidence.require_like_work(self.arm, other, self.part, Sureness.FAR if is_early else Sureness.SHOWN)
+        if difference := evidence.work_difference(self.arm, other, self.part, Sureness.POSSIBLE):
+            note = f"The work may be unlike: {difference}. More requests would steady that."
+            return Finding(verdict=Verdict.INCONCLUSIVE, against=other, launches=blocks, notes=[note])
+        return None
 
     def _fell_to_zero(self, other: str, evidence: Evidence) -> Finding | None:
         """Such as a goodput, when no request meets the limits. That has no ratio, and is the worst loss of all."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from statistics import fmean
 
 from tunegate.model.metrics import figure
@@ -30,11 +31,22 @@ class _Lengths:
     requests: float
 
 
-def difference(name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics]) -> str:
+class Sureness(IntEnum):
+    """That a difference in lengths is real."""
+
+    NONE = 0
+    POSSIBLE = 1  # the means differ, by no more than the launches of one arm do
+    SHOWN = 2
+    FAR = 3  # one launch of each is enough
+
+
+def difference(
+    name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics], least: Sureness = Sureness.SHOWN
+) -> str:
     """How the work differs, from the metrics of each launch. Empty if it is alike, or was not counted."""
     for side, verb in _VERBS.items():
         ours, theirs = _lengths(launches, side), _lengths(others, side)
-        if ours and theirs and _differ(ours, theirs):
+        if ours and theirs and _sureness(ours, theirs) >= least:
             amount, other_amount = figure(_typical(ours)), figure(_typical(theirs))
             return f"{name} {verb} {amount} tokens a request, and {other_name} {other_amount}"
     return ""
@@ -64,18 +76,18 @@ def _lengths(launches: Iterable[Metrics], side: str) -> list[_Lengths]:
     return counted
 
 
-def _differ(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> bool:
+def _sureness(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> Sureness:
     groups = [[launch.mean for launch in group] for group in (ours, theirs)]
     shorter, longer = sorted(map(typical, groups))
     allowed = max(1, _SLACK * longer) + _explained_by_counts(ours, theirs, longer)
     if longer <= shorter + allowed:
-        return False
+        return Sureness.NONE
     if longer > _FAR * shorter + allowed:
-        return True
+        return Sureness.FAR
     deviation, freedom = spread(groups)
     error = deviation * math.sqrt(1 / len(ours) + 1 / len(theirs))
     least, _ = Estimate(longer / shorter, error, freedom).bounds(_RISK, _RISK)
-    return least * shorter > shorter + allowed
+    return Sureness.SHOWN if least * shorter > shorter + allowed else Sureness.POSSIBLE
 
 
 def _explained_by_counts(ours: Sequence[_Lengths], theirs: Sequence[_Lengths], mean: float) -> float:
