@@ -57,6 +57,18 @@ def test_no_claim_passes_while_the_work_may_be_unlike(scripted):
     assert "The work may be unlike" in found["claims"][0]["notes"][1]
 
 
+@pytest.mark.parametrize(("speculation", "verdict"), [({"accept_length": 3.9}, "invalid"), ({}, "pass")])
+def test_speculation_on_prompts_that_repeat_themselves_is_invalid(scripted, speculation, verdict):
+    assert scripted(arms(speed=300.5, repeating_prompts=10, **speculation), *AB).json()["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("length", "repeating"), [(100, 0), (600, 2)])
+def test_prompts_longer_than_their_text_are_counted(cli, recorder, tmp_path, length, repeating):
+    (tmp_path / "text").write_text(" ".join(first + second for first in "abcdefgh" for second in "abcdefgh"))
+    options = ["--text-file=text", f"--input-len={length}", "--output-len=1", "--num-prompts=2"]
+    assert cli(*recorder.args, *options).json()["repeating_prompts"] == repeating
+
+
 def test_the_best_arm_must_have_done_like_work(tmp_path, monkeypatch):
     play(monkeypatch, arms(speed=367.5, read=80))
     with simulated(fakes.case(), {}, tmp_path) as (case, _):

@@ -50,8 +50,8 @@ class Evidence:
             return f"Most launches of {arm} were spoiled. Launch {paused[-1].index}: {paused[-1].problems[-1]}"
         counted = [launch for launch in made if not launch.setback]
         for launch in counted:
-            work = launch.measurements.get(part) or launch.evaluations.get(part)
-            if problems := [*launch.problems, *(work.problems if work else ())]:
+            result = launch.measurements.get(part) or launch.evaluations.get(part)
+            if problems := [*launch.problems, *(result.problems if result else ()), *_flattery(launch, part)]:
                 return f"Launch {launch.index} of {arm} is invalid: {'; '.join(problems)}"
         if len(versions := {launch.version for launch in counted}) > 1:
             return f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}."
@@ -131,6 +131,14 @@ class Evidence:
                 f"{arm} and {other} resolved to the same settings on the same build, so there is no "
                 "tuning to judge. If that is meant, declare the case same_against_same."
             )
+
+
+def _flattery(launch: Launch, workload: str) -> list[str]:
+    """The load knows that its prompts repeated, and only the engine that it was speculating."""
+    metrics = launch.measurements[workload].metrics if workload in launch.measurements else {}
+    if metrics.get("repeating_prompts") and "accept_length" in metrics:
+        return ["it speculated on prompts that repeat the natural text, which is too easy. Give a longer text_file"]
+    return []
 
 
 def _build(launch: Launch) -> tuple[str, str, str]:

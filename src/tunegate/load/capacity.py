@@ -59,7 +59,7 @@ class _Search:
 
     def measurement(self, figures: dict[str, float], problem: str = "") -> Measurement:
         sums = {name: sum(load.metrics.get(name, 0) for load in self._loads) for name in _SUMMED}
-        for name in ("std_input_len", "std_output_len"):
+        for name in ("std_input_len", "std_output_len", "repeating_prompts"):
             sums[name] = max((load.metrics.get(name, 0) for load in self._loads), default=0)
         # Those of the last trial, which is the nearest to the figure.
         warnings = self._loads[-1].warnings if self._loads else []

@@ -42,6 +42,10 @@ def warnings(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) 
             f"{len(long)} of {len(good)} prompts grew on the server, such as to {long[0].input_tokens} tokens from "
             f"{long[0].asked_input} words: its chat template or a system prompt adds the rest, and all are counted"
         )
+    if repeating := metrics.get("repeating_prompts"):
+        remarks.append(
+            f"{repeating:.0f} prompts are longer than the natural text, and repeat it. Speculation needs a longer text"
+        )
     if silent := sum(timing.left_no_history for timing in good):
         remarks.append(
             f"{silent} of {len(good)} replies printed as nothing, so the turns after them carry an empty message "

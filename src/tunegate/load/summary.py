@@ -65,6 +65,8 @@ def summarise(job: Job, results: Sequence[Result]) -> Measurement:
         if ordered := sorted(values):
             metrics |= {f"mean_{name}_ms": fmean(ordered), f"median_{name}_ms": median(ordered)}
             metrics |= {f"p{p}_{name}_ms": percentile(ordered, p / 100) for p in (90, 99)}
+    if job.natural:
+        metrics["repeating_prompts"] = sum((t.asked_input or 0) > len(job.natural.tokens) for t in timings)
     if job.workload.trace:
         metrics["left_out_requests"] = job.content.left_out
     if delays := sorted(timing.send_delay for timing in timings if timing.send_delay is not None):

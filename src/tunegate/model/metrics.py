@@ -27,7 +27,7 @@ HIGHER_IS_BETTER = {
 # These have no direction, so only bounds can be claimed of them.
 LOAD_FIGURES = (
     *("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"),
-    *("std_input_len", "std_output_len"),
+    *("std_input_len", "std_output_len", "repeating_prompts"),
     *("share_within_limits", "allowed_prefix_hit_rate", "left_out_requests", "p99_send_delay_ms"),
     *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
