@@ -19,6 +19,8 @@ from benchmarks import refreshed
 from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.cli import baseline as command
+from tunegate.model.outcomes import Outcome
+from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.stats import verdicts
 from tunegate.store import baselines
 from tunegate.store.runs import Run
@@ -94,6 +96,18 @@ def test_a_missing_baseline_hides_none_of_a_tests_later_claims(cli, advice):
     assert "Verdict: fail" in run(*advice[0]).stdout
     assert cli(*advice[1][1:], "--reason=any").status == 0
     assert blocks() >= 5
+
+
+def test_a_run_that_is_invalid_only_against_the_old_baseline_replaces_it_with_a_reason(cli, tmp_path):
+    def with_invalid(kind):
+        run = run_folder(tmp_path / "runs")
+        claim = JudgedClaim(verdict=Verdict.INVALID, case="fake", kind=kind, statement="", notes=["Unlike work"])
+        run.update(outcomes=[Outcome(test="t", status="failed", claims=[claim])])
+        return run.path
+
+    assert cli("baseline", "refresh", "--run", with_invalid("comparison"), "--reason=any").status == 3
+    assert cli("baseline", "refresh", "--run", with_invalid("baseline")).status == 2
+    assert cli("baseline", "refresh", "--run", with_invalid("baseline"), "--reason=a new template").status == 0
 
 
 @given(st.integers(0, 10**6), st.integers(2, 16), st.floats(0.001, 0.1), st.floats(0.01, 0.5))

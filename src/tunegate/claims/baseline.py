@@ -196,7 +196,7 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
             with_notes(finding, _origin(evidence.baseline)),
             f"{doubt}, so a fall of over {percent(self.twin_tolerance)} may be the engine's, and not the machine's. "
             "Compare the old and the new with `tunegate ab`, or accept the fall with: "
-            f"tunegate baseline refresh -m {evidence.case.hardware.name} --reason WHY",
+            f"tunegate baseline refresh -m {evidence.case.hardware.name} --measure --reason WHY",
         )
         return finding if is_over else Open(self._arms_to_launch(evidence), self.limit - sharp.launches, finding)
 

@@ -119,8 +119,11 @@ def _next_revision(
 
 def _setbacks(run: RunRecord, case_folder: CaseFolder) -> Iterator[str]:
     name = case_folder.record().name
-    if any(claim.verdict is Verdict.FAIL and claim.case == name for claim in run.claims):
+    verdicts = {claim.verdict for claim in run.claims if claim.case == name}
+    if Verdict.FAIL in verdicts:
         yield f"a claim about {name} failed in this run"
+    if Verdict.INVALID in verdicts:
+        yield f"a claim on the old baseline of {name} was invalid in this run"
     if crashed := [launch for launch in case_folder.spoiled() if launch.setback is Setback.CRASH]:
         yield f"{name}'s {crashed[0].arm} arm crashed in this run"
 

@@ -51,7 +51,10 @@ def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> N
     problems = [
         f"{launch.arm} #{launch.index}: {p}" for launch in launches if not launch.setback for p in launch.all_problems()
     ]
-    problems += [" ".join(c.notes[:1]) for c in run.claims if c.case == case.name and c.verdict is Verdict.INVALID]
+    for claim in run.claims:
+        # A claim may be invalid against the old baseline alone, and a new one is the remedy for that.
+        if claim.case == case.name and claim.verdict is Verdict.INVALID and claim.kind not in ("baseline", "gap"):
+            problems.append(" ".join(claim.notes[:1]))
     if not run.finished:
         problems.append("it did not finish. Resume it with --tunegate-resume")
     if not any(launch.measurements or launch.evaluations for launch in launches):
