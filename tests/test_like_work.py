@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from tests.support import fakes
 from tests.support.scripted import load, play
-from tests.support.simulation import simulated
+from tests.support.simulation import baseline_of, simulated
 from tunegate.claims.work import difference
+from tunegate.store.baselines import path_of
+from tunegate.versioned import write_record
 
 AB = ["ab", "--control=-np 1", "--tuned=-np 2", "--json"]
 
@@ -73,6 +75,19 @@ def test_the_best_arm_must_have_done_like_work(tmp_path, monkeypatch):
     play(monkeypatch, arms(speed=367.5, read=80))
     with simulated(fakes.case(), {}, tmp_path) as (case, _):
         assert case.tuned["load"].is_near_best(within=0.05).verdict == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("work", "verdict"),
+    [({}, "pass"), ({"read": 80}, "invalid"), ({"read": 760}, "invalid"), ({"wrote": 8}, "invalid")],
+)
+def test_a_baseline_holds_only_for_like_work(tmp_path, monkeypatch, work, verdict):
+    play(monkeypatch, lambda arm, index: load(100.5))
+    with simulated(fakes.case(), {}, tmp_path) as (case, _):
+        write_record(path_of(tmp_path, "cpu", "fake"), baseline_of(case, 8))
+    play(monkeypatch, lambda arm, index: load(120.5, **work))
+    with simulated(fakes.case(), {}, tmp_path, baselines=tmp_path) as (case, _):
+        assert case.tuned["load"].holds_baseline().verdict == verdict
 
 
 def test_a_sweep_ranks_no_values_that_did_unlike_work(scripted, cli):
