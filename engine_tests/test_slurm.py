@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -80,3 +81,23 @@ def test_scancel_leaves_nothing(cluster, tmp_path):
     cluster("run", "scancel", job.id)
     assert eventually(lambda: job.has_ended() and not job.processes())
     assert job.run.record().verdict == "invalid"
+
+
+COUNT_GPUS = "from tunegate.hardware import slurm; print([len(slurm.gpus_of(node)) for node in slurm.addresses()])"
+
+
+@pytest.mark.parametrize(
+    ("request_", "counts"),
+    [
+        ("--gpus=8", [4, 4]),
+        ("--gpus-per-task=1 --ntasks-per-node=4", [4, 4]),
+        ("--gpus=4 --ntasks-per-gpu=1", [3, 1]),
+        ("--gres=gpu:3", [3, 3]),
+    ],
+)
+def test_a_step_sees_all_of_the_jobs_gpus_on_its_node(cluster, tmp_path, request_, counts):
+    """Slurm hands out the devices, and the stand-in for NVML names them."""
+    nvml = f"FAKE_GPUS=H100,H100,H100,H100 PYTHONPATH={ROOT}/tests/support/fake_nvml:$PYTHONPATH"
+    script = f"{nvml} {shlex.join([sys.executable, '-c', COUNT_GPUS])} || true"
+    cluster("run", "sbatch", "--wait", "--nodes=2", *request_.split(), f"--output={tmp_path}/out", f"--wrap={script}")
+    assert (tmp_path / "out").read_text() == f"{counts}\n"

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support import fakes
 from tests.support.sessions import HEAD
 from tests.support.stored import run_folder
-from tunegate import Arm, redaction
+from tunegate import Arm, children, redaction
 from tunegate.experiment.arms import Experiment
 from tunegate.redaction import HIDDEN, redact, redact_text
 
@@ -123,3 +123,9 @@ def test_the_tail_of_a_log_is_printed_without_its_key(cli, tmp_path, options):
     (tmp_path / "log").write_text(f"server_args=ServerArgs(api_key='{KEY}', tp_size=2)\nValueError: bad key {KEY}\n")
     out = cli("inspect", "log", *options).out
     assert (KEY in out, f"bad key {HIDDEN}" in out) == (False, True)
+
+
+def test_a_builds_output_is_passed_on_without_its_secrets(capfd, monkeypatch):
+    monkeypatch.setenv("DEPLOY_PASSWORD", KEY)
+    assert children.run(["sh", "-c", 'echo "using $DEPLOY_PASSWORD" >&2; exit 3'], redacted=True) == 3
+    assert capfd.readouterr().out == f"using {HIDDEN}\n"

@@ -35,12 +35,16 @@ class Child:
         grace_for_the_rest: float = 1,
         cwd: Path | None = None,
         log: Path | None = None,
+        redacted: bool = False,
         streams: tuple[IO[bytes], IO[bytes]] | tuple[None, None] = (None, None),
         standard_input: str = "",
         cleanup: Sequence[str] = (),
         locks: Sequence[int] = (),
     ) -> None:
-        """Starts it. `cleanup` runs where killing is not enough. `locks` stay held until all of it is gone."""
+        """Starts it. `cleanup` runs where killing is not enough. `locks` stay held until all of it is gone.
+
+        A `log` never holds a secret. Without one, `redacted` does the same for the output.
+        """
         redaction.learn_inherited()
         # Every descendant inherits this, by which it is found if the warden is killed.
         self._mark = f"_TUNEGATE_CHILD_{secrets.token_hex(8)}"
@@ -68,6 +72,7 @@ class Child:
             "input": standard_input,
             "cleanup": self._cleanup,
             "log": log and str(log),
+            "redacted": redacted,
             "max_log_bytes": MAX_LOG_BYTES,
             "secrets": redaction.known(),
             "grace": grace,
@@ -172,10 +177,13 @@ def are_ending() -> bool:
     return bool(_ending_their_orphans)
 
 
-def run(argv: Sequence[str], env: Mapping[str, str] | None = None, *, cwd: Path | None = None) -> int:
+def run(
+    argv: Sequence[str], env: Mapping[str, str] | None = None, *, cwd: Path | None = None, redacted: bool = False
+) -> int:
     """A long program, such as pytest or a build, that writes to our own output."""
     sys.stdout.flush()
-    with Child(argv, env, cwd=cwd, grace=_PATIENCE_SECONDS, grace_for_the_rest=_PATIENCE_SECONDS / 2) as child:
+    grace = _PATIENCE_SECONDS
+    with Child(argv, env, cwd=cwd, redacted=redacted, grace=grace, grace_for_the_rest=grace / 2) as child:
         return child.result()
 
 

@@ -62,7 +62,7 @@ class _Log:
         self._file: IO[bytes] | None = None
         self.gap = ""  # why the file is not whole
         try:
-            self._file = Path(orders["log"]).open("wb")  # noqa: SIM115
+            self._file = Path(orders["log"]).open("wb") if orders["log"] else sys.stdout.buffer  # noqa: SIM115
         except OSError as error:
             self.gap = f"it could not be opened: {error.strerror}"
 
@@ -136,7 +136,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: stop.set())
 
-    log = _Log(orders) if orders["log"] else None
+    log = _Log(orders) if orders["log"] or orders["redacted"] else None
     try:
         program = subprocess.Popen(
             orders["argv"],

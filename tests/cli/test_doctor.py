@@ -4,6 +4,7 @@ import resource
 
 import pytest
 
+from tests.engines.test_builds import git_in
 from tests.support import fakes, stand_in_mmlu
 from tests.support.sessions import H100, HEAD, IN_EFFECT
 from tunegate import Arm, Hardware
@@ -49,6 +50,41 @@ def test_a_sound_machine_has_no_problem_and_nothing_is_started(cli, offline, sui
     suite("fakes.case(tasks=[Task('mmlu')])")
     result = cli("doctor", "-m", "cpu")
     assert (result.status, result.out.splitlines()[0], fakes.starts()) == (0, "No problem for fake.", [])
+
+
+def test_each_missing_script_and_each_bad_build_is_named(cli, suite, tmp_path):
+    git_in(tmp_path, "init", "-q", "-b", "main", "engine")
+    git_in(tmp_path / "engine", "commit", "-qm", "first", "--allow-empty")
+    git_in(tmp_path / "engine", "tag", "v1")
+    builds = {
+        "git:engine@v1 ./build.sh": "The build command ./build.sh was not found",
+        "git:engine@v1 sh make.sh": "sh is given the script make.sh, which is not there",
+        "git:engine@v2 true": "has no commit or tag v2",
+        "git:engine@abcdef12 true": "has no commit or tag abcdef12",
+        "git:engine@main true": "main is a branch",
+        f"git:elsewhere@{'a' * 40} true": "Cannot read the repository elsewhere",
+    }
+    arms = [f"Arm('llamacpp', fakes.ENGINE, install={build!r})" for build in (*builds, "git:engine@v1 true")]
+    arms.append("Arm('custom', 'm', command='python3 serve.py {server.port}')")
+    arms.append("Arm('custom', 'm', command='python3 -m app.js test_it.py --page=a.js {server.port}')")
+    suite(f"fakes.case(arms={{f'arm{{number}}': arm for number, arm in enumerate([{', '.join(arms)}])}})")
+    result = cli("doctor", "-m", "cpu", "--json")
+    assert result.status == 1
+    problems = result.json()["problems"]
+    expected = [*builds.values(), "python3 is given the script serve.py, which is not there"]
+    assert [words for words in expected if not any(words in problem for problem in problems)] == []
+    assert len(problems) == len(expected)
+
+
+@pytest.mark.parametrize(("length", "words"), [(100, "fake.json is damaged"), (None, "fake.json is not comparable")])
+def test_a_baseline_that_cannot_be_used_is_named(cli, suite, tmp_path, length, words):
+    suite("fakes.case()")
+    (tmp_path / "baselines/cpu").mkdir(parents=True)
+    of_another_model = (fakes.ROOT / "tests/format1/baselines/cpu/llamacpp_slots.json").read_text()
+    (tmp_path / "baselines/cpu/fake.json").write_text(of_another_model[:length])
+    result = cli("doctor", "-m", "cpu")
+    assert result.status == 1
+    assert words in result.out
 
 
 def test_a_marker_that_selects_nothing_is_no_clean_bill(cli, suite):

@@ -24,7 +24,7 @@ def docker(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HOME", str(tmp_path / "hf"))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf/hub"))
     calls = Path(os.environ["FAKE_TRACES"], "docker")
-    return lambda verb: [call for call in map(json.loads, calls.read_text().splitlines()) if call["args"][0] == verb]
+    return lambda *verbs: [call for call in map(json.loads, calls.read_text().splitlines()) if call["args"][0] in verbs]
 
 
 def values_of(flag, args):
@@ -45,7 +45,9 @@ def test_a_container_keeps_its_environment_and_caches_and_is_removed(real_loop, 
     for needed in (run["env"]["HF_HUB_CACHE"], run["env"]["TRITON_CACHE_DIR"], fakes.ENGINE):
         assert any(Path(needed).is_relative_to(mount) for mount in mounts)
     assert run["env"]["HF_HOME"] == str(tmp_path / "hf")
-    assert docker("rm")[-1]["args"] == ["rm", "--force", *values_of("--name", run["args"])]
+    (name,) = values_of("--name", run["args"])
+    endings = [call["args"] for call in docker("stop", "rm")]
+    assert endings[:2] == [["stop", "-t", "1", name], ["rm", "--force", name]]
 
 
 def test_a_killed_run_removes_its_container(docker, tmp_path):
@@ -68,7 +70,48 @@ def test_what_the_prefix_mounts_itself_is_not_mounted_again(docker, tmp_path):
     command = container.run_command("name", {}, [Path("/m")])
     assert len(values_of("--volume", command)) == 1  # the compile cache
     assert "HF_HOME" not in " ".join(command)
-    assert container.remove_command("name") == ["sudo", "docker", "rm", "--force", "name"]
+    assert container.end_command("name", 10)[-1] == "sudo docker stop -t 10 name; exec sudo docker rm --force name"
+
+
+@pytest.mark.parametrize(
+    ("runtime", "version", "options"),
+    [
+        ("docker", "Docker version 28.2.2", {"--gpus": ["all"], "--device": []}),
+        ("sudo podman", "", {"--gpus": [], "--device": ["nvidia.com/gpu=all"]}),
+        ("docker", "podman version 4.3.1", {"--gpus": [], "--device": ["nvidia.com/gpu=all"]}),
+    ],
+)
+def test_each_runtime_is_asked_for_gpus_in_its_own_way(docker, monkeypatch, runtime, version, options):
+    monkeypatch.setenv("TUNEGATE_DOCKER", runtime)
+    monkeypatch.setenv("FAKE_DOCKER_VERSION", version)
+    prefix = engine_named("vllm").prefix(Arm("vllm", "m", install="docker://IMAGE"), with_gpus=True)
+    command = Container.started_by(prefix).run_command("name", {}, [])
+    assert {flag: values_of(flag, command) for flag in options} == options
+
+
+@pytest.mark.parametrize(
+    ("given", "gpus"),
+    [
+        (["--gpus=all"], ["all"]),
+        (["--gpus", "2"], ["0", "1"]),
+        (["--gpus", '"device=1,3"'], ["1", "3"]),
+        (["--gpus=device=GPU-1a,capabilities=compute"], ["GPU-1a"]),
+    ],
+)
+def test_podman_gets_the_gpus_that_a_prefix_names(given, gpus):
+    command = Container.started_by(["podman", "run", *given, "--rm", "IMAGE"]).run_command("name", {}, [])
+    assert values_of("--device", command) == [f"nvidia.com/gpu={gpu}" for gpu in gpus]
+    assert command[-2:] == ["--rm", "IMAGE"]
+
+
+def test_podman_without_gpu_devices_is_a_caution(docker, monkeypatch, tmp_path):
+    monkeypatch.setenv("FAKE_DOCKER_VERSION", "podman version 4.3.1")
+    monkeypatch.setattr(containers, "_CDI_FOLDERS", [tmp_path])
+    container = Container.started_by(["docker", "run", "--gpus", "all", "IMAGE"])
+    (caution,) = container.cautions(13)
+    assert "nvidia-ctk cdi generate" in caution
+    (tmp_path / "nvidia.yaml").write_text("kind: nvidia.com/gpu\n")
+    assert container.cautions(13) == []
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,8 @@ with Path(traces, "docker").open("a") as file:
 if args[0] == "run":
     engine = str(Path(__file__).resolve().with_name("fake_engine.py"))
     os.execve(sys.executable, [sys.executable, engine, *command[1:]], env | {"FAKE_TRACES": traces})
+if args[0] == "--version":
+    print(os.environ.get("FAKE_DOCKER_VERSION", "Docker version 28.2.2"))
 if args[0] == "image" and args[-1] != "IMAGE":
     sys.exit("Error: No such image")
 if args[0] == "image":

@@ -13,6 +13,7 @@ import msgspec
 
 from tunegate import children
 
+SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
 _SCRIPT = Path(__file__).with_name("scripts") / "describe_install.py"
 _SYSTEM_TOOLKIT = "/usr/local/cuda"
 _SECONDS = 5

@@ -3,6 +3,9 @@
 An obstacle is certain: what needs it skips. A caution rests on a rule of thumb, so the suite says it and goes on.
 """
 
+import os
+import re
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,12 +16,15 @@ import msgspec
 
 from tunegate import accuracy, site
 from tunegate.engines import engine_named, models
+from tunegate.engines.installs import SCRIPT_SUFFIXES
 from tunegate.errors import TunegateError
+from tunegate.experiment.rigs.describing import describe
 from tunegate.hardware import host, leases
 from tunegate.hardware.containers import Container
 from tunegate.hardware.gpus import Gpu
 from tunegate.model.cases import Arm, Case
 from tunegate.readers.workloads import identities
+from tunegate.store import baselines
 
 T = TypeVar("T")
 
@@ -31,13 +37,14 @@ class Diagnosis(msgspec.Struct):
     problems: list[str]
 
 
-def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path) -> Diagnosis:
+def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path, baseline_folder: Path) -> Diagnosis:
     """Each case comes with the workloads and tasks that its tests need."""
     import huggingface_hub.errors  # noqa: F401  # here, because threads that import a package at once can deadlock
 
     questions: list[Callable[[], list[str]]] = []
     for case, needs in selected:
         questions += [partial(_obstacle, check) for check in _checks(case, needs)]
+        questions.append(partial(_obstacle, partial(_check_baseline, case, baseline_folder)))
         questions.append(partial(cautions, case, runs))
     return Diagnosis([case.name for case, _ in selected], _distinct(_at_once(questions)))
 
@@ -54,6 +61,13 @@ def _checks(case: Case, needs: Collection[str]) -> Iterator[Callable[[], object]
     for task in case.tasks:
         if task.name in needs:
             yield from accuracy.checks(task)
+
+
+def _check_baseline(case: Case, folder: Path) -> None:
+    """A case need not have one. One that is there must open, and fit this machine."""
+    baseline = baselines.load(baselines.path_of(folder, case.hardware.name, case.name))
+    if baseline and not all(arm.url for arm in case.arms.values()):
+        baselines.for_case(folder, describe(case, [leases.sketch(case.hardware, baseline.identity.device)]))
 
 
 def _obstacle(check: Callable[[], object]) -> list[str]:
@@ -73,6 +87,7 @@ def cautions(case: Case, runs: Path) -> list[str]:
     questions: list[Callable[[], Iterable[str]]] = [
         partial(_container_cautions, arm, on_gpus, driver_cuda) for arm in started
     ]
+    questions += [partial(_script_cautions, arm) for arm in started]
     if on_gpus:
         questions += [
             partial(_tenant_cautions, gpus),
@@ -105,6 +120,23 @@ def _unless_obstructed(question: Callable[[], Iterable[str]]) -> list[str]:
 
 def _install_cautions(arm: Arm, driver_cuda: int) -> list[str]:
     return engine_named(arm.engine).install_cautions(arm, driver_cuda)
+
+
+def _script_cautions(arm: Arm) -> Iterator[str]:
+    """By their names, and so not for certain: a wrapper may look for a script elsewhere."""
+    engine = engine_named(arm.engine)
+    commands: list[Sequence[str]] = []
+    if not Container.started_by(engine.prefix(arm)):
+        commands += [process.command for process in arm.processes]
+        commands.append([*arm.command, *arm.args] if arm.command else [])
+    if (recipe := engine.recipe(arm)) and recipe.kind == "git":
+        commands.append(recipe.words[1:])
+    for command in commands:
+        for place, word in enumerate(command[1:]):
+            is_a_script = word.endswith(SCRIPT_SUFFIXES) or (place == 0 and word.startswith(("./", "../", "/")))
+            is_a_name = not re.search(r"[\s{=:]", word) and command[place] != "-m"
+            if is_a_script and is_a_name and not os.access(word, os.F_OK) and not shutil.which(word):
+                yield f"{command[0]} is given the script {word}, which is not there, as seen from {Path.cwd()}."
 
 
 def _container_cautions(arm: Arm, on_gpus: bool, driver_cuda: int) -> list[str]:

@@ -1,13 +1,16 @@
 """What `docker run` and `podman run` need, so that an engine in a container behaves like one outside."""
 
 import hashlib
+import math
 import os
 import re
 import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tunegate import children, site
@@ -25,6 +28,9 @@ _COMPILE_CACHES = {
     "VLLM_CACHE_ROOT": "vllm",
 }
 _GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-ctk")
+_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_CDI_GPU = "nvidia.com/gpu"
+_RUNTIMES = ("docker", "podman")
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Container:
 
     @classmethod
     def started_by(cls, prefix: Sequence[str]) -> "Container | None":
-        program = next((i for i, word in enumerate(prefix) if Path(word).name in ("docker", "podman")), None)
+        program = next((i for i, word in enumerate(prefix) if Path(word).name in _RUNTIMES), None)
         if program is None or "run" not in prefix[program:-1]:
             return None
         run = prefix.index("run", program)
@@ -58,7 +64,25 @@ class Container:
                 added += ["--env", f"{variable}={value}"]
         if self.standard_input(env):
             added += ["--env-file", "/dev/stdin"]
-        return [*self.runtime, "run", *added, *self.options]
+        return [*self.runtime, "run", *added, *self._understood_options()]
+
+    def _understood_options(self) -> list[str]:
+        """Podman 4 takes --gpus and gives no GPU. Every Podman from 4.1 knows them as devices."""
+        if not (self._has("^--gpus") and self._is_podman()):
+            return list(self.options)
+        options, words = [], iter(self.options)
+        for word in words:
+            flag, _, value = word.partition("=")
+            if flag != "--gpus":
+                options.append(word)
+                continue
+            for gpu in _gpus_named(value or next(words, "")):
+                options += ["--device", f"{_CDI_GPU}={gpu}"]
+        return options
+
+    def _is_podman(self) -> bool:
+        program = next(word for word in self.runtime if Path(word).name in _RUNTIMES)
+        return Path(program).name == "podman" or _stands_for_podman(shutil.which(program) or program)
 
     def standard_input(self, env: Mapping[str, str]) -> str:
         """The variables that must not show in a list of processes: secrets, and whatever the shell passes on."""
@@ -69,14 +93,22 @@ class Container:
         # A line break would start another variable.
         return "".join(f"{name}={value}\n" for name, value in private.items() if "\n" not in value)
 
-    def remove_command(self, name: str) -> list[str]:
-        """A container outlives its client."""
-        return [*self.runtime, "rm", "--force", name]
+    def end_command(self, name: str, grace: float) -> list[str]:
+        """A container outlives its client. `rm` alone kills it, and its segments would stay in the host's /dev/shm."""
+        stop = [*self.runtime, "stop", "-t", str(math.ceil(grace)), name]
+        remove = [*self.runtime, "rm", "--force", name]
+        return ["/bin/sh", "-c", f"{shlex.join(stop)}; exec {shlex.join(remove)}"]
 
     def cautions(self, driver_cuda: int) -> list[str]:
         """`driver_cuda` is 0 if there is no driver to ask."""
         cautions = self._image_cautions(driver_cuda)
-        if self._has("^--gpus") and not any(map(shutil.which, _GPU_HOOKS)):
+        if self._has(f"^--gpus|{_CDI_GPU}") and self._is_podman():
+            if not _has_gpu_devices():
+                cautions.append(
+                    "Podman knows no GPU on this machine. Install the NVIDIA Container Toolkit, and run as root: "
+                    "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+                )
+        elif self._has("^--gpus") and not any(map(shutil.which, _GPU_HOOKS)):
             cautions.append("Containers cannot be given GPUs on this machine. Install the NVIDIA Container Toolkit.")
         return cautions
 
@@ -126,3 +158,31 @@ class Container:
     def _cache_variables(self) -> dict[str, str]:
         folders = self._model_caches() | {name: self._compile_cache() / sub for name, sub in _COMPILE_CACHES.items()}
         return {name: str(folder) for name, folder in folders.items()}
+
+
+def _gpus_named(request: str) -> list[str]:
+    """From a value of Docker's --gpus: all, a count, or device=A,B."""
+    request = request.replace('"', "").replace("'", "")
+    if devices := re.search(r"device=([^=]+?)(?:,\w+=|$)", request):
+        return devices[1].split(",")
+    if count := re.search(r"(?:^|count=)(\d{1,3})(?:,|$)", request):
+        return [str(index) for index in range(int(count[1]))]
+    return ["all"]
+
+
+@cache
+def _stands_for_podman(docker: str) -> bool:
+    """The package podman-docker installs Podman under Docker's name."""
+    try:
+        return "podman" in children.output([docker, "--version"], timeout=30).stdout.lower()
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _has_gpu_devices() -> bool:
+    for folder in _CDI_FOLDERS:
+        for path in Path(folder).glob("*"):
+            with suppress(OSError):
+                if _CDI_GPU.encode() in path.read_bytes():
+                    return True
+    return False

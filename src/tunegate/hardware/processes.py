@@ -40,7 +40,10 @@ class Spec:
         prefix, cleanup = list(self.prefix), []
         if container := self.container:
             name = f"tunegate-{self.token}"
-            prefix, cleanup = container.run_command(name, self.env, self.folders), container.remove_command(name)
+            prefix, cleanup = (
+                container.run_command(name, self.env, self.folders),
+                container.end_command(name, GRACE_SECONDS),
+            )
         if not self.node.slurm:
             return [*prefix, *self.argv], cleanup
         step = slurm.step(self.node.name)

@@ -12,17 +12,50 @@ from tunegate import children
 from tunegate.errors import UnavailableError
 from tunegate.hardware.gpus import Gpu
 
+# srun reads the job's own requests from these. They would bind a step to one GPU, or ask one node for the GPUs of all.
+_REQUESTS = (
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_TRES_BIND",
+    "SLURM_TRES_PER_TASK",
+)
+
 
 def step(node: str) -> list[str]:
-    return [
-        "srun",
-        "--overlap",
-        "--nodes=1",
-        "--ntasks=1",
-        f"--nodelist={node}",
-        "--export=ALL",
-        "--unbuffered",
-    ]
+    """One task, which sees every GPU that the job has on that node, however the job asked for them."""
+    unset = [word for name in _REQUESTS if name in os.environ for word in ("-u", name)]
+    command = ["env", *unset, "srun"] if unset else ["srun"]
+    command += ["--overlap", "--nodes=1", "--ntasks=1", f"--nodelist={node}", "--export=ALL", "--unbuffered"]
+    if (job := os.environ.get("SLURM_JOB_ID")) and (count := _gpu_counts(job).get(node)):
+        command.append(f"--gpus-per-node={count}")
+    return command
+
+
+@cache
+def _gpu_counts(job: str) -> dict[str, int]:
+    """By node. They differ when the job asked only for a total."""
+    details = _output(["scontrol", "--details", "show", "job", job])
+    counts = {}
+    for nodelist, resources in re.findall(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES\w*=(\S+)", details, re.MULTILINE):
+        counts |= dict.fromkeys(_hostnames(nodelist), gpus_in(resources))
+    return counts
+
+
+def gpus_in(resources: str) -> int:
+    """From text such as gpu:h100:3(IDX:0-1,3),nic:1(IDX:0). Only the indices are there in every version of Slurm."""
+    count = 0
+    for indices in re.findall(r"(?:^|,)gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)", resources):
+        for span in indices.split(","):
+            first, _, last = span.partition("-")
+            count += int(last or first) - int(first) + 1
+    return count
+
+
+def _hostnames(nodelist: str) -> list[str]:
+    return _output(["scontrol", "show", "hostnames", nodelist]).split()
 
 
 def _output(command: list[str]) -> str:
@@ -41,7 +74,7 @@ def addresses() -> dict[str, str]:
     nodelist = os.environ.get("SLURM_JOB_NODELIST")
     if not nodelist:
         raise UnavailableError("this is not inside a Slurm allocation: use sbatch or salloc")
-    names = _output(["scontrol", "show", "hostnames", nodelist]).split()
+    names = _hostnames(nodelist)
     table = _output(["scontrol", "--oneliner", "show", "node", nodelist])
     known = dict(re.findall(r"NodeName=(\S+).*?NodeAddr=(\S+)", table))
     return {name: known.get(name, name) for name in names}

@@ -101,7 +101,7 @@ class Controller:
         selected = [(worker.cases[name], needs) for name, needs in worker.needs.items()]
         unused = unused_installs(worker.cases.values())
         if file := self._config.option.tunegate_doctor:
-            diagnosis = diagnose(selected, self._run.path.parent)
+            diagnosis = diagnose(selected, self._run.path.parent, self._options.baselines)
             diagnosis.problems = [redact_text(problem) for problem in (*unused, *diagnosis.problems)]
             write_atomically(file, msgspec.json.encode(diagnosis))
         else:
