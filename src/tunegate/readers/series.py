@@ -17,8 +17,7 @@ from tunegate.lines import text_lines, text_pieces
 from tunegate.model.history import Gaps, Unseen
 from tunegate.model.series import Point, Reading, Series
 from tunegate.readers.actions import action_readings
-from tunegate.readers.dates import readings_of
-from tunegate.readers.dates import shown_time as shown_time
+from tunegate.readers.dates import readings_of, shown_time
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
 from tunegate.readers.results.fit import FITTED, misfit_in_row
 from tunegate.readers.sweeps.columns import may_label_a_row
@@ -102,6 +101,7 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     return readings
 
 
+@lru_cache(maxsize=2**14)
 def _unquoted(cell: str) -> str:
     return sys.intern(cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA) else cell)
 

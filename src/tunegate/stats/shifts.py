@@ -28,7 +28,7 @@ _RAMP_HANDICAP = 3
 _RAMP_ENDS = 9
 _NEIGHBOURS = 30  # on each side, for a shift's size
 _RISK = 0.05  # on each side
-_NOISY_SCALE = 0.08  # a shift of a fifth is then often missed
+_NOISY_SCALE = 0.08  # several times the smallest shift that is looked for
 _FAR = 6  # scales, which one point in a hundred is away by chance
 
 _Array = NDArray[np.float64]

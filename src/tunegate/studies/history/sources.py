@@ -14,11 +14,10 @@ from tunegate.model import roles
 from tunegate.model.history import Gaps, Unseen
 from tunegate.model.metrics import HEADLINES
 from tunegate.model.records import CaseRecord, Launch, series
-from tunegate.model.series import Point, Reading, Series
+from tunegate.model.series import Point, Reading
 from tunegate.readers.dates import shown_time
 from tunegate.readers.series import Columns, check_not_versions, read_series
 from tunegate.store.runs import Run
-from tunegate.studies.history import nights
 
 
 def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = None) -> list[Reading]:
@@ -112,10 +111,6 @@ def _figures(case: CaseRecord, launches: Sequence[Launch]) -> Iterator[tuple[str
             if any(answer.expected for answer in evaluation.answers):
                 accuracy = None if evaluation.problems else evaluation.accuracy
                 yield task, "accuracy", accuracy, _digest([*machine, evaluation.protocol])
-
-
-def in_series(readings: Sequence[Reading]) -> tuple[list[Series]]:
-    return (nights.in_series(readings),)
 
 
 def _digest(value: object) -> str:
