@@ -1,22 +1,17 @@
 """Any OpenAI-compatible program, started by the arm's own command."""
 
-import os
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import httpx
 
-from tunegate.engines import installs
+from tunegate.engines import installs, sources
 from tunegate.engines.base import Engine
 from tunegate.engines.builds import cache, hiding
 from tunegate.model.cases import Arm
 from tunegate.model.fields import require
 from tunegate.model.records import Settings
-
-_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
-_LONGEST_MODULE_NAME = 60
 
 
 class Custom(Engine):
@@ -40,7 +35,10 @@ class Custom(Engine):
         return [Path(arm.model)] if arm.model.startswith("/") else []
 
     def scripts(self, arm: Arm) -> list[Path]:
-        return [*_named_scripts(arm), *_module_sources(arm)]
+        _, install = self.configured_install(arm)
+        # An install brings its own program, with all that it runs.
+        program = None if install else Path(self.program_of(arm))
+        return sources.sources_of(_arguments(arm), program)
 
     def build_stamp(self, arm: Arm) -> object:
         """An upgrade in place leaves an environment's `python` as it was."""
@@ -52,35 +50,20 @@ class Custom(Engine):
 
     def _check_not_hidden(self, arm: Arm, program: Path) -> None:
         # Whatever the command is, since a wrapper or uvicorn also searches the working folder.
-        folders = [Path(), *(script.resolve().parent for script in _named_scripts(arm))]
+        folders = [Path(), *(script.resolve().parent for script in sources.named_scripts(_arguments(arm)))]
         hiding.check_no_package_hidden(program, arm.env, folders)
         if (recipe := self.recipe(arm)) and recipe.kind == "git":
             hiding.check_not_versioned(self.scripts(arm), cache.checkout_of(recipe))
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
-        return [self.executable(arm), *arm.command[1:], *arm.args]
+        return [self.executable(arm), *_arguments(arm)]
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         return "", {}
 
 
-def _named_scripts(arm: Arm) -> list[Path]:
-    # Path.is_file raises on a word that is too long for a name.
-    files = [Path(word) for word in (*arm.command[1:], *arm.args) if os.path.isfile(word)]  # noqa: PTH113
-    return [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
-
-
-def _module_sources(arm: Arm) -> list[Path]:
-    modules = [name for flag, name in pairwise((*arm.command[1:], *arm.args)) if flag == "-m"]
-    return [path for module in modules for path in _local_sources(module)]
-
-
-def _local_sources(module: str) -> list[Path]:
-    """What `python -m` would take from the working folder: a file, or a whole package."""
-    package = module.partition(".")[0]
-    if not package.isidentifier() or len(package) > _LONGEST_MODULE_NAME:
-        return []
-    return [path for path in (Path(f"{package}.py"), *sorted(Path(package).rglob("*.py"))) if path.is_file()]
+def _arguments(arm: Arm) -> list[str]:
+    return [*arm.command[1:], *arm.args]
 
 
 def _check_port(arm: Arm) -> None:
