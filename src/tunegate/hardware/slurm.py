@@ -29,8 +29,12 @@ def step(node: str) -> list[str]:
     unset = [word for name in _REQUESTS if name in os.environ for word in ("-u", name)]
     command = ["env", *unset, "srun"] if unset else ["srun"]
     command += ["--overlap", "--nodes=1", "--ntasks=1", f"--nodelist={node}", "--export=ALL", "--unbuffered"]
-    if (job := os.environ.get("SLURM_JOB_ID")) and (count := _gpu_counts(job).get(node)):
-        command.append(f"--gpus-per-node={count}")
+    job = os.environ.get("SLURM_JOB_ID")
+    counts = _gpu_counts(job) if job else {}
+    if count := counts.get(node):
+        # Slurm refuses a count for each node that is above that of the job's smallest node.
+        option = "--gpus-per-node" if count == min(counts.values()) else "--gpus"
+        command.append(f"{option}={count}")
     return command
 
 
@@ -38,8 +42,8 @@ def step(node: str) -> list[str]:
 def _gpu_counts(job: str) -> dict[str, int]:
     """By node. They differ when the job asked only for a total."""
     details = _output(["scontrol", "--details", "show", "job", job])
-    counts = {}
-    for nodelist, resources in re.findall(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES\w*=(\S+)", details, re.MULTILINE):
+    counts: dict[str, int] = {}
+    for nodelist, resources in re.findall(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES\w*=(\S*)", details, re.MULTILINE):
         counts |= dict.fromkeys(_hostnames(nodelist), gpus_in(resources))
     return counts
 
