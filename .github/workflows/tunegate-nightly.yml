@@ -56,7 +56,7 @@ jobs:
         run: |
           sha=$(git show "origin/tunegate-history:last-good/$MARKER" 2>/dev/null | sed -n 1p || true)
           if ! git merge-base --is-ancestor "$sha" HEAD 2>/dev/null; then
-            sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 || true)
+            sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 2>/dev/null || true)
           fi
           echo "sha=${sha:-$(git rev-list --first-parent HEAD | tail -1)}" >>"$GITHUB_OUTPUT"
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 
@@ -19,6 +20,7 @@ case = case_fixture(fakes.case(arms=arms))
 def test_it(case):
     assert case.tuned.logs("head/bin/llama-server.*-np 3", unlike="control")
 """
+OPTIONS = ["--run=run", "--head=head", "--base=base", "--config=gate.toml"]
 CONFIG = """
 tests = ["test_it.py"]
 under_test = ["settings.txt"]
@@ -35,8 +37,7 @@ def measure(cli, tmp_path):
         (tmp_path / name).mkdir()
         (tmp_path / name / "engine").symlink_to(fakes.ENGINE)
     (tmp_path / "head/test_it.py").write_text("def test_loosened(): pass")
-    options = ["--run=run", "--head=head", "--base=base", "--config=gate.toml"]
-    return lambda *more: cli("gate", "measure", "cpu", *options, *more)
+    return lambda *more: cli("gate", "measure", "cpu", *OPTIONS, *more)
 
 
 @pytest.mark.parametrize(("settings", "status"), [("-np 3", 0), ("-np 1", 1)])
@@ -86,3 +87,11 @@ def test_a_commit_is_compared_with_itself_only_when_that_is_asked_for(measure, c
     assert "the same commit" in cli("gate", "measure", "cpu", "--run=run", "--config=gate.toml").err
     (tmp_path / "head/settings.txt").write_text("-np 3")
     assert measure("--allow-same").status == 0
+
+
+def test_a_secret_that_the_build_prints_stays_out_of_the_log(measure, monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_TOKEN", "a-long-secret-value")
+    (tmp_path / "head/settings.txt").write_text("-np 3")
+    (tmp_path / "gate.toml").write_text(CONFIG.replace("mkdir -p", 'echo "using $HF_TOKEN"; exit 1; mkdir -p'))
+    command = [sys.executable, "-m", "tunegate", "gate", "measure", "cpu", *OPTIONS]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "using <redacted>\n"

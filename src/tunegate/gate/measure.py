@@ -43,7 +43,7 @@ def measure(
         checkouts = {"base": base, "head": head} if config.build else {}
         for name, checkout in checkouts.items():
             env[site.install_variable(name)] = target = f"{builds}/{name}"
-            if _call([*config.build, str(checkout.resolve()), target], env):
+            if _call([*config.build, str(checkout.resolve()), target], env, redacted=True):
                 raise TunegateError(f"The {name} commit did not build: see the output above.")
         pytest = [sys.executable, "-m", "pytest", "-m", marker, "--tunegate-strict", f"--tunegate-run={run}"]
         status = _call([*pytest, *options, *config.tests], env)
@@ -105,8 +105,8 @@ def _commit_in(checkout: Path) -> str:
     return commit_of(checkout) if (checkout / ".git").exists() else ""
 
 
-def _call(command: list[str], env: dict[str, str]) -> int:
+def _call(command: list[str], env: dict[str, str], *, redacted: bool = False) -> int:
     try:
-        return children.run(command, env)
+        return children.run(command, env, redacted=redacted)
     except OSError as error:
         raise InputError(f"Cannot run {command[0]}: {error.strerror}.") from error
