@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-_SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
+from tunegate.engines.installs import SCRIPT_SUFFIXES
+
 _LONGEST_MODULE_NAME = 60
 _MAX_READ_BYTES = 2**20
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
@@ -18,7 +19,7 @@ _SHELL_WORD = re.compile(r"[\w./:-]+")
 def named_scripts(words: Sequence[str]) -> list[Path]:
     # Path.is_file raises on a word that is too long for a name.
     files = [Path(word) for word in words if os.path.isfile(word)]  # noqa: PTH113
-    return [path for path in files if path.suffix in _SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
+    return [path for path in files if path.suffix in SCRIPT_SUFFIXES or os.access(path, os.X_OK)]
 
 
 def sources_of(words: Sequence[str], program: Path | None) -> list[Path]:
@@ -64,7 +65,7 @@ def _run_by(source: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
         words = _SHELL_WORD.findall(_text_of(source))
         # What is left of "$(dirname "$0")/serve.py" is a path from the script's own folder.
         beside = [f"{folder}/{word}" for word in words]
-        for script in named_scripts([word for word in (*words, *beside) if word.endswith(_SCRIPT_SUFFIXES)]):
+        for script in named_scripts([word for word in (*words, *beside) if word.endswith(SCRIPT_SUFFIXES)]):
             yield script, script.resolve().parent
         for module in _named_modules(words):
             yield module, Path()
