@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENGINES ?= .engines
 
-.PHONY: cpu test lint engines test-engines test-gpu test-signals test-tutorial bench fuzz slurm-start slurm-stop test-slurm
+.PHONY: cpu test lint engines test-engines test-gpu test-signals test-tutorial test-workflows bench fuzz slurm-start slurm-stop test-slurm
 
 cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
@@ -24,17 +24,25 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
-		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py %/test_tutorial.py,$(wildcard engine_tests/test_*.py))
+		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py %/test_tutorial.py %/test_workflows.py,$(wildcard engine_tests/test_*.py))
 
 test-tutorial: .venv/ready
 	$(BIN)/pytest -v engine_tests/test_tutorial.py
 
-# The machine may have no network, so a PYTHON that has these four packages is used as it is.
-GPU_PYTHON = $(shell $(PYTHON) -c 'import msgspec, psutil, pynvml, pytest' 2>/dev/null && echo $(PYTHON))
+test-workflows: .venv/ready
+	$(BIN)/pytest -v engine_tests/test_workflows.py
+
+# The machine may have no network, so a PYTHON that has the packages is used as it is, for the tests or for the engine.
+python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
+	all(map(importlib.util.find_spec, sys.argv[1:])) and print(sys.executable)' $(1))
+GPU_PYTHON = $(call python_with,msgspec psutil pynvml pytest)
+ENGINE_PYTHON ?= $(call python_with,torch transformers)
 test-gpu:
 	$(if $(GPU_PYTHON)$(wildcard .venv/ready),,$(MAKE) .venv/ready)
-	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -v -rs --confcutdir=gpu_tests gpu_tests
+	$(if $(ENGINE_PYTHON),,$(MAKE) $(ENGINES)/transformers/ready)
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/tunings$${PYTHONPATH:+:$$PYTHONPATH}" \
+		ENGINE_PYTHON="$(or $(ENGINE_PYTHON),$(abspath $(ENGINES))/transformers/bin/python)" \
+		$(or $(GPU_PYTHON),$(BIN)/python) -m pytest -v -rs --durations=3 --confcutdir=gpu_tests gpu_tests
 
 bench: .venv/ready
 	PATH="$$PATH:$(abspath $(ENGINES))/vllm/bin:$(abspath $(ENGINES))/sglang/bin" $(BIN)/python benchmarks/clients.py
@@ -61,6 +69,13 @@ test-slurm: .venv/ready
 .venv/ready: pyproject.toml ci/constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -c ci/constraints.txt -e '.[cpu,accuracy,dev]'
+	touch $@
+
+# uv does not read pip's setting for local wheels.
+$(ENGINES)/transformers/ready: gpu_tests/requirements.txt | .venv/ready
+	rm -rf $(@D)
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) $(addprefix --find-links=,$(PIP_FIND_LINKS)) -r $<
 	touch $@
 
 $(ENGINES)/%/ready: tools/install-%-cpu | .venv/ready
