@@ -1,6 +1,6 @@
 """How often `tunegate ab` is right about real llama.cpp, unchanged and slowed by 6%.
 
-Run from the repository root: python -m benchmarks.sharpness [--busy] [--trials N] [--program TUNEGATE] [AB OPTIONS]
+Run from the repository root: python -m benchmarks.sharpness [--busy N] [--unchanged] [--trials N] [AB OPTIONS]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
 
@@ -30,12 +30,15 @@ def build_slowdown(folder: Path) -> Path:
 
 
 @contextmanager
-def one_busy_core() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
-        try:
-            yield
-        finally:
-            spinner.kill()
+def busy_processes(count: int) -> Iterator[None]:
+    """Each has a session of its own, since the kernel may share the CPU between sessions first."""
+    with ExitStack() as stack:
+        for _ in range(count):
+            # It ends with this process, however that ends.
+            spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(10000))"
+            spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin], start_new_session=True))
+            stack.callback(spinner.kill)
+        yield
 
 
 def judge(program: str, library: Path, slowdown: str, options: list[str]) -> dict:
@@ -51,22 +54,26 @@ def judge(program: str, library: Path, slowdown: str, options: list[str]) -> dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
-    parser.add_argument("--busy", action="store_true", help="Keep one core busy.")
+    parser.add_argument("--busy", type=int, nargs="?", const=1, default=0, help="Run so many busy processes.")
+    parser.add_argument("--unchanged", action="store_true", help="Count only false alarms.")
     parser.add_argument("--program", default=str(Path(sys.executable).with_name("tunegate")))
     settings, options = parser.parse_known_args()
-    verdicts, seconds = defaultdict(Counter), defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder, one_busy_core() if settings.busy else nullcontext():
+    slowdowns = {"unchanged": SLOWDOWNS["unchanged"]} if settings.unchanged else SLOWDOWNS
+    verdicts, seconds, sliced = defaultdict(Counter), defaultdict(list), Counter()
+    with tempfile.TemporaryDirectory() as folder, busy_processes(settings.busy):
         library = build_slowdown(Path(folder))
         for _ in range(settings.trials):
-            for engine, slowdown in SLOWDOWNS.items():
+            for engine, slowdown in slowdowns.items():
                 started = time.monotonic()
                 result = judge(settings.program, library, slowdown, options)
                 seconds[engine].append(time.monotonic() - started)
                 verdicts[engine][result["verdict"]] += 1
+                sliced[engine] += " in turns" not in result["rig"]
                 claims = [f"{c['verdict']} {c.get('ratio', 0):.3f} in {c.get('launches')}" for c in result["claims"]]
                 print(f"{engine}: {result['verdict']} in {seconds[engine][-1]:.0f} s ({', '.join(claims)})", flush=True)
-    for engine in SLOWDOWNS:
+    for engine in slowdowns:
         print(f"{engine}: {dict(verdicts[engine])}, {fmean(seconds[engine]):.0f} s a verdict")
+        print(f"{engine}: {sliced[engine]} of {settings.trials} stayed in slices")
 
 
 if __name__ == "__main__":

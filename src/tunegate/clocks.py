@@ -9,8 +9,9 @@ from pathlib import Path
 from time import monotonic
 
 # Each is one aligned double with one writer, so no lock is needed.
-_OFFSET, _CEILING, _WEIGHT, _IN_FLIGHT, _LOOKS, _IDLE_LOOKS, _OVERRUN = range(7)
-_BYTES = 7 * 8
+_OFFSET, _CEILING, _WEIGHT, _LOOKS, _IDLE_LOOKS, _OVERRUN, _FIRST_CLIENT = range(7)
+_MAX_CLIENTS = 128
+_BYTES = (_FIRST_CLIENT + _MAX_CLIENTS) * 8
 
 
 class ArmClock:
@@ -55,12 +56,14 @@ class ArmClock:
     def weight(self, value: float) -> None:
         self._cells[_WEIGHT] = value
 
-    def note_in_flight(self, requests: int) -> None:
-        self._cells[_IN_FLIGHT] = requests
+    def note_in_flight(self, requests: int, shard: int = 0) -> None:
+        """Called by each load process."""
+        self._cells[_FIRST_CLIENT + shard % _MAX_CLIENTS] = os.getpid() if requests else 0
 
     @property
-    def has_requests(self) -> bool:
-        return self._cells[_IN_FLIGHT] > 0
+    def waiting_clients(self) -> list[int]:
+        """The ids of the load processes that have requests in flight."""
+        return [int(pid) for pid in self._cells[_FIRST_CLIENT:] if pid]
 
     def note_look(self, idle: bool) -> None:
         self._cells[_LOOKS] += 1

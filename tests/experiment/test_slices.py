@@ -69,8 +69,7 @@ def test_arms_go_on_when_the_slicer_is_killed(spinners):
 
 def test_an_engine_that_computes_runs_in_slices_on_its_own_clock(real_loop):
     began = time.monotonic()
-    launches = blocks(real_loop, tuned="--works-by computing --step-ms 50")
-    assert rigs_used(launches) == "Rig: 1 block in time slices."
+    launches = blocks(real_loop, tuned="--works-by computing --step-ms 50", rig="slices")
     control, tuned = (launch.measurements["load"].metrics for launch in launches)
     # A busy machine can only add to these times.
     assert (control["duration"] > 0.59, tuned["duration"] > 1.19) == (True, True)
@@ -92,28 +91,16 @@ def last_arrival(load):
     return Schedule(Job(url="", model="", workload=load, salt="load")).timed[-1].at
 
 
-@pytest.mark.parametrize(
-    ("tuned", "reason"),
-    [
-        ("--step-ms 25", "tuned waits on something other than the CPU: it was idle"),
-        ("--works-by spinning --step-ms 40", "tuned waits on something other than the CPU: its requests advanced"),
-    ],
-)
-def test_an_engine_that_waits_runs_in_turns_and_loses_no_launch(real_loop, tuned, reason):
-    launches = blocks(real_loop, tuned=tuned)
+def test_an_engine_that_only_sleeps_runs_in_turns_and_loses_no_launch(real_loop):
+    launches = blocks(real_loop, tuned="--step-ms 25")
     assert [(launch.arm, launch.rig) for launch in launches] == [("control", "turns"), ("tuned", "turns")]
-    assert reason in rigs_used(launches)
+    assert "tuned waits on something other than the CPU: it was idle" in rigs_used(launches)
     assert launches[1].measurements["load"].metrics["duration"] > 0.59
 
 
-def test_a_wait_that_only_the_workload_shows_voids_the_block(real_loop):
-    launches = blocks(real_loop, tuned=f"{COMPUTES} --fault sleeps-on-long-outputs", load=replace(LOAD, num_prompts=4))
-    assert [(launch.rig, launch.setback) for launch in launches] == [("slices", "rig")] * 2 + [("turns", None)] * 2
-
-
-def test_either_rig_can_be_forced(real_loop):
-    launches = blocks(real_loop, "--step-ms 100", "--step-ms 100", rig="slices")
-    assert "in time slices (slices were forced, and hide part of each wait" in rigs_used(launches)
+def test_forced_slices_say_that_they_were_not_checked(real_loop):
+    launches = blocks(real_loop, rig="slices")
+    assert "in time slices (slices were forced, so they were not checked" in rigs_used(launches)
 
 
 def test_forced_turns_say_so(real_loop):

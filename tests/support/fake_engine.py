@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,6 +21,11 @@ parser.add_argument("--port", type=int)
 parser.add_argument("-np", type=int, default=4)
 parser.add_argument("--step-ms", type=float, default=2)
 parser.add_argument("--works-by", choices=["sleeping", "computing", "spinning"], default="sleeping")
+parser.add_argument("--prefill-ms", type=float, default=0)
+# Waits on top of the work. They come only with prompts of over 4 tokens, so a probe does not meet them.
+parser.add_argument("--waits-by", choices=["sleeping", "spinning", "polling"], default="sleeping")
+parser.add_argument("--prefill-wait-ms", type=float, default=0)
+parser.add_argument("--step-wait-ms", type=float, default=0)
 parser.add_argument(
     "--on-start", type=int, help="The fault comes only on this start of an engine with these arguments."
 )
@@ -30,16 +36,22 @@ options = parser.parse_args()
 traces = Path(os.environ["FAKE_TRACES"])
 
 
-def step(tokens):
-    seconds = options.step_ms / 1000
-    if options.works_by == "sleeping" or (options.fault == "sleeps-on-long-outputs" and tokens > 8):
-        return time.sleep(seconds)
-    # Spinning keeps a core busy, as waiting for a GPU does, but ends by the machine's clock.
-    clock = time.thread_time if options.works_by == "computing" else time.monotonic
-    end = clock() + seconds
-    while clock() < end:
-        pass
-    return None
+def spend(milliseconds, by):
+    if not milliseconds:
+        return
+    if by == "sleeping":
+        time.sleep(milliseconds / 1000)
+    elif by == "polling":  # one thread sleeps, and another keeps a core busy until it wakes
+        sleeper = threading.Thread(target=spend, args=(milliseconds, "sleeping"))
+        sleeper.start()
+        while sleeper.is_alive():
+            os.sched_yield()
+    else:
+        # Spinning keeps a core busy, as waiting for a GPU does, but ends by the machine's clock.
+        clock = time.thread_time if by == "computing" else time.monotonic
+        end = clock() + milliseconds / 1000
+        while clock() < end:
+            pass
 
 
 def stall():
@@ -83,10 +95,13 @@ class Handler(BaseHTTPRequestHandler):
             (traces / "loaded").touch()
         self.send_response(200)
         self.end_headers()
-        for _ in range(request["max_tokens"]):
-            step(request["max_tokens"])
-            self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
         prompt = request.get("prompt") or " ".join(message["content"] for message in request["messages"]).split()
+        spend(options.prefill_ms, options.works_by)
+        for number in range(request["max_tokens"]):
+            if len(prompt) > 4:
+                spend(options.step_wait_ms if number else options.prefill_wait_ms, options.waits_by)
+            spend(options.step_ms, options.works_by)
+            self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
         usage = {"prompt_tokens": len(prompt), "completion_tokens": request["max_tokens"]}
         return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())
 

@@ -144,7 +144,7 @@ class Launcher:
             deployment.check_alive_soon()
         return measurement
 
-    def _job(self, name: str) -> Job:
+    def job(self, name: str) -> Job:
         stage, deployment = self._stage, self.deployment
         salt = jobs.salt_for(stage.case, self.arm, name, stage.started)
         job = jobs.job_for(deployment, stage.case.workloads[name], stage.contents[name], salt)
@@ -174,7 +174,7 @@ class Launcher:
 
         with self.step():
             self.deployment.flush()
-            job = self._job(name)
+            job = self.job(name)
             with monitor.until_done():
                 measurement = self._too_long(job) or self.send(job, name, lane, on_start)
             self._gpu_samples += monitor.gpu_samples

@@ -7,16 +7,19 @@ line. At the end of its input, which the kernel gives even when tunegate dies, i
 import contextlib
 import json
 import os
+import random
 import select
 import signal
 import sys
+from itertools import chain
 from time import monotonic
 
 from tunegate.clocks import ArmClock
+from tunegate.hardware.cores import Thread, core_of, threads_of, waking_on
 
 # Longer than any scheduler or CPU quota keeps a process waiting.
 PAUSE_SECONDS = 0.5
-_IDLE_SECONDS = 0.001
+_LOOK_SECONDS = 0.002
 
 
 def signal_groups(groups: list[int], number: int) -> None:
@@ -30,7 +33,7 @@ class _Arm:
         self.clock = ArmClock(clock)
         self.progress = 0.0  # its time so far, over its weight
         self._pids, self._groups = pids, groups
-        self._last_running = ""
+        self._running: dict[Thread, int] = {}  # up to two threads and their cores, at the last look that found any
 
     def stop(self) -> None:
         # The clock comes first both ways, because a signal can hand this core to the engine.
@@ -41,33 +44,59 @@ class _Arm:
         self.clock.resume()
         signal_groups(self._groups, signal.SIGCONT)
 
-    def look(self) -> None:
-        """An engine that has requests and no running thread is waiting for something other than the CPU."""
-        if self.clock.has_requests:
-            running = self._has_running_thread()
-            if running or self.clock.has_requests:
-                self.clock.note_look(idle=not running)
+    def take_over_from(self, other: "_Arm") -> None:
+        """Goes on where the other arm was, if each runs one thread.
 
-    def _has_running_thread(self) -> bool:
-        if _is_running(self._last_running):
-            return True
-        for pid in self._pids:
-            with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/task") as threads:
-                for thread in threads:
-                    if _is_running(thread.path):
-                        self._last_running = thread.path
-                        return True
-        # Work can pass to a thread that was read already.
-        return _is_running(self._last_running)
+        The kernel would keep each thread on a core of its own, and cores are not equally busy.
+        """
+        if len(self._running) != 1 or len(other._running) != 1:
+            self.resume()
+            return
+        ((thread, last_core),), (core,) = self._running.items(), other._running.values()
+        with contextlib.nullcontext() if core == last_core else waking_on(core, thread):
+            self.resume()
+
+    def is_waiting(self) -> bool:
+        """It has requests and no running thread, so it waits for something other than the CPU."""
+        clients = self.clock.waiting_clients
+        if not clients:
+            return False
+        if running := self._find_running():
+            self._running = running
+            self.clock.note_look(idle=False)
+            return False
+        # On a busy machine, the reply may be out, and its client still waiting for a core.
+        if all(core_of(Thread(pid, pid)) is None for pid in clients) and self.clock.waiting_clients:
+            self.clock.note_look(idle=True)
+        return True
+
+    def _find_running(self) -> dict[Thread, int]:
+        running: dict[Thread, int] = {}
+        # The likely ones come first. They come last too, since work can pass to a thread that was read already.
+        for thread in chain(self._running, threads_of(self._pids), self._running):
+            running.pop(thread, None)
+            if (core := core_of(thread)) is not None:
+                running[thread] = core
+            if len(running) > 1:
+                break
+        return running
 
 
-def _is_running(thread: str) -> bool:
-    """On a core, or waiting for one."""
-    try:
-        with open(f"{thread}/stat", "rb", buffering=0) as file:  # noqa: PTH123
-            return file.read(512).rpartition(b") ")[2][:1] == b"R"
-    except OSError:
-        return False
+def _pause(seconds: float) -> None:
+    if select.select([sys.stdin], [], [], seconds)[0]:
+        sys.exit()
+
+
+def _run_slice(arm: _Arm, seconds: float) -> None:
+    """A sleep would go on while the arm is stopped, and vanish from its clock. So a slice lasts until it wakes."""
+    while True:
+        began = monotonic()
+        _pause(seconds)
+        if (spent := monotonic() - began) > PAUSE_SECONDS:
+            arm.clock.note_overrun(spent)
+        if not (arm.clock.weight and arm.is_waiting()):
+            return
+        seconds = _LOOK_SECONDS
 
 
 def _take_turns(arms: list[_Arm], seconds: float) -> None:
@@ -79,21 +108,20 @@ def _take_turns(arms: list[_Arm], seconds: float) -> None:
         if chosen is not current:
             if current:
                 current.stop()
-            if chosen:
+            if chosen and current:
+                chosen.take_over_from(current)
+            elif chosen:
                 chosen.resume()
             current = chosen
-        if select.select([sys.stdin], [], [], seconds if current else _IDLE_SECONDS)[0]:
-            return
         if current is None:
+            _pause(_LOOK_SECONDS)
             continue
-        current.look()
-        spent = monotonic() - began
-        if spent > PAUSE_SECONDS:
-            current.clock.note_overrun(spent)
+        # Slices of one length could fall into step with an engine's own rhythm.
+        _run_slice(current, seconds * random.uniform(0.5, 1.5))
         for arm in arms:
             # An arm that sat out has no time to catch up.
             arm.progress = max(arm.progress, current.progress)
-        current.progress += spent / weights[current]
+        current.progress += (monotonic() - began) / weights[current]
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """A block in time slices: its arms are up together, and take the same cores in turns of milliseconds."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -9,6 +8,7 @@ from threading import Barrier
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.rigs import probe
+from tunegate.experiment.rigs.hidden_waits import WaitCheck
 from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
 from tunegate.experiment.threads import side_by_side
 from tunegate.hardware import memory
@@ -25,7 +25,7 @@ class Slices:
     def __init__(self, *, forced: bool) -> None:
         self._forced = forced
         self._objections: dict[str, str] = {}  # by arm, for those that have been probed; empty if there is none
-        self._idleness: dict[str, probe.Idleness] = defaultdict(probe.Idleness)
+        self._waits = WaitCheck()
         self._has_shared: set[str] = set()  # arms that have come through a block beside others
         self._durations: dict[tuple[str, str], float] = {}  # by arm and workload, in its latest block
 
@@ -40,10 +40,11 @@ class Slices:
             together = not note and len(working) > 1
             for workload in stage.block.workloads:
                 self._measure(stage, workload, started, together=together)
-            if together:
-                note = self._check_idleness(working)
-            self._learn_from_failures(started)
+            # Later blocks are planned by this time, and they do not repeat the check.
             share = (time.monotonic() - began) / len(started)
+            if together:
+                note = self._check_for_hidden_waits(stage, started)
+            self._learn_from_failures(started)
             for launcher in started:
                 began = time.monotonic()
                 with _alone(launcher, started):
@@ -106,7 +107,6 @@ class Slices:
                     launcher.measure(workload, lane, barrier)
             finally:
                 barrier.abort()
-            self._idleness[launcher.arm].add(*lane.clock.looks)
             if launcher.can_work:
                 self._durations[launcher.arm, workload] = launcher.measurements[workload].metrics.get("duration", 0)
 
@@ -114,17 +114,17 @@ class Slices:
             actions = [partial(measure, *arm) for arm in zip(launchers, lanes, weights, strict=True)]
             side_by_side(actions, stage.cancelled)
 
-    def _check_idleness(self, launchers: Sequence[Launcher]) -> str:
-        """The real workloads may wait where the probe did not. Then the block is void, unless slices were forced."""
-        reasons = {launcher.arm: self._idleness[launcher.arm].objection(launcher.arm) for launcher in launchers}
-        reason = next(filter(None, reasons.values()), "")
-        if reason and self._forced:
-            return f"slices were forced, and hide part of each wait. {reason}"
-        if reason:
-            self._objections |= reasons
-            for launcher in launchers:
-                launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {reason}")
-        return reason
+    def _check_for_hidden_waits(self, stage: Stage, launchers: Sequence[Launcher]) -> str:
+        """After the timed loads, so that it cannot disturb them. A block that fails the check is void."""
+        if self._forced:
+            return "slices were forced, so they were not checked for hidden waits"
+        objection = self._waits.objection(stage, launchers)
+        if objection is None:
+            return ""
+        self._objections[objection.arm] = objection.reason
+        for launcher in launchers:
+            launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {objection.reason}")
+        return objection.reason
 
     def _learn_from_failures(self, started: Sequence[Launcher]) -> None:
         """An arm that fails the first time it has company may need a port, a lock or memory that another holds."""

@@ -1,0 +1,55 @@
+"""Which of an engine's threads are running, and on which cores."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+_CORE_FIELD = 36  # in /proc/PID/stat, counted from the state
+
+
+class Thread(NamedTuple):
+    pid: int
+    tid: int
+
+
+def core_of(thread: Thread) -> int | None:
+    """The core that it runs on or waits for. None if it is asleep or gone."""
+    try:
+        with open(f"/proc/{thread.pid}/task/{thread.tid}/stat", "rb", buffering=0) as file:  # noqa: PTH123
+            fields = file.read(1024).rpartition(b") ")[2].split()
+    except OSError:
+        return None
+    return int(fields[_CORE_FIELD]) if fields[:1] == [b"R"] else None
+
+
+def threads_of(pids: Sequence[int]) -> Iterator[Thread]:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            yield from [Thread(pid, int(tid)) for tid in os.listdir(f"/proc/{pid}/task")]  # noqa: PTH208
+
+
+@contextmanager
+def waking_on(core: int, thread: Thread) -> Iterator[None]:
+    """A stopped thread that is woken inside starts on this core, if it may. Afterwards it is as free as before."""
+    try:
+        allowed = os.sched_getaffinity(thread.tid)
+        known = set(threads_of([thread.pid]))
+        os.sched_setaffinity(thread.tid, allowed & {core})
+    except OSError:
+        yield
+        return
+    try:
+        yield
+    finally:
+        _free(thread, core, allowed)
+        # A thread that it has started meanwhile has inherited the one core.
+        for started in set(threads_of([thread.pid])) - known:
+            _free(started, core, allowed)
+
+
+def _free(thread: Thread, core: int, allowed: set[int]) -> None:
+    with contextlib.suppress(OSError):
+        if os.sched_getaffinity(thread.tid) == {core}:
+            os.sched_setaffinity(thread.tid, allowed)

@@ -1,0 +1,63 @@
+"""Whether some figures change between two conditions, from as few trials as their noise allows."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tunegate.stats import student
+
+Name = TypeVar("Name")
+
+# One-sided, at each look. A figure is cleared for good once noise explains it at that look's risk.
+_RISKS = (0.1, 0.05, 0.02, 0.005, 0.001, 0.0002, 0.00005)
+_CERTAIN = 0.00003
+
+
+@dataclass(frozen=True)
+class Harmless:
+    """The ratios between the two conditions that do not matter."""
+
+    low: float
+    high: float
+
+
+def find_change(
+    usual: Callable[[], Mapping[Name, float]],
+    other: Callable[[], Mapping[Name, float]],
+    harmless: Mapping[Name, Harmless],
+) -> tuple[Name, float] | None:
+    """A figure that changes, and its ratio, `other` over `usual`. Each call of those two runs one trial.
+
+    Trials of `usual` are the cheaper ones, so they show the noise.
+    """
+    before, after = [usual()], [other()]
+
+    def estimate(name: Name) -> student.Estimate:
+        groups = [[trial[name] for trial in trials] for trials in (after, before)]
+        deviation, freedom = student.spread(groups)
+        error = deviation * math.sqrt(1 / len(after) + 1 / len(before))
+        return student.Estimate(student.typical(groups[0]) / student.typical(groups[1]), error, freedom)
+
+    def has_changed(name: Name, risk: float | None = None) -> bool:
+        found = estimate(name)
+        if harmless[name].low <= found.ratio <= harmless[name].high:
+            return False
+        if risk is None:
+            return True
+        low, high = found.bounds(risk, risk)
+        return not low <= 1 <= high
+
+    suspects = [name for name in harmless if has_changed(name)]
+    for look, risk in enumerate(_RISKS):
+        if not suspects:
+            return None
+        if look:
+            after.append(other())
+        else:
+            before.append(usual())
+        before.append(usual())
+        suspects = [name for name in suspects if has_changed(name, risk)]
+        if certain := [name for name in suspects if has_changed(name, _CERTAIN)]:
+            return certain[0], estimate(certain[0]).ratio
+    return (suspects[0], estimate(suspects[0]).ratio) if suspects else None
