@@ -210,8 +210,8 @@ class _Sender:
         return connection
 
     def _note_in_flight(self) -> None:
-        if self._clock and self._job.shard == 0:
-            self._clock.note_in_flight(len(self._open))
+        if self._clock:
+            self._clock.note_in_flight(len(self._open), self._job.shard)
 
     async def _converse(self, session: Session, due: float | None) -> bool:
         """Whether the deadline came before a later turn."""
