@@ -46,7 +46,7 @@ HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")
 Gpus = Annotated[int | None, Option(min=1, help="Default: 1, unless the hardware is cpu.")]
 Metric = Annotated[
     str | None,
-    Option(help="Default: output_throughput; request_goodput with limits; max_request_rate with --capacity."),
+    Option(help="Default: output_throughput; mean_e2el_ms if paced; request_goodput with limits; or max_request_rate."),
 ]
 Budget = Annotated[float | None, time_option("m", "Stop launching within 90m, 2h or 45s. A bare number is minutes.")]
 Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
