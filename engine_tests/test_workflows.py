@@ -1,6 +1,7 @@
 """The real workflow files, rehearsed in fresh clones: a refresh, pull requests and nights, on real llama.cpp.
 
-Each repository's commits hold a small suite whose arms lie far apart, so that no noise decides a verdict.
+Each repository's commits hold a small suite. A slow commit has about a quarter of the speed, and the claims allow a
+loss of 40%, so that noise decides no verdict.
 """
 
 import os
@@ -17,7 +18,7 @@ from tunegate.engines import builtin
 
 ROOT = Path(__file__).parents[1]
 NIGHTLY = "tunegate-nightly.yml"
-CONTROL, FAST, ALSO_FAST, SLOW = "-ub 4", "-ub 512", "-ub 256", "-ub 1"
+CONTROL, FAST, ALSO_FAST, SLOW = "-ub 128", "-ub 512", "-ub 256", "-ub 4"
 SUITE = """
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def arm(args="", **fields):
 
 {arms}
 load = Workload(input_len=64, output_len=2, num_prompts=1, warmup=0)
-tolerances = dict(tolerance=0.3, baseline_tolerance=0.9)
+tolerances = dict(tolerance=0.4, baseline_tolerance=0.9)
 case = case_fixture(Case("rehearsed", hardware=Hardware("cpu"), arms=arms, workloads=dict(load=load), **tolerances))
 
 def test_no_regression(case):
@@ -37,7 +38,7 @@ def test_no_regression(case):
 """
 BASELINE_CLAIM = """
 def test_baseline(case):
-    assert case.tuned["load"].holds_baseline("output_throughput", ratio_tolerance=0.6)
+    assert case.tuned["load"].holds_baseline("output_throughput", ratio_tolerance=0.4)
 """
 # GitHub's command line, which writes down what it is asked to create.
 GH = '#!/bin/sh\n[ -n "$GH_TOKEN" ] || exit 4\n[ "$1" = auth ] || { echo "$@"; cat; } >>"$(dirname "$0")/created"\n'
