@@ -111,6 +111,8 @@ def ab(folder, sizes, deadline, model, gpus):
     command += ["--command", shlex.join([*serve, "--host", "127.0.0.1", "--port", "{server.port}"]), "--text-prompts"]
     command += [f"--input-len={sizes.input_len}", f"--output-len={OUTPUT_LEN}", f"--num-prompts={PROMPTS}"]
     command += ["--max-concurrency=1", *TOLERANCES, f"--budget={max(1, deadline - time.monotonic()):.0f}s", "--json"]
+    if not gpus:
+        command.append("--rig=turns")  # as on a GPU
 
     def run(*arms):
         done = subprocess.run([*command, *arms], cwd=folder, stdout=subprocess.PIPE, text=True)
