@@ -64,3 +64,11 @@ def test_a_link_and_a_pipe_are_written_through(cli, stored):
         cli("report", "run", "-o", "pipe")
         assert pipe.read() == report
     assert stat.S_ISFIFO(Path("pipe").stat().st_mode)
+
+
+def test_a_stream_that_leads_to_a_file_keeps_its_earlier_lines(cli, stored):
+    Path("log.txt").write_text("earlier\n")
+    with Path("log.txt").open("a") as log:
+        cli("report", "run", "-o", f"/dev/fd/{log.fileno()}")
+    assert Path("log.txt").read_text().startswith("earlier\n")
+    assert "llamacpp_ubatch" in Path("log.txt").read_text()

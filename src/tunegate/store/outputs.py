@@ -34,11 +34,14 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 
 def write_output(path: Path, text: str) -> None:
     """A link, a pipe and a device such as /dev/stdout are written through, and stay what they are."""
-    if path.is_file() or not path.exists():
+    # A name such as /dev/stdout may lead to a file that the shell has opened, and whose earlier lines must stay.
+    is_stream = path.parent.resolve() in (Path("/dev"), Path("/dev/fd").resolve())
+    if not is_stream and (path.is_file() or not path.exists()):
         write_atomically(path.resolve(), text)
         return
     try:
-        path.write_bytes(text.encode())
+        with path.open("ab") as stream:
+            stream.write(text.encode())
     except OSError as error:
         raise StorageError(f"Cannot write {path}: {error.strerror}.") from error
 
