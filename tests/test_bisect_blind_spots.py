@@ -47,6 +47,13 @@ def test_a_gain_under_paced_traffic_is_one_in_latency(scripted, pace):
     assert scripted(script, "ab", "--tuned=-np 2", "--gains=0.5", *pace).status == 0
 
 
+def test_a_few_slow_requests_fail_under_paced_traffic(scripted, pace):
+    def script(arm, index):
+        return load(100.5, mean_e2el_ms=800.5 if arm == "tuned" else 400.5)
+
+    assert scripted(script, "ab", "--tuned=-np 2", *pace).status == 1
+
+
 def test_a_goodput_that_falls_to_zero_is_found(bisected):
     def script(number):
         return load(request_goodput=4.5 if number < 11 else 0)

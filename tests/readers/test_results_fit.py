@@ -197,3 +197,10 @@ def test_paced_results_are_chosen_by_latency(cli):
 def test_a_tables_row_that_lost_requests_is_not_chosen(cli):
     Path("table").write_text("hardware,value,completed,failed,throughput\nA,1,40,0,400\nA,2,4,36,900\n")
     assert cli("choose", "table", "--json").json()["value"] == 1
+
+
+def test_a_few_slow_requests_fail_paced_results(cli):
+    medians = {"output_throughput": 400, "median_ttft_ms": 10, "median_tpot_ms": 10}
+    for name, mean in (("control", 11), ("tuned", 30)):
+        save(name, [PACED | medians | {"mean_ttft_ms": mean + n / 100} for n in range(4)])
+    assert cli("compare", "--control=control", "--tuned=tuned", "--json").json()["verdict"] == "fail"

@@ -179,9 +179,9 @@ def _guards(workload: Workload) -> list[str]:
         return [workload.main_metric]  # its limits guard the latency
     # One token has no time per token.
     latencies = LATENCIES[:1] if workload.output_len == 1 else LATENCIES
-    # Under paced traffic it shows only a server that falls behind, and the latencies show the rest.
     rate = "request_goodput" if workload.goodput else "output_throughput"
-    return [rate, *latencies]
+    # Under paced traffic the rate shows only a server that falls behind, and medians miss a few slow requests.
+    return [rate, *latencies, *([workload.speed_metric] if workload.is_paced else [])]
 
 
 def _print_json(run: Run, noise: dict[str, Noise]) -> None:

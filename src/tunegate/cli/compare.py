@@ -101,6 +101,10 @@ def _guarded(results: Results) -> list[str]:
     end_to_end = as_given("median_e2el_ms")
     if end_to_end in present and not present.issuperset(guarded):
         guarded.append(end_to_end)
+    # At a fixed rate, a few slow requests show neither in the throughput nor in a median.
+    if any(result.request_rate for result in results.values()):
+        means = ["mean_e2el_ms"] if "mean_e2el_ms" in present else ["mean_ttft_ms", "mean_tpot_ms"]
+        guarded += [name for name in means if name in present and name not in guarded]
     return guarded
 
 
