@@ -150,3 +150,9 @@ LAUNCHES = st.lists(st.builds(load, read=st.floats(1, 1e6), requests=st.integers
 def test_likeness_is_mutual_and_all_work_is_like_itself(ours, theirs):
     assert bool(difference("a", ours, "b", theirs)) == bool(difference("b", theirs, "a", ours))
     assert not difference("a", ours, "a", ours)
+
+
+def test_cut_prompts_are_not_explained_by_getting_further_under_a_duration():
+    whole = {"completed": 16, "total_input_tokens": 5800, "std_input_len": 420}
+    cut = {"completed": 21, "total_input_tokens": 2100, "std_input_len": 0}
+    assert difference("tuned", [cut], "control", [whole]) == "tuned read 100 tokens a request, and control 362.5"

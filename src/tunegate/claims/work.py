@@ -92,10 +92,18 @@ def _sureness(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> Sureness:
 
 def _explained_by_counts(ours: Sequence[_Lengths], theirs: Sequence[_Lengths], mean: float) -> float:
     """Under a duration the faster arm gets further through the same requests, and their mean length moves."""
-    known = [launch.deviation for launch in (*ours, *theirs) if launch.deviation is not None]
-    deviation = max(known, default=mean)
-    fewer, more = sorted(fmean(launch.requests for launch in group) for group in (ours, theirs))
-    return _STANDARD_ERRORS * deviation * math.sqrt(1 / fewer - 1 / more)
+    part, whole = sorted((ours, theirs), key=_requests)
+    # For like work the part is a sample of the whole, so it is the whole's spread that counts. Cut prompts have none.
+    deviation = max(_deviations(whole) or _deviations(part), default=mean)
+    return _STANDARD_ERRORS * deviation * math.sqrt(1 / _requests(part) - 1 / _requests(whole))
+
+
+def _requests(launches: Sequence[_Lengths]) -> float:
+    return fmean(launch.requests for launch in launches)
+
+
+def _deviations(launches: Sequence[_Lengths]) -> list[float]:
+    return [launch.deviation for launch in launches if launch.deviation is not None]
 
 
 def from_rates(rates: Metrics, requests: float) -> Metrics:
