@@ -137,7 +137,7 @@ def _was_started_as(arm: Arm, launch: Launch, record: CaseRecord) -> bool:
 def _is_same_command(arm: Arm, member: Member, command: Command) -> bool:
     now, then = flags(member.spec.argv), flags(command.argv)
     # A container's or Slurm's own flags stand before the engine's in the stored command.
-    wrapped = arm.prefix or command.argv[:1] == ["srun"]
+    wrapped = arm.prefix or "srun" in command.argv
     if now.keys() - then.keys() or (then.keys() - now.keys() and not wrapped):
         return False
     written = {**flags([*arm.args, *member.process.args]), **arm.env, **member.process.env}
