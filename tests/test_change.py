@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import repeat
 
 import pytest
 
@@ -18,7 +19,7 @@ def outcome(seed, noise, change=0.0):
         trials.append(shift)
         return {name: math.exp(draws.gauss(shift if name == "ttft" else 0, noise)) for name in NAMES}
 
-    found = find_change(lambda: trial(0), lambda: trial(change), dict.fromkeys(NAMES, Harmless(0.99, 1.01)))
+    found = find_change(map(trial, repeat(0)), map(trial, repeat(change)), dict.fromkeys(NAMES, Harmless(0.99, 1.01)))
     return found, len(trials)
 
 

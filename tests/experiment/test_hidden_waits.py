@@ -1,8 +1,12 @@
 """Time slices never change an answer. A busy machine can only add to a time, so these tests bound times from below."""
 
+import os
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +14,8 @@ from tests.support import fakes
 from tunegate import Workload
 from tunegate.claims.repeats import Repeats
 from tunegate.clocks import ArmClock
+from tunegate.hardware.cores import Thread, waking_on
+from tunegate.model.records import Measurement
 from tunegate.report.launches import rigs_used
 
 COMPUTES = "--works-by computing --step-ms 20"
@@ -47,6 +53,50 @@ def test_a_wait_that_only_the_real_prompts_meet_sends_the_arm_to_turns(real_loop
     assert [(launch.rig, launch.setback) for launch in launches] == [("slices", "rig")] * 2 + [("turns", None)] * 2
     assert "tuned waits on something other than the CPU" in rigs_used(launches)
     assert metrics_of(launches, "tuned")["median_ttft_ms"] > 420
+
+
+@pytest.mark.parametrize("by", ["sleeping", "spinning"])
+def test_a_wait_beside_the_work_sends_the_arm_to_turns(real_loop, by):
+    control = f"{COMPUTES} --prefill-ms 100"
+    launches = block(real_loop, {"control": control, "tuned": f"{control} --waits-by {by} --prefill-at-least-ms 500"})
+    assert metrics_of(launches, "tuned")["median_ttft_ms"] > 500
+
+
+def test_a_wait_in_a_few_requests_is_found_under_a_duration(real_loop):
+    tuned = f"{COMPUTES} --waits-by spinning --prefill-wait-ms 400 --waits-every 3"
+    launches = block(real_loop, {"control": COMPUTES, "tuned": tuned}, load=replace(LOAD, num_prompts=None, duration=1))
+    assert "tuned waits on something other than the CPU" in rigs_used(launches)
+
+
+def test_a_search_for_capacity_is_checked_too(real_loop, monkeypatch):
+    found = Measurement(metrics={"completed": 2, "duration": 1, "max_request_rate": 20})
+    monkeypatch.setattr("tunegate.load.runner.find_capacity", lambda job, load: found)
+    load = Workload(input_len=8, output_len=1, num_prompts=20, capacity=True, goodput={"ttft": 500})
+    arguments = {"control": "--works-by computing", "tuned": "--works-by spinning --step-ms 60"}
+    assert "tuned waits on something other than the CPU" in rigs_used(block(real_loop, arguments, load=load))
+
+
+def test_the_check_ends_with_the_budget_and_its_block_does_not_count(cli, monkeypatch):
+    now, loaded = time.time, Path(os.environ["FAKE_TRACES"], "loaded")
+    monkeypatch.setattr(time, "time", lambda: now() + 7200 * loaded.exists())
+    monkeypatch.setenv("TUNEGATE_INSTALL_LLAMACPP", fakes.ENGINE)
+    load = ["--output-len=9", "--num-prompts=1", "--warmup=0"]
+    found = cli(
+        "ab", "--model", fakes.ENGINE, "--args", COMPUTES, "--tuned=-np 2", *load, "--budget=1h", "--json"
+    ).json()
+    assert found["verdict"] == "inconclusive"
+    assert "the budget ended before they were checked" in found["incidents"][0]
+    assert len(fakes.starts()) == 2
+
+
+def test_a_process_that_starts_while_its_parent_is_moved_is_free_afterwards():
+    allowed, me = os.sched_getaffinity(0), Thread(os.getpid(), threading.get_native_id())
+    with waking_on(min(allowed), me):
+        assert os.sched_getaffinity(0) == {min(allowed)}
+        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    with child:
+        assert os.sched_getaffinity(child.pid) == allowed
+    assert os.sched_getaffinity(0) == allowed
 
 
 def test_a_wait_in_every_arm_sends_them_to_turns(real_loop):

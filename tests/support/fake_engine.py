@@ -3,6 +3,7 @@
 
 import argparse
 import fcntl
+import itertools
 import json
 import os
 import signal
@@ -25,6 +26,8 @@ parser.add_argument("--prefill-ms", type=float, default=0)
 # Waits on top of the work. They come only with prompts of over 4 tokens, so a probe does not meet them.
 parser.add_argument("--waits-by", choices=["sleeping", "spinning", "polling"], default="sleeping")
 parser.add_argument("--prefill-wait-ms", type=float, default=0)
+parser.add_argument("--waits-every", type=int, default=1, help="Only one request in so many waits.")
+parser.add_argument("--prefill-at-least-ms", type=float, default=0, help="A wait that runs beside the work.")
 parser.add_argument("--step-wait-ms", type=float, default=0)
 parser.add_argument(
     "--on-start", type=int, help="The fault comes only on this start of an engine with these arguments."
@@ -34,6 +37,7 @@ parser.add_argument("--start-seconds", type=float, default=0)
 parser.add_argument("--switch", action="store_true")
 options = parser.parse_args()
 traces = Path(os.environ["FAKE_TRACES"])
+served = itertools.count(1)
 
 
 def spend(milliseconds, by):
@@ -96,9 +100,12 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         prompt = request.get("prompt") or " ".join(message["content"] for message in request["messages"]).split()
+        waits = len(prompt) > 4 and next(served) % options.waits_every == 0
+        due = time.monotonic() + options.prefill_at_least_ms / 1000 * waits
         spend(options.prefill_ms, options.works_by)
+        spend(max(0, due - time.monotonic()) * 1000, options.waits_by)
         for number in range(request["max_tokens"]):
-            if len(prompt) > 4:
+            if waits:
                 spend(options.step_wait_ms if number else options.prefill_wait_ms, options.waits_by)
             spend(options.step_ms, options.works_by)
             self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 _CORE_FIELD = 36  # in /proc/PID/stat, counted from the state
@@ -35,7 +36,7 @@ def waking_on(core: int, thread: Thread) -> Iterator[None]:
     """A stopped thread that is woken inside starts on this core, if it may. Afterwards it is as free as before."""
     try:
         allowed = os.sched_getaffinity(thread.tid)
-        known = set(threads_of([thread.pid]))
+        known = _family(thread)
         os.sched_setaffinity(thread.tid, allowed & {core})
     except OSError:
         yield
@@ -44,9 +45,17 @@ def waking_on(core: int, thread: Thread) -> Iterator[None]:
         yield
     finally:
         _free(thread, core, allowed)
-        # A thread that it has started meanwhile has inherited the one core.
-        for started in set(threads_of([thread.pid])) - known:
+        # A thread or process that it has started meanwhile has inherited the one core.
+        for started in _family(thread) - known:
             _free(started, core, allowed)
+
+
+def _family(thread: Thread) -> set[Thread]:
+    """The threads of its process, and of the processes that it has started."""
+    children: list[str] = []
+    with contextlib.suppress(OSError):
+        children = Path(f"/proc/{thread.pid}/task/{thread.tid}/children").read_text().split()
+    return set(threads_of([thread.pid, *map(int, children)]))
 
 
 def _free(thread: Thread, core: int, allowed: set[int]) -> None:

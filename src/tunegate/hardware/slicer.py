@@ -19,7 +19,7 @@ from tunegate.hardware.cores import Thread, core_of, threads_of, waking_on
 
 # Longer than any scheduler or CPU quota keeps a process waiting.
 PAUSE_SECONDS = 0.5
-_LOOK_SECONDS = 0.002
+_LOOK_SECONDS = 0.003
 
 
 def signal_groups(groups: list[int], number: int) -> None:
@@ -87,19 +87,19 @@ def _pause(seconds: float) -> None:
         sys.exit()
 
 
-def _run_slice(arm: _Arm, seconds: float) -> None:
+def _run_slice(arm: _Arm, seconds: float, watching: bool) -> None:
     """A sleep would go on while the arm is stopped, and vanish from its clock. So a slice lasts until it wakes."""
+    end = monotonic() + seconds
     while True:
         began = monotonic()
-        _pause(seconds)
+        _pause(_LOOK_SECONDS if watching or began > end else end - began)
         if (spent := monotonic() - began) > PAUSE_SECONDS:
             arm.clock.note_overrun(spent)
-        if not (arm.clock.weight and arm.is_waiting()):
+        if not arm.clock.weight or (not arm.is_waiting() and monotonic() >= end):
             return
-        seconds = _LOOK_SECONDS
 
 
-def _take_turns(arms: list[_Arm], seconds: float) -> None:
+def _take_turns(arms: list[_Arm], seconds: float, watching: bool) -> None:
     current: _Arm | None = None
     while True:
         weights = {arm: weight for arm in arms if (weight := arm.clock.weight)}
@@ -117,7 +117,7 @@ def _take_turns(arms: list[_Arm], seconds: float) -> None:
             _pause(_LOOK_SECONDS)
             continue
         # Slices of one length could fall into step with an engine's own rhythm.
-        _run_slice(current, seconds * random.uniform(0.5, 1.5))
+        _run_slice(current, seconds * random.uniform(0.5, 1.5), watching)
         for arm in arms:
             # An arm that sat out has no time to catch up.
             arm.progress = max(arm.progress, current.progress)
@@ -135,7 +135,7 @@ def main() -> None:
         for arm in arms:
             arm.stop()
         print(flush=True)
-        _take_turns(arms, orders["seconds"])
+        _take_turns(arms, orders["seconds"], orders["watching"])
     finally:
         for arm in arms:
             arm.resume()

@@ -47,8 +47,13 @@ class Lane:
 
 
 @contextmanager
-def sliced(arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS) -> Iterator[list[Lane]]:
-    """`arms` has the process ids of each arm. Afterwards they all run again."""
+def sliced(
+    arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS, *, watching: bool = False
+) -> Iterator[list[Lane]]:
+    """`arms` has the process ids of each arm. Afterwards they all run again.
+
+    `watching` looks at the running arm at even intervals, so that its clock's `looks` show how much it sleeps.
+    """
     with ExitStack() as stack:
         clocks = [stack.enter_context(ArmClock.new()) for _ in arms]
         groups = [_groups_of(pids) for pids in arms]
@@ -63,7 +68,7 @@ def sliced(arms: Sequence[Sequence[int]], seconds: float = SLICE_SECONDS) -> Ite
         ]
         assert slicer.stdin
         assert slicer.stdout
-        slicer.stdin.write(json.dumps({"arms": orders, "seconds": seconds}).encode() + b"\n")
+        slicer.stdin.write(json.dumps({"arms": orders, "seconds": seconds, "watching": watching}).encode() + b"\n")
         slicer.stdin.flush()
         slicer.stdout.readline()
         yield [Lane(clock, slicer) for clock in clocks]

@@ -1,7 +1,7 @@
 """Whether some figures change between two conditions, from as few trials as their noise allows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,6 +12,8 @@ Name = TypeVar("Name")
 # One-sided, at each look. A figure is cleared for good once noise explains it at that look's risk.
 _RISKS = (0.1, 0.05, 0.02, 0.005, 0.001, 0.0002, 0.00005)
 _CERTAIN = 0.00003
+# A few trials say little about the noise. So a change by this factor is not cleared at the first looks.
+_LARGE, _EARLY_LOOKS = 1.25, 3
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,15 @@ class Harmless:
 
 
 def find_change(
-    usual: Callable[[], Mapping[Name, float]],
-    other: Callable[[], Mapping[Name, float]],
+    usual: Iterator[Mapping[Name, float]],
+    other: Iterator[Mapping[Name, float]],
     harmless: Mapping[Name, Harmless],
 ) -> tuple[Name, float] | None:
-    """A figure that changes, and its ratio, `other` over `usual`. Each call of those two runs one trial.
+    """A figure that changes, and its ratio, `other` over `usual`. Each item of those two is one trial.
 
-    Trials of `usual` are the cheaper ones, so they show the noise.
+    The noise is first taken from `usual` alone, so that should be the cheaper or the noisier of the two.
     """
-    before, after = [usual()], [other()]
+    before, after = [next(usual)], [next(other)]
 
     def estimate(name: Name) -> student.Estimate:
         groups = [[trial[name] for trial in trials] for trials in (after, before)]
@@ -48,16 +50,20 @@ def find_change(
         low, high = found.bounds(risk, risk)
         return not low <= 1 <= high
 
+    def is_large(name: Name) -> bool:
+        return has_changed(name) and not 1 / _LARGE < estimate(name).ratio < _LARGE
+
     suspects = [name for name in harmless if has_changed(name)]
     for look, risk in enumerate(_RISKS):
         if not suspects:
             return None
         if look:
-            after.append(other())
+            after.append(next(other))
         else:
-            before.append(usual())
-        before.append(usual())
-        suspects = [name for name in suspects if has_changed(name, risk)]
+            before.append(next(usual))
+        before.append(next(usual))
+        is_early = look < _EARLY_LOOKS
+        suspects = [name for name in suspects if has_changed(name, risk) or (is_early and is_large(name))]
         if certain := [name for name in suspects if has_changed(name, _CERTAIN)]:
             return certain[0], estimate(certain[0]).ratio
     return (suspects[0], estimate(suspects[0]).ratio) if suspects else None

@@ -67,7 +67,7 @@ class EngineRig:
         self._uncaptured = uncaptured
         self._tasks: dict[str, Callable[[Asker], Evaluation]] = {}
         self._task_obstacles: dict[str, TunegateError] = {}
-        self._slices = Slices(forced=choice is RigChoice.SLICES)
+        self._slices = Slices(context, forced=choice is RigChoice.SLICES)
         self._slots: list[Lease] = []
         self._contents: dict[str, Content] = {}
 

@@ -1,17 +1,20 @@
 """Checks that time slices hide no wait: one that spins, or that goes on beside a running thread.
 
 On its own clock, an arm that only computes takes the same time however long it is stopped. An arm that waits
-gets faster, the more it is stopped. So two arms serve the real workload in the usual slices, and in shorter ones
-with long stops between them. Their ratios must be the same both ways.
+gets faster. So two arms serve the real workload in the usual slices, and in two other ways:
+
+- With long stops. The machine still cancels between the arms, so this is sharp wherever slices are.
+- Never stopped. That is noisier, but it also shows a wait which the usual slices hide whole.
 """
 
+import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, tee
 from threading import Barrier
 
 from msgspec.structs import replace
@@ -19,32 +22,37 @@ from msgspec.structs import replace
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.threads import side_by_side
 from tunegate.hardware.slicing import SLICE_SECONDS, Lane, sliced, stopped
+from tunegate.model.workloads import Workload
 from tunegate.stats.change import Harmless, find_change
 
 # Each arm then runs a sixth of the time, and not half. The short slices cut into short waits too.
-_SHORT_SLICE_SECONDS, _REST = 0.008, 4
-_TIMES = ("duration", "median_ttft_ms", "median_tpot_ms")
-_SAME_RATIO = Harmless(0.99, 1.01)
-# A wait in both arms leaves their ratio alone, and shows as CPU time saved. Stops can only add to that of real work.
-# CPU time also stays sharp on a busy machine.
-_NO_CPU_SAVED = Harmless(0.99, math.inf)
+_SHORT_SLICE_SECONDS, _REST = 0.008, 2
+# The mean holds a wait that few requests meet, and does not depend on what ends the load.
+_LATENCIES = ("mean_e2el_ms", "median_ttft_ms", "median_tpot_ms")
+# These two stay sharp on a busy machine, and show a wait in both arms, which leaves their ratio alone.
+_CPU, _IDLE = "CPU time", "idle time"
+_NO_CHANGE, _NO_FALL = Harmless(0.99, 1.01), Harmless(0.99, math.inf)
+
+# By arm and name. With no arm, it is the second arm's latency over the first's.
+_Figures = dict[tuple[str, str], float]
 
 
 @dataclass(frozen=True)
 class Objection:
-    arm: str
+    arm: str  # empty if the check did not end
     reason: str
 
 
-class _NoFigureError(Exception):
-    def __init__(self, arm: str) -> None:
-        self.arm = arm
+class _UnfinishedError(Exception):
+    def __init__(self, objection: Objection) -> None:
+        self.objection = objection
 
 
 class WaitCheck:
     """Remembers which arms have been compared on each workload, directly or through others."""
 
-    def __init__(self) -> None:
+    def __init__(self, deadline: float | None) -> None:
+        self._deadline = deadline or math.inf
         self._groups: dict[tuple[str, str], set[str]] = {}  # by workload and arm
 
     def objection(self, stage: Stage, launchers: Sequence[Launcher]) -> Objection | None:
@@ -56,7 +64,7 @@ class WaitCheck:
                 if first == second:
                     continue
                 with stopped([pid for each in launchers if each not in pair for pid in each.deployment.pids()]):
-                    if objection := _Trials(stage, workload, pair).objection():
+                    if objection := _Trials(stage, workload, pair, self._deadline).objection():
                         return objection
                 for arm in first | second:
                     self._groups[workload, arm] = first | second
@@ -66,56 +74,72 @@ class WaitCheck:
 class _Trials:
     """One pair of arms on one workload."""
 
-    def __init__(self, stage: Stage, workload: str, pair: tuple[Launcher, Launcher]) -> None:
-        self._stage, self._workload, self._pair = stage, workload, pair
+    def __init__(self, stage: Stage, workload: str, pair: tuple[Launcher, Launcher], deadline: float) -> None:
+        self._stage, self._workload, self._pair, self._deadline = stage, workload, pair, deadline
+        self._timed = [launcher.measurements[workload].metrics for launcher in pair]
+        self._salt = ""
         self._numbers = count(1)
-        timed = [launcher.measurements[workload].metrics for launcher in pair]
-        self._times = [name for name in _TIMES if all(metrics.get(name) for metrics in timed)]
-        self._weights = [metrics.get("duration") or 1 for metrics in timed]
 
     def objection(self) -> Objection | None:
-        first, second = (launcher.arm for launcher in self._pair)
-        harmless = dict.fromkeys(self._times, _SAME_RATIO) | dict.fromkeys((first, second), _NO_CPU_SAVED)
+        arms = [launcher.arm for launcher in self._pair]
+        ratios = {("", name): _NO_CHANGE for name in self._latencies()}
+        own = {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)}
+        usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0)))
+        long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST))
         try:
-            change = find_change(
-                partial(self._run, SLICE_SECONDS, 0), partial(self._run, _SHORT_SLICE_SECONDS, _REST), harmless
-            )
-        except _NoFigureError as error:
-            return Objection(error.arm, f"{error.arm} failed while it was being checked for hidden waits")
+            change = find_change(self._trials(self._unstopped), usual, own | ratios)
+            change = change or find_change(usual_again, long_stops, ratios)
+        except _UnfinishedError as error:
+            return error.objection
         if change is None:
             return None
-        name, ratio = change
-        if name in self._times:
-            arm, figure = second if ratio < 1 else first, name
-        else:
-            arm, figure = name, "CPU time"
-        fall = f"its {figure} on {self._workload} fell by {1 - min(ratio, 1 / ratio):.1%} when it was stopped more"
-        return Objection(arm, f"{arm} waits on something other than the CPU: {fall}")
+        (arm, name), ratio = change
+        arm = arm or arms[1 if ratio < 1 else 0]
+        return Objection(
+            arm, f"{arm} waits on something other than the CPU: stopping it cuts its {name} on {self._workload}"
+        )
 
-    def _run(self, slice_seconds: float, rest: float) -> dict[str, float]:
-        """The second arm's times over the first's, by metric, and the CPU time of each, by arm."""
-        number, barrier = next(self._numbers), Barrier(2)
-        results: dict[str, dict[str, float]] = {launcher.arm: {} for launcher in self._pair}
+    def _latencies(self) -> list[str]:
+        if self._stage.case.workloads[self._workload].capacity:
+            return list(_LATENCIES[:1])  # its own figures have no latency
+        return [name for name in _LATENCIES if all(metrics.get(name) for metrics in self._timed)]
 
-        def serve(launcher: Launcher, lane: Lane, weight: float) -> None:
-            try:
-                with lane.running(weight), launcher.step():
-                    results[launcher.arm] = self._serve(launcher, number, lane, barrier)
-            finally:
-                barrier.abort()
+    def _trials(self, serve: Callable[[], list[dict[str, float]]]) -> Iterator[_Figures]:
+        while time.time() < self._deadline:
+            self._salt = f"{self._workload} check {next(self._numbers)}"
+            first, second = results = serve()
+            figures: _Figures = {}
+            for launcher, result in zip(self._pair, results, strict=True):
+                arm = launcher.arm
+                if not all(result.get(name, 0) > 0 for name in (*self._latencies(), _CPU)):
+                    raise _UnfinishedError(Objection(arm, f"{arm} failed while it was checked for hidden waits"))
+                figures |= {(arm, name): result[name] for name in (_CPU, _IDLE)}
+            yield figures | {("", name): second[name] / first[name] for name in self._latencies()}
+        raise _UnfinishedError(Objection("", "the budget ended before they were checked for hidden waits"))
 
-        arms = [launcher.deployment.pids() for launcher in self._pair]
-        with sliced([*arms, []], slice_seconds) as (*lanes, nobody), nobody.running(rest * sum(self._weights) / 2):
-            actions = [partial(serve, *arm) for arm in zip(self._pair, lanes, self._weights, strict=True)]
-            side_by_side(actions, self._stage.cancelled)
-        for arm, figures in results.items():
-            if not all(figures.get(name, 0) > 0 for name in (*self._times, "cpu")):
-                raise _NoFigureError(arm)
-        first, second = results.values()
-        ratios = {name: second[name] / first[name] for name in self._times}
-        return ratios | {arm: figures["cpu"] for arm, figures in results.items()}
+    def _unstopped(self) -> list[dict[str, float]]:
+        results = []
+        for launcher, other in (self._pair, self._pair[::-1]):
+            with stopped(other.deployment.pids()), sliced([launcher.deployment.pids()], watching=True) as (lane,):
+                results.append(self._serve(launcher, lane, 1, Barrier(1)))
+        return results
 
-    def _serve(self, launcher: Launcher, number: int, lane: Lane, barrier: Barrier) -> dict[str, float]:
+    def _together(self, slice_seconds: float, rest: float) -> list[dict[str, float]]:
+        """`rest` is the time in which both are stopped, over that in which one runs."""
+        barrier, weights = Barrier(2), [metrics.get("duration") or 1 for metrics in self._timed]
+        results: list[dict[str, float]] = [{}, {}]
+
+        def serve(side: int) -> None:
+            results[side] = self._serve(self._pair[side], lanes[side], weights[side], barrier)
+
+        # The third lane has no processes, so its slices are the rests.
+        arms = [*(launcher.deployment.pids() for launcher in self._pair), []]
+        with sliced(arms, slice_seconds, watching=not rest) as lanes, lanes[2].running(rest * sum(weights)):
+            side_by_side([partial(serve, side) for side in (0, 1)], self._stage.cancelled)
+        return results
+
+    def _serve(self, launcher: Launcher, lane: Lane, weight: float, barrier: Barrier) -> dict[str, float]:
+        """Empty if the engine failed."""
         pids, cpu_before = launcher.deployment.pids(), 0.0
 
         def on_start() -> None:
@@ -123,10 +147,25 @@ class _Trials:
             lane.line_up(barrier)
             cpu_before = _cpu_seconds(pids)
 
-        launcher.deployment.flush()
-        job = replace(launcher.job(self._workload), salt=f"{self._workload} check {number}", marks_prompts=True)
-        metrics = launcher.send(job, f"checking the slices on {self._workload}", lane, on_start).metrics
-        return {**metrics, "cpu": _cpu_seconds(pids) - cpu_before}
+        try:
+            with lane.running(weight), launcher.step():
+                launcher.deployment.flush()
+                job = replace(launcher.job(self._workload), workload=self._load(), salt=self._salt, marks_prompts=True)
+                metrics = launcher.send(job, f"checking the slices on {self._workload}", lane, on_start).metrics
+                looks, idle = lane.clock.looks
+                cpu = (_cpu_seconds(pids) - cpu_before) / max(1, metrics["completed"])
+                return {**metrics, _CPU: cpu, _IDLE: (looks + 1) / (looks - idle + 1)}
+        finally:
+            barrier.abort()
+        return {}
+
+    def _load(self) -> Workload:
+        """The engines are warm by now. Of a search for capacity one load will do, at a rate where no queue grows."""
+        workload = dataclasses.replace(self._stage.case.workloads[self._workload], warmup=0)
+        if not workload.capacity:
+            return workload
+        rate = min(metrics["max_request_rate"] for metrics in self._timed)
+        return dataclasses.replace(workload, capacity=False, request_rate=rate / 2)
 
 
 def _cpu_seconds(pids: Sequence[int]) -> float:

@@ -12,7 +12,6 @@ from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
 
 _MAX_IDLE_SHARE = 0.1
-_LOOK_SECONDS = 0.002
 _TRIAL_SECONDS = 0.2
 _MAX_INPUT, _MAX_OUTPUT = 2, 4
 
@@ -28,7 +27,7 @@ def objection(launcher: Launcher, workload: Workload) -> str:
         headers=workload.headers,
     )
     job = job_for(launcher.deployment, small, Content(), "probe")
-    with sliced([launcher.deployment.pids()], _LOOK_SECONDS) as (lane,), lane.running():
+    with sliced([launcher.deployment.pids()], watching=True) as (lane,), lane.running():
         launcher.send(job, job.salt, lane, lambda: None)
         looks, idle = lane.clock.looks
     allowed = looks * _MAX_IDLE_SHARE

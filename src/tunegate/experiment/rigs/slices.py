@@ -7,6 +7,7 @@ from functools import partial
 from threading import Barrier
 
 from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.loop import Context
 from tunegate.experiment.rigs import probe
 from tunegate.experiment.rigs.hidden_waits import WaitCheck
 from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
@@ -22,10 +23,10 @@ _GROWTH = 0.5
 class Slices:
     """Runs blocks in slices where that is right and in turns where it is not, and remembers which arms are which."""
 
-    def __init__(self, *, forced: bool) -> None:
-        self._forced = forced
+    def __init__(self, context: Context, *, forced: bool) -> None:
+        self._forced, self._judges_speed = forced, not context.smoke
         self._objections: dict[str, str] = {}  # by arm, for those that have been probed; empty if there is none
-        self._waits = WaitCheck()
+        self._waits = WaitCheck(context.deadline)
         self._has_shared: set[str] = set()  # arms that have come through a block beside others
         self._durations: dict[tuple[str, str], float] = {}  # by arm and workload, in its latest block
 
@@ -42,7 +43,7 @@ class Slices:
                 self._measure(stage, workload, started, together=together)
             # Later blocks are planned by this time, and they do not repeat the check.
             share = (time.monotonic() - began) / len(started)
-            if together:
+            if together and self._judges_speed:
                 note = self._check_for_hidden_waits(stage, started)
             self._learn_from_failures(started)
             for launcher in started:
