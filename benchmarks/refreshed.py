@@ -20,6 +20,7 @@ from cases.gemma4_dense import H100
 from tests.support import h100
 from tests.support.simulation import calls_of, launches_of, simulated
 from tunegate import Case
+from tunegate.claims.base import Open
 from tunegate.claims.judging import judge
 from tunegate.claims.settling import CanSettle
 from tunegate.cli import init
@@ -72,9 +73,11 @@ def session(suite: Suite, folder: Path, seed: int, world: dict, **options: objec
 def refresh(suite: Suite, folder: Path, seed: int) -> int | None:
     """`pytest`, and then `baseline refresh`. Gives the launches of both, or None if the refresh refuses."""
     run, world = Run.new(folder), suite.world(seed) | on_build(suite, "1")
-    for for_baseline in (False, True):
-        made = session(suite, folder, seed, world, run=run, baselines=suite.first_baselines, for_baseline=for_baseline)
-    ready = judge(CanSettle(demands=baselines.demands_in(run.case(suite.case.name))), made.evidence)
+    options = {"run": run, "baselines": suite.first_baselines}
+    made = session(suite, folder, seed, world, **options)
+    is_ready = CanSettle(demands=baselines.demands_in(run.case(suite.case.name)))
+    while isinstance(ready := judge(is_ready, made.evidence), Open):
+        made = session(suite, folder, seed, world, for_baseline=True, **options)
     if ready.verdict is not Verdict.PASS:
         return None
     record = RunRecord(started="2026", command="", tunegate_version="", finished=True)

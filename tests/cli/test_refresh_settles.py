@@ -77,6 +77,13 @@ def test_a_named_run_that_is_too_short_is_refused_with_a_command_that_mends_it(c
     assert cli("baseline", "refresh", "--run=short").status == 0
 
 
+def test_a_refresh_gives_up_on_a_run_that_cannot_go_on(cli, advice):
+    run(*advice[0], "-k", "latency or its_baseline")
+    Path("perf_tests/tuned-args.txt").write_text("--edited")
+    assert cli(*advice[1][1:]).status == 3
+    assert not STORED.exists()
+
+
 def test_a_machine_too_noisy_for_the_tolerance_gets_no_baseline(cli, advice, monkeypatch):
     monkeypatch.setenv("NOISE", "0.1")
     refused = cli("baseline", "refresh", "-m", "h100", "--measure", "--reason=any")

@@ -74,10 +74,8 @@ def refresh(
     print(f"From {shown(source.path)}")
     if source.record().smoke:
         raise InputError("That is a smoke run, which measures no speed. Make a full run with --measure.")
-    short = [case_folder for case_folder in cases if isinstance(_readiness(case_folder), Open)]
-    if short and may_measure and source.record().finished:
-        print("It is too short to settle the claims on a baseline, so it goes on.", flush=True)
-        _pytest(_going_on(source, short), case, folder)
+    if may_measure:
+        _measure_enough(source, cases, case, folder)
     with nullcontext() if dry_run else baselines.locked(folder):
         fresh, objections = {}, []
         for case_folder in cases:
@@ -157,6 +155,23 @@ def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path
     if not Run(run).cases():
         raise InvalidError("The run measured nothing: pytest's output above says why.")
     return run
+
+
+def _measure_enough(run: Run, cases: list[CaseFolder], case: str | None, folder: Path) -> None:
+    """It may take several sessions, since blocks that were run for one claim can show more noise in another."""
+    while run.record().finished:
+        short = [case_folder for case_folder in cases if isinstance(_readiness(case_folder), Open)]
+        if not short:
+            return
+        print("The run is too short to settle the claims on a baseline, so it goes on.", flush=True)
+        before = _valid_launches(short)
+        _pytest(_going_on(run, short), case, folder)
+        if before == _valid_launches(short):
+            return
+
+
+def _valid_launches(cases: list[CaseFolder]) -> int:
+    return sum(not launch.all_problems() for case_folder in cases for launch in case_folder.launches())
 
 
 def _going_on(run: Run, cases: list[CaseFolder]) -> list[str]:
