@@ -151,6 +151,7 @@ def test_atoms_real_results(cli, data):
     options = "--series backend,model,isl,osl,concurrency --value output_tok_s --build docker --json"
     found = cli("history", folder / "atom_nightly_perf.csv", *options.split()).json()
     assert len(found["changes"]) > 2 * len(found["events"]) > 20
+    assert len(found["changes"]) == 330
 
 
 def test_times_may_start_at_zero_and_versions_are_no_times(history):

@@ -146,6 +146,51 @@ def test_machines_that_take_turns_are_kept_apart_and_a_renamed_one_is_not(histor
     assert shifts(history("time,series,gpu,value", renamed)) == [("a", 8, 0.8)]
 
 
+@pytest.mark.parametrize("column", ["job", "host", "runner", "machine", "node", "label"])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_values_that_come_every_night_are_kept_apart(history, column, has_gaps):
+    rows = []
+    for n in range(16):
+        jobs = [("decode", DROP[n]), ("prefill", 1.1 * FLAT[n]), ("mixed", 1.18 * FLAT[n])]
+        if has_gaps and n % 3:
+            del jobs[n % 3]
+        rows += [(at(n), "a", *job) for job in jobs]
+    assert shifts(history(f"time,series,{column},value", rows)) == [(f"a {column}=decode", 8, 0.8)]
+
+
+@pytest.mark.parametrize("column", ["engine", "backend", "dtype", "batch_size"])
+def test_an_upgrade_stays_in_its_series(history, column):
+    found = history(f"time,series,{column},value", [(n, "a", 1 + n // 8, x) for n, x in enumerate(DROP)])
+    assert shifts(found) == [("a", 8, 0.8)]
+
+
+def test_an_upgrade_that_is_taken_back_stays_in_its_series(history):
+    rows = [(n, "a", "v2" if 8 <= n < 16 else "v1", x) for n, x in enumerate(DROP + FLAT)]
+    assert [change["index"] for change in history("time,series,engine,value", rows)["changes"]] == [8, 16]
+
+
+def test_engines_that_run_side_by_side_are_followed_through_their_upgrades(history):
+    rows = [(n, "a", f"vllm-0.{n // 8}", x) for n, x in enumerate(DROP)]
+    rows += [(n, "a", f"sglang-0.{n // 8}", 1.1 * x) for n, x in enumerate(FLAT)]
+    assert shifts(history("time,series,engine,value", rows)) == [("a engine=vllm-0.0", 8, 0.8)]
+
+
+def test_runners_in_any_order_are_kept_apart_only_if_they_differ(history):
+    order = "abbacabccabacbca" * 3
+    levels = noisy([100] * 24 + [80] * 24)
+    alike = [(n, "a", order[n], x) for n, x in enumerate(levels)]
+    assert shifts(history("time,series,runner,value", alike)) == [("a", 24, 0.8)]
+    unlike = [(n, "a", order[n], x if order[n] == "a" else 130) for n, x in enumerate(levels)]
+    assert shifts(history("time,series,runner,value", unlike)) == [("a runner=a", order[:24].count("a"), 0.8)]
+
+
+def test_a_runner_that_is_drawn_for_each_job_splits_nothing(history):
+    rows = []
+    for n, (one, other) in enumerate(["xy", "xy", "yx", "yx"] * 4):
+        rows += [(n, "a", one, "decode", DROP[n]), (n, "a", other, "prefill", 1.1 * FLAT[n])]
+    assert shifts(history("time,series,runner,job,value", rows)) == [("a job=decode", 8, 0.8)]
+
+
 def test_a_measured_column_splits_nothing(history):
     rows = [(n, "a", x, 4000 + 5 * n + k, n * k % 7) for n, x in enumerate(DROP) for k in range(3)]
     assert shifts(history("time,series,value,output_tokens,watts", rows)) == [("a", 8, 0.8)]
@@ -168,10 +213,18 @@ def test_a_row_that_contradicts_itself_is_left_out(history):
     assert [row.split(":")[0] for row in found["unseen"]["misfit"]] == ["h.csv, line 4", "h.csv, line 11"]
 
 
-def test_throughput_at_a_fixed_rate_is_not_all_there_is_to_see(history):
+@pytest.mark.parametrize("rate", ["request_rate", "qps", "rate", "Target RPS", "Request rate (req/s)"])
+def test_throughput_at_a_fixed_rate_is_not_all_there_is_to_see(history, rate):
     rows = [(n, 4, FLAT[n], DROP[n]) for n in range(16)]
-    assert history("time,request_rate,tok_s,ttft_ms", rows, "--value=tok_s")["unseen"] == {"paced": ["h.csv"]}
-    assert history("time,request_rate,tok_s,ttft_ms", rows, "--value=tok_s,ttft_ms")["unseen"] == {}
+    assert history(f"time,{rate},tok_s,ttft_ms", rows, "--value=tok_s")["unseen"] == {"paced": ["h.csv"]}
+    assert history(f"time,{rate},tok_s,ttft_ms", rows, "--value=tok_s,ttft_ms")["unseen"] == {}
+    named = [(n, 4, "tok_s", x) for n, x in enumerate(FLAT)]
+    assert history(f"time,{rate},series,value", named)["unseen"] == {"paced": ["h.csv"]}
+
+
+@pytest.mark.parametrize("rates", [FLAT, ["inf"] * 16])
+def test_a_measured_or_unlimited_rate_is_no_pace(history, rates):
+    assert history("time,qps,tok_s", zip(range(16), rates, FLAT, strict=True), "--value=tok_s")["unseen"] == {}
 
 
 @pytest.fixture

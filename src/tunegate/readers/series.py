@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ from tunegate.readers.actions import action_readings
 from tunegate.readers.dates import readings_of, shown_time
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
 from tunegate.readers.results.fit import FITTED, misfit_in_row
-from tunegate.readers.sweeps.columns import may_label_a_row
+from tunegate.readers.sweeps.columns import may_label_a_row, names_a_pace
 from tunegate.readers.tables import NamedColumns, places_of
 from tunegate.redaction import redact_text
 
@@ -39,6 +40,7 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 _Others = tuple[tuple[str, str], ...]
 _is_label = lru_cache(maxsize=1024)(may_label_a_row)
+_is_pace = lru_cache(maxsize=1024)(names_a_pace)
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,12 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     readings, cells = [], []
     times: dict[str, int] = {}  # the first line of each
     shared: dict[_Others, _Others] = {}  # to hold one copy of each
-    is_paced = False
+    rates: Counter[tuple[str, str]] = Counter()  # rows, by column and cell
     for line, row, rest in table.chosen_cells():
         series, commit, build, setup, control, unit = map(_unquoted, row[-len(optional) :])
         naming = dict(zip(columns.series, map(_unquoted, row[values_end:]), strict=False))
         name = " ".join(" ".join(naming.values() or [series]).split())
-        if rate := rest.get("request_rate") or naming.get("request_rate"):
-            is_paced |= bool(number_in(rate, ".") or number_in(rate, ","))
+        rates.update(entry for entry in (rest | naming).items() if _is_pace(entry[0]))
         if not row[0]:
             raise table.error(line, "the time is empty")
         if not name and (columns.series or places_of("series", table.headings)):
@@ -92,7 +93,7 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
             point = Point(0, time, 0, commit, build, blank=_BLANKS.get(cell.lower(), ""))
             readings.append(Reading(sys.intern(whole), point, setup, control, unit, others=others))
             cells.append((line, cell))
-    if is_paced and all(Series(name=column, points=[]).higher_is_better for column in columns.values):
+    if _is_paced(rates) and _are_throughputs(columns.values, readings):
         gaps.setdefault(Unseen.PACED, []).append(str(path))
     moments = _moments(path, times)
     for reading, value in zip(readings, _numbers(path, cells, table.delimiter), strict=True):
@@ -159,6 +160,24 @@ def _check_order(series: str, written: list[str]) -> None:
             f"The times of {series[:100]} come in one order as numbers, and in another as versions. "
             "Give dates or whole numbers as the time, and name versions with --build."
         )
+
+
+def _is_paced(rates: Counter[tuple[str, str]]) -> bool:
+    """A rate that was set comes again and again. One that was measured seldom does."""
+    for column in {column for column, _ in rates}:
+        rows = {cell: count for (name, cell), count in rates.items() if name == column}
+        is_set = column == "request_rate" or 2 * len(rows) <= sum(rows.values())
+        if is_set and any(number_in(cell, mark) for cell in rows for mark in ".,"):
+            return True
+    return False
+
+
+def _are_throughputs(columns: Sequence[str], readings: Sequence[Reading]) -> bool:
+    """By the columns' names or, where those do not tell, by the series'."""
+    directions = {Series(name=name, points=[]).higher_is_better for name in columns}
+    if directions == {None}:
+        directions = {Series(name=name, points=[]).higher_is_better for name in {each.series for each in readings}}
+    return directions - {None} == {True}
 
 
 def _is_day_first(path: Path, both: Mapping[str, Sequence[datetime]], lines: Mapping[str, int]) -> bool:

@@ -17,7 +17,10 @@ _WORKLOAD = re.compile(
     r"|(random_)?(input|output|prompt|gen|completion)_(len|length|tokens)|n_(prompt|gen|depth)"
     r"|model(_id|_filename)?|dataset(_name)?"
 )
-_SUBJECT = re.compile(r"bench(mark)?|name|metric|case|arm|backend|engine|[tdep]p|batch(_size)?|dtype")
+_SUBJECT = re.compile(
+    r"bench(mark)?|name|metric|case|arm|backend|engine|[tdep]p|batch(_size)?|dtype|label|size|params|model_\w+"
+)
+_PACE = re.compile(r"((target|offered|fixed|arrival|req|requests?)_)?(rate|qps|rps)")
 _REPEAT_WORD = r"(run|rep|repeat|repetition|trial|launch|iteration|attempt)"
 _REPEAT = re.compile(rf"{_REPEAT_WORD}(_(number|id))?|#|seed")
 # They say where or when a launch was made, so rows that differ in them and agree in throughput are repeats.
@@ -185,13 +188,16 @@ def _word(heading: str) -> str:
     return re.sub(r"[ -]+", "_", heading)
 
 
+def names_a_workload(heading: str) -> bool:
+    return bool(_WORKLOAD.fullmatch(_word(without_unit(heading)))) or names_a_pace(heading)
+
+
+def names_a_pace(heading: str) -> bool:
+    return bool(_PACE.fullmatch(_word(without_unit(heading))))
+
+
 def names_the_work(heading: str) -> bool:
-    word = _word(without_unit(heading))
-    return bool(_WORKLOAD.fullmatch(word) or _SUBJECT.fullmatch(word))
-
-
-def names_a_repeat(heading: str) -> bool:
-    return bool(_REPEAT.fullmatch(_word(heading)) or _ORIGIN.fullmatch(_word(heading)))
+    return names_a_workload(heading) or bool(_SUBJECT.fullmatch(_word(without_unit(heading))))
 
 
 def may_label_a_row(heading: str) -> bool:

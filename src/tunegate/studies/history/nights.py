@@ -9,9 +9,10 @@ from statistics import median
 from msgspec.structs import replace
 
 from tunegate.model.series import Point, Reading, Series
-from tunegate.readers.sweeps.columns import MOST_NOISE, names_a_repeat, names_the_work
+from tunegate.readers.sweeps.columns import MOST_NOISE
 from tunegate.readers.units import unit_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
+from tunegate.studies.history.labels import by_labels
 
 _HOUR = 3600
 # A night ends with a pause, or else when the next one is about to begin.
@@ -29,41 +30,9 @@ def in_series(readings: Iterable[Reading]) -> list[Series]:
     all_series: list[Series] = []
     for of_name in by_name.values():
         of_name.sort(key=lambda reading: (reading.point.order, reading.point.measured or 0))
-        for labels, of_work in _by_work(of_name).items():
+        for labels, of_work in by_labels(list(_nights(of_name))):
             all_series += _by_setup(of_work, labels)
     return all_series
-
-
-def _by_work(readings: list[Reading]) -> dict[str, list[Reading]]:
-    """By the columns that no option names, and that set the work."""
-    cells = {reading.others: dict(reading.others) for reading in readings if reading.others}
-    if len(cells) < 2:
-        return {"": readings}
-    cells[()] = {}
-    nights = list(_nights(readings))
-    settings = []
-    for column in dict.fromkeys(column for row in cells.values() for column in row):
-        by_night = [{cells[reading.others].get(column, "") for reading in night} - {""} for night in nights]
-        if _is_a_setting(column, by_night, len(readings)):
-            settings.append(column)
-    groups: dict[str, list[Reading]] = defaultdict(list)
-    for reading in readings:
-        row = cells[reading.others]
-        groups["".join(f" {column}={row[column]}" for column in settings if row.get(column))].append(reading)
-    return groups
-
-
-def _is_a_setting(column: str, by_night: Sequence[set[str]], rows: int) -> bool:
-    """A setting's values come again night after night. Those of a measured figure do not."""
-    values = set().union(*by_night)
-    if len(values) < 2 or names_a_repeat(column):
-        return False
-    if names_the_work(column) and LASTING * len(values) <= rows:
-        return True
-    mixed = [night for night in by_night if len(night) > 1]
-    comes_together = 2 * sum(one == other for one, other in pairwise(mixed)) >= max(LASTING, len(mixed))
-    turns = sum(one == third != other for one, other, third in zip(by_night, by_night[1:], by_night[2:], strict=False))
-    return comes_together or turns >= max(MIN_POINTS, 0.75 * len(by_night))
 
 
 def _by_setup(readings: list[Reading], labels: str) -> Iterator[Series]:
