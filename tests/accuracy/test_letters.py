@@ -79,6 +79,11 @@ def test_the_answer_is_read_through_its_wrapping(reply):
         "The answer would be A direct result of the rule.",
         "Answer: C\nWait, actually the answer is A direct result of the rule.",
         "Answer: **A** or **B**",
+        "Answer: **B** or **C** are both possible",
+        "Answer: **B** and **C** are both right",
+        "Answer: **B**/**C** depending on the reading",
+        "Answer: **B**, **C** and **D** all fit",
+        "The answer is option A or option B depending on the reading.",
     ],
 )
 def test_what_is_ambiguous_is_not_guessed(reply):

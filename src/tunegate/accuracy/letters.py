@@ -50,9 +50,10 @@ _HEDGED = re.compile(r"\b(?:perhaps|maybe|possibly)\b", re.IGNORECASE)
 _CORRECTS = re.compile(r"\b(?:wait|actually|correction|second thought|reconsider\w*|mistake|final|instead)\b", re.I)
 _CLAUSE_END = re.compile(r"[.!?;,\n]|\b(?:but|so|therefore|thus|hence)\b", re.IGNORECASE)
 # "B?", "A or B" and "A, C." name no one answer. "B, A being wrong" does.
+_ANOTHER = r"[ (\[{]{0,3}(?:(?i:option|choice|letter)[ (\[{]{1,3})?[A-D]"
 _NOT_ALONE = re.compile(
-    r"[)\]}]?(?:\?|,? ?(?:/|\(?\bor (?:maybe |perhaps |possibly )?)[ (]{0,3}[A-D]\b"
-    r"| ?(?:,|&|,? ?and\b)[ (]{0,3}[A-D][)}]?(?= ?(?:[.,;]|(?:or|and|are|both)\b|$)))",
+    rf"[)\]}}]?(?:\?|,? ?(?:/|\(?\b(?:and/)?or (?:maybe |perhaps |possibly )?){_ANOTHER}\b"
+    rf"| ?(?:,|&|,? ?and\b){_ANOTHER}[)\]}}]?(?= ?(?:[.,;]|(?:or|and|are|both|together)\b|$)))",
     re.MULTILINE,
 )
 
