@@ -52,6 +52,13 @@ def test_everyday_words_are_left_alone(text):
     [
         {"args": f"--api-key other {KEY}"},
         {"args": f"-hft {KEY}"},
+        {"args": f"--api-key other -x1234567 {KEY}"},
+        {"args": f"--no-auth --api-key {KEY}"},
+        {"prefix": ["env", f"DB_PASS=my --own {KEY}"]},
+        {"prefix": ["sh", "-c", f"DB_PASS='my {KEY}' serve"]},
+        {"prefix": ["sh", "-c", f"DB_PASS='my {KEY}"]},
+        {"prefix": ["sh", "-c", f"DB_PASS=$(echo {KEY} | cat) serve"]},
+        {"prefix": ["sh", "-c", f"DB_PASS=x serve --api-key other {KEY}"]},
         {"args": ["--config", json.dumps({"hf_token": KEY})]},
         {"env": {"TOKEN": KEY}},
         {"env": {"https_proxy": f"me:{KEY}@proxy:3128"}},
@@ -69,6 +76,50 @@ def test_a_secret_that_an_arm_was_given_is_known_without_its_name(fields):
 def test_a_known_secret_is_hidden_even_where_a_message_was_cut(secret, kept, text):
     redaction.learn([secret])
     assert secret[:12] not in redact_text(f"{text} {secret[:kept]}")
+
+
+@pytest.mark.parametrize("key", ["x", "ab,cd", r"a\ b", "a'b c'd", KEY])
+@pytest.mark.parametrize("rest", [" serve --port 80", "; serve", "&&serve"])
+def test_a_secret_in_a_shell_script_ends_with_its_word(key, rest):
+    words = ["bash", "-lc", f"HF_TOKEN={key}{rest}"]
+    redaction.learn_from(words)
+    assert redact(words) == ["bash", "-lc", f"HF_TOKEN={HIDDEN}{rest}"]
+
+
+@pytest.mark.parametrize("keys", ["other Zq7", "other -Zq7aaaa", r'"a\"Zq7"'])
+def test_a_scripts_later_keys_are_hidden_too(keys):
+    words = ["sh", "-c", f"HF_TOKEN=x serve --api-key {keys}"]
+    redaction.learn_from(words)
+    assert "Zq7" not in redact(words)[2]
+
+
+@pytest.mark.parametrize("key", ["-dashkey99", "--Zq81x_Ab", "-dashkey", "-Zq7"])
+def test_a_key_may_start_with_a_dash(key):
+    assert redact(["--api-key", key, "-np", "1"]) == ["--api-key", HIDDEN, "-np", "1"]
+    assert redact_text(f"--api-key {key} --hf-token={key}") == f"--api-key {HIDDEN} --hf-token={HIDDEN}"
+
+
+@pytest.mark.parametrize("flag", ["-np", "-O3", "--port", "--bf16", "--max-model-len=8", "--threads"])
+def test_the_flag_after_a_switch_is_no_key(flag):
+    assert redact(["--use-auth-token", flag]) == ["--use-auth-token", flag]
+    assert redact_text(f"--use-auth-token {flag}") == f"--use-auth-token {flag}"
+
+
+@pytest.mark.parametrize(
+    ("option", "given", "written"),
+    [
+        (
+            "--command",
+            'sh -c "HF_TOKEN=x serve --port {server.port}"',
+            "HF_TOKEN=${ENGINE_SECRET} serve --port {server.port}'",
+        ),
+        ("--args", "--api-key -dashkey99", "--api-key '${ENGINE_SECRET}'"),
+        ("--args", "--api-key=hunter2 --threads 4", "'--api-key=${ENGINE_SECRET}' --threads 4"),
+    ],
+)
+def test_init_leaves_out_a_secret_and_nothing_else(cli, tmp_path, option, given, written):
+    cli("init", option, given)
+    assert written in (tmp_path / "perf_tests/test_tunegate_defaults.py").read_text()
 
 
 def test_a_password_that_is_an_everyday_word_leaves_a_record_whole():

@@ -6,8 +6,10 @@ its name or its shape. The warden loads this file by its path, so it uses the st
 
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -52,6 +54,15 @@ _VALUE = re.compile(
 )
 _ITEM = re.compile(r", ?\\?['\"]([^'\"\\]{1,2000})\\?['\"]")
 _FURTHER_ITEMS = re.compile(f"(?:{_ITEM.pattern}){{1,100}}")
+_FLAG = re.compile(
+    r"(?:-[A-Za-z]\d?|-[a-z]{2,5}(?:-[a-z]+)*|--[a-z]*|--[a-z]{1,4}\d{1,2}|--[a-z][a-z\d]*[-_][a-z\d_-]+)(?:[=.].*)?",
+    re.DOTALL,
+)
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
+_TAKES_A_COMMAND_LINE = re.compile(r"--(?:[a-z]+-)?(?:args|control|tuned|command)")
+_SHELL_WORD = re.compile(
+    r"""[;&|\n]|(?:\\.|'[^']*'|"(?:\\.|[^"\\])*+"|`[^`]*`|\$\([^)]*\)|[^\s;&|'"\\])++""", re.DOTALL
+)
 _SHORTEST, _SHORTEST_INHERITED = 4, 6
 # A secret this long is no part of an everyday word, and is known by this much of it where a message was cut.
 _DISTINCT = 12
@@ -94,9 +105,10 @@ def learn_from(args: Sequence[str] = (), env: Mapping[str, Any] | None = None) -
     """From a command's words, and from its variables, headers or settings."""
     for place in _after_secret_flags(args):
         learn([args[place], *args[place].split(",")])
-    for arg in args:
-        name, _, value = arg.partition("=")
-        learn(_secrets_of_variable(name, value) if value and is_secret(name) else ())
+    for place, arg in enumerate(args):
+        if not (_is_a_command_line(args, place) and _learn_from_line(arg)):
+            name, _, value = arg.partition("=")
+            learn(_secrets_of_variable(name, value) if value and is_secret(name) else ())
         learn(_secrets_of_variable("", arg))
     for name, values in (env or {}).items():
         for value in values if isinstance(values, list) else [values]:
@@ -134,6 +146,41 @@ def redact(data: Any, name: str = "") -> Any:
     return data
 
 
+def _is_a_command_line(args: Sequence[str], place: int) -> bool:
+    """Anywhere else, all that follows `NAME=` in a word is the value, spaces included."""
+    flag = args[place - 1] if place else ""
+    is_a_script = re.fullmatch(r"-[a-z]{0,4}c[a-z]{0,4}", flag) and any(map(_SHELL.fullmatch, args[:place]))
+    return bool(is_a_script or _TAKES_A_COMMAND_LINE.fullmatch(flag))
+
+
+def _learn_from_line(line: str) -> bool:
+    """False if its secrets cannot be picked out one by one, as where a quote is left open."""
+    if _SHELL_WORD.sub("", line).strip():
+        return False
+    for is_operator, group in groupby(_SHELL_WORD.findall(line), lambda word: word in ";&|\n"):
+        if not is_operator and not _learn_from_written(list(group)):
+            return False
+    return True
+
+
+def _learn_from_written(written: Sequence[str]) -> bool:
+    """The words of one command, with their quotes."""
+    try:
+        words = [" ".join(shlex.split(word)) for word in written]
+    except ValueError:
+        return False
+    learn_from(words)
+    # With escapes or joined quotes, a secret stands in the line in another spelling than its own.
+    for word, spelling in zip(words, written, strict=True):
+        name, _, value = word.partition("=")
+        if value not in spelling and is_secret(name):
+            learn([spelling.partition("=")[2]])
+    keys = list(_after_secret_flags(words))
+    learn(written[place] for place in keys if words[place] not in written[place])
+    # A flag's further keys are hidden by their values alone.
+    return all(len(words[place]) >= _SHORTEST for place in keys if place - 1 in keys)
+
+
 def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
@@ -159,12 +206,20 @@ def _secrets_of_variable(name: str, value: str) -> Iterator[str]:
 def _after_secret_flags(args: Sequence[str]) -> Iterator[int]:
     flag = ""
     for place, arg in enumerate(args):
-        if arg.startswith("-"):
+        if arg.startswith("-") and (not is_secret(flag) or _is_a_flag(arg)):
             flag = arg
         elif flag and is_secret(flag):
             yield place
             # vLLM takes several keys after one flag.
             flag = flag if "api" in flag else ""
+            if arg.startswith("-") and is_secret(arg):
+                flag = arg
+
+
+def _is_a_flag(word: str) -> bool:
+    """Else it is a key that starts with a dash. Flags with one dash are short, and long ones are words."""
+    name = word.partition("=")[0]
+    return bool(_FLAG.fullmatch(word)) or (name.startswith("-") and is_secret(name) and not re.search(r"\d", name))
 
 
 def _without(secret: str, text: str) -> str:
@@ -189,6 +244,8 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
         if is_secret(name) and (value := _VALUE.match(text, named.end())):
             group = "bare" if value["quoted"] is None else "quoted"
             in_prose = bool(named["in_prose"])
+            if name.startswith("-") and not named[0].endswith("=") and _is_a_flag(value[group]):
+                continue
             if _is_secret_value(name, value[group]) and _looks_secret(name, value[group], in_prose=in_prose):
                 yield value.span(group)
                 if value[0].startswith("[") and (others := _FURTHER_ITEMS.match(text, value.end())):
@@ -196,8 +253,6 @@ def _secret_spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _looks_secret(name: str, value: str, *, in_prose: bool) -> bool:
-    if name.startswith("-") and value.startswith("-"):
-        return False
     if name == "token":  # engines log the model's tokens under this name
         return len(value) >= _DISTINCT
     if not in_prose:
