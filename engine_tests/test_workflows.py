@@ -61,6 +61,8 @@ class Repository:
         env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         # No tunegate is on this path. Compiling every package would take a minute.
         env |= {"PATH": f"{self.tools}:{os.defpath}", "PIP_COMPILE": "0", "TMPDIR": str(folder)}
+        # The check of the slices would double the time of these tiny runs, and has tests of its own.
+        env["PYTEST_ADDOPTS"] = "--tunegate-rig=slices"
         env["no_proxy"] = f"127.0.0.1,{env.get('no_proxy', '')}"
         self.actions = Actions(github, self.origin, runner_folder, ["ubuntu-latest"], env)
 
@@ -166,7 +168,7 @@ def rehearse(repository, under_test, setting):
 
     queue = "refs/heads/gh-readonly-queue/main/pr-7-" + github.base_sha
     merged = repository.push(queue, {"NEWS": "Another pull request went first."})
-    group = {"merge_group": {"head_sha": merged, "head_ref": queue}}
+    group = {"merge_group": {"head_sha": merged, "head_ref": queue, "base_sha": github.base_sha}}
     repository.actions.trigger("tunegate.yml", "merge_group", group, sha=merged)
     assert github.status("base", merged).startswith("success")
     git(repository.clone, "push", "origin", "main")

@@ -1,6 +1,7 @@
 name: tunegate
 # The workflow and the harness must be the base branch's, and forks need a status. A pull request's code runs
 # only in the measuring job: after a maintainer's label, with a read-only token and no secrets.
+# In a merge queue GitHub takes this file from the queued commit, so review a change to it before you queue that.
 on: # zizmor: ignore[dangerous-triggers]
   pull_request_target:
     types: [opened, reopened, synchronize, labeled, unlabeled, ready_for_review, converted_to_draft, closed]
@@ -27,6 +28,7 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          ref: ${{ github.event.merge_group.base_sha }} # empty for a pull request, which gives the base branch
           persist-credentials: false
       - run: exec bash ci/install-tunegate.sh
       - id: decide
