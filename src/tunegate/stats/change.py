@@ -10,7 +10,7 @@ from tunegate.stats import student
 Name = TypeVar("Name")
 
 # One-sided, at each look. A figure is cleared for good once noise explains it at that look's risk.
-_RISKS = (0.1, 0.05, 0.02, 0.005, 0.001, 0.0002, 0.00005)
+_RISKS = (0.07, 0.02, 0.01, 0.004, 0.001, 0.0002, 0.00005)
 _CERTAIN = 0.00003
 # A few trials say little about the noise. So a change by this factor is not cleared at the first looks.
 _LARGE, _EARLY_LOOKS = 1.25, 3

@@ -3,8 +3,8 @@
 On its own clock, an arm that only computes takes the same time however long it is stopped. An arm that waits
 gets faster. So two arms serve the real workload in the usual slices, and in two other ways:
 
-- With long stops. The machine still cancels between the arms, so this is sharp wherever slices are.
-- Never stopped. That is noisier, but it also shows a wait which the usual slices hide whole.
+- Never stopped. That shows any wait, but a noisy machine drowns a small one.
+- With long stops. The machine still cancels between the arms, so this stays sharp where it is noisy.
 """
 
 import dataclasses
@@ -32,6 +32,8 @@ _LATENCIES = ("mean_e2el_ms", "median_ttft_ms", "median_tpot_ms")
 # These two stay sharp on a busy machine, and show a wait in both arms, which leaves their ratio alone.
 _CPU, _IDLE = "CPU time", "idle time"
 _NO_CHANGE, _NO_FALL = Harmless(0.99, 1.01), Harmless(0.99, math.inf)
+# Trials with long stops are slow, so they are not repeated for a change that a shared machine often makes.
+_NO_CLEAR_CHANGE = Harmless(0.97, 1.03)
 
 # By arm and name. With no arm, it is the second arm's latency over the first's.
 _Figures = dict[tuple[str, str], float]
@@ -88,7 +90,7 @@ class _Trials:
         long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST))
         try:
             change = find_change(self._trials(self._unstopped), usual, own | ratios)
-            change = change or find_change(usual_again, long_stops, ratios)
+            change = change or find_change(usual_again, long_stops, {("", _LATENCIES[0]): _NO_CLEAR_CHANGE})
         except _UnfinishedError as error:
             return error.objection
         if change is None:
