@@ -17,11 +17,12 @@ from tunegate.versioned import write_record
 
 # As in the suite that `init` writes for a CPU.
 CASE = fakes.case(baseline_tolerance=0.5)
-OLD = Build(source="/engine/serve", version="1.0", digest="aaaa", packages={"torch": "2.9"})
+OLD = Build(source="/engine/serve", version="1.0", digest="aaaa", packages={"torch": "2.9"}, code="cccc")
 UPGRADES = {
     "version": msgspec.structs.replace(OLD, version="1.1"),
     "program": msgspec.structs.replace(OLD, digest="bbbb"),
     "package": msgspec.structs.replace(OLD, packages={"torch": "2.10"}),
+    "files": msgspec.structs.replace(OLD, code="dddd"),
 }
 QUOTED = {"history": [Revision(date="2026", kind="quoted")], "blocks": {}, "builds": {}, "setups": {}}
 
@@ -101,10 +102,20 @@ def test_noise_does_not_hide_a_fall_after_an_upgrade(tmp_path):
     assert "pass" not in [held(tmp_path, 67, 133, seed=seed, **world).verdict for seed in range(10)]
 
 
-def test_a_baseline_without_builds_tells_an_upgrade_by_the_version(tmp_path):
-    store(tmp_path, builds={}, setups={})
-    assert held(tmp_path, 67, 133, builds=both(UPGRADES["version"])).verdict == "inconclusive"
-    assert held(tmp_path, 67, 133).verdict == "pass"
+@pytest.mark.parametrize("builds", [{}, both(msgspec.structs.replace(OLD, code=""))])
+def test_a_baseline_that_lacks_a_part_of_the_build_puts_no_fall_down_to_the_machine(tmp_path, builds):
+    store(tmp_path, builds=builds)
+    assert held(tmp_path, 67, 133).verdict == "inconclusive"
+    assert held(tmp_path, 100, 200).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("source", "verdict"),
+    [("", "inconclusive"), ("docker://x:latest", "inconclusive"), ("docker://x@sha256:0", "pass")],
+)
+def test_a_prefix_or_a_tag_may_lead_to_another_build(tmp_path, source, verdict):
+    store(tmp_path, build=Build(source=source))
+    assert held(tmp_path, 67, 133, builds=both(Build(source=source))).verdict == verdict
 
 
 def test_an_edit_that_both_arms_share_is_not_put_down_to_the_machine(tmp_path):

@@ -6,18 +6,16 @@ from tunegate.model.builds import Build
 
 
 def change_since_baseline(evidence: Evidence, arm: str) -> str:
-    """Empty if the arm is as the baseline measured it, so that only the machine can have moved its figures."""
+    """Empty if the arm is shown to be as the baseline measured it, so that only the machine can have moved it."""
     baseline = evidence.baseline
     build = baseline.builds.get(arm)
-    # A baseline without builds still names each engine's version.
-    engine = baseline.history[-1].provenance.get(f"{arm} engine")
     for launch in evidence.launches(arm):
-        if build and launch.build:
-            is_other_build = is_another(build, launch.build)
-        else:
-            is_other_build = engine not in (None, f"{launch.engine} {launch.version}")
-        if is_other_build:
+        if build and launch.build and is_another(build, launch.build):
             return f"The build of {arm} has changed since the baseline"
+        if not (launch.build and launch.build.is_identified):
+            return f"Nothing shows which build {arm} runs"
+        if not build or bool(build.code) != bool(launch.build.code):
+            return f"The baseline does not record all of the build of {arm}"
     then, now = baseline.setups.get(arm), evidence.case.setups.get(arm)
     return f"{arm} has been edited since the baseline" if then and now and then != now else ""
 

@@ -14,7 +14,7 @@ import msgspec
 from tunegate import children
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
-_SCRIPT = Path(__file__).with_name("scripts") / "describe_install.py"
+_SCRIPTS = Path(__file__).with_name("scripts")
 _SYSTEM_TOOLKIT = "/usr/local/cuda"
 _SECONDS = 5
 
@@ -80,12 +80,20 @@ class Install:
 
 def contents_of(python: Sequence[str], env: Mapping[str, str] | None = None, seconds: float = 60) -> Contents | None:
     """`python` may run in a container, which does not see our files. None if it does not answer."""
-    # Without the working folder on its path, where another project may lie.
-    script = f"import sys; sys.path[:] = filter(None, sys.path)\n{_SCRIPT.read_text()}"
     try:
-        return msgspec.json.decode(_output([*python, "-c", script], env, seconds), type=Contents)
+        return msgspec.json.decode(_output([*python, "-c", _script("describe_install")], env, seconds), type=Contents)
     except msgspec.DecodeError:
         return None
+
+
+def code_digest(python: Sequence[str]) -> str:
+    """Of all its packages' code. Empty if it does not answer."""
+    return _output([*python, "-c", _script("digest_install")], None, 120).strip()[-16:]
+
+
+def _script(name: str) -> str:
+    # Without the working folder on its path, where another project may lie.
+    return f"import sys; sys.path[:] = filter(None, sys.path)\n{(_SCRIPTS / f'{name}.py').read_text()}"
 
 
 def in_its_environment(program: Path) -> Path:
@@ -98,7 +106,9 @@ def environment_of(program: Path) -> Path:
 
 
 def is_in_a_python_environment(program: Path) -> bool:
-    """A venv, or a conda environment that has Python. The system's packages say little of a program beside them."""
+    """The system's packages say little of a program beside them, unless Python runs it."""
+    if program.name.startswith("python") or _named_python(program):
+        return True
     root = environment_of(program)
     return (root / "pyvenv.cfg").is_file() or ((root / "conda-meta").is_dir() and (root / "bin/python3").exists())
 
@@ -106,8 +116,12 @@ def is_in_a_python_environment(program: Path) -> bool:
 def python_of(program: Path) -> str:
     """Beside the program in an environment, and else on the script's first line."""
     beside = in_its_environment(program).with_name("python3")
-    if beside.exists():
-        return str(beside)
+    return str(beside) if beside.exists() else _named_python(program)
+
+
+def _named_python(program: Path) -> str:
+    if not (program.is_file() and os.access(program, os.R_OK)):
+        return ""
     with program.open("rb") as file:
         named = re.match(rb"#!(\S*python[\d.]*)\s", file.readline(1000))
     return os.fsdecode(named[1]) if named else ""

@@ -43,4 +43,6 @@ def between_builds(old: Build, new: Build, *, with_source: bool = True) -> list[
         versions = [(name, old.packages.get(name, "absent"), new.packages.get(name, "absent")) for name in names]
         if changes := [change(name, was, now) for name, was, now in versions if was != now]:
             differences.append(Difference("packages", f"Packages: {listed(changes)}"))
+    if old.code and new.code and old.code != new.code and not differences:
+        differences.append(Difference("packages", "Packages: their files have changed, and their versions have not"))
     return differences

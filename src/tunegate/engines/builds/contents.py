@@ -20,24 +20,26 @@ def build_of(engine: Engine, arm: Arm) -> Build:
     """All that is known before the engine starts."""
     source = engine.source(arm)
     if prefix := engine.prefix(arm):
-        contents = (
-            installs.contents_of([*prefix, "python3"]) if engine.image(arm) and engine.is_python_package else None
-        )
         image = f"{IMAGE}{engine.image(arm)}" if engine.image(arm) and not arm.prefix else ""
-        return Build(source=image, digest=scripts_digest(engine, arm), packages=contents.packages if contents else {})
+        build = Build(source=image, digest=scripts_digest(engine, arm))
+        has_python = engine.image(arm) and engine.is_python_package
+        return _with_python(build, [*prefix, "python3"], engine) if has_python else build
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
-    packages, commit = conda_packages(installs.environment_of(program)), ""
-    recipe = recipe_in(source)
-    has_python = engine.is_python_package or installs.is_in_a_python_environment(program)
-    if has_python and (contents := installs.contents_of([installs.python_of(program)])):
-        packages, commit = contents.packages | packages, contents.commits.get(engine.name, "")
-    if recipe:
-        commit = cache.commit_of(recipe) if recipe.kind == "git" else commit
-        digest = scripts_digest(engine, arm)
-        return Build(source=str(cache.anchored(recipe)), commit=commit, digest=digest, packages=packages)
+    build = Build(source=str(program), packages=conda_packages(installs.environment_of(program)))
+    if engine.is_python_package or installs.is_in_a_python_environment(program):
+        build = _with_python(build, [installs.python_of(program)], engine)
+    if recipe := recipe_in(source):
+        commit = cache.commit_of(recipe) if recipe.kind == "git" else build.commit
+        return replace(build, source=str(cache.anchored(recipe)), commit=commit, digest=scripts_digest(engine, arm))
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
-    digest = installs.digest_of([program, *libraries, *engine.scripts(arm)])
-    return Build(source=str(program), commit=commit, digest=digest, packages=packages)
+    return replace(build, digest=installs.digest_of([program, *libraries, *engine.scripts(arm)]))
+
+
+def _with_python(build: Build, python: list[str], engine: Engine) -> Build:
+    if not (contents := installs.contents_of(python)):
+        return build
+    packages, commit = contents.packages | build.packages, contents.commits.get(engine.name, "")
+    return replace(build, packages=packages, commit=commit, code=installs.code_digest(python))
 
 
 def scripts_digest(engine: Engine, arm: Arm) -> str:

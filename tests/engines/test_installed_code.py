@@ -1,0 +1,50 @@
+"""A Python build is known by its files, and not only by their versions."""
+
+import json
+import os
+
+import pytest
+
+from tests.support import fakes
+from tunegate import Arm
+from tunegate.claims.live import is_another
+from tunegate.engines import engine_named
+from tunegate.engines.builds.contents import build_of
+
+
+@pytest.fixture
+def packages(tmp_path):
+    fakes.venv_with(tmp_path / "venv", "served", "1.0")
+    folder = next(tmp_path.glob("venv/lib/*/site-packages"))
+    (folder / "served-1.0.dist-info/RECORD").write_text("served.py,sha256=one,0\nserved-1.0.dist-info/RECORD,,\n")
+    return folder
+
+
+@pytest.fixture
+def build(tmp_path, packages):
+    arm = Arm("custom", "model", command=f"{tmp_path}/venv/bin/python -m served --port {{server.port}}")
+    return lambda: build_of(engine_named("custom"), arm)
+
+
+def test_a_reinstall_of_other_code_under_the_same_version_is_another_build(packages, build):
+    before = build()
+    assert not is_another(before, build())
+    (packages / "served-1.0.dist-info/RECORD").write_text("served.py,sha256=two,0\nserved-1.0.dist-info/RECORD,,\n")
+    assert is_another(before, build())
+
+
+def test_an_edit_of_an_installed_file_is_another_build(packages, build):
+    os.utime(packages / "served-1.0.dist-info/RECORD", (0, 0))
+    before = build()
+    (packages / "served.py").write_text("slower = True\n")
+    assert is_another(before, build())
+
+
+def test_an_edit_of_an_editable_install_is_another_build(tmp_path, packages, build):
+    (source := tmp_path / "source").mkdir()
+    origin = {"url": source.as_uri(), "dir_info": {"editable": True}}
+    (packages / "served-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    (source / "kernels.py").write_text("size = 512\n")
+    before = build()
+    (source / "kernels.py").write_text("size = 128\n")
+    assert is_another(before, build())
