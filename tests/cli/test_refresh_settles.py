@@ -68,6 +68,14 @@ def test_a_refresh_goes_on_with_a_short_run_until_a_strict_one_passes(cli, advic
     assert run(*measure, "--tunegate-strict").returncode == 0
 
 
+def test_a_refresh_runs_the_tests_that_were_left_out_and_collects_no_others(cli, advice):
+    Path("test_unrelated.py").write_text("import a_missing_package\n")
+    measure, refresh = advice
+    run(*measure, "-k", "latency and decode")
+    assert cli(*refresh[1:]).status == 0
+    assert run(*measure, "--tunegate-strict").returncode == 0
+
+
 def test_a_named_run_that_is_too_short_is_refused_with_a_command_that_mends_it(cli, advice):
     run(*advice[0], "-k", "latency or its_baseline", "--tunegate-run=short")
     refused = cli("baseline", "refresh", "--run=short", "--reason=any")

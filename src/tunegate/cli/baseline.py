@@ -126,12 +126,15 @@ def _setbacks(run: RunRecord, case_folder: CaseFolder) -> Iterator[str]:
         yield f"{name}'s {crashed[0].arm} arm crashed in this run"
 
 
-def _readiness(case_folder: CaseFolder) -> Finding | Open:
+def _readiness(run: Run, case_folder: CaseFolder) -> Finding | Open:
+    # Only a test that has run can tell what its claims need of a baseline.
+    if left_out := [test for test in run.record().left_out if _is_about(case_folder.record().name, test)]:
+        return Open([], so_far=Finding(verdict=Verdict.INCONCLUSIVE, notes=[f"It left out {left_out[0]}."]))
     return judge(CanSettle(demands=baselines.demands_in(case_folder)), Evidence.stored_in(case_folder))
 
 
 def _require_ready(run: Run, case_folder: CaseFolder) -> None:
-    state = _readiness(case_folder)
+    state = _readiness(run, case_folder)
     if isinstance(state, Open):
         going_on = shlex.join(["pytest", *_going_on(run, [case_folder])])
         notes = [*state.so_far.notes, f"Use --measure, or go on with this run on its machine: {going_on}"]
@@ -160,7 +163,7 @@ def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path
 def _measure_enough(run: Run, cases: list[CaseFolder], case: str | None, folder: Path) -> None:
     """It may take several sessions, since blocks that were run for one claim can show more noise in another."""
     while run.record().finished:
-        short = [case_folder for case_folder in cases if isinstance(_readiness(case_folder), Open)]
+        short = [case_folder for case_folder in cases if isinstance(_readiness(run, case_folder), Open)]
         if not short:
             return
         print("The run is too short to settle the claims on a baseline, so it goes on.", flush=True)
@@ -179,7 +182,10 @@ def _going_on(run: Run, cases: list[CaseFolder]) -> list[str]:
     markers = " or ".join(sorted({case_folder.record().hardware.name for case_folder in cases}))
     rig = re.findall(r"--tunegate-(rig|slots)[= ](\w+)", run.record().command)
     options = [f"--tunegate-{name}={value}" for name, value in rig]
-    return ["-m", markers, _FOR_BASELINE, *options, f"--tunegate-resume={run.path}"]
+    # Its own files only: any other that cannot be collected here would spoil the run.
+    tests = [*(outcome.test for outcome in run.record().outcomes), *run.record().left_out]
+    files = sorted({test.partition("::")[0] for test in tests})
+    return ["-m", markers, _FOR_BASELINE, *options, f"--tunegate-resume={run.path}", *files]
 
 
 def _pytest(options: list[str], case: str | None, folder: Path) -> None:
@@ -219,7 +225,11 @@ def _was_meant_for(record: RunRecord, marker: str | None, case: str | None) -> b
     commands = " ".join([record.command, *(outcome.reproduce for outcome in record.outcomes)])
     tests = " ".join([*record.pending, *(outcome.test for outcome in record.outcomes)])
     is_for_hardware = marker is None or re.search(rf"(?:-m ?'?| or ){re.escape(marker)}\b", commands)
-    return bool(is_for_hardware and (case is None or re.search(rf"[\[-]{re.escape(case)}[]-]", tests)))
+    return bool(is_for_hardware and (case is None or _is_about(case, tests)))
+
+
+def _is_about(case: str, test: str) -> bool:
+    return bool(re.search(rf"[\[-]{re.escape(case)}[]-]", test))
 
 
 @command.command()
