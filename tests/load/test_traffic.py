@@ -192,7 +192,7 @@ def test_a_request_that_is_too_long_is_refused_or_left_out_and_counted(cli, reco
 
 
 def test_a_traces_tokens_are_not_held_in_memory(tmp_path):
-    path = mooncake(tmp_path / "trace", *((n, 50_000, 1, []) for n in range(1000)))
+    path = mooncake(tmp_path / "trace", *((100 * n, 50_000, 1, []) for n in range(1000)))
     tracemalloc.start()
     timed = sessions(trace=path)
     peak = tracemalloc.get_traced_memory()[1]

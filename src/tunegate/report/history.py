@@ -22,8 +22,8 @@ _UNSEEN = {
     ),
     Unseen.MISFIT: ("row was left out as invalid", "rows were left out as invalid"),
     Unseen.PACED: (
-        "table has a request_rate, which sets the throughput, so name a latency with --value",
-        "tables have a request_rate, which sets the throughput, so name a latency with --value",
+        "table has a fixed rate, which sets the throughput, so name a latency with --value",
+        "tables have a fixed rate, which sets the throughput, so name a latency with --value",
     ),
     Unseen.NO_FIGURE: ("series never gave a figure above 0",) * 2,
     Unseen.NO_FIGURE_LATELY: ("series gave no figure above 0 on the last night",) * 2,
