@@ -72,9 +72,9 @@ def test_a_damaged_array_names_the_place(tmp_path, ending):
 
 @pytest.fixture
 def replay(tmp_path):
-    def read(trace, more=(), **fields):
+    def read(trace, more=(), key="timestamp", **fields):
         if not isinstance(trace, str):
-            rows = [{"timestamp": time, "input_length": 32, "output_length": 4, **dict(more)} for time in trace]
+            rows = [{key: time, "input_length": 32, "output_length": 4, **dict(more)} for time in trace]
             trace = "\n".join(map(json.dumps, rows))
         (tmp_path / "trace").write_text(trace)
         return content_of(Workload(trace=tmp_path / "trace", **fields))
@@ -88,10 +88,34 @@ def test_times_since_1970_show_their_unit(replay, units):
     assert [row.at for row in rows] == pytest.approx([number * 0.25 for number in range(20)], abs=1e-5)
 
 
-@pytest.mark.parametrize("times", [[n * 0.253 for n in range(20)], [n // 10 for n in range(200)], [0, 0.5, 1.25]])
-def test_seconds_from_the_start_are_not_taken_for_milliseconds(replay, times):
-    with pytest.raises(TunegateError, match="may be seconds"):
+@pytest.mark.parametrize(
+    "times",
+    [
+        [n * 0.253 for n in range(20)],
+        [n // 10 for n in range(200)],
+        [0, 0.5, 1.25],
+        range(600),
+        range(0, 300, 3),
+        [n * 7.203 for n in range(500)],
+    ],
+)
+def test_seconds_from_the_start_are_refused_until_their_key_names_the_unit(replay, times):
+    with pytest.raises(TunegateError, match=r"may be seconds\. Rename the key to timestamp_s"):
         replay(times)
+    assert [row.at for row in replay(times, key="timestamp_s").rows] == pytest.approx(list(times))
+    assert [1000 * row.at for row in replay(times, key="timestamp_ms").rows] == pytest.approx(list(times))
+
+
+@pytest.mark.parametrize("times", [[0, 1, 2], range(0, 300, 10), [n * 100.5 for n in range(20)]])
+def test_short_traces_in_milliseconds_have_the_same_rows_under_either_key(replay, times):
+    assert [1000 * row.at for row in replay(times).rows] == pytest.approx(list(times))
+    assert replay(times).rows == replay(times, key="timestamp_ms").rows
+
+
+def test_a_trace_keeps_to_one_unit(replay):
+    rows = [{key: 5, "input_length": 8, "output_length": 2} for key in ("timestamp_s", "timestamp")]
+    with pytest.raises(TunegateError, match="line 2: its time must be under timestamp_s"):
+        replay("\n".join(map(json.dumps, rows)))
 
 
 @pytest.mark.parametrize("fields", [{}, {"window_end": 60}, {"request_rate": 5}])

@@ -73,7 +73,7 @@ def test_both_formats_give_the_rows_of_any_window(rows, data):
     within = [row for row in sorted(rows, key=lambda row: row[0]) if start <= row[0] - origin < start + 60_000]
     expected = [TraceRow((at - origin) / 1000, read, written) for at, read, written in within]
     azure = [f"{datetime(2024, 2, 28) + timedelta(milliseconds=at)},{read},{written}" for at, read, written in rows]
-    mooncake = [json.dumps(dict(zip(("timestamp", "input_length", "output_length"), r, strict=True))) for r in rows]
+    mooncake = [json.dumps(dict(zip(("timestamp_ms", "input_length", "output_length"), r, strict=True))) for r in rows]
     for lines in ([AZURE.splitlines()[0], *azure], mooncake):
         with as_file("\n".join(lines).encode()) as path:
             assert read_trace(path, start / 1000, (start + 60_000) / 1000) == expected

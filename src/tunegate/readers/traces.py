@@ -29,6 +29,10 @@ _LONGEST_SILENCE_DAYS = 7
 # A time since 1970, from 2014 to 2039, shows its unit by its size.
 _EPOCH_SECONDS = (1.4e9, 2.2e9)
 _UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
+_STATED_UNITS = {"timestamp_s": 1, "timestamp_ms": 1000}
+# Requests a second. Seconds that are read as milliseconds crowd together, and often have fractions.
+_MOST_LIKELY_RATE, _MOST_LIKELY_RATE_WITH_FRACTIONS = 100, 20
+_FEW_ROWS = 10
 # These would tie requests together or change them, and a replay cannot.
 _MOONCAKE_WORK = re.compile(r"session|delay|parent|turn|hash|text|messages|prompt|image|audio|video|tool")
 
@@ -130,43 +134,47 @@ class _Mooncake:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.unused: set[str] = set()
+        self._key = "timestamp"
         self._units_per_second = 0.0  # until the first row is read
-        self._is_since_1970 = self._has_fractions = False
+        self._is_unit_known = self._has_fractions = False
 
     def rows(self) -> _Rows:
         for number, text in _numbered_lines(self._path):
             row = self._row(number, text)
+            self._has_fractions |= row.timestamp % 1 > 0
             if not self._units_per_second:
                 self._take_unit_from(row.timestamp)
-            self._has_fractions |= row.timestamp % 1 > 0
             at = row.timestamp / self._units_per_second
             yield number, TraceRow(at, row.input_length, row.output_length, row.hash_ids or [])
 
     def _take_unit_from(self, timestamp: float) -> None:
-        self._units_per_second = 1000
+        self._units_per_second = _STATED_UNITS.get(self._key, 1000)
+        self._is_unit_known = self._key in _STATED_UNITS
         for units in _UNITS_PER_SECOND:
-            if _EPOCH_SECONDS[0] < timestamp / units < _EPOCH_SECONDS[1]:
-                self._units_per_second, self._is_since_1970 = units, True
+            if not self._is_unit_known and _EPOCH_SECONDS[0] < timestamp / units < _EPOCH_SECONDS[1]:
+                self._units_per_second, self._is_unit_known = units, True
 
     def check_unit(self, count: int, seconds: float) -> None:
-        """Seconds that are read as milliseconds have fractions, crowd together and are soon over."""
-        if self._is_since_1970 or not seconds:
+        if self._is_unit_known or not seconds or (count < _FEW_ROWS and not self._has_fractions):
             return
-        gap = seconds / (count - 1)
-        is_crowded, is_brief = gap < 0.002, seconds < 1
-        if count < 10:
-            may_be_seconds = self._has_fractions and is_crowded
-        else:
-            may_be_seconds = gap < 0.0005 or (self._has_fractions and (is_crowded or is_brief))
-        if may_be_seconds:
+        most = _MOST_LIKELY_RATE_WITH_FRACTIONS if self._has_fractions else _MOST_LIKELY_RATE
+        if round((count - 1) / seconds, 3) > most:
             raise InputError(
                 f"{self._path} would send its {count:,} requests within {1000 * seconds:,.1f} ms, so its timestamps "
-                "may be seconds. They must be milliseconds. To leave no doubt, give them as times since 1970."
+                "may be seconds. Rename the key to timestamp_s if they are, or to timestamp_ms for milliseconds."
             )
 
     def _row(self, number: int, text: str) -> _MooncakeRow:
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
+            if not self._units_per_second:
+                self._key = next((key for key in ("timestamp", *_STATED_UNITS) if key in fields), self._key)
+            if self._key not in fields and not fields.keys().isdisjoint(("timestamp", *_STATED_UNITS)):
+                raise InputError(
+                    f"{self._path}, line {number}: its time must be under {self._key}, as in the first row."
+                )
+            if self._key in fields:
+                fields["timestamp"] = fields.pop(self._key)
             row = msgspec.convert(fields, _MooncakeRow, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(
