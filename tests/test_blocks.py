@@ -17,6 +17,7 @@ from tunegate.claims.settings import Resolves
 from tunegate.claims.sweep import Ranks
 from tunegate.errors import UnavailableError
 from tunegate.experiment.rigs import Obstacles
+from tunegate.model.builds import Build
 from tunegate.model.outcomes import Outcome
 from tunegate.report.claims import closing_table, explain
 from tunegate.stats.choice import choose
@@ -214,8 +215,9 @@ def test_a_claim_can_have_a_tolerance_of_its_own(tmp_path):
 )
 def test_a_baseline_holds_the_figure_loosely_and_the_ratio_sharply(tmp_path, control, tuned, stored_by, verdict, says):
     case = fakes.case(baseline_tolerance=0.5)
-    store_baseline(tmp_path, case, speeds(control=100, tuned=200), noise=0.003, rig=stored_by)
-    world = {"baselines": tmp_path, "noise": 0.003, "rig": "slices"}
+    builds = dict.fromkeys(case.arms, Build(source="/engine", digest="aaaa"))
+    store_baseline(tmp_path, case, speeds(control=100, tuned=200), noise=0.003, rig=stored_by, builds=builds)
+    world = {"baselines": tmp_path, "noise": 0.003, "rig": "slices", "builds": builds}
     with simulated(case, speeds(control=control, tuned=tuned), tmp_path, **world) as (experiment, _):
         claim = experiment.tuned["load"].holds_baseline()
     assert claim.verdict == verdict

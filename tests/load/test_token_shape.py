@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Timing
-from tunegate.load.stream import StreamReader
+from tunegate.load.stream import Reply, StreamReader
 
 
 def data(event):
@@ -71,7 +71,7 @@ def test_counting_changes_no_figure(odd, cuts, joins, closing, chunked):
     whole = b"".join(sent)
     edges = {sum(map(len, sent[:n])) for n in range(len(sent)) if n not in joins} | cuts
     reads = [whole[start:end] for start, end in pairwise([*sorted(edges), None]) if whole[start:end]]
-    assert asyncio.run(receive(reads)) == asyncio.run(receive(reads, reply=[]))
+    assert asyncio.run(receive(reads)) == asyncio.run(receive(reads, reply=Reply()))
 
 
 def test_most_tokens_are_not_parsed():
