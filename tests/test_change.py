@@ -19,7 +19,8 @@ def outcome(seed, noise, change=0.0):
         trials.append(shift)
         return {name: math.exp(draws.gauss(shift if name == "ttft" else 0, noise)) for name in NAMES}
 
-    found = find_change(map(trial, repeat(0)), map(trial, repeat(change)), dict.fromkeys(NAMES, Harmless(0.99, 1.01)))
+    harmless = dict.fromkeys(NAMES, Harmless.within(1.01))
+    found = find_change(map(trial, repeat(0)), map(trial, repeat(change)), lambda: harmless)
     return found, len(trials)
 
 

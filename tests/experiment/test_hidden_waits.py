@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from tests.support import fakes
 from tunegate import Workload
 from tunegate.claims.repeats import Repeats
 from tunegate.clocks import ArmClock
-from tunegate.hardware.cores import Thread, waking_on
+from tunegate.hardware.cores import Thread, cpu_seconds, queued_seconds, waking_on
 from tunegate.model.records import Measurement
 from tunegate.report.launches import rigs_used
 
@@ -112,6 +113,25 @@ def test_each_arm_of_a_larger_block_is_checked(real_loop):
     loop.settle([Repeats(arms=list(arms), count=1)])
     assert "late waits on something other than the CPU" in rigs_used(loop.folder.launches())
     assert metrics_of(loop.folder.launches(), "late")["median_ttft_ms"] > 420
+
+
+def test_time_without_a_core_is_told_from_time_on_one():
+    core = min(os.sched_getaffinity(0))
+    script = f"import os, time; os.sched_setaffinity(0, [{core}]); print(flush=True); input()\nwhile True: pass"
+    with ExitStack() as stack:
+        rivals = [
+            stack.enter_context(subprocess.Popen([sys.executable, "-c", script], stdin=-1, stdout=-1)) for _ in "abc"
+        ]
+        for rival in rivals:
+            stack.callback(rival.kill)
+            rival.stdout.readline()
+        for rival in rivals:
+            os.write(rival.stdin.fileno(), b"\n")
+        pids = [rival.pid for rival in rivals]
+        before = cpu_seconds(pids)
+        while (ran := cpu_seconds(pids) - before) < 0.3:
+            time.sleep(0.05)
+        assert queued_seconds(pids) > ran
 
 
 def test_every_load_process_keeps_its_arm_awake():

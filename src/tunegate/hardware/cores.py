@@ -1,7 +1,8 @@
-"""Which of an engine's threads are running, and on which cores."""
+"""Which of an engine's threads are running, on which cores, and for how long."""
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,24 @@ def threads_of(pids: Sequence[int]) -> Iterator[Thread]:
     for pid in pids:
         with contextlib.suppress(OSError):
             yield from [Thread(pid, int(tid)) for tid in os.listdir(f"/proc/{pid}/task")]  # noqa: PTH208
+
+
+def cpu_seconds(pids: Sequence[int]) -> float:
+    total = 0.0
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            # The clock of clock_getcpuclockid(3). /proc counts only hundredths of a second.
+            total += time.clock_gettime(~pid << 3 | 2)
+    return total
+
+
+def queued_seconds(pids: Sequence[int]) -> float:
+    """How long the living threads have been ready to run, with no core free for them."""
+    nanoseconds = 0
+    for thread in threads_of(pids):
+        with contextlib.suppress(OSError):
+            nanoseconds += int(Path(f"/proc/{thread.pid}/task/{thread.tid}/schedstat").read_text().split()[1])
+    return nanoseconds / 1e9
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Whether some figures change between two conditions, from as few trials as their noise allows."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -23,15 +23,23 @@ class Harmless:
     low: float
     high: float
 
+    @classmethod
+    def within(cls, factor: float) -> "Harmless":
+        return cls(1 / factor, factor)
+
+    def __contains__(self, ratio: float) -> bool:
+        return self.low <= ratio <= self.high
+
 
 def find_change(
     usual: Iterator[Mapping[Name, float]],
     other: Iterator[Mapping[Name, float]],
-    harmless: Mapping[Name, Harmless],
+    harmless: Callable[[], Mapping[Name, Harmless]],
 ) -> tuple[Name, float] | None:
     """A figure that changes, and its ratio, `other` over `usual`. Each item of those two is one trial.
 
     The noise is first taken from `usual` alone, so that should be the cheaper or the noisier of the two.
+    `harmless` names the figures to look at. It is asked anew after each trial.
     """
     before, after = [next(usual)], [next(other)]
 
@@ -43,7 +51,7 @@ def find_change(
 
     def has_changed(name: Name, risk: float | None = None) -> bool:
         found = estimate(name)
-        if harmless[name].low <= found.ratio <= harmless[name].high:
+        if found.ratio in harmless()[name]:
             return False
         if risk is None:
             return True
@@ -53,7 +61,7 @@ def find_change(
     def is_large(name: Name) -> bool:
         return has_changed(name) and not 1 / _LARGE < estimate(name).ratio < _LARGE
 
-    suspects = [name for name in harmless if has_changed(name)]
+    suspects = [name for name in harmless() if has_changed(name)]
     for look, risk in enumerate(_RISKS):
         if not suspects:
             return None

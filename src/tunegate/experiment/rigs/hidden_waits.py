@@ -11,7 +11,6 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, tee
@@ -20,8 +19,9 @@ from threading import Barrier
 from msgspec.structs import replace
 
 from tunegate.experiment.launching import Launcher, Stage
-from tunegate.experiment.threads import side_by_side
-from tunegate.hardware.slicing import SLICE_SECONDS, Lane, sliced, stopped
+from tunegate.experiment.rigs.together import serve_together
+from tunegate.hardware.cores import cpu_seconds, queued_seconds
+from tunegate.hardware.slicing import SLICE_SECONDS, Lane, stopped
 from tunegate.model.workloads import Workload
 from tunegate.stats.change import Harmless, find_change
 
@@ -31,17 +31,24 @@ _SHORT_SLICE_SECONDS, _REST = 0.008, 2
 _LATENCIES = ("mean_e2el_ms", "median_ttft_ms", "median_tpot_ms")
 # These two stay sharp on a busy machine, and show a wait in both arms, which leaves their ratio alone.
 _CPU, _IDLE = "CPU time", "idle time"
-_NO_CHANGE, _NO_FALL = Harmless(0.99, 1.01), Harmless(0.99, math.inf)
+_STRETCH = "stretch"  # the factor by which waiting for a core slowed an arm
+_LEAST_CHANGE = 1.01
+_NO_FALL = Harmless(1 / _LEAST_CHANGE, math.inf)
 # Trials with long stops are slow, so they are not repeated for a change that a shared machine often makes.
-_NO_CLEAR_CHANGE = Harmless(0.97, 1.03)
+_NO_CLEAR_CHANGE = {
+    "mean_e2el_ms": Harmless.within(1.03),
+    "median_ttft_ms": Harmless.within(1.1),
+    "median_tpot_ms": Harmless.within(1.1),
+}
 
 # By arm and name. With no arm, it is the second arm's latency over the first's.
 _Figures = dict[tuple[str, str], float]
+_Serve = Callable[[Launcher, Lane, Barrier], None]
 
 
 @dataclass(frozen=True)
 class Objection:
-    arm: str  # empty if the check did not end
+    arm: str | None  # None if no arm is at fault
     reason: str
 
 
@@ -79,18 +86,27 @@ class _Trials:
     def __init__(self, stage: Stage, workload: str, pair: tuple[Launcher, Launcher], deadline: float) -> None:
         self._stage, self._workload, self._pair, self._deadline = stage, workload, pair, deadline
         self._timed = [launcher.measurements[workload].metrics for launcher in pair]
-        self._salt = ""
+        self._latencies = self._measured_latencies()
+        self._load = self._short_load()
         self._numbers = count(1)
+        self._stretch = _LEAST_CHANGE  # the largest so far, of an arm that was never stopped
 
     def objection(self) -> Objection | None:
         arms = [launcher.arm for launcher in self._pair]
-        ratios = {("", name): _NO_CHANGE for name in self._latencies()}
-        own = {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)}
+
+        def harmless_without_stops() -> dict[tuple[str, str], Harmless]:
+            # One arm may meet a busier core than the other for many trials running, and that is no wait of its own.
+            ratios = {("", name): Harmless.within(self._stretch) for name in self._latencies}
+            return {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)} | ratios
+
+        def harmless_with_long_stops() -> dict[tuple[str, str], Harmless]:
+            return {("", name): _NO_CLEAR_CHANGE[name] for name in self._latencies}
+
         usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0)))
         long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST))
         try:
-            change = find_change(self._trials(self._unstopped), usual, own | ratios)
-            change = change or find_change(usual_again, long_stops, {("", _LATENCIES[0]): _NO_CLEAR_CHANGE})
+            change = find_change(self._unstopped_trials(), usual, harmless_without_stops)
+            change = change or find_change(usual_again, long_stops, harmless_with_long_stops)
         except _UnfinishedError as error:
             return error.objection
         if change is None:
@@ -101,67 +117,12 @@ class _Trials:
             arm, f"{arm} waits on something other than the CPU: stopping it cuts its {name} on {self._workload}"
         )
 
-    def _latencies(self) -> list[str]:
+    def _measured_latencies(self) -> list[str]:
         if self._stage.case.workloads[self._workload].capacity:
             return list(_LATENCIES[:1])  # its own figures have no latency
         return [name for name in _LATENCIES if all(metrics.get(name) for metrics in self._timed)]
 
-    def _trials(self, serve: Callable[[], list[dict[str, float]]]) -> Iterator[_Figures]:
-        while time.time() < self._deadline:
-            self._salt = f"{self._workload} check {next(self._numbers)}"
-            first, second = results = serve()
-            figures: _Figures = {}
-            for launcher, result in zip(self._pair, results, strict=True):
-                arm = launcher.arm
-                if not all(result.get(name, 0) > 0 for name in (*self._latencies(), _CPU)):
-                    raise _UnfinishedError(Objection(arm, f"{arm} failed while it was checked for hidden waits"))
-                figures |= {(arm, name): result[name] for name in (_CPU, _IDLE)}
-            yield figures | {("", name): second[name] / first[name] for name in self._latencies()}
-        raise _UnfinishedError(Objection("", "the budget ended before they were checked for hidden waits"))
-
-    def _unstopped(self) -> list[dict[str, float]]:
-        results = []
-        for launcher, other in (self._pair, self._pair[::-1]):
-            with stopped(other.deployment.pids()), sliced([launcher.deployment.pids()], watching=True) as (lane,):
-                results.append(self._serve(launcher, lane, 1, Barrier(1)))
-        return results
-
-    def _together(self, slice_seconds: float, rest: float) -> list[dict[str, float]]:
-        """`rest` is the time in which both are stopped, over that in which one runs."""
-        barrier, weights = Barrier(2), [metrics.get("duration") or 1 for metrics in self._timed]
-        results: list[dict[str, float]] = [{}, {}]
-
-        def serve(side: int) -> None:
-            results[side] = self._serve(self._pair[side], lanes[side], weights[side], barrier)
-
-        # The third lane has no processes, so its slices are the rests.
-        arms = [*(launcher.deployment.pids() for launcher in self._pair), []]
-        with sliced(arms, slice_seconds, watching=not rest) as lanes, lanes[2].running(rest * sum(weights)):
-            side_by_side([partial(serve, side) for side in (0, 1)], self._stage.cancelled)
-        return results
-
-    def _serve(self, launcher: Launcher, lane: Lane, weight: float, barrier: Barrier) -> dict[str, float]:
-        """Empty if the engine failed."""
-        pids, cpu_before = launcher.deployment.pids(), 0.0
-
-        def on_start() -> None:
-            nonlocal cpu_before
-            lane.line_up(barrier)
-            cpu_before = _cpu_seconds(pids)
-
-        try:
-            with lane.running(weight), launcher.step():
-                launcher.deployment.flush()
-                job = replace(launcher.job(self._workload), workload=self._load(), salt=self._salt, marks_prompts=True)
-                metrics = launcher.send(job, f"checking the slices on {self._workload}", lane, on_start).metrics
-                looks, idle = lane.clock.looks
-                cpu = (_cpu_seconds(pids) - cpu_before) / max(1, metrics["completed"])
-                return {**metrics, _CPU: cpu, _IDLE: (looks + 1) / (looks - idle + 1)}
-        finally:
-            barrier.abort()
-        return {}
-
-    def _load(self) -> Workload:
+    def _short_load(self) -> Workload:
         """The engines are warm by now. Of a search for capacity one load will do, at a rate where no queue grows."""
         workload = dataclasses.replace(self._stage.case.workloads[self._workload], warmup=0)
         if not workload.capacity:
@@ -169,11 +130,58 @@ class _Trials:
         rate = min(metrics["max_request_rate"] for metrics in self._timed)
         return dataclasses.replace(workload, capacity=False, request_rate=rate / 2)
 
+    def _trials(self, serve_both: Callable[[_Serve], None]) -> Iterator[_Figures]:
+        while time.time() < self._deadline:
+            results: dict[str, dict[str, float]] = {launcher.arm: {} for launcher in self._pair}
+            # An arm may be in several pairs, and must not meet a prompt again.
+            salt = f"{self._workload} check {next(self._numbers)} of {' and '.join(results)}"
+            serve_both(partial(self._serve, salt, results))
+            figures: _Figures = {}
+            for arm, result in results.items():
+                if not all(result.get(name, 0) > 0 for name in (*self._latencies, _CPU)):
+                    raise _UnfinishedError(Objection(arm, f"{arm} failed while it was checked for hidden waits"))
+                figures |= {(arm, name): result[name] for name in (_CPU, _IDLE, _STRETCH)}
+            first, second = results.values()
+            yield figures | {("", name): second[name] / first[name] for name in self._latencies}
+        raise _UnfinishedError(Objection(None, "the budget ended before they were checked for hidden waits"))
 
-def _cpu_seconds(pids: Sequence[int]) -> float:
-    total = 0.0
-    for pid in pids:
-        with suppress(OSError):
-            # The clock of clock_getcpuclockid(3). /proc counts only hundredths of a second.
-            total += time.clock_gettime(~pid << 3 | 2)
-    return total
+    def _unstopped_trials(self) -> Iterator[_Figures]:
+        for figures in self._trials(self._unstopped):
+            self._stretch = max(self._stretch, *(figures[launcher.arm, _STRETCH] for launcher in self._pair))
+            yield figures
+
+    def _unstopped(self, serve: _Serve) -> None:
+        for launcher, other in (self._pair, self._pair[::-1]):
+            with stopped(other.deployment.pids()):
+                serve_together(self._stage, {launcher: 1}, serve, watching=True)
+
+    def _together(self, seconds: float, rest: float, serve: _Serve) -> None:
+        weights = {
+            launcher: timed.get("duration") or 1 for launcher, timed in zip(self._pair, self._timed, strict=True)
+        }
+        serve_together(self._stage, weights, serve, seconds=seconds, rest=rest, watching=not rest)
+
+    def _serve(
+        self, salt: str, results: dict[str, dict[str, float]], launcher: Launcher, lane: Lane, others: Barrier
+    ) -> None:
+        """Adds the arm's figures to `results`, unless its engine fails."""
+        pids, cpu_before, queued_before = launcher.deployment.pids(), 0.0, 0.0
+
+        def on_start() -> None:
+            nonlocal cpu_before, queued_before
+            lane.line_up(others)
+            cpu_before, queued_before = cpu_seconds(pids), queued_seconds(pids)
+
+        with launcher.step():
+            launcher.deployment.flush()
+            job = replace(launcher.job(self._workload), workload=self._load, salt=salt, marks_prompts=True)
+            metrics = launcher.send(job, f"checking the slices on {self._workload}", lane, on_start).metrics
+            looks, idle = lane.clock.looks
+            cpu, queued = cpu_seconds(pids) - cpu_before, queued_seconds(pids) - queued_before
+            unhindered = max(cpu, metrics.get("duration", 0) - queued)
+            if metrics["completed"] and cpu > 0:
+                results[launcher.arm] = metrics | {
+                    _CPU: cpu / metrics["completed"],
+                    _IDLE: (looks + 1) / (looks - idle + 1),
+                    _STRETCH: 1 + queued / unhindered,
+                }

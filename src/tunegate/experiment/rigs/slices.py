@@ -3,17 +3,15 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
-from threading import Barrier
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
 from tunegate.experiment.rigs import probe
 from tunegate.experiment.rigs.hidden_waits import WaitCheck
+from tunegate.experiment.rigs.together import serve_together
 from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
-from tunegate.experiment.threads import side_by_side
 from tunegate.hardware import memory
-from tunegate.hardware.slicing import Lane, sliced, stopped
+from tunegate.hardware.slicing import stopped
 from tunegate.model.records import Launch, Setback
 
 # An engine takes more memory under load than when it has just started.
@@ -96,24 +94,14 @@ class Slices:
         return f"the arms do not fit in memory together: they need {needed / 2**30:.1f} GiB more, of {free / 2**30:.1f}"
 
     def _measure_together(self, stage: Stage, workload: str, launchers: Sequence[Launcher]) -> None:
-        barrier = Barrier(len(launchers))
         # A slower arm gets more slices, so that all end together and have met the same machine.
-        weights = [self._durations.get((launcher.arm, workload), 0) for launcher in launchers]
-        if not all(weights):
-            weights = [1] * len(launchers)
-
-        def measure(launcher: Launcher, lane: Lane, weight: float) -> None:
-            try:
-                with lane.running(weight):
-                    launcher.measure(workload, lane, barrier)
-            finally:
-                barrier.abort()
+        weights = {launcher: self._durations.get((launcher.arm, workload), 0) for launcher in launchers}
+        if not all(weights.values()):
+            weights = dict.fromkeys(launchers, 1)
+        serve_together(stage, weights, lambda launcher, lane, others: launcher.measure(workload, lane, others))
+        for launcher in launchers:
             if launcher.can_work:
                 self._durations[launcher.arm, workload] = launcher.measurements[workload].metrics.get("duration", 0)
-
-        with sliced([launcher.deployment.pids() for launcher in launchers]) as lanes:
-            actions = [partial(measure, *arm) for arm in zip(launchers, lanes, weights, strict=True)]
-            side_by_side(actions, stage.cancelled)
 
     def _check_for_hidden_waits(self, stage: Stage, launchers: Sequence[Launcher]) -> str:
         """After the timed loads, so that it cannot disturb them. A block that fails the check is void."""
@@ -122,7 +110,8 @@ class Slices:
         objection = self._waits.objection(stage, launchers)
         if objection is None:
             return ""
-        self._objections[objection.arm] = objection.reason
+        if objection.arm is not None:
+            self._objections[objection.arm] = objection.reason
         for launcher in launchers:
             launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {objection.reason}")
         return objection.reason
