@@ -25,7 +25,7 @@ def _own_site(request, monkeypatch, tmp_path_factory):
         if name.startswith(("TUNEGATE_", "SLURM_", "GITHUB_", "PYTEST_XDIST")) or name == "CUDA_VISIBLE_DEVICES":
             monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setattr("tunegate.redaction._known", set())
+    monkeypatch.setattr("tunegate.system.redaction._known", set())
     folder = tmp_path_factory.mktemp("site")
     monkeypatch.setenv("TUNEGATE_LOCKS", str(folder / "locks"))
     monkeypatch.setenv("TUNEGATE_CACHE", str(folder / "cache"))

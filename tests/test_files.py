@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.stored import run_folder
 from tunegate.errors import StorageError
-from tunegate.files import write_all_or_none
 from tunegate.model.records import Answer, Evaluation, Launch, Measurement
+from tunegate.system.files import write_all_or_none
 from tunegate.versioned import read_record, write_record
 
 

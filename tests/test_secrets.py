@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from tests.support import fakes
 from tests.support.sessions import HEAD
 from tests.support.stored import run_folder
-from tunegate import Arm, children, redaction
+from tunegate import Arm
 from tunegate.experiment.arms import Experiment
-from tunegate.redaction import HIDDEN, redact, redact_text
+from tunegate.system import children, redaction
+from tunegate.system.redaction import HIDDEN, redact, redact_text
 
 KEY = "hunter2-Zq81x"
 

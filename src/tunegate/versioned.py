@@ -7,9 +7,9 @@ from typing import ClassVar, TypeVar
 import msgspec
 
 from tunegate.errors import InputError, StorageError
-from tunegate.files import write_all_or_none
-from tunegate.lines import text_lines
-from tunegate.redaction import redact
+from tunegate.system.files import write_all_or_none
+from tunegate.system.lines import text_lines
+from tunegate.system.redaction import redact
 
 FORMAT = 1
 

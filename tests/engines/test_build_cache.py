@@ -12,10 +12,11 @@ import pytest
 
 from tests.engines.test_builds import QUICK, git_in
 from tests.support import fakes
-from tunegate import Arm, TunegateError, locks, site
+from tunegate import Arm, TunegateError
 from tunegate.engines import builtin, engine_named
 from tunegate.engines.builds import cache
 from tunegate.model.builds import recipe_in
+from tunegate.system import locks, site
 
 COPY = 'install -D "$1/run" "$2/bin/llama-server"; echo weights >"$2/lib.so"; echo "$2" >>{folder}/built'
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.engines.test_builds import QUICK, git_in
 from tests.support import fakes
-from tunegate import site
 from tunegate.engines.builds import git
+from tunegate.system import site
 
 SECRET = "correct-horse-battery"
 

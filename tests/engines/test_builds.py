@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 
 from tests.support import fakes
-from tunegate import Arm, TunegateError, locks
+from tunegate import Arm, TunegateError
 from tunegate.engines import engine_named
 from tunegate.engines.builds import cache, entries, git
 from tunegate.model.builds import recipe_in
 from tunegate.store.runs import Run
+from tunegate.system import locks
 
 QUICK = ["--model", fakes.ENGINE, "--output-len=2", "--num-prompts=1", "--warmup=0", "--rig=turns"]
 

@@ -14,10 +14,10 @@ import pytest
 from tests.support import fakes
 from tunegate import Workload
 from tunegate.claims.repeats import Repeats
-from tunegate.clocks import ArmClock
 from tunegate.hardware.cores import Thread, cpu_seconds, queued_seconds, waking_on
 from tunegate.model.records import Measurement
 from tunegate.report.launches import rigs_used
+from tunegate.system.clocks import ArmClock
 
 COMPUTES = "--works-by computing --step-ms 20"
 LOAD = Workload(input_len=8, output_len=4, num_prompts=2, max_concurrency=1, warmup=0)
@@ -136,7 +136,8 @@ def test_time_without_a_core_is_told_from_time_on_one():
 
 def test_every_load_process_keeps_its_arm_awake():
     with ArmClock.new() as clock:
-        script = f"import os, tunegate.clocks as c; c.ArmClock({clock.path!r}).note_in_flight(1, 2); print(os.getpid())"
+        imports = "import os; from tunegate.system.clocks import ArmClock"
+        script = f"{imports}; ArmClock({clock.path!r}).note_in_flight(1, 2); print(os.getpid())"
         other = int(subprocess.check_output([sys.executable, "-c", script]))
         clock.note_in_flight(0, 0)
         assert clock.waiting_clients == [other]

@@ -5,13 +5,14 @@ import pytest
 
 from tests.support import fakes
 from tests.support.fake_nvml import pynvml
-from tunegate import Arm, Hardware, Process, Task, children
+from tunegate import Arm, Hardware, Process, Task
 from tunegate.claims.repeats import Repeats
 from tunegate.claims.speed import Gains
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.experiment.arms import Experiment
 from tunegate.hardware import gpus, leases, processes
 from tunegate.readers.logs import failure_cause
+from tunegate.system import children
 
 
 class OneArm:

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunegate import TunegateError, Workload
-from tunegate.lines import text_lines
 from tunegate.readers.workloads import content_of
+from tunegate.system.lines import text_lines
 
 EPOCH = 1_767_225_600
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5,48,10\n2023-11-17 00:00:01.0,31,8\n"
@@ -58,7 +58,7 @@ def test_an_array_is_the_same_wherever_its_bytes_are_cut(tmp_path_factory, promp
     path = tmp_path_factory.getbasetemp() / "array"
     path.write_text(" \n" + json.dumps([{"prompt": text, "max_tokens": 123} for text in prompts], indent=indent))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tunegate.lines._CHUNK_BYTES", size)
+        patch.setattr("tunegate.system.lines._CHUNK_BYTES", size)
         scripts = content_of(Workload(prompts_file=path)).scripts
     assert [(script.turns[0].prompt, script.turns[0].output_len) for script in scripts] == [(p, 123) for p in prompts]
 

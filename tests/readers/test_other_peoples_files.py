@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.system.lines import text_lines
 
 BLOCK = """\
 ============ Serving Benchmark Result ============
@@ -51,7 +51,7 @@ def inspect(cli, tmp_path):
 def test_lines_are_the_same_however_they_are_saved(tmp_path_factory, text, encoding, pack):
     (path := tmp_path_factory.getbasetemp() / "lines").write_bytes(pack(text.encode(encoding)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tunegate.lines._CHUNK_BYTES", 3)
+        patch.setattr("tunegate.system.lines._CHUNK_BYTES", 3)
         lines = list(text_lines(path))
     assert "".join(lines) == text.replace("\r\n", "\n").replace("\r", "\n")
     assert all(line.index("\n") == len(line) - 1 for line in lines[:-1])

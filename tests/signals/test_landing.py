@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from tests.signals import scenario
-from tunegate import signals
+from tunegate.system import signals
 
 PROGRAM = """
 import asyncio, signal, sys, time, httpx
-from tunegate import children, signals
+from tunegate.system import children, signals
 from tunegate.cli.ending import run_to_status
 
 signals.REPEAT_SECONDS = 0.2

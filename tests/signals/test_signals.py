@@ -8,7 +8,7 @@ import pytest
 
 from tests.signals import scenario
 from tests.support import fakes
-from tunegate import children
+from tunegate.system import children
 
 
 @pytest.mark.parametrize(

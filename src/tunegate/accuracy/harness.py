@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 from unittest.mock import patch
 
-from tunegate import site
 from tunegate.accuracy import protocols
 from tunegate.accuracy.asker import Asker, Reply, digest, next_token
 from tunegate.accuracy.letters import stated_letter
@@ -18,6 +17,7 @@ from tunegate.errors import InputError, UnavailableError, unknown
 from tunegate.model.cases import Task
 from tunegate.model.records import Answer, Evaluation
 from tunegate.model.replies import hit_the_limit
+from tunegate.system import site
 
 with warnings.catch_warnings(action="ignore"):
     import datasets

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunegate import site
 from tunegate.errors import InputError, UnavailableError
-from tunegate.lines import text_lines
+from tunegate.system import site
+from tunegate.system.lines import text_lines
 
 QUESTIONS = 14_042
 LETTERS = ("A", "B", "C", "D")

@@ -7,10 +7,10 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.files import shown
 from tunegate.model import roles
 from tunegate.model.records import Finding, JudgedClaim, Verdict
 from tunegate.stats.verdicts import PAIRED
+from tunegate.system.files import shown
 
 # The paired rule's risks keep a case with this many workloads, and about five claims on each, within its
 # false-alarm budget. A larger case shares the same budget.

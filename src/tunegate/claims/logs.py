@@ -5,11 +5,11 @@ import re
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.files import shown
 from tunegate.model.records import Finding
 from tunegate.readers.logs import log_lines
-from tunegate.redaction import HIDDEN, known
 from tunegate.stats.verdicts import Risk
+from tunegate.system.files import shown
+from tunegate.system.redaction import HIDDEN, known
 
 _MAX_EXCERPT = 400
 

@@ -19,8 +19,8 @@ from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
 from tunegate.model.outcomes import Outcome
 from tunegate.model.records import JudgedClaim, Verdict
-from tunegate.redaction import redact
 from tunegate.store.runs import Run
+from tunegate.system.redaction import redact
 
 _AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap
 _AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats | Works

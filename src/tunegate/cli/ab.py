@@ -16,7 +16,6 @@ from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
-from tunegate.files import shown
 from tunegate.model import roles
 from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
@@ -30,6 +29,7 @@ from tunegate.report.lead import lead
 from tunegate.report.terminal import printable, table
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.noise import Noise, noise_of
+from tunegate.system.files import shown
 
 _WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8

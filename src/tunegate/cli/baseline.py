@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tunegate import children, site
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import judge
@@ -19,7 +18,6 @@ from tunegate.claims.settling import CanSettle
 from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
-from tunegate.files import shown
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Baseline, Finding, Setback, Verdict
@@ -28,6 +26,8 @@ from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable
 from tunegate.store import baselines, revisions
 from tunegate.store.runs import CaseFolder, Run
+from tunegate.system import children, site
+from tunegate.system.files import shown
 from tunegate.versioned import write_record, write_records
 
 _FIGURES_SHOWN = 6

@@ -17,7 +17,6 @@ from tunegate.engines.builds import git
 from tunegate.errors import InvalidError
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
-from tunegate.files import shown
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
@@ -28,6 +27,7 @@ from tunegate.stats.bisection import DEFAULT_BLOCKS
 from tunegate.studies.bisect.accuracy import BisectsAnswers, tries
 from tunegate.studies.bisect.base import BisectPlanner, Bisects, Progress
 from tunegate.studies.bisect.speed import BisectsSpeed
+from tunegate.system.files import shown
 
 _WORKLOAD = "load"
 _TOP_DIFFERENCES = 5

@@ -11,13 +11,13 @@ from tunegate.claims.ranking import Race
 from tunegate.cli.forms import column_names
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
-from tunegate.files import shown
 from tunegate.model.records import CaseRecord
 from tunegate.readers.sweeps import read_sweep_tables
 from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.terminal import printable, table
 from tunegate.stats.choice import Choice, choose
 from tunegate.store.runs import Run
+from tunegate.system.files import shown
 
 
 def command(

@@ -8,9 +8,9 @@ import typer
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.experiment.rigs.engines import RigChoice
-from tunegate.files import shown
 from tunegate.report.terminal import printable
 from tunegate.studies import conformance
+from tunegate.system.files import shown
 
 
 def command(

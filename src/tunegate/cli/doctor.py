@@ -9,11 +9,11 @@ import msgspec
 import typer
 from typer import Argument, Option
 
-from tunegate import children, site
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.report.launches import counted
 from tunegate.report.terminal import printable
+from tunegate.system import children, site
 
 
 def command(

@@ -11,9 +11,9 @@ from functools import cache
 from signal import SIGHUP, SIGINT, SIGTERM
 from typing import Any, TextIO, cast
 
-from tunegate import redaction, signals
 from tunegate.errors import TunegateError
 from tunegate.report.terminal import printable
+from tunegate.system import redaction, signals
 
 _INTERRUPTED = 130
 

@@ -19,9 +19,9 @@ from tunegate.gate.measure import measure
 from tunegate.gate.nightly import keep
 from tunegate.gate.publish import publish
 from tunegate.gate.runners import unserved
-from tunegate.lines import text_lines
 from tunegate.store.outputs import check_output, write_output
 from tunegate.store.runs import Run
+from tunegate.system.lines import text_lines
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
 

@@ -13,14 +13,14 @@ from urllib.parse import urlsplit
 from jinja2 import Environment, StrictUndefined
 from typer import Argument, Option
 
-from tunegate import site
 from tunegate.cli import launching as shared
 from tunegate.engines import engine_named, models
-from tunegate.files import write_atomically
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import require
-from tunegate.redaction import HIDDEN, redact, redact_text
 from tunegate.studies.sizing import sized
+from tunegate.system import site
+from tunegate.system.files import write_atomically
+from tunegate.system.redaction import HIDDEN, redact, redact_text
 
 _STARTER = Path(__file__).parents[1] / "starter"
 _TUNED_ARGS = "perf_tests/tuned-args.txt"

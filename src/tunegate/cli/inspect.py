@@ -16,8 +16,8 @@ from tunegate.readers.logs import failure_cause
 from tunegate.readers.results import is_json, read_results
 from tunegate.readers.results.result import Result
 from tunegate.readers.results.tools import TOOLS
-from tunegate.redaction import learn_from, redact
 from tunegate.report.terminal import printable, table
+from tunegate.system.redaction import learn_from, redact
 
 
 def command(

@@ -11,19 +11,19 @@ from typing import Annotated
 
 from typer import Option
 
-from tunegate import site
 from tunegate.cli.forms import time_option
 from tunegate.errors import InputError
 from tunegate.experiment.doctor import unused_installs
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.planner import Planner
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
-from tunegate.files import shown
 from tunegate.model.cases import Arm, Case, Hardware
 from tunegate.model.outcomes import Outcome
 from tunegate.model.records import JudgedClaim
 from tunegate.report.progress import Progress
 from tunegate.store.runs import Run
+from tunegate.system import site
+from tunegate.system.files import shown
 from tunegate_tunings import DEFAULT_MODEL
 
 # A command loads what it will, and its server is asked for the name.

@@ -9,9 +9,9 @@ import typer
 
 from tunegate.model.metrics import figure
 from tunegate.model.records import Measurement
-from tunegate.redaction import redact
 from tunegate.report.capacity import curve
 from tunegate.report.terminal import printable, table
+from tunegate.system.redaction import redact
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 

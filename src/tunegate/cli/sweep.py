@@ -14,13 +14,13 @@ from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_tr
 from tunegate.cli.vary import Grid
 from tunegate.engines import engine_named
 from tunegate.experiment.rigs.engines import RigChoice
-from tunegate.files import shown
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob
 from tunegate.model.records import Launch, Settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.terminal import printable, table
 from tunegate.studies.sweep import SweepPlanner
+from tunegate.system.files import shown
 
 
 @with_traffic

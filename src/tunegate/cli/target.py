@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
-from tunegate import redaction
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.checks import certificate_remedy
 from tunegate.load.job import Job, Tokenised
 from tunegate.model.fields import fits_a_header, is_http_url
 from tunegate.model.workloads import Workload
+from tunegate.system import redaction
 
 if TYPE_CHECKING:
     import httpx

@@ -6,12 +6,12 @@ import shlex
 from dataclasses import fields, replace
 from itertools import product
 
-from tunegate import site
 from tunegate.cli.launching import assignment
 from tunegate.errors import InputError
 from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm
 from tunegate.model.workloads import Workload
+from tunegate.system import site
 
 MAX_COMBINATIONS = 256
 _OFF, _ON = "off", "on"

@@ -9,7 +9,7 @@ from pathlib import Path
 from tunegate.engines.base import Engine
 from tunegate.errors import InputError, LaunchError, TunegateError, unknown
 from tunegate.readers.grammar import LogRule, LogSummary, RuleError, summarise
-from tunegate.site import ENGINE_GROUP, engine_names
+from tunegate.system.site import ENGINE_GROUP, engine_names
 
 # A slip in the code. An error of the network or of a file has its own message elsewhere.
 _SLIPS = (

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate import site
 from tunegate.engines import installs
 from tunegate.engines.arguments import flags
 from tunegate.engines.builds import cache, hiding, installers
@@ -23,6 +22,7 @@ from tunegate.model.builds import IMAGE, Recipe, recipe_in
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.grammar import LogRule, LogSummary, summarise
+from tunegate.system import site
 
 
 class Engine(ABC):

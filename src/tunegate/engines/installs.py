@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate import children
+from tunegate.system import children
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
 _SCRIPTS = Path(__file__).with_name("scripts")

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate import site
 from tunegate.engines import builtin
 from tunegate.engines.arguments import flags
 from tunegate.engines.base import Engine
@@ -16,6 +15,7 @@ from tunegate.errors import InputError
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
+from tunegate.system import site
 
 _SETTINGS = {
     flag: setting

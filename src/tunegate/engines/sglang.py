@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate import site
 from tunegate.engines.arguments import comparable, flags, flatten
 from tunegate.engines.base import Engine, until_flushed
 from tunegate.engines.builtin import make_once
@@ -22,6 +21,7 @@ from tunegate.errors import unknown
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
+from tunegate.system import site
 
 _RESOLVER = Path(__file__).with_name("scripts") / "resolve_arguments.py"
 _PLUGIN_LINE = "[tunegate] tuned defaults are on"

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate import site
 from tunegate.engines.arguments import comparable, flags, flatten
 from tunegate.engines.base import Engine, until_flushed
 from tunegate.engines.installs import Install
@@ -18,7 +17,8 @@ from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
-from tunegate.redaction import holds_secret
+from tunegate.system import site
+from tunegate.system.redaction import holds_secret
 
 _ALIASES = {"-tp": "tensor_parallel_size", "-dp": "data_parallel_size", "-pp": "pipeline_parallel_size"}
 _SECTIONS = ("scheduler_config", "cache_config", "parallel_config", "model_config")

@@ -15,19 +15,19 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tunegate import redaction
 from tunegate.engines import adapter_at_work, engine_named
 from tunegate.engines.arguments import flags
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
-from tunegate.files import shown
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.processes import Group, free_ports, listeners_on
 from tunegate.load.client import client_for
 from tunegate.load.stream import server_words
 from tunegate.model.cases import Arm
 from tunegate.readers.logs import failure_cause
+from tunegate.system import redaction
+from tunegate.system.files import shown
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
-from tunegate import accuracy, site
+from tunegate import accuracy
 from tunegate.engines import engine_named, models
 from tunegate.engines.installs import SCRIPT_SUFFIXES
 from tunegate.errors import TunegateError
@@ -25,6 +25,7 @@ from tunegate.hardware.gpus import Gpu
 from tunegate.model.cases import Arm, Case
 from tunegate.readers.workloads import identities
 from tunegate.store import baselines
+from tunegate.system import site
 
 T = TypeVar("T")
 

@@ -19,13 +19,13 @@ from tunegate.errors import InputError, StorageError, UnavailableError
 from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
 from tunegate.experiment.threads import side_by_side
-from tunegate.files import shown
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
 from tunegate.model.quantities import spoken_time
 from tunegate.model.records import CaseRecord, JudgedClaim, Launch
 from tunegate.store.runs import Run
+from tunegate.system.files import shown
 from tunegate.versioned import write_record
 
 

@@ -14,7 +14,7 @@ from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Node
 from tunegate.model.cases import Case
 from tunegate.model.records import Command
-from tunegate.redaction import redact
+from tunegate.system.redaction import redact
 
 # For each arm, in simulation at 1.5% noise: see docs/verdicts.md.
 _LIKELY_LAUNCHES = 5

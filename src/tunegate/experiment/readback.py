@@ -11,7 +11,7 @@ from tunegate.experiment.deployment import Deployment
 from tunegate.model.cases import Arm
 from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
-from tunegate.redaction import holds_secret, learn_from
+from tunegate.system.redaction import holds_secret, learn_from
 
 
 @dataclass

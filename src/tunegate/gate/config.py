@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.system.lines import text_lines
 from tunegate.versioned import FORMAT
 
 # tomllib's time and memory grow with the square of the parts in a dotted key.

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tunegate import children, site
 from tunegate.errors import InputError, InvalidError, TunegateError
-from tunegate.files import write_atomically
 from tunegate.gate.config import Config
 from tunegate.model.outcomes import Ruling
 from tunegate.store.runs import Run, commit_of, ruling_on
+from tunegate.system import children, site
+from tunegate.system.files import write_atomically
 
 _NARROWS = re.compile(
     r"-[qvxsl]*[kc]|--(deselect|ignore|lf|last-failed|sw|stepwise|config-file)"

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate.files import write_all_or_none
-from tunegate.lines import text_lines
 from tunegate.model.history import Change, Creep, History
 from tunegate.model.metrics import figure
 from tunegate.model.records import Verdict
@@ -24,6 +22,8 @@ from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.history.changes import LEAST_SHIFT, history_of
 from tunegate.studies.history.nights import in_series
 from tunegate.studies.history.sources import read_sources, readings_of
+from tunegate.system.files import write_all_or_none
+from tunegate.system.lines import text_lines
 from tunegate.versioned import Versioned, read_record
 
 # So that the notice fits a GitHub issue.

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tunegate import children, site
-from tunegate.redaction import holds_secret
+from tunegate.system import children, site
+from tunegate.system.redaction import holds_secret
 
 # The part of the shell's environment that engines read. The rest, such as PATH, is the host's own.
 _INHERITED = re.compile(r"(HF|HUGGING_FACE|NCCL|SGLANG|VLLM)_\w+|(?i:https?_proxy)")

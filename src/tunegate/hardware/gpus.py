@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import pynvml
 
-from tunegate import site
 from tunegate.errors import UnavailableError
+from tunegate.system import site
 
 # In a container NVML hides other containers' processes, and only memory and utilisation show them.
 # NVML counts the driver's own reserve as used memory, so the limit lies above that.

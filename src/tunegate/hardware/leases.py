@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tunegate import site
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.hardware import gpus, slurm
 from tunegate.hardware.gpus import Gpu
-from tunegate.locks import try_lock
 from tunegate.model.cases import Hardware
+from tunegate.system import site
+from tunegate.system.locks import try_lock
 
 # An engine that has just been stopped takes a moment to give its memory back.
 _SETTLE_SECONDS = 20

@@ -11,10 +11,10 @@ from typing import Self
 
 import psutil
 
-from tunegate.children import Child
 from tunegate.hardware import slurm
 from tunegate.hardware.containers import Container
 from tunegate.hardware.leases import Node
+from tunegate.system.children import Child
 
 GRACE_SECONDS = 10
 

@@ -14,8 +14,8 @@ import sys
 from itertools import chain
 from time import monotonic
 
-from tunegate.clocks import ArmClock
 from tunegate.hardware.cores import Thread, core_of, threads_of, waking_on
+from tunegate.system.clocks import ArmClock
 
 # Longer than any scheduler or CPU quota keeps a process waiting.
 PAUSE_SECONDS = 0.5

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from tunegate.clocks import ArmClock
 from tunegate.errors import InvalidError
 from tunegate.hardware.slicer import signal_groups
+from tunegate.system.clocks import ArmClock
 
 # Long beside the cost of a switch, which is refilling the core's caches, and short beside the machine's moods.
 SLICE_SECONDS = 0.02

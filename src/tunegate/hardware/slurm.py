@@ -8,9 +8,9 @@ from functools import cache
 
 import msgspec
 
-from tunegate import children
 from tunegate.errors import UnavailableError
 from tunegate.hardware.gpus import Gpu
+from tunegate.system import children
 
 # srun reads the job's own requests from these. They would bind a step to one GPU, or ask one node for the GPUs of all.
 _REQUESTS = (

@@ -11,8 +11,6 @@ from urllib.parse import urlsplit
 
 import uvloop
 
-from tunegate import signals
-from tunegate.clocks import ArmClock
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Job, Result, Timing
@@ -20,6 +18,8 @@ from tunegate.load.messages import Conversation, Framing
 from tunegate.load.stream import Reply, StreamReader
 from tunegate.load.traffic import Schedule
 from tunegate.load.traffic.base import Session
+from tunegate.system import signals
+from tunegate.system.clocks import ArmClock
 
 _TICK = 0.01
 _CONNECT_SECONDS = 30

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
-from tunegate import redaction
 from tunegate.errors import unknown
 from tunegate.model import roles
 from tunegate.model.builds import recipe_in
@@ -21,6 +20,7 @@ from tunegate.model.fields import (
 )
 from tunegate.model.metrics import higher_is_better, is_latency
 from tunegate.model.workloads import Workload
+from tunegate.system import redaction
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Literal
 
-from tunegate import redaction
 from tunegate.errors import InputError, unknown
 from tunegate.model.fields import check_range, check_types, fits_a_header, require
+from tunegate.system import redaction
 
 MAX_TOKENS = 2**24
 MAX_REQUESTS = 5_000_000

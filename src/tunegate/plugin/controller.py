@@ -8,7 +8,6 @@ import msgspec
 import pytest
 
 from tunegate.errors import TunegateError
-from tunegate.files import write_atomically
 from tunegate.model.outcomes import Outcome, Status, rule
 from tunegate.model.records import Revision, Verdict
 from tunegate.plugin.benchmarks import hand_over
@@ -20,10 +19,11 @@ from tunegate.plugin.outlet import Outlet
 from tunegate.plugin.selection import name_of
 from tunegate.plugin.summary import write_summary
 from tunegate.plugin.worker import WORKER
-from tunegate.redaction import redact_text
 from tunegate.report.claims import explain
 from tunegate.report.terminal import printable
 from tunegate.store import baselines
+from tunegate.system.files import write_atomically
+from tunegate.system.redaction import redact_text
 
 _Exit = pytest.ExitCode
 

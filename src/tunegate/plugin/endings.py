@@ -8,8 +8,8 @@ import pytest
 
 from tunegate.errors import InvalidError, TunegateError, UnavailableError
 from tunegate.model.records import JudgedClaim, Verdict
-from tunegate.redaction import redact, redact_text
 from tunegate.report.claims import explain, properties
+from tunegate.system.redaction import redact, redact_text
 
 
 class Carried(msgspec.Struct, kw_only=True):

@@ -4,8 +4,8 @@ import traceback
 from pathlib import Path
 
 from tunegate.errors import TunegateError
-from tunegate.files import shown
-from tunegate.redaction import redact_text
+from tunegate.system.files import shown
+from tunegate.system.redaction import redact_text
 
 
 def message_for(error: BaseException | None) -> str:

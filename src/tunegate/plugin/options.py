@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tunegate import site
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.quantities import time_in
 from tunegate.store.runs import Run
+from tunegate.system import site
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from tunegate.redaction import redact_text
+from tunegate.system.redaction import redact_text
 
 
 class Outlet:

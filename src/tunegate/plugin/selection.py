@@ -10,7 +10,7 @@ import pytest
 from tunegate.errors import InputError, unknown
 from tunegate.model.cases import Case
 from tunegate.plugin.markers import hardware_markers
-from tunegate.redaction import redact_text
+from tunegate.system.redaction import redact_text
 
 
 def _params(item: pytest.Item | None) -> dict[str, Any]:

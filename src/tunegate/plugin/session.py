@@ -2,10 +2,10 @@
 
 import pytest
 
-from tunegate import redaction
 from tunegate.plugin.controller import Controller
 from tunegate.plugin.options import options_of
 from tunegate.plugin.worker import WORKER, Worker
+from tunegate.system import redaction
 
 
 def register(config: pytest.Config) -> None:

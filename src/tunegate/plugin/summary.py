@@ -6,13 +6,13 @@ from collections.abc import Collection
 
 import pytest
 
-from tunegate.files import shown
 from tunegate.model.outcomes import Outcome
 from tunegate.report import launches
 from tunegate.report.claims import closing_table
 from tunegate.report.lead import lead
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, ruling_on
+from tunegate.system.files import shown
 
 
 def write_summary(terminal: pytest.TerminalReporter, outcomes: Collection[Outcome], run: Run | None) -> None:

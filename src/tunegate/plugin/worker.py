@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
 
-from tunegate import signals
 from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError
-from tunegate.files import shown
 from tunegate.model.cases import Case
 from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.plugin import endings, selection
@@ -21,8 +19,10 @@ from tunegate.plugin.asserting import for_a_test
 from tunegate.plugin.markers import hardware_markers, named_markers
 from tunegate.plugin.options import Options
 from tunegate.plugin.selection import cases_of, name_of
-from tunegate.redaction import redact_text
 from tunegate.report.progress import Progress
+from tunegate.system import signals
+from tunegate.system.files import shown
+from tunegate.system.redaction import redact_text
 
 if TYPE_CHECKING:
     from tunegate.claims.base import Claim

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
 from tunegate.model.builds import IMAGE, as_install, recipe_in
+from tunegate.system.lines import text_lines
 
 MAX_BUILDS = 2048
 _MAX_BYTES = 2**20

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
-from tunegate.lines import text_lines
+from tunegate.system.lines import text_lines
 
 MAX_LINE = 2**20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")

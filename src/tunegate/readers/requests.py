@@ -11,9 +11,9 @@ from typing import Annotated, Any
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.lines import lines_in, text_pieces
 from tunegate.model.workloads import MAX_TOKENS
 from tunegate.readers.arrays import array_items
+from tunegate.system.lines import lines_in, text_pieces
 
 MAX_BYTES = 2**30
 # For the length of a recorded reply, which comes without a count.

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Literal
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines, text_pieces
 from tunegate.model.history import Gaps, Unseen
 from tunegate.model.series import Point, Reading, Series
 from tunegate.readers.actions import action_readings
@@ -23,7 +22,8 @@ from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number
 from tunegate.readers.results.fit import FITTED, misfit_in_row
 from tunegate.readers.sweeps.columns import may_label_a_row, names_a_pace
 from tunegate.readers.tables import NamedColumns, places_of
-from tunegate.redaction import redact_text
+from tunegate.system.lines import text_lines, text_pieces
+from tunegate.system.redaction import redact_text
 
 MAX_BYTES = 512 * 2**20
 _SPREADSHEET_DAY_OF_1970 = 25_569

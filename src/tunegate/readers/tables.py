@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.lines import short_lines
+from tunegate.system.lines import short_lines
 
 _MAX_TITLE_LINES = 100
 _BARS = re.compile("[\u2502\u2503\u2551]")

@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines
+from tunegate.system.lines import text_lines
 
 MAX_TEXT_BYTES = 2**20
 # Prompts differ in their first tokens, and too few different ones would not tell them apart.

@@ -13,9 +13,9 @@ from typing import Annotated, Any
 import msgspec
 
 from tunegate.errors import InputError
-from tunegate.lines import short_lines
 from tunegate.model.workloads import MAX_TOKENS
 from tunegate.readers.dates import readings_of
+from tunegate.system.lines import short_lines
 
 MAX_BYTES = 2 * 2**30
 MAX_ROWS = 1_000_000  # in the window

@@ -14,7 +14,7 @@ from tunegate.model.workloads import MAX_REQUESTS, MIN_CAPACITY_REQUESTS, Worklo
 from tunegate.readers.requests import RequestFile, Script
 from tunegate.readers.texts import read_text
 from tunegate.readers.traces import TraceFile, TraceRow
-from tunegate.redaction import redact
+from tunegate.system.redaction import redact
 
 _LONGEST_PAUSE = 3600  # seconds
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tunegate.redaction import redact_text
 from tunegate.report import claims, plots, sweeps
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
+from tunegate.system.redaction import redact_text
 
 
 def render(document: Document) -> str:

@@ -6,10 +6,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tunegate.model.outcomes import Outcome, RunRecord, rule
 from tunegate.model.records import Verdict
-from tunegate.redaction import redact_text
 from tunegate.report.claims import explain, properties
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
+from tunegate.system.redaction import redact_text
 
 
 def _outcomes(run: RunRecord) -> list[Outcome]:

@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunegate.files import shown
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
 from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.report.claims import figures, sentence
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, ruling_on
+from tunegate.system.files import shown
 
 _OPENINGS = {Verdict.FAIL: "Failed", Verdict.INVALID: "Not measured rightly", Verdict.INCONCLUSIVE: "Undecided"}
 _MAX_REASON = 600

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tunegate.redaction import redact_text
 from tunegate.report import claims, sweeps
 from tunegate.report.document import Document, Section
 from tunegate.report.terminal import printable
+from tunegate.system.redaction import redact_text
 
 _MARKS = {"pass": "\u2705", "fail": "\u274c", "inconclusive": "\u26a0\ufe0f", "invalid": "\u26d4"}
 _HARMLESS = re.compile(

@@ -5,8 +5,8 @@ from contextlib import suppress
 from threading import Lock
 from typing import TYPE_CHECKING, TextIO
 
-from tunegate.redaction import redact_text
 from tunegate.report.terminal import printable
+from tunegate.system.redaction import redact_text
 
 if TYPE_CHECKING:
     from rich.live import Live

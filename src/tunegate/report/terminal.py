@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 
-from tunegate.redaction import redact_text
+from tunegate.system.redaction import redact_text
 
 _UNBOUNDED = 100_000
 # Escape sequences and direction overrides would let a log line or a model's reply redraw the terminal.

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tunegate.errors import StorageError, UnavailableError
-from tunegate.files import shown
 from tunegate.model.records import Baseline, CaseRecord, Demand, Demands, Identity
 from tunegate.store.runs import CaseFolder
+from tunegate.system.files import shown
 from tunegate.versioned import read_record, write_record
 
 _DEMANDS = "demands.json"

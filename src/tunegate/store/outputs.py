@@ -5,10 +5,10 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate import site
 from tunegate.errors import InputError, StorageError
-from tunegate.files import write_atomically
 from tunegate.model.records import Baseline
+from tunegate.system import site
+from tunegate.system.files import write_atomically
 
 _OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log")
 _OF_THE_NIGHTS = ("history.csv", "reported.json")

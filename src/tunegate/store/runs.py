@@ -11,13 +11,14 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate import __version__, children
+from tunegate import __version__
 from tunegate.errors import InputError
-from tunegate.files import shown
 from tunegate.model.blocks import in_blocks
 from tunegate.model.outcomes import Ruling, RunRecord, rule
 from tunegate.model.records import CaseRecord, Launch, Setback
-from tunegate.redaction import learn_from, redact
+from tunegate.system import children
+from tunegate.system.files import shown
+from tunegate.system.redaction import learn_from, redact
 from tunegate.versioned import read_record, write_record
 
 

@@ -8,10 +8,10 @@ from tunegate.claims import differences
 from tunegate.claims.differences.base import Difference
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, unknown
-from tunegate.files import shown
 from tunegate.model import roles
 from tunegate.model.records import JudgedClaim
 from tunegate.store.runs import Run
+from tunegate.system.files import shown
 
 
 class Explanation(Struct, kw_only=True, frozen=True):

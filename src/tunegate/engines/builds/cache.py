@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tunegate import locks, site
 from tunegate.engines.builds import git, limits
 from tunegate.engines.builds.entries import Entry, label_of, make_room
 from tunegate.engines.builds.installers import CHECKOUT, install
 from tunegate.errors import InputError, StorageError
 from tunegate.model.builds import Recipe
+from tunegate.system import locks, site
 
 
 def anchored(recipe: Recipe) -> Recipe:

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunegate import locks, site
 from tunegate.engines.builds import logins
 from tunegate.errors import InputError
-from tunegate.files import write_atomically
 from tunegate.model.builds import Recipe, recipe_in
-from tunegate.redaction import HIDDEN
+from tunegate.system import locks, site
+from tunegate.system.files import write_atomically
+from tunegate.system.redaction import HIDDEN
 from tunegate.versioned import Versioned, read_record, write_record
 
 # Written first. It holds the folder's name, so a copy that the user keeps under another name is not ours.

@@ -7,9 +7,9 @@ import time
 from functools import cache
 from pathlib import Path
 
-from tunegate import children
 from tunegate.engines.builds import limits, logins
 from tunegate.errors import InputError
+from tunegate.system import children
 
 _COMMIT = re.compile(r"[0-9a-f]{7,64}")
 _WHOLE_ID = 40

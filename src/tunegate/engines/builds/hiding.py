@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from tunegate import children
 from tunegate.engines import installs
 from tunegate.errors import InputError
+from tunegate.system import children
 
 # Many projects install these by mistake, and no server runs from them.
 _INCIDENTAL = ("test", "tests", "conftest", "setup", "docs", "examples", "benchmarks", "scripts", "tools")

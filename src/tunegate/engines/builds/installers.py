@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from tunegate import children, site
 from tunegate.engines.builds import git, limits, logins
 from tunegate.errors import InputError, UnavailableError
-from tunegate.files import shown
 from tunegate.model.builds import Recipe
 from tunegate.readers.logs import failure_cause
+from tunegate.system import children, site
+from tunegate.system.files import shown
 
 CHECKOUT = "checkout"
 

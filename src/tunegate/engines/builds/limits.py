@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from tunegate import site
 from tunegate.errors import InputError, TunegateError
+from tunegate.system import site
 
 
 class BudgetError(TunegateError):

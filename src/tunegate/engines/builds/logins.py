@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from tunegate import redaction
+from tunegate.system import redaction
 
 _WITH_LOGIN = re.compile(r"(?P<scheme>https?://)(?P<login>[^/]*)@(?P<host>[^/@]*)(?P<path>.*)", re.IGNORECASE)
 _HELPER = """!f() { printf 'username=%s\\npassword=%s\\n' "$_TUNEGATE_GIT_USER" "$_TUNEGATE_GIT_PASSWORD"; }; f"""

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from tunegate import children, locks, site
 from tunegate.engines.builds import limits
 from tunegate.engines.builds.installers import from_conda_forge
 from tunegate.engines.models import check_model, download
 from tunegate.errors import InputError, TunegateError, UnavailableError
+from tunegate.system import children, locks, site
 
 BUILD = "9222"
 _PACKAGE = f"llama.cpp={BUILD}=cpu*"

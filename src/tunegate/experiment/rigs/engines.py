@@ -10,7 +10,7 @@ from threading import Event
 
 from msgspec.structs import replace
 
-from tunegate import accuracy, locks
+from tunegate import accuracy
 from tunegate.accuracy.asker import Asker
 from tunegate.engines import engine_named
 from tunegate.engines.builds import cache, limits
@@ -35,6 +35,7 @@ from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
 from tunegate.readers.workloads import Content, content_of
 from tunegate.store.runs import now
+from tunegate.system import locks
 
 # Each arm has a load process too, and a block in slices cannot end early for the budget.
 _MAX_SLICED_ARMS = 16

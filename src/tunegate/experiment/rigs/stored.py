@@ -15,14 +15,14 @@ from tunegate.errors import InputError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import digests
-from tunegate.files import shown
 from tunegate.hardware.leases import Node
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Arm, Case, Task
 from tunegate.model.records import CaseRecord, Command, Identity, Launch
 from tunegate.readers.workloads import identities
-from tunegate.redaction import HIDDEN
 from tunegate.store.runs import Run
+from tunegate.system.files import shown
+from tunegate.system.redaction import HIDDEN
 
 # An absolute path, a placeholder for an address, or a secret.
 _DIFFERS_BY_SITE = re.compile(rf'(?:^|[ "])/|\{{[a-z]\w*\.\w+\}}|{HIDDEN}')

@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.lines import text_lines, text_pieces
 from tunegate.readers.grammar import logged_message
 from tunegate.readers.logs import log_lines
 from tunegate.readers.results.printed import printed_records
 from tunegate.readers.results.result import Record, Result, result_of
 from tunegate.readers.results.tools import TOOLS, records_in
+from tunegate.system.lines import text_lines, text_pieces
 
 MAX_JSON_BYTES = 512 * 2**20
 _OPENING_LINES = 200

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from tunegate.errors import InvalidError
-from tunegate.files import shown
 from tunegate.readers.results import json_records
 from tunegate.readers.results.fit import misfit_in_row
 from tunegate.readers.results.result import Result, result_of
 from tunegate.readers.sweeps.columns import HARDWARE, LATENCIES, THROUGHPUT, Columns, Row
 from tunegate.readers.tables import Table, place_of, places_of, without_unit
+from tunegate.system.files import shown
 
 MAX_BYTES = 16 * 2**20
 _WANTED = "the columns hardware, value and throughput. Name others with --hardware, --value and --throughput"

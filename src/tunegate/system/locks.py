@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tunegate import site
+from tunegate.system import site
 
 
 def beside(folder: Path) -> Path:

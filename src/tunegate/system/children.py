@@ -14,7 +14,7 @@ from typing import IO, Any, Self
 
 import psutil
 
-from tunegate import redaction
+from tunegate.system import redaction
 
 MAX_LOG_BYTES = 256 * 2**20
 # A pytest that is told to stop first ends its own engines.

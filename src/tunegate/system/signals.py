@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from tunegate import children
+from tunegate.system import children
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
