@@ -26,8 +26,8 @@ from tunegate.claims.settling import CanSettle
 from tunegate.cli import init
 from tunegate.errors import UnavailableError
 from tunegate.model.builds import Build
+from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import Verdict
 from tunegate.report.terminal import table
 from tunegate.store import baselines, revisions
 from tunegate.store.runs import Run

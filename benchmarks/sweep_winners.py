@@ -11,7 +11,7 @@ from tests.support import fakes
 from tests.support.simulation import simulated, speeds
 from tunegate import Knob
 from tunegate.claims.sweep import Ranks
-from tunegate.model.records import Finding
+from tunegate.model.findings import Finding
 from tunegate.report.terminal import table
 from tunegate.studies.sweep import SweepPlanner
 

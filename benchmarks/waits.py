@@ -14,8 +14,8 @@ from tunegate import Workload
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.metrics import GUARDED
-from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.store.runs import Run
 
 PREFILL_MS, STEP_MS, TOKENS = 80, 15, 8

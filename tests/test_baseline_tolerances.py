@@ -10,8 +10,8 @@ from tests.support.simulation import baseline_of, launches_of, simulated, speeds
 from tunegate import Arm
 from tunegate.engines.builds import cache
 from tunegate.experiment.live import with_live_twin
+from tunegate.model.baselines import Revision
 from tunegate.model.builds import Build, recipe_in
-from tunegate.model.records import Revision
 from tunegate.store.baselines import path_of
 from tunegate.versioned import write_record
 

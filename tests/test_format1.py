@@ -10,9 +10,10 @@ import msgspec
 import pytest
 
 from tunegate.gate import config
+from tunegate.model.baselines import Baseline
 from tunegate.model.blocks import in_blocks
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import Baseline, CaseRecord, Launch
+from tunegate.model.records import CaseRecord, Launch
 from tunegate.store.runs import Run
 
 STORED = Path(__file__).with_name("format1")

@@ -19,8 +19,8 @@ from benchmarks import refreshed
 from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.cli import baseline as command
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome
-from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.stats import verdicts
 from tunegate.store import baselines
 from tunegate.store.runs import Run

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.cli import COMMANDS
+from tunegate.model.findings import Verdict
 from tunegate.model.quantities import fraction_in, time_in
-from tunegate.model.records import Verdict
 from tunegate.report import document, markdown
 from tunegate.report.changes import in_words
 from tunegate.report.claims import closing_table

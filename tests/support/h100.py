@@ -12,7 +12,8 @@ from perf_tests import test_gemma4_dense
 from tests.support.fakes import ROOT
 from tests.support.simulation import calls_of, launches_of, simulated
 from tunegate.errors import UnavailableError
-from tunegate.model.records import Answer, Evaluation, Verdict
+from tunegate.model.findings import Verdict
+from tunegate.model.records import Answer, Evaluation
 from tunegate.store import baselines
 
 CAPPING = "Capping chunked_prefill_size at 4096 for Gemma4ForConditionalGeneration (was 8192)\n"

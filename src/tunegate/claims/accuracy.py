@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, UnavailableError
-from tunegate.model.records import Answer, ClaimKind, Evaluation, Finding, Flip, Verdict
+from tunegate.model.findings import ClaimKind, Finding, Flip, Verdict
+from tunegate.model.records import Answer, Evaluation
 from tunegate.stats.parity import Parity, beats_chance, parity, total_variation
 from tunegate.stats.verdicts import Risk
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from tunegate.claims.evidence import Evidence
-from tunegate.model.records import ClaimKind, Finding, Verdict
+from tunegate.model.findings import ClaimKind, Finding, Verdict
 from tunegate.stats.verdicts import Risk
 
 

@@ -12,8 +12,10 @@ from tunegate.claims.looks import first_verdict, open_or_final, with_context, wi
 from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import InvalidError, UnavailableError
+from tunegate.model.baselines import Baseline, Demand
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import figure, higher_is_better
-from tunegate.model.records import Baseline, Demand, Finding, Verdict, rig_of, series
+from tunegate.model.records import rig_of, series
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk

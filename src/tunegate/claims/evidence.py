@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tunegate.claims import work
 from tunegate.errors import InvalidError
+from tunegate.model.baselines import Baseline
 from tunegate.model.metrics import SERVER_FIGURES
-from tunegate.model.records import Baseline, CaseRecord, Launch, Setback, differing_settings
+from tunegate.model.records import CaseRecord, Launch, Setback, differing_settings
 from tunegate.stats.verdicts import Pair
 from tunegate.store import baselines
 from tunegate.store.runs import CaseFolder

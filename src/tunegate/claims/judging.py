@@ -8,7 +8,7 @@ from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
 from tunegate.model import roles
-from tunegate.model.records import Finding, JudgedClaim, Verdict
+from tunegate.model.findings import Finding, JudgedClaim, Verdict
 from tunegate.stats.verdicts import PAIRED
 from tunegate.system.files import shown
 

@@ -5,7 +5,7 @@ import re
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.records import Finding
+from tunegate.model.findings import Finding
 from tunegate.readers.logs import log_lines
 from tunegate.stats.verdicts import Risk
 from tunegate.system.files import shown

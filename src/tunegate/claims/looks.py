@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import TunegateError
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import figure
-from tunegate.model.records import Finding, Verdict, series
+from tunegate.model.records import series
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Comparison
 

@@ -5,7 +5,7 @@ from collections import Counter
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.records import Finding, Verdict
+from tunegate.model.findings import Finding, Verdict
 from tunegate.stats.verdicts import Risk
 
 

@@ -17,8 +17,8 @@ from tunegate.claims.repeats import Repeats, Works
 from tunegate.claims.settings import Raises, Resolves
 from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome
-from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.store.runs import Run
 from tunegate.system.redaction import redact
 

@@ -6,7 +6,8 @@ from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.engines.arguments import same_value
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
-from tunegate.model.records import Finding, Launch
+from tunegate.model.findings import Finding
+from tunegate.model.records import Launch
 from tunegate.stats.verdicts import Risk
 
 

@@ -3,9 +3,10 @@
 from tunegate.claims.base import Claim, Open, percent
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
+from tunegate.model.baselines import Demand
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import higher_is_better
-from tunegate.model.records import Demand, Finding, Verdict
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
 

@@ -8,8 +8,8 @@ from tunegate.claims.base import Claim, Open, holds, percent
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
 from tunegate.claims.work import Sureness
+from tunegate.model.findings import ClaimKind, Finding, Verdict
 from tunegate.model.metrics import figure, higher_is_better
-from tunegate.model.records import ClaimKind, Finding, Verdict
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk

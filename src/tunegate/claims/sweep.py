@@ -7,8 +7,9 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
 from tunegate.model.cases import Knob
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import LATENCIES, figure
-from tunegate.model.records import Finding, Launch, Setback, Verdict
+from tunegate.model.records import Launch, Setback
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
 

@@ -19,9 +19,9 @@ from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model import roles
 from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import LATENCIES
 from tunegate.model.quantities import fraction_in
-from tunegate.model.records import Verdict
 from tunegate.model.workloads import Workload
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain

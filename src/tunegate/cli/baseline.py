@@ -18,9 +18,11 @@ from tunegate.claims.settling import CanSettle
 from tunegate.cli.launching import load_case
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
+from tunegate.model.baselines import Baseline
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import Baseline, Finding, Setback, Verdict
+from tunegate.model.records import Setback
 from tunegate.readers.results import read_results
 from tunegate.report.baselines import describe, old_against_new
 from tunegate.report.terminal import printable

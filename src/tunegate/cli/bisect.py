@@ -20,7 +20,7 @@ from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
-from tunegate.model.records import Finding, JudgedClaim
+from tunegate.model.findings import Finding, JudgedClaim
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
 from tunegate.report.bisection import Answer, Size, as_text
 from tunegate.stats.bisection import DEFAULT_BLOCKS

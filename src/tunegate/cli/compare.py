@@ -10,8 +10,8 @@ from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.model.cases import check_tolerance
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import GUARDED, figure, higher_is_better
-from tunegate.model.records import Verdict
 from tunegate.readers.results import read_results
 from tunegate.readers.results.result import Result
 from tunegate.readers.results.shapes import shape_differences

@@ -18,8 +18,8 @@ from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.planner import Planner
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.model.cases import Arm, Case, Hardware
+from tunegate.model.findings import JudgedClaim
 from tunegate.model.outcomes import Outcome
-from tunegate.model.records import JudgedClaim
 from tunegate.report.progress import Progress
 from tunegate.store.runs import Run
 from tunegate.system import site

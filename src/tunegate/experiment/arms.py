@@ -16,8 +16,8 @@ from tunegate.experiment.loop import Loop
 from tunegate.model import roles
 from tunegate.model.cases import Case, check_tolerance
 from tunegate.model.fields import check_fraction, check_type, require
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES, higher_is_better
-from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.store.baselines import note_demands
 
 THROUGHPUT = "output_throughput"

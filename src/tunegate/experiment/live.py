@@ -14,9 +14,10 @@ from tunegate.engines.builds.contents import build_of, conda_packages, scripts_d
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import setup_of
 from tunegate.model import roles
+from tunegate.model.baselines import Baseline
 from tunegate.model.builds import IMAGE, Build, Recipe, recipe_in
 from tunegate.model.cases import Arm, Case
-from tunegate.model.records import Baseline, CaseRecord
+from tunegate.model.records import CaseRecord
 from tunegate.store import baselines
 
 

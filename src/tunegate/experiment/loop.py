@@ -22,8 +22,9 @@ from tunegate.experiment.threads import side_by_side
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
+from tunegate.model.findings import JudgedClaim
 from tunegate.model.quantities import spoken_time
-from tunegate.model.records import CaseRecord, JudgedClaim, Launch
+from tunegate.model.records import CaseRecord, Launch
 from tunegate.store.runs import Run
 from tunegate.system.files import shown
 from tunegate.versioned import write_record

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
+from tunegate.model.findings import Verdict
 from tunegate.model.history import Change, Creep, History
 from tunegate.model.metrics import figure
-from tunegate.model.records import Verdict
 from tunegate.model.series import Reading, Series
 from tunegate.readers.dates import shown_time
 from tunegate.readers.series import Columns, as_csv

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from tunegate.model.records import JudgedClaim, Revision, Verdict
+from tunegate.model.baselines import Revision
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.versioned import Versioned
 
 Status = Literal["passed", "failed", "skipped", "xfailed"]

@@ -1,10 +1,10 @@
-"""What is stored in run folders and baselines. A released field keeps its name and meaning."""
+"""What a run folder holds about a case and its launches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from tunegate.model.builds import Build
 from tunegate.model.cases import Hardware, Knob
@@ -13,7 +13,6 @@ from tunegate.model.workloads import Workload
 from tunegate.versioned import Versioned
 
 RigName = Literal["turns", "slices"]
-Figures = dict[str, dict[str, float]]  # workload or task, then metric
 Settings = dict[str, Any]
 Distribution = dict[str, float]  # token text to probability, for the likeliest tokens
 
@@ -28,23 +27,6 @@ _RESULT_KEYS = (
     "median_tpot_ms",
     "prefix_hit_rate",
 )
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
-    INVALID = "invalid"
-
-    @property
-    def exit_status(self) -> int:
-        return {"pass": 0, "fail": 1}.get(self, 3)
-
-    @staticmethod
-    def worst(verdicts: Iterable["Verdict"]) -> "Verdict":
-        """The verdict of a whole. Nothing judged is never a pass."""
-        order = [Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL, Verdict.INVALID]
-        return max(verdicts, key=order.index, default=Verdict.INVALID)
 
 
 class Trial(Struct, kw_only=True, frozen=True):
@@ -193,150 +175,6 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     def machine(self) -> str:
         count, device = self.identity.device_count, self.identity.device
         return f"{count} {'x' if self.hardware.gpus else 'cores of'} {device}" if count else device or "no machine"
-
-
-class Demand(Struct, kw_only=True, frozen=True):
-    """What a claim needs of a baseline: a figure, or its ratio to `against`, that is sharp enough for a tolerance."""
-
-    arm: str
-    against: str = ""
-    workload: str
-    metric: str
-    tolerance: float
-    limit: int  # blocks of a later run
-
-
-class Demands(Versioned, kw_only=True, frozen=True):
-    """Those of a run's claims on one case, whether or not it had a baseline."""
-
-    demands: list[Demand] = []
-
-
-class Flip(Struct, kw_only=True, frozen=True):
-    """A question that one arm got right and the other wrong."""
-
-    id: str
-    expected: str
-    lost: bool  # the tuned arm is the wrong one
-    control_reply: str
-    tuned_reply: str
-
-
-class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
-    """What the evidence says of a claim. It is true only if the claim passed.
-
-    Whatever the arms are named, `tuned` is the figure of the claim's own arm, and `control` that of the arm
-    `against`. `ratio` is `tuned` over `control`, or over `baseline`.
-    """
-
-    verdict: Verdict
-    against: str = ""
-    tuned: float | None = None
-    control: float | None = None
-    baseline: float | None = None
-    control_baseline: float | None = None
-    quoted: bool = False  # the baselines come from a publication
-    ratio: float | None = None
-    difference: float | None = None  # accuracy has this in place of a ratio
-    low: float | None = None  # the interval around the ratio or the difference
-    high: float | None = None
-    launches: int = 0
-    accept_lengths: dict[str, float] = {}  # by arm, under speculation: throughput depends on it
-    notes: list[str] = []  # the reasons for the verdict, and what else a reader should know
-    warning: str = ""
-    lines: list[str] = []  # evidence from the server log
-    values: dict[str, str] = {}  # what a log pattern's named groups captured
-    flips: list[Flip] = []
-    winner: str = ""  # the arm that a sweep has confirmed as the best, or a bisection as the first to change
-    differences: list[str] = []  # the first lines of `tunegate explain`, unless it passed
-
-    def __bool__(self) -> bool:
-        return self.verdict is Verdict.PASS
-
-
-ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep", "bisect"]
-
-
-class JudgedClaim(Finding, kw_only=True, frozen=True, omit_defaults=True):
-    """A finding, with what was claimed. This is what a test gets back, and what a run stores."""
-
-    case: str
-    kind: ClaimKind
-    statement: str
-    arm: str = ""
-    workload: str = ""  # or the task
-    metric: str = ""
-
-
-class Revision(Struct, kw_only=True, frozen=True):
-    """One state of a baseline: where it came from, and its figures at that time."""
-
-    date: str
-    kind: Literal["measured", "quoted"]
-    reason: str = ""
-    fresh_start: str = ""  # why the revisions before this one are not comparable with it
-    provenance: dict[str, str] = {}  # engine versions, driver, host, commit; `source` if quoted
-    figures: Figures = {}  # of the arm under test
-    arms: dict[str, Figures] = {}  # of every arm
-
-    def by_arm(self) -> dict[str, Figures]:
-        # Files without `arms` kept the figures of the arm named `tuned` alone.
-        return self.arms or {"tuned": self.figures}
-
-
-class StoredAnswers(Struct, kw_only=True, frozen=True):
-    protocol: str
-    ids: str  # separated by spaces
-    # One for each id: 1 right, 0 wrong, ? not parsed, - cut off.
-    marks: Annotated[str, Meta(pattern=r"^[01?-]*$")]
-
-    def __post_init__(self) -> None:
-        if len(self.ids.split()) != len(self.marks):
-            raise ValueError("there must be one mark for each id")
-
-    @property
-    def accuracy(self) -> float:
-        return self.marks.count("1") / max(1, len(self.marks) - self.marks.count("-"))
-
-
-Samples = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]
-
-
-class Baseline(Versioned, kw_only=True, frozen=True):
-    case: str
-    hardware: str
-    identity: Identity  # if quoted, `device` is only the family
-    relative: bool = False  # figures are shares of the best arm's, so only their ratios mean anything
-    launches: dict[str, dict[str, dict[str, Samples]]]  # arm, workload, metric: one value for each launch
-    blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each of those launches
-    rig: RigName = "turns"
-    builds: dict[str, Build] = {}  # by arm
-    setups: dict[str, str] = {}  # by arm: a digest of all that it says, other than its build
-    answers: dict[str, dict[str, StoredAnswers]] = {}  # arm, then task
-    history: Annotated[list[Revision], Meta(min_length=1)]  # oldest first; the last is this one
-
-    @property
-    def quoted(self) -> bool:
-        return self.history[-1].kind == "quoted"
-
-    def samples(self, arm: str, workload: str, metric: str) -> list[float]:
-        return self.launches.get(arm, {}).get(workload, {}).get(metric, [])
-
-    def ratios(self, arm: str, against: str, workload: str, metric: str) -> list[float]:
-        """One for each block that the two arms shared."""
-        ours, other = (self._by_block(name, workload, metric) for name in (arm, against))
-        return [value / other[block] for block, value in ours.items() if block in other]
-
-    def _by_block(self, arm: str, workload: str, metric: str) -> dict[int, float]:
-        samples = self.samples(arm, workload, metric)
-        # Where no blocks are stored, the arms alternated, so launches with the same index are the nearest in time.
-        blocks = self.blocks.get(arm, {}).get(workload, range(len(samples)))
-        return dict(zip(blocks, samples, strict=True)) if len(blocks) == len(samples) else {}
-
-
-def comparable_history(history: Sequence[Revision]) -> Sequence[Revision]:
-    """Since the last fresh start."""
-    return history[max((place for place, revision in enumerate(history) if revision.fresh_start), default=0) :]
 
 
 def differing_settings(first: Launch, second: Launch) -> dict[str, tuple[Any, Any]]:

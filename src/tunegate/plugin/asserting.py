@@ -8,7 +8,7 @@ from types import FrameType
 
 from msgspec.structs import asdict
 
-from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.model.findings import JudgedClaim, Verdict
 
 
 class _Inconclusive(JudgedClaim, kw_only=True, frozen=True):

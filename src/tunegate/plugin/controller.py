@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 from tunegate.errors import TunegateError
+from tunegate.model.baselines import Revision
+from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import Outcome, Status, rule
-from tunegate.model.records import Revision, Verdict
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried
 from tunegate.plugin.ledger import Ledger

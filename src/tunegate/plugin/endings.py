@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tunegate.errors import InvalidError, TunegateError, UnavailableError
-from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.report.claims import explain, properties
 from tunegate.system.redaction import redact, redact_text
 

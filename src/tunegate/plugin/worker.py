@@ -13,7 +13,7 @@ import pytest
 
 from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError
 from tunegate.model.cases import Case
-from tunegate.model.records import JudgedClaim, Verdict
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.plugin import endings, selection
 from tunegate.plugin.asserting import for_a_test
 from tunegate.plugin.markers import hardware_markers, named_markers

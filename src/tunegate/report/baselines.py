@@ -1,7 +1,7 @@
 """Baselines as terminal text."""
 
+from tunegate.model.baselines import Baseline
 from tunegate.model.metrics import figure
-from tunegate.model.records import Baseline
 from tunegate.report.terminal import table
 from tunegate.store.revisions import best_ever, current_figures
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tunegate.model.records import Verdict
+from tunegate.model.findings import Verdict
 from tunegate.report.changes import in_words
 from tunegate.report.terminal import printable
 

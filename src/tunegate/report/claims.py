@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from tunegate.model.findings import Flip, JudgedClaim
 from tunegate.model.metrics import figure
-from tunegate.model.records import Flip, JudgedClaim
 from tunegate.report.changes import in_points, in_words
 from tunegate.report.launches import counted
 from tunegate.report.terminal import fits, printable, table, wrapped

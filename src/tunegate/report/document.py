@@ -6,8 +6,10 @@ from typing import Any
 from msgspec import Struct
 
 from tunegate.claims.evidence import Evidence
+from tunegate.model.baselines import Revision
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
-from tunegate.model.records import CaseRecord, JudgedClaim, Launch, Revision, Verdict, differing_settings
+from tunegate.model.records import CaseRecord, Launch, differing_settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.lead import Lead, lead

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import Outcome, RunRecord, rule
-from tunegate.model.records import Verdict
 from tunegate.report.claims import explain, properties
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
-from tunegate.model.records import JudgedClaim, Verdict
 from tunegate.report.claims import figures, sentence
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, ruling_on

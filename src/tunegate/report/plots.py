@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tunegate.claims.ranking import Race
-from tunegate.model.records import comparable_history, series
+from tunegate.model.baselines import comparable_history
+from tunegate.model.records import series
 from tunegate.report.document import Section
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 150

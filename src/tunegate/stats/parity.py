@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
-from tunegate.model.records import Verdict
+from tunegate.model.findings import Verdict
 
 # One-sided. Accuracy is looked at once, so these are the whole risks.
 _PASS_Z = NormalDist().inv_cdf(0.95)

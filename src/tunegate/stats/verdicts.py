@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
-from tunegate.model.records import Verdict
+from tunegate.model.findings import Verdict
 from tunegate.stats import robust, student
 
 Pair = tuple[float, float]  # an arm's figure, and that of the arm it is compared with, from one block

@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tunegate.errors import StorageError, UnavailableError
-from tunegate.model.records import Baseline, CaseRecord, Demand, Demands, Identity
+from tunegate.model.baselines import Baseline, Demand, Demands
+from tunegate.model.records import CaseRecord, Identity
 from tunegate.store.runs import CaseFolder
 from tunegate.system.files import shown
 from tunegate.versioned import read_record, write_record

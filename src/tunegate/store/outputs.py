@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from tunegate.errors import InputError, StorageError
-from tunegate.model.records import Baseline
+from tunegate.model.baselines import Baseline
 from tunegate.system import site
 from tunegate.system.files import write_atomically
 

@@ -4,25 +4,12 @@ from msgspec.structs import replace
 
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.model import roles
+from tunegate.model.baselines import Baseline, Figures, Revision, StoredAnswers, comparable_history
 from tunegate.model.cases import Case
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import GUARDED, HEADLINES, HIGHER_IS_BETTER
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import (
-    Answer,
-    ArmIdentity,
-    Baseline,
-    CaseRecord,
-    Evaluation,
-    Figures,
-    Identity,
-    Launch,
-    Revision,
-    StoredAnswers,
-    Verdict,
-    comparable_history,
-    rig_of,
-    series,
-)
+from tunegate.model.records import Answer, ArmIdentity, CaseRecord, Evaluation, Identity, Launch, rig_of, series
 from tunegate.readers.results.result import Result
 from tunegate.readers.results.shapes import shape_differences, shape_of
 from tunegate.readers.workloads import identities

@@ -10,7 +10,8 @@ from tunegate.claims.evidence import Evidence
 from tunegate.engines import engine_named, read_any_log
 from tunegate.engines.base import Engine
 from tunegate.model.cases import Arm, Case, Hardware
-from tunegate.model.records import Finding, Launch, differing_settings
+from tunegate.model.findings import Finding
+from tunegate.model.records import Launch, differing_settings
 from tunegate.model.workloads import Workload
 from tunegate.readers.grammar import RuleError
 from tunegate.stats.verdicts import Risk

@@ -9,7 +9,7 @@ from tunegate.claims.differences.base import Difference
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.model import roles
-from tunegate.model.records import JudgedClaim
+from tunegate.model.findings import JudgedClaim
 from tunegate.store.runs import Run
 from tunegate.system.files import shown
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from tunegate.claims.differences.base import Difference
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import figure
-from tunegate.model.records import Launch, Verdict
+from tunegate.model.records import Launch
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Pair, Risk
 

@@ -11,7 +11,8 @@ from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import judge
 from tunegate.experiment.arms import DRIFT_LIMIT, MARGIN
-from tunegate.model.records import Answer, Finding, Verdict
+from tunegate.model.findings import Finding, Verdict
+from tunegate.model.records import Answer
 from tunegate.stats.parity import total_variation
 from tunegate.studies.bisect.base import Bisects, Progress
 

@@ -10,7 +10,7 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import with_notes
 from tunegate.experiment.planner import OUT_OF_TIME, Room, Stop, Wave, expected_seconds
-from tunegate.model.records import Finding, Verdict
+from tunegate.model.findings import Finding, Verdict
 from tunegate.stats.verdicts import Risk
 from tunegate.studies.bisect.breakage import Breakage
 

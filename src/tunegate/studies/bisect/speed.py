@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tunegate.claims import work
 from tunegate.claims.base import percent
 from tunegate.claims.evidence import Evidence
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import higher_is_better, is_throughput
-from tunegate.model.records import Finding, Verdict
 from tunegate.stats.bisection import Probe, Search, change_in
 from tunegate.studies.bisect.base import Bisects, Progress
 

@@ -1,0 +1,100 @@
+"""A baseline, its history, and what claims need of it."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from tunegate.model.builds import Build
+from tunegate.model.records import Identity, RigName
+from tunegate.versioned import Versioned
+
+Figures = dict[str, dict[str, float]]  # workload or task, then metric
+
+
+class Demand(Struct, kw_only=True, frozen=True):
+    """What a claim needs of a baseline: a figure, or its ratio to `against`, that is sharp enough for a tolerance."""
+
+    arm: str
+    against: str = ""
+    workload: str
+    metric: str
+    tolerance: float
+    limit: int  # blocks of a later run
+
+
+class Demands(Versioned, kw_only=True, frozen=True):
+    """Those of a run's claims on one case, whether or not it had a baseline."""
+
+    demands: list[Demand] = []
+
+
+class Revision(Struct, kw_only=True, frozen=True):
+    """One state of a baseline: where it came from, and its figures at that time."""
+
+    date: str
+    kind: Literal["measured", "quoted"]
+    reason: str = ""
+    fresh_start: str = ""  # why the revisions before this one are not comparable with it
+    provenance: dict[str, str] = {}  # engine versions, driver, host, commit; `source` if quoted
+    figures: Figures = {}  # of the arm under test
+    arms: dict[str, Figures] = {}  # of every arm
+
+    def by_arm(self) -> dict[str, Figures]:
+        # Files without `arms` kept the figures of the arm named `tuned` alone.
+        return self.arms or {"tuned": self.figures}
+
+
+class StoredAnswers(Struct, kw_only=True, frozen=True):
+    protocol: str
+    ids: str  # separated by spaces
+    # One for each id: 1 right, 0 wrong, ? not parsed, - cut off.
+    marks: Annotated[str, Meta(pattern=r"^[01?-]*$")]
+
+    def __post_init__(self) -> None:
+        if len(self.ids.split()) != len(self.marks):
+            raise ValueError("there must be one mark for each id")
+
+    @property
+    def accuracy(self) -> float:
+        return self.marks.count("1") / max(1, len(self.marks) - self.marks.count("-"))
+
+
+Samples = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]
+
+
+class Baseline(Versioned, kw_only=True, frozen=True):
+    case: str
+    hardware: str
+    identity: Identity  # if quoted, `device` is only the family
+    relative: bool = False  # figures are shares of the best arm's, so only their ratios mean anything
+    launches: dict[str, dict[str, dict[str, Samples]]]  # arm, workload, metric: one value for each launch
+    blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each of those launches
+    rig: RigName = "turns"
+    builds: dict[str, Build] = {}  # by arm
+    setups: dict[str, str] = {}  # by arm: a digest of all that it says, other than its build
+    answers: dict[str, dict[str, StoredAnswers]] = {}  # arm, then task
+    history: Annotated[list[Revision], Meta(min_length=1)]  # oldest first; the last is this one
+
+    @property
+    def quoted(self) -> bool:
+        return self.history[-1].kind == "quoted"
+
+    def samples(self, arm: str, workload: str, metric: str) -> list[float]:
+        return self.launches.get(arm, {}).get(workload, {}).get(metric, [])
+
+    def ratios(self, arm: str, against: str, workload: str, metric: str) -> list[float]:
+        """One for each block that the two arms shared."""
+        ours, other = (self._by_block(name, workload, metric) for name in (arm, against))
+        return [value / other[block] for block, value in ours.items() if block in other]
+
+    def _by_block(self, arm: str, workload: str, metric: str) -> dict[int, float]:
+        samples = self.samples(arm, workload, metric)
+        # Where no blocks are stored, the arms alternated, so launches with the same index are the nearest in time.
+        blocks = self.blocks.get(arm, {}).get(workload, range(len(samples)))
+        return dict(zip(blocks, samples, strict=True)) if len(blocks) == len(samples) else {}
+
+
+def comparable_history(history: Sequence[Revision]) -> Sequence[Revision]:
+    """Since the last fresh start."""
+    return history[max((place for place, revision in enumerate(history) if revision.fresh_start), default=0) :]
