@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tunegate.claims import live
+from tunegate.claims import live, looks
 from tunegate.claims.base import Open, percent
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
@@ -15,6 +15,7 @@ from tunegate.errors import InvalidError, UnavailableError
 from tunegate.model.baselines import Baseline, Demand
 from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import figure, higher_is_better
+from tunegate.model.reasons import NoisyBaseline
 from tunegate.model.records import rig_of, series
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
@@ -46,8 +47,7 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
             doubt = "A quoted figure is too rough to fail a miss this small. Give the case a quoted_tolerance."
             return _undecided(finding, f"{doubt} {_hint(evidence)}")
         if finding.verdict is Verdict.INCONCLUSIVE and finding.launches >= self.limit:
-            noisy = f"Too noisy to tell in {finding.launches} blocks. The baseline's own noise counts too."
-            return _undecided(finding, f"{noisy} {_hint(evidence)}")
+            return looks.undecided(finding, NoisyBaseline(finding.launches, evidence.case.hardware.name))
         return open_or_final(finding, arms, self.limit)
 
     def _is_within(self, finding: Finding, tolerance: float) -> bool:

@@ -6,9 +6,11 @@ from tunegate.claims import differences
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.looks import undecided
 from tunegate.errors import InvalidError
 from tunegate.model import roles
 from tunegate.model.findings import Finding, JudgedClaim, Verdict
+from tunegate.model.reasons import InvalidEvidenceError, Other, Reason
 from tunegate.stats.verdicts import PAIRED
 from tunegate.system.files import shown
 
@@ -22,13 +24,19 @@ def judge(claim: Claim, evidence: Evidence) -> Finding | Open:
     risk = PAIRED.shared_by(max(1, len(evidence.case.identity.workloads) / _WORKLOADS_AT_FULL_RISK))
     try:
         return claim.judge(evidence, risk)
+    except InvalidEvidenceError as error:
+        return Finding(verdict=Verdict.INVALID, reasons=[error.reason], notes=[str(error)])
     except InvalidError as error:
-        return Finding(verdict=Verdict.INVALID, notes=[str(error)])
+        return Finding(verdict=Verdict.INVALID, reasons=[Other(str(error))], notes=[str(error)])
 
 
-def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: str = "") -> JudgedClaim:
+def conclude(
+    claim: Claim, state: Finding | Open, evidence: Evidence, why_open: Reason | str | None = None
+) -> JudgedClaim:
     """A claim that is still open is inconclusive."""
-    finding = replace(state.so_far, notes=[why_open, *state.so_far.notes]) if isinstance(state, Open) else state
+    finding = state.so_far if isinstance(state, Open) else state
+    if isinstance(state, Open) and why_open:
+        finding = undecided(finding, Other(why_open) if isinstance(why_open, str) else why_open)
     finding = replace(finding, against=finding.against or claim.against)
     if finding.verdict is not Verdict.PASS:
         arm, against = claim.compared_arms(finding, evidence)

@@ -11,6 +11,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.errors import TunegateError
 from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import figure
+from tunegate.model.reasons import AtBlockLimit, Reason
 from tunegate.model.records import series
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Comparison
@@ -44,8 +45,12 @@ def open_or_final(finding: Finding, arms: Sequence[str], limit: int) -> Finding 
         return finding
     if finding.launches < limit:
         return Open(arms, limit - finding.launches, finding)
-    noisy = f"Too noisy to tell in {finding.launches} blocks. Quieten the machine, or widen the tolerance."
-    return replace(finding, notes=[noisy, *finding.notes])
+    return undecided(finding, AtBlockLimit(finding.launches))
+
+
+def undecided(finding: Finding, reason: Reason) -> Finding:
+    notes = [str(reason), *finding.notes]
+    return replace(finding, verdict=Verdict.INCONCLUSIVE, reasons=[reason, *finding.reasons], notes=notes)
 
 
 def with_notes(finding: Finding, *notes: str) -> Finding:

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from statistics import fmean
+from typing import Literal
 
-from tunegate.model.metrics import figure
+from tunegate.model.reasons import UnlikeWork
 from tunegate.stats.student import Estimate, spread, typical
 
 # Tokenisers and templates move a mean length by this share, or by a token.
@@ -15,7 +16,7 @@ _SLACK = 0.02
 _FAR = 1.25
 _RISK = 0.005  # on each side
 _STANDARD_ERRORS = 4
-_VERBS = {"input": "read", "output": "wrote"}
+_VERBS: dict[str, Literal["read", "wrote"]] = {"input": "read", "output": "wrote"}
 
 CAUSES = "Their speeds have no ratio. Look for prompts cut to the context, another template, or replies that end early."
 
@@ -43,13 +44,19 @@ class Sureness(IntEnum):
 def difference(
     name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics], least: Sureness = Sureness.SHOWN
 ) -> str:
-    """How the work differs, from the metrics of each launch. Empty if it is alike, or was not counted."""
+    found = unlike(name, launches, other_name, others, least)
+    return found._amounts() if found else ""
+
+
+def unlike(
+    name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics], least: Sureness = Sureness.SHOWN
+) -> UnlikeWork | None:
+    """From the metrics of each launch. None if the work is alike, or was not counted."""
     for side, verb in _VERBS.items():
         ours, theirs = _lengths(launches, side), _lengths(others, side)
         if ours and theirs and _sureness(ours, theirs) >= least:
-            amount, other_amount = figure(_typical(ours)), figure(_typical(theirs))
-            return f"{name} {verb} {amount} tokens a request, and {other_name} {other_amount}"
-    return ""
+            return UnlikeWork(verb, name, _typical(ours), other_name, _typical(theirs))
+    return None
 
 
 def widest_difference(done: Mapping[str, Sequence[Metrics]]) -> str:

@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tunegate.model.reasons import Reason
+
 
 class Verdict(StrEnum):
     PASS = "pass"
@@ -54,6 +56,7 @@ class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
     high: float | None = None
     launches: int = 0
     accept_lengths: dict[str, float] = {}  # by arm, under speculation: throughput depends on it
+    reasons: list[Reason] = []  # why there is no verdict, the decisive one first
     notes: list[str] = []  # the reasons for the verdict, and what else a reader should know
     warning: str = ""
     lines: list[str] = []  # evidence from the server log
@@ -78,3 +81,7 @@ class JudgedClaim(Finding, kw_only=True, frozen=True, omit_defaults=True):
     arm: str = ""
     workload: str = ""  # or the task
     metric: str = ""
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.reasons[0] if self.reasons else None

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.looks import with_notes
+from tunegate.claims.looks import undecided, with_notes
 from tunegate.experiment.planner import OUT_OF_TIME, Room, Stop, Wave, expected_seconds
 from tunegate.model.findings import Finding, Verdict
+from tunegate.model.reasons import UnfinishedSearch
 from tunegate.stats.verdicts import Risk
 from tunegate.studies.bisect.breakage import Breakage
 
@@ -120,8 +121,7 @@ class Bisects(Claim, kw_only=True, frozen=True):
             return progress.finding
         if len({launch.block for launch in evidence.history}) < self.limit:
             return Open(progress.to_launch, so_far=progress.finding)
-        note = f"{self.limit} blocks did not settle it. Raise --launches, and resume."
-        return replace(progress.finding, notes=[note, *progress.finding.notes])
+        return undecided(progress.finding, UnfinishedSearch(self.limit))
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
         return finding.winner, finding.against

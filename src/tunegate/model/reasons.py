@@ -1,0 +1,155 @@
+"""Why a claim has no verdict. Code acts on a reason's type, and this is the one place that words it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tunegate.errors import InvalidError
+from tunegate.model.metrics import figure
+
+
+class _Reason(Struct, frozen=True, omit_defaults=True, tag=True):
+    """Run folders keep reasons under their class's name and fields, so both are part of the stored format."""
+
+
+class OutOfBudget(_Reason, frozen=True):
+    def __str__(self) -> str:
+        return "The time budget is spent: another whole block would not fit."
+
+
+class AtBlockLimit(_Reason, frozen=True):
+    """The claim has used all the blocks that it may."""
+
+    blocks: int
+
+    def __str__(self) -> str:
+        return f"Too noisy to tell in {self.blocks} blocks. Quieten the machine, or widen the tolerance."
+
+
+class NoisyBaseline(AtBlockLimit, frozen=True):
+    hardware: str
+
+    def __str__(self) -> str:
+        return (
+            f"Too noisy to tell in {self.blocks} blocks. The baseline's own noise counts too. "
+            f"{how_to_measure_a_baseline(self.hardware)}"
+        )
+
+
+class UnfinishedSearch(AtBlockLimit, frozen=True):
+    def __str__(self) -> str:
+        return f"{self.blocks} blocks did not settle it. Raise --launches, and resume."
+
+
+class NothingLaunched(_Reason, frozen=True):
+    """A stored run is judged again, and its launches are not enough."""
+
+    run: str  # its folder
+    case: str
+    was_measured: bool = True
+    had_other_hardware: bool = False
+    changed: list[str] = []  # arms, workloads and tasks
+
+    def __str__(self) -> str:
+        text = f"The launches in {self.run} do not settle this, and judging again launches nothing."
+        if not self.was_measured:
+            return f"{text} That run did not measure {self.case}."
+        if self.had_other_hardware:
+            return f"{text} {self.case} had other hardware then."
+        if self.changed:
+            return f"{text} Changed since that run, and so not judged: {', '.join(self.changed)}."
+        return text
+
+
+class AttachedServer(_Reason, frozen=True):
+    arm: str
+
+    def __str__(self) -> str:
+        return f"{self.arm} is an attached server, and so counts as one launch only."
+
+
+class SameArms(_Reason, frozen=True):
+    arm: str
+    other: str
+
+    def __str__(self) -> str:
+        return (
+            f"{self.arm} and {self.other} resolved to the same settings on the same build, so there is no "
+            "tuning to judge. If that is meant, declare the case same_against_same."
+        )
+
+
+class UnlikeWork(_Reason, frozen=True):
+    """Two arms read, or wrote, different numbers of tokens for each request."""
+
+    verb: Literal["read", "wrote"]
+    name: str
+    tokens: float
+    other: str
+    other_tokens: float
+    workload: str = ""
+    knob: str = ""  # if the two are values in a sweep
+
+    def _amounts(self) -> str:
+        ours = f"{self.name} {self.verb} {figure(self.tokens)} tokens a request"
+        return f"{ours}, and {self.other} {figure(self.other_tokens)}"
+
+    def __str__(self) -> str:
+        where = ""
+        if self.knob:
+            where = f" among the values of {self.knob}"
+        elif self.workload:
+            where = f" on {self.workload}"
+        return (
+            f"Unlike work{where}: {self._amounts()}. Their speeds have no ratio. "
+            "Look for prompts cut to the context, another template, or replies that end early."
+        )
+
+
+class MaybeUnlikeWork(UnlikeWork, frozen=True):
+    def __str__(self) -> str:
+        return f"The work may be unlike: {self._amounts()}. More requests would steady that."
+
+
+class SpoiledLaunch(_Reason, frozen=True):
+    arm: str
+    fault: str  # quotes the engine, or the check that failed
+
+    def __str__(self) -> str:
+        return self.fault
+
+
+class Other(_Reason, frozen=True):
+    """A reason that no code acts on."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Reason = (
+    OutOfBudget
+    | AtBlockLimit
+    | NoisyBaseline
+    | UnfinishedSearch
+    | NothingLaunched
+    | AttachedServer
+    | SameArms
+    | UnlikeWork
+    | MaybeUnlikeWork
+    | SpoiledLaunch
+    | Other
+)
+
+
+class InvalidEvidenceError(InvalidError):
+    """Makes the claim that is being judged invalid, for a reason that has a type."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def how_to_measure_a_baseline(hardware: str) -> str:
+    return f"To measure one: tunegate baseline refresh -m {hardware} --measure"
