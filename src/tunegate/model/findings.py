@@ -69,6 +69,8 @@ class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
         return self.verdict is Verdict.PASS
 
 
+LogLines = Finding
+
 ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep", "bisect"]
 
 

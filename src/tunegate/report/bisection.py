@@ -19,17 +19,17 @@ class Size(Struct, frozen=True):
         return f"{metric} is {in_words(metric, self.ratio, self.low, self.high)}, in {self.blocks} blocks"
 
 
-class Answer(Struct, kw_only=True, frozen=True):
+class Answer(Struct, kw_only=True):
     verdict: Verdict
     metric: str
-    first_bad: str | None  # None unless exactly one build is confirmed
-    first_bad_line: int | None
-    subject: str
-    last_good: str | None
+    first_bad: str | None = None  # None unless exactly one build is confirmed
+    first_bad_line: int | None = None
+    subject: str = ""
+    last_good: str | None = None
     suspects: list[str]  # several where builds were skipped. They are only the likeliest, unless `confirmed`
-    confirmed: bool
+    confirmed: bool = False
     probability: float | None
-    change: Size | None  # from the last good build, on fresh blocks
+    change: Size | None = None  # from the last good build, on fresh blocks
     ends: Size | None
     ends_between: list[str]  # the first and the last build that worked
     launches: int

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tunegate.model.findings import Flip, JudgedClaim
+from tunegate.model.findings import Finding, Flip, JudgedClaim
 from tunegate.model.metrics import figure
 from tunegate.report.changes import in_points, in_words
 from tunegate.report.launches import counted
@@ -15,6 +15,14 @@ _FLIPS_SHOWN = 10
 def sentence(claim: JudgedClaim) -> str:
     subject = f"{claim.arm}[{claim.workload}]" if claim.workload else claim.arm
     return " ".join(filter(None, (subject, claim.metric, claim.statement)))
+
+
+def notes_on(finding: Finding) -> list[str]:
+    return finding.notes
+
+
+def notes(claim: JudgedClaim) -> list[str]:
+    return claim.notes
 
 
 def change(claim: JudgedClaim) -> str:

@@ -1,13 +1,15 @@
 """What differs between two arms, the likeliest cause first. Nothing here shows that a difference is the cause."""
 
+from collections.abc import Mapping
+
 from tunegate.claims.differences import behaviour, builds, logs, settings
 from tunegate.claims.differences.base import Difference
 from tunegate.claims.evidence import Evidence
 from tunegate.model.records import Launch
 
 
-def between_arms(evidence: Evidence, arm: str, against: str) -> list[Difference]:
-    """Each reads from `against` to `arm`."""
+def between_arms(evidence: Evidence, arm: str, against: str, names: Mapping[str, str] = {}) -> list[Difference]:
+    """Each reads from `against` to `arm`. `names` has what the user calls an arm, where that is not its name."""
     old, new = (launches_that_worked(evidence, name) for name in (against, arm))
     if not (old and new):
         return []
@@ -15,7 +17,7 @@ def between_arms(evidence: Evidence, arm: str, against: str) -> list[Difference]
         *builds.between_launches(evidence.case, old[0], new[0]),
         *settings.between(old, new),
         *behaviour.between(old, new),
-        *logs.between(evidence.folder, old, new),
+        *logs.between(evidence.folder, old, new, names),
     ]
     return sorted(differences, key=lambda difference: difference.rank)
 

@@ -1,7 +1,7 @@
 """Lines that one arm logs in every launch, and the other in none."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -35,18 +35,21 @@ def masked(line: str) -> str:
     return line.strip()[:_WIDTH]
 
 
-def between(folder: Path, old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference]:
+def between(
+    folder: Path, old: Sequence[Launch], new: Sequence[Launch], names: Mapping[str, str]
+) -> Iterator[Difference]:
     if old[0].engine != new[0].engine:
         return
     before, after = ([_lines(folder, launch) for launch in arm[:_MAX_LAUNCHES]] for arm in (old, new))
     if not all([*before, *after]):
         return
     for arm, ours, other in ((new[0].arm, after, before), (old[0].arm, before, after)):
+        name = names.get(arm, arm)
         only = [line for line in ours[0] if all(line in log for log in ours) and not any(line in log for log in other)]
         only.sort(key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
-        yield from (Difference("log", f"Only {arm} logs: {line}") for line in only[:_MAX_SHOWN])
+        yield from (Difference("log", f"Only {name} logs: {line}") for line in only[:_MAX_SHOWN])
         if len(only) > _MAX_SHOWN:
-            yield Difference("unreported", f"Only {arm} logs {len(only) - _MAX_SHOWN} further lines")
+            yield Difference("unreported", f"Only {name} logs {len(only) - _MAX_SHOWN} further lines")
 
 
 def _lines(folder: Path, launch: Launch) -> dict[str, None]:
