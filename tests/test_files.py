@@ -8,8 +8,8 @@ import pytest
 from tests.support.stored import run_folder
 from tunegate.errors import StorageError
 from tunegate.model.records import Answer, Evaluation, Launch, Measurement
+from tunegate.store.records import read_record, write_record
 from tunegate.system.files import write_all_or_none
-from tunegate.versioned import read_record, write_record
 
 
 def launch(**fields):

@@ -47,7 +47,7 @@ def test_a_selection_that_matches_nothing_gives_the_remedy(cli, stored):
     ("spoil", "message"),
     [
         (lambda text: text[:100], "is damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade tunegate"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "Upgrade tunegate"),
         (lambda text: text.replace('"device": "', '"device": "Other '), "not comparable"),
         (lambda text: text.replace('"input_len": 8', '"input_len": 9'), "input_len is 9 there and 8 here"),
     ],

@@ -16,7 +16,8 @@ import msgspec
 from tunegate.errors import InvalidError
 from tunegate.model.records import Distribution
 from tunegate.model.replies import finish_reason, was_aborted
-from tunegate.versioned import FORMAT, Versioned, as_stored
+from tunegate.model.versioned import FORMAT, Versioned
+from tunegate.store.records import as_stored
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800

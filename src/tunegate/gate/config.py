@@ -8,14 +8,15 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tunegate.errors import InputError
+from tunegate.model.versioned import FORMAT
 from tunegate.system.lines import text_lines
-from tunegate.versioned import FORMAT
 
 # tomllib's time and memory grow with the square of the parts in a dotted key.
 _MAX_DOTS = 2000
 
 _Labels = Annotated[list[str], Meta(min_length=1)]
-_Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*\Z")]
+WORD = r"^[a-z][a-z0-9_]*\Z"  # a tier, or a hardware marker
+_Word = Annotated[str, Meta(pattern=WORD)]
 
 
 class Tier(Struct, frozen=True, forbid_unknown_fields=True):

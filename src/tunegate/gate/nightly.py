@@ -12,19 +12,20 @@ from tunegate.model.findings import Verdict
 from tunegate.model.history import Change, Creep, History
 from tunegate.model.metrics import figure
 from tunegate.model.series import Reading, Series
+from tunegate.model.versioned import Versioned
 from tunegate.readers.dates import shown_time
 from tunegate.readers.series import Columns, as_csv
 from tunegate.report import history as words
 from tunegate.report import history_page, markdown
 from tunegate.report.terminal import table
 from tunegate.stats.shifts import LASTING
+from tunegate.store.records import read_record
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.history.changes import LEAST_SHIFT, history_of
 from tunegate.studies.history.nights import in_series
 from tunegate.studies.history.sources import read_sources, readings_of
 from tunegate.system.files import write_all_or_none
 from tunegate.system.lines import text_lines
-from tunegate.versioned import Versioned, read_record
 
 # So that the notice fits a GitHub issue.
 _MOST_EVENTS, _MOST_LINES = 5, 20

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from tunegate.model.builds import Build
 from tunegate.model.records import Identity, RigName
-from tunegate.versioned import Versioned
+from tunegate.model.versioned import Versioned
 
 Figures = dict[str, dict[str, float]]  # workload or task, then metric
 

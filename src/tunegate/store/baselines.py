@@ -10,9 +10,9 @@ from pathlib import Path
 from tunegate.errors import StorageError, UnavailableError
 from tunegate.model.baselines import Baseline, Demand, Demands
 from tunegate.model.records import CaseRecord, Identity
+from tunegate.store.records import read_record, write_record
 from tunegate.store.runs import CaseFolder
 from tunegate.system.files import shown
-from tunegate.versioned import read_record, write_record
 
 _DEMANDS = "demands.json"
 

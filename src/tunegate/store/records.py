@@ -1,0 +1,97 @@
+"""Reads and writes records as JSON files."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from tunegate.errors import InputError, StorageError
+from tunegate.model.versioned import FORMAT, Versioned
+from tunegate.store import format1
+from tunegate.system.files import write_all_or_none
+from tunegate.system.lines import text_pieces
+from tunegate.system.redaction import redact
+
+T = TypeVar("T", bound=Versioned)
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def as_stored(record: T) -> T:
+    """The record as a reader of its file would get it."""
+    return msgspec.json.decode(_encoded(record), type=type(record))
+
+
+def _encoded(record: Versioned) -> bytes:
+    return msgspec.json.encode(redact(msgspec.to_builtins(record)))
+
+
+def write_record(path: Path, record: T) -> T:
+    """Gives the record as it was stored."""
+    return write_records({path: record})[path]
+
+
+def write_records(records: Mapping[Path, T]) -> dict[Path, T]:
+    """All or none, and nothing that could not be read again."""
+    contents, stored = {}, {}
+    for path, record in records.items():
+        contents[path] = msgspec.json.format(_encoded(record), indent=1) + b"\n"
+        if len(contents[path]) > record.max_bytes:
+            raise StorageError(f"{path} would be over the limit of {record.max_bytes >> 20} MiB. Ask for less work.")
+        try:
+            stored[path] = msgspec.json.decode(contents[path], type=type(record))
+        except msgspec.ValidationError as error:
+            raise StorageError(f"{path} was not written, since it could not be read again: {error}.") from error
+    write_all_or_none(contents)
+    return stored
+
+
+def read_record(path: Path, kind: type[T], remedy: str = "") -> T:
+    return read_records([path], kind, remedy)[0]
+
+
+def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list[T]:
+    """In the order of their paths. Each may be of either format, as in a run that was resumed after an upgrade."""
+    paths = sorted(paths)
+    records, older = {}, {}
+    for path in paths:
+        content = _content(path, kind.max_bytes)
+        with _blaming(path, remedy):
+            version = msgspec.json.decode(content, type=_Header).format
+            if version > FORMAT:
+                raise InputError(
+                    f"{path} has format {version}, and this tunegate reads up to {FORMAT}. Upgrade tunegate."
+                )
+            if version == FORMAT:
+                records[path] = msgspec.json.decode(content, type=kind)
+            else:
+                older[path] = msgspec.json.decode(content)
+    migration = format1.Migration(kind, older)
+    for path in older:
+        with _blaming(path, remedy):
+            records[path] = msgspec.convert(migration.upgraded(path), kind, str_keys=True)
+    return [records[path] for path in paths]
+
+
+def _content(path: Path, max_bytes: int) -> bytes:
+    with suppress(OSError):
+        if path.is_file() and path.stat().st_size <= max_bytes:
+            content = path.read_bytes()
+            if content.startswith(b"{"):
+                return content
+    # An editor may have saved it in another encoding. This slower way also says why a file cannot be read.
+    return "".join(text_pieces(path, max_bytes=max_bytes)).encode()
+
+
+@contextmanager
+def _blaming(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: {error}. {remedy}".strip()) from error
