@@ -41,7 +41,7 @@ def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> N
     for claim in run.claims:
         # A claim may be invalid against the old baseline alone, and a new one is the remedy for that.
         if claim.case == case.name and claim.verdict is Verdict.INVALID and claim.kind not in ("baseline", "gap"):
-            problems.append(" ".join(claim.notes[:1]))
+            problems.append(str(claim.reason or "a claim was invalid"))
     if not run.finished:
         problems.append("it did not finish. Resume it with --tunegate-resume")
     if not any(launch.measurements or launch.evaluations for launch in launches):
