@@ -15,6 +15,7 @@ from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Lease, Node
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Launch, Measurement, Setback
+from tunegate.report.results import result_of
 from tunegate.store import revisions
 from tunegate.store.runs import Run, now
 
@@ -100,7 +101,7 @@ def simulated(case, figures, folder, *, baselines=None, deadline=None, planner=N
     """Yields the experiment, and the list that its judged claims go into."""
     for_baseline = world.pop("for_baseline", False)
     claims, run = [], run or Run.new(Path(folder))
-    context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(judged))
+    context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(result_of(judged)))
     loop = Loop(case, context, SimulatedRig(case, run.case(case.name).path, figures, **world), planner=planner)
     try:
         yield Experiment(loop, for_baseline=for_baseline), claims

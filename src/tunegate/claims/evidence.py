@@ -1,15 +1,19 @@
 """What a case's launches show. It is read-only, and the same for a live run and a stored one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+
+from msgspec import structs
 
 from tunegate.claims import work
 from tunegate.errors import InvalidError
 from tunegate.model.baselines import Baseline
 from tunegate.model.metrics import SERVER_FIGURES
-from tunegate.model.records import CaseRecord, Launch, Setback, differing_settings
+from tunegate.model.reasons import InvalidEvidenceError, SameArms, SpoiledLaunch, UnlikeWork
+from tunegate.model.records import CaseRecord, Launch, Setback, differing_settings, series
 from tunegate.stats.verdicts import Pair
 from tunegate.store import baselines
 from tunegate.store.runs import CaseFolder
@@ -40,6 +44,22 @@ class Evidence:
         """Every launch of an arm, whatever became of it."""
         return [launch for launch in self.history if launch.arm == arm]
 
+    def worked(self, arm: str) -> list[Launch]:
+        """The launches that came up and ended well, even if the arm has a fault. They can explain, and not judge."""
+        return [launch for launch in self.made(arm) if not launch.problems]
+
+    def worked_together(self, arm: str, other: str) -> list[tuple[Launch, Launch]]:
+        return _paired(self.worked(arm), self.worked(other))
+
+    def block_numbers(self) -> list[int]:
+        return sorted({launch.block for launch in self.history})
+
+    def until(self, block: int) -> "Evidence":
+        return replace(self, history=[launch for launch in self.history if launch.block <= block])
+
+    def after(self, block: int) -> "Evidence":
+        return replace(self, history=[launch for launch in self.history if launch.block > block])
+
     def fault(self, arm: str, part: str = "") -> str:
         """Why nothing can be concluded about an arm on a workload or task. Empty if all is well."""
         made = self.made(arm)
@@ -61,7 +81,7 @@ class Evidence:
     def launches(self, arm: str, part: str = "") -> list[Launch]:
         """The launches that count, and that served `part` if one is named. Raises if the arm has a fault."""
         if fault := self.fault(arm, part):
-            raise InvalidError(fault)
+            raise InvalidEvidenceError(SpoiledLaunch(arm, fault))
         counted = [launch for launch in self.made(arm) if not launch.setback]
         if not part:
             return counted
@@ -69,17 +89,27 @@ class Evidence:
 
     def blocks(self, arm: str, other: str, part: str = "") -> list[tuple[Launch, Launch]]:
         """The two arms' launches in each block that they share."""
-        arm_launches = self.launches(arm, part)
-        partners = {launch.block: launch for launch in self.launches(other, part)}
-        return [(launch, partners[launch.block]) for launch in arm_launches if launch.block in partners]
+        return _paired(self.launches(arm, part), self.launches(other, part))
+
+    def by_block(self, arms: Iterable[str], part: str = "") -> list[list[Launch]]:
+        """The launches that count in each block, in the order of `arms`."""
+        blocks = defaultdict(list)
+        for arm in arms:
+            for launch in self.launches(arm, part):
+                blocks[launch.block].append(launch)
+        return [blocks[number] for number in sorted(blocks)]
+
+    def series(self, arm: str, workload: str, metric: str) -> list[float]:
+        """As `values`, to be shown: it leaves out what is invalid or was not measured, and never raises."""
+        return series(self.history, arm, workload, metric)
 
     def values(self, arm: str, workload: str, metric: str) -> list[float]:
-        return [_value(launch, workload, metric) for launch in self.launches(arm, workload)]
+        return [value_of(launch, workload, metric) for launch in self.launches(arm, workload)]
 
     def figures(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
         """The figures of each block, whether or not they can be compared."""
         return [
-            (_value(launch, workload, metric), _value(partner, workload, metric))
+            (value_of(launch, workload, metric), value_of(partner, workload, metric))
             for launch, partner in self.blocks(arm, other, workload)
         ]
 
@@ -97,11 +127,14 @@ class Evidence:
     def work_difference(self, arm: str, other: str, workload: str, least: work.Sureness) -> str:
         return work.difference(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
 
+    def unlike_work(self, arm: str, other: str, workload: str, least: work.Sureness) -> UnlikeWork | None:
+        return work.unlike(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
+
     def require_like_work(
         self, arm: str, other: str, workload: str, least: work.Sureness = work.Sureness.SHOWN
     ) -> None:
-        if difference := self.work_difference(arm, other, workload, least):
-            raise InvalidError(f"Unlike work on {workload}: {difference}. {work.CAUSES}")
+        if unlike := self.unlike_work(arm, other, workload, least):
+            raise InvalidEvidenceError(structs.replace(unlike, workload=workload))
 
     def require_work_like_baseline(self, arm: str, workload: str) -> None:
         """Before today's launches of an arm are held to its stored figures."""
@@ -115,8 +148,8 @@ class Evidence:
             metrics = dict(zip(by_metric, values, strict=True))
             requests = metrics.get("request_throughput", 0) * duration if duration else today[0].get("completed", 0)
             stored.append(metrics if "completed" in metrics else work.from_rates(metrics, requests))
-        if difference := work.difference(arm, today, "its baseline", stored):
-            raise InvalidError(f"Unlike work on {workload}: {difference}. {work.CAUSES}")
+        if unlike := work.unlike(arm, today, "its baseline", stored):
+            raise InvalidEvidenceError(structs.replace(unlike, workload=workload))
 
     def require_different(self, arm: str, other: str) -> None:
         """Two arms that serve the same model must differ in their build or in a resolved setting."""
@@ -128,10 +161,12 @@ class Evidence:
             name for group in (ours, theirs) for launch in group for name in differing_settings(group[0], launch)
         }
         if not differing_settings(ours[0], theirs[0]).keys() - restless - {_NOT_A_CHOICE}:
-            raise InvalidError(
-                f"{arm} and {other} resolved to the same settings on the same build, so there is no "
-                "tuning to judge. If that is meant, declare the case same_against_same."
-            )
+            raise InvalidEvidenceError(SameArms(arm, other))
+
+
+def _paired(launches: Iterable[Launch], others: Iterable[Launch]) -> list[tuple[Launch, Launch]]:
+    partners = {launch.block: launch for launch in others}
+    return [(launch, partners[launch.block]) for launch in launches if launch.block in partners]
 
 
 def _flattery(launch: Launch, workload: str) -> list[str]:
@@ -146,7 +181,7 @@ def _build(launch: Launch) -> tuple[str, str, str]:
     return launch.engine, launch.version, launch.install
 
 
-def _value(launch: Launch, workload: str, metric: str) -> float:
+def value_of(launch: Launch, workload: str, metric: str) -> float:
     metrics = launch.measurements[workload].metrics
     if metric not in metrics:
         why = f" The {launch.engine} engine did not report it." if metric in _FROM_THE_ENGINE else ""

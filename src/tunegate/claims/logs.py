@@ -5,7 +5,7 @@ import re
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.findings import Finding
+from tunegate.model.findings import Finding, LogLines
 from tunegate.readers.logs import log_lines
 from tunegate.stats.verdicts import Risk
 from tunegate.system.files import shown
@@ -42,7 +42,7 @@ class Logs(Claim, kw_only=True, frozen=True):
             notes.append(f"The log of {self.against} has the line too: {_excerpt(theirs)}")
         elif self.against:
             _require_not_hidden(evidence, self.against, self.pattern)
-        return Finding(
+        return LogLines(
             verdict=holds(not notes),
             notes=notes,
             lines=[_excerpt(match) for match in matches[:1]],
@@ -66,7 +66,7 @@ class NeverLogs(Claim, kw_only=True, frozen=True):
         if not match:
             _require_whole(evidence, self.needs())
             _require_not_hidden(evidence, self.arm, self.pattern)
-        return Finding(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
+        return LogLines(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
 
 
 def _require_whole(evidence: Evidence, arms: list[str]) -> None:
