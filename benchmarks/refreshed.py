@@ -30,8 +30,8 @@ from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import RunRecord
 from tunegate.report.terminal import table
 from tunegate.store import baselines, revisions
+from tunegate.store.records import write_record
 from tunegate.store.runs import Run
-from tunegate.versioned import write_record
 
 
 @dataclass
@@ -80,7 +80,7 @@ def refresh(suite: Suite, folder: Path, seed: int) -> int | None:
         made = session(suite, folder, seed, world, for_baseline=True, **options)
     if ready.verdict is not Verdict.PASS:
         return None
-    record = RunRecord(started="2026", command="", tunegate_version="", finished=True)
+    record = RunRecord(started="2026", tunegate_version="", finished=True)
     baseline = revisions.from_run(record, made.evidence.case, list(made.evidence.history), None, "")
     write_record(baselines.path_of(folder, baseline.hardware, baseline.case), baseline)
     return made.launches

@@ -59,7 +59,7 @@ def scripted(cli, monkeypatch):
     def run(script, *args, **world):
         play(monkeypatch, script)
         monkeypatch.setattr(
-            "tunegate.cli.launching.EngineRig",
+            "tunegate.experiment.session.EngineRig",
             lambda case, context, *_, **__: SimulatedRig(case, context.run.case(case.name).path, {}, **world),
         )
         return cli(*args, f"--model={fakes.ENGINE}")

@@ -13,7 +13,7 @@ from tunegate.experiment.live import with_live_twin
 from tunegate.model.baselines import Revision
 from tunegate.model.builds import Build, recipe_in
 from tunegate.store.baselines import path_of
-from tunegate.versioned import write_record
+from tunegate.store.records import write_record
 
 # As in the suite that `init` writes for a CPU.
 CASE = fakes.case(baseline_tolerance=0.5)

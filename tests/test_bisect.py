@@ -21,7 +21,7 @@ def bisect(cli, tmp_path, monkeypatch):
         figures = speeds(**{f"build{number}": speed(number) for number in range(1, BUILDS + 1)})
         world = {"noise": 0.01, "crashes": {(f"build{n}", index) for n in broken for index in range(9)}, **world}
         monkeypatch.setattr(
-            "tunegate.cli.launching.EngineRig",
+            "tunegate.experiment.session.EngineRig",
             lambda case, context, *_, **__: SimulatedRig(case, context.run.case(case.name).path, figures, **world),
         )
         result = cli("bisect", "--builds=builds.txt", f"--model={fakes.ENGINE}", *options, "--json")
@@ -84,7 +84,7 @@ def test_it_stops_at_its_limit_or_budget_and_resumes(bisect):
     stopped = bisect(speed, "--launches=7")
     assert (stopped["status"], stopped["first_bad"], stopped["launches"]) == (3, None, 14)
     assert (stopped["confirmed"], 0 < stopped["probability"] < 1) == (False, True)
-    spent = bisect(speed, "--resume", stopped["run"], "--budget=1")
+    spent = bisect(speed, "--resume", stopped["run"], "--launches=120", "--budget=1")
     assert (spent["launches"], "budget" in spent["notes"][0]) == (14, True)
     resumed, whole = bisect(speed, "--resume", stopped["run"]), bisect(speed)
     assert (resumed["first_bad"], resumed["launches"]) == ("b11", whole["launches"])

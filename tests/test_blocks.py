@@ -19,11 +19,12 @@ from tunegate.errors import UnavailableError
 from tunegate.experiment.rigs import Obstacles
 from tunegate.model.builds import Build
 from tunegate.model.outcomes import Outcome
+from tunegate.model.specs import RunSpec
 from tunegate.report.claims import closing_table, explain
 from tunegate.stats.choice import choose
+from tunegate.store.records import write_record
 from tunegate.store.runs import Run
 from tunegate.studies.sweep import SweepPlanner
-from tunegate.versioned import write_record
 
 
 def case_of(*arms, **fields):
@@ -184,7 +185,7 @@ def test_a_refresh_sees_a_halving_of_any_arm(cli, tmp_path, halved):
     def refresh(**figures):
         with simulated(case_of("base", "head"), speeds(**figures), tmp_path / "runs", noise=0) as (case, claims):
             run = case._loop.context.run
-            run.start(["pytest"])
+            run.start(RunSpec())
             assert case.head["load"].gains(at_least=0.1)
         run.update(finished=True, outcomes=[Outcome(test="t", status="passed", claims=claims)])
         return cli("baseline", "refresh", "--run", run.path)

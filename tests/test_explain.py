@@ -1,13 +1,16 @@
+import dataclasses
+
 import pytest
 from msgspec.structs import replace
 
 from tests.support import fakes
-from tests.support.simulation import launches_of, simulated
+from tests.support.simulation import simulated
 from tests.support.stored import run_folder
-from tunegate.claims.differences import behaviour
+from tunegate.claims.differences import between_arms
 from tunegate.claims.differences.logs import masked
 from tunegate.claims.repeats import Repeats
 from tunegate.model.builds import Build
+from tunegate.model.specs import RunSpec
 
 USUAL = {"output_throughput": 100, "median_ttft_ms": 200, "median_tpot_ms": 20, "accept_length": 3, "peak_kv_use": 0.5}
 SAME = {"control": {}, "tuned": {}}
@@ -18,7 +21,7 @@ def explain(cli, tmp_path):
     def run(tuned=None, blocks=6, **world):
         figures = {"control": {"load": USUAL}, "tuned": {"load": USUAL | (tuned or {})}}
         with simulated(fakes.case(), figures, tmp_path, **{"settings": SAME, **world}) as (experiment, _):
-            experiment._loop.context.run.start(["pytest"])
+            experiment._loop.context.run.start(RunSpec())
             experiment._loop.settle([Repeats(arms=["control", "tuned"], count=blocks)])
         (comparison,) = cli("explain", experiment._loop.context.run.path, "--json").json()["comparisons"]
         return [difference["text"] for difference in comparison["differences"]]
@@ -71,13 +74,14 @@ def test_preemptions_that_start_from_none_and_gpu_clocks(tmp_path):
     figures = {"control": {"load": {"preemptions": 0}}, "tuned": {"load": {"preemptions": 40}}}
     with simulated(fakes.case(), figures, tmp_path, noise=0) as (experiment, _):
         experiment._loop.settle([Repeats(arms=["control", "tuned"], count=4)])
-        launches = launches_of(experiment)
+        evidence = experiment._loop.evidence()
     gpus = {"control": {"min_sm_clock_mhz": 1980}, "tuned": {"min_sm_clock_mhz": 1410, "throttling": ["power cap"]}}
-    old, new = ([replace(each, gpus=[gpus[arm]]) for each in launches if each.arm == arm] for arm in gpus)
-    assert [difference.text for difference in behaviour.between(old, new)] == [
-        "Preemptions on load: 0 -> 40",
+    history = [replace(each, gpus=[gpus[each.arm]]) for each in evidence.history]
+    found = between_arms(dataclasses.replace(evidence, history=history), "tuned", "control")
+    assert [difference.text for difference in found if difference.kind in ("gpu", "behaviour")] == [
         "A GPU was throttled under tuned alone: power cap",
         "Lowest GPU SM clock: 1,980 -> 1,410 MHz",
+        "Preemptions on load: 0 -> 40",
     ]
 
 

@@ -2,7 +2,8 @@ import pytest
 
 from cases.gemma4_dense import H100
 from tests.support import h100
-from tunegate.experiment.plan import plan
+from tunegate.experiment.plan import as_lines, plan_for
+from tunegate.model.specs import RunSpec
 
 STOCK_GAIN, PUBLISHED_GAIN = "test_summ_still_gains_over_todays_stock", "test_the_published_gain_reproduces"
 CHUNK, FRACTION = "test_the_chunk_is_capped_and_logged", "test_the_fraction_is_raised_and_logged_only_from_below"
@@ -100,5 +101,5 @@ def test_a_tuned_arm_that_is_10_percent_slower_fails_on_speed_alone():
 
 
 def test_the_plan_brackets_the_launches_of_a_quiet_and_a_very_noisy_machine():
-    assert "8 to 96 launches" in "".join(plan([(H100, H100.workloads)]))
+    assert "8 to 96 launches" in "".join(as_lines([plan_for(RunSpec(), H100, H100.workloads)]))
     assert 8 <= h100.run(0).launches <= 20 < 64 < h100.run(0, noise=0.3).launches <= 96

@@ -12,7 +12,7 @@ from tests.support.scripted import load, play
 from tests.support.simulation import baseline_of, simulated
 from tunegate.claims.work import difference
 from tunegate.store.baselines import path_of
-from tunegate.versioned import write_record
+from tunegate.store.records import write_record
 
 AB = ["ab", "--control=-np 1", "--tuned=-np 2", "--json"]
 

@@ -8,8 +8,8 @@ import msgspec
 
 from tests.support.fakes import ROOT
 from tunegate.store import baselines
+from tunegate.store.records import write_record
 from tunegate.store.runs import Run
-from tunegate.versioned import write_record
 
 MIB_OF_80_GB, MIB_OF_94_GB = 81_559, 95_830
 

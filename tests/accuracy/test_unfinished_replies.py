@@ -8,7 +8,7 @@ from tunegate.accuracy import mmlu
 from tunegate.accuracy.asker import Asker
 from tunegate.errors import InvalidError
 from tunegate.model.records import Answer, Evaluation
-from tunegate.versioned import write_record
+from tunegate.store.records import write_record
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_ab_fails_on_a_missing_line(ab):
 
 def test_ab_measures_noise_only_when_asked(ab):
     assert "--same" in ab().err
-    noise = ab("--same", "--json").json()["noise"]["output_throughput"]
+    noise = ab("--same", "--json").json()["noise_by_workload"]["load"]["output_throughput"]
     assert 0 < noise["tolerance_at_8_launches"] < noise["tolerance_at_2_launches"]
 
 

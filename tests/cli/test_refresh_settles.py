@@ -14,13 +14,18 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from benchmarks import refreshed
 from tests.support import fakes
 from tests.support.stored import run_folder
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.judging import conclude
+from tunegate.claims.repeats import Works
 from tunegate.cli import baseline as command
-from tunegate.model.findings import JudgedClaim, Verdict
+from tunegate.model.findings import Finding, Verdict
 from tunegate.model.outcomes import Outcome
+from tunegate.model.reasons import Other
 from tunegate.stats import verdicts
 from tunegate.store import baselines
 from tunegate.store.runs import Run
@@ -28,14 +33,14 @@ from tunegate.store.runs import Run
 ON_A_SIMULATED_RIG = """
 import os
 from tests.support.simulation import SimulatedRig
-from tunegate.experiment.rigs import engines
+from tunegate.experiment import session
 
-def rig(case, context, *_):
+def rig(case, context, *_, **__):
     metrics = {"output_throughput": 100, "median_ttft_ms": 100, "median_tpot_ms": 10}
     figures = {arm: dict.fromkeys(case.workloads, metrics) for arm in case.arms}
     return SimulatedRig(case, context.run.case(case.name).path, figures, noise=float(os.environ["NOISE"]))
 
-engines.EngineRig = rig
+session.EngineRig = rig
 """
 STORED = Path("baselines/h100/defaults.json")
 
@@ -116,7 +121,8 @@ def test_a_missing_baseline_hides_none_of_a_tests_later_claims(cli, advice):
 def test_a_run_that_is_invalid_only_against_the_old_baseline_replaces_it_with_a_reason(cli, tmp_path):
     def with_invalid(kind):
         run = run_folder(tmp_path / "runs")
-        claim = JudgedClaim(verdict=Verdict.INVALID, case="fake", kind=kind, statement="", notes=["Unlike work"])
+        finding = Finding(verdict=Verdict.INVALID, reasons=[Other("Unlike work")])
+        claim = replace(conclude(Works(arm="tuned"), finding, Evidence.stored_in(run.case("fake"))), kind=kind)
         run.update(outcomes=[Outcome(test="t", status="failed", claims=[claim])])
         return run.path
 

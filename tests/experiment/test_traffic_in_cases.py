@@ -5,7 +5,7 @@ from tests.support.simulation import baseline_of, launches_of, simulated
 from tunegate import Workload
 from tunegate.experiment import jobs
 from tunegate.experiment.arms import Experiment
-from tunegate.versioned import write_record
+from tunegate.store.records import write_record
 
 SMALL = {"input_len": 8, "output_len": 2, "num_prompts": 2, "warmup": 0, "max_concurrency": 1}
 

@@ -1,9 +1,11 @@
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 from tests.support import fakes
+from tunegate.report.lead import lead
 from tunegate.store.runs import Run
 
 SUITE = """
@@ -44,8 +46,19 @@ def measure(cli, tmp_path):
 def test_the_base_harness_judges_what_the_pull_request_brings(measure, tmp_path, settings, status):
     (tmp_path / "head/settings.txt").write_text(settings)
     assert measure().status == status
-    assert Run(tmp_path / "run").record().strict
+    assert Run(tmp_path / "run").record().spec.strict
     assert (tmp_path / "settings.txt").read_text() == "-np 2"
+
+
+def test_a_run_that_its_budget_stopped_advises_a_command_that_builds_again(measure, cli, tmp_path):
+    (tmp_path / "head/settings.txt").write_text("-np 3")
+    (tmp_path / "test_it.py").write_text(f"{SUITE}    assert case.tuned['load'].does_not_regress(tolerance=0.9)")
+    assert measure("--budget=1s", "--slots=2").status == 3
+    assert Run(tmp_path / "run").record().spec.slots == 2
+    advised = lead([Run(tmp_path / "run")]).next_command
+    assert advised == "tunegate gate measure cpu --head head --base base --config gate.toml --slots=2"
+    (tmp_path / "test_it.py").write_text(SUITE)
+    assert cli(*shlex.split(advised)[1:]).status == 0
 
 
 def test_a_file_that_a_killed_run_put_aside_is_not_lost(measure, tmp_path):

@@ -73,17 +73,18 @@ def test_a_pass_is_measured_the_verdicts_agree_and_no_launch_is_lost(tmp_path, s
     crashes = {(arm, index) for arm in ("control", "tuned") for index in range(1, 9) if draw.random() < 0.08}
     slow_start = draw.choice([2, 3, None, None, None, None])
     logs = {"tuned": lambda index: "slow kernel" * (index == slow_start)}
-    is_strict = draw.random() < 0.6
+    wants_strict, is_strict = draw.random() < 0.6, False
     for world.risk in draw.choices([0, 0.05, 0.2], k=draw.randint(1, 3)):
-        args = ["--tunegate-strict"] * (is_strict ^ (draw.random() < 0.15))
+        args = ["--tunegate-strict"] * (wants_strict ^ (draw.random() < 0.15))
+        is_strict |= bool(args)  # a run stays strict
         args += draw.choice([[], [], ["-x"], ["--runxfail"], ["-k", f"test_{draw.randrange(len(bodies))}"]])
         result = run_session(tmp_path, *args, rig=world.rig, plugins=[world], crashes=crashes, logs=logs)
         report = document.read([result.run])
         verdicts[str(report.verdict)] += 1
         check_launches(world, result.run)
-        check_agreement(result, report, "--tunegate-strict" in args, tmp_path)
+        check_agreement(result, report, is_strict, tmp_path)
         if report.verdict == "pass":
-            check_pass(world, result.run, bodies, "--tunegate-strict" in args)
+            check_pass(world, result.run, bodies, is_strict)
         if passes_gate(tmp_path):
             assert len(result.run.record().outcomes) == 2 * len(bodies)
 
@@ -110,7 +111,7 @@ def check_agreement(result, report, is_strict, folder):
     assert f"tunegate: {verdict}" in markdown.render(report).splitlines()[0]
     if verdict == "pass":
         assert (result.status, "<failure" in junit.render(report)) == (0, False), result.text
-    elif is_strict or verdict == "fail" or (verdict == "invalid" and report.runs[0].claims):
+    elif is_strict or report.runs[0].claims or verdict == "fail":
         assert (result.status != 0, "<failure" in junit.render(report)) == (True, True), result.text
     assert passes_gate(folder) <= (verdict == "pass" and is_strict)
     if verdict == "pass" and is_strict and not report.runs[0].left_out:

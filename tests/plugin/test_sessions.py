@@ -235,10 +235,10 @@ def test_a_run_is_judged_again_without_hardware_and_left_as_it_was(session, gpus
     assert Run(pytester.path / "again").record().verdict == "pass"
     ratio = Run(pytester.path / "run").record().claims[0].ratio
     unsettled = rejudge(SPEED.replace("0.5", str(ratio - 1)))
-    assert (unsettled.parseoutcomes()["xfailed"], "Verdict: inconclusive" in unsettled.text) == (1, True)
+    assert (unsettled.parseoutcomes()["failed"], "Verdict: inconclusive" in unsettled.text) == (1, True)
     changed = rejudge(SPEED, "--tunegate-strict", tuned="--say new")
     assert (changed.ret, "Changed since that run, and so not judged: tuned" in changed.text) == (1, True)
-    assert "To reproduce: pytest -m h100 --tunegate-rejudge=run" in changed.text
+    assert "To reproduce: pytest -m h100 'test_it.py::test_it[fake]' --tunegate-rejudge=run" in changed.text
     assert "inconclusive: The launches in run do not settle this" in changed.text
     assert "must go elsewhere" in rejudge(SPEED, "--tunegate-run=run/inside").text
     assert (contents(pytester.path / "run"), fakes.starts()) == (before, starts)

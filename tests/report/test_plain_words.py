@@ -1,21 +1,23 @@
 import io
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import typer
-from msgspec.structs import replace
 
 from tests.support import fakes
+from tests.support.scripted import load
 from tests.support.stored import run_folder
 from tunegate.cli import COMMANDS
-from tunegate.model.findings import Verdict
 from tunegate.model.quantities import fraction_in, time_in
+from tunegate.model.specs import RunSpec
 from tunegate.report import document, markdown
 from tunegate.report.changes import in_words
 from tunegate.report.claims import closing_table
 from tunegate.report.lead import lead
 from tunegate.report.progress import Progress
 from tunegate.report.terminal import table
+from tunegate.store.runs import Run
 
 
 @pytest.mark.parametrize(
@@ -47,17 +49,14 @@ def test_a_pass_needs_no_advice_and_an_unfinished_run_is_resumed(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     run = run_folder(tmp_path)
     assert lead([run]).advice() == []
-    run.update(finished=False, command="pytest -m cpu --tunegate-run here --tunegate-budget=5m")
+    run.update(finished=False, spec=RunSpec(words=["-m", "cpu"], budget=300))
     assert lead([run]).next_command == f"pytest -m cpu --tunegate-resume={run.path.name}"
 
 
-def test_a_comparison_that_was_cut_short_is_given_more_blocks(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    run = run_folder(tmp_path)
-    outcome = run.record().outcomes[0]
-    undecided = replace(outcome, status="failed", claims=[replace(outcome.claims[0], verdict=Verdict.INCONCLUSIVE)])
-    run.update(command="tunegate ab --launches 3 --same", outcomes=[undecided])
-    assert lead([run]).next_command == f"tunegate ab --same --resume={run.path.name}"
+def test_a_comparison_that_was_cut_short_is_given_more_blocks(scripted):
+    speeds = {("tuned", 1): 80, ("tuned", 2): 120}
+    printed = scripted(lambda *launch: load(speeds.get(launch, 100)), "ab", "--tuned=-np 2", "--launches=2")
+    assert f"Next: tunegate ab --resume={Run.all_in(Path('runs'))[0].path} --launches=16\n" in printed.out
 
 
 @pytest.mark.parametrize("columns", [40, 80, 250])

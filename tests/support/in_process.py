@@ -28,21 +28,28 @@ def write_suite(folder, text, cases="fakes.case(max_launches=3)"):
 def run_session(folder, *args, rig=SimulatedRig, plugins=(), **world):
     """The first makes folder/run, and later ones resume it."""
 
-    def simulated_rig(case, context, *_):
+    def simulated_rig(case, context, *_, **__):
         return rig(case, context.run.case(case.name).path, speeds(control=100, tuned=200), noise=0.002, **world)
 
-    run, output = Run(folder / "run"), io.StringIO()
+    run = Run(folder / "run")
     where = f"--tunegate-{'resume' if run.exists() else 'run'}={run.path}"
-    quiet = ["-q", "--capture=no", "--import-mode=importlib", "-pno:cacheprovider", "-pno:hypothesispytest"]
+    with chdir(folder), patch("tunegate.experiment.session.EngineRig", simulated_rig):
+        result = pytest_here("-m", "cpu", where, *args, plugins=plugins)
+    result.run = run
+    return result
+
+
+def pytest_here(*args, plugins=()):
+    output = io.StringIO()
+    quiet = "-q --capture=no --import-mode=importlib -pno:cacheprovider -pno:hypothesispytest"
     with (
-        chdir(folder),
         redirect_stdout(output),
         redirect_stderr(output),
-        patch("tunegate.experiment.rigs.engines.EngineRig", simulated_rig),
+        patch.dict("os.environ", PYTEST_ADDOPTS=quiet),
         patch("tunegate.plugin.markers.declared", set()),
         patch("sys.dont_write_bytecode", True),
     ):
-        status = pytest.main([*quiet, "-m", "cpu", where, *args], list(plugins))
+        status = pytest.main(list(args), list(plugins))
     for name in [name for name in sys.modules if name.startswith("test_")]:
         del sys.modules[name]
-    return SimpleNamespace(status=status, text=output.getvalue(), run=run)
+    return SimpleNamespace(status=status, text=output.getvalue())

@@ -4,6 +4,7 @@ from tests.support import fakes
 from tests.support.simulation import simulated
 from tunegate.model.builds import Build
 from tunegate.model.outcomes import Outcome
+from tunegate.model.specs import RunSpec
 
 
 def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n", strict=True, case=None, **world):
@@ -13,7 +14,7 @@ def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n",
         claims,
     ):
         run = experiment._loop.context.run
-        run.start(["pytest", "-m", "cpu"], strict=strict)
+        run.start(RunSpec(words=["-m", "cpu"], marker="cpu", strict=strict))
         experiment.tuned["load"].gains(at_least=0.2)
         experiment.tuned.logs("(?P<line>tuned.*)")
     outcomes = [

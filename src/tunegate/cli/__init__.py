@@ -50,4 +50,4 @@ def _run(args: list[str]) -> None:
             app.add_typer(command, name=name)
         else:
             app.command(name)(command)
-    app(args, prog_name="tunegate")
+    app(args, prog_name="tunegate", obj=args)  # a run stores its options as they were typed

@@ -9,12 +9,14 @@ from typer import Option
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
+from tunegate.cli import running
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
+from tunegate.experiment.planner import Range
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model import roles
 from tunegate.model.builds import as_install
@@ -26,6 +28,7 @@ from tunegate.model.workloads import Workload
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.lead import lead
+from tunegate.report.results import as_json
 from tunegate.report.terminal import printable, table
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.noise import Noise, noise_of
@@ -34,7 +37,7 @@ from tunegate.system.files import shown
 _WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8
 # A case brings its own arms, hardware, workloads and tolerances.
-_ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", "rig", "budget", "resume", "as_json"}
+_ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", *running.RUN_OPTIONS}
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 _Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
 _Command = Annotated[str, Option(help="In place of --command, for this arm.")]
@@ -79,12 +82,16 @@ def command(
         int | None,
         Option(min=2, max=MAX_LAUNCHES, help="The most blocks. Default: 16. --same runs them all, or 8 by default."),
     ] = None,
-    rig: shared.Rig = RigChoice.AUTO,
-    budget: shared.Budget = None,
-    resume: shared.Resume = None,
+    rig: running.Rig = RigChoice.AUTO,
+    slots: running.Slots = "1",
+    budget: running.Budget = None,
+    resume: running.Resume = None,
+    plan: running.PlanFlag = False,
+    smoke: running.SmokeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Launch two arms in blocks, and judge throughput and latency."""
+    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
 
     def arm(own_args: str, own_env: list[str] | None, own_command: str, install: str | None, url: str | None) -> Arm:
         variables = [*(env or ()), *(own_env or ())]
@@ -116,10 +123,12 @@ def command(
         main_metric(workload, metric)
     case = replace(case, max_launches=launches or case.max_launches)
     noise: dict[str, Noise] = {}
-    with shared.running(case, resume, budget, rig, retry_invalid=True) as loop:
+    repeats = launches or min(_CALIBRATION_BLOCKS, case.max_launches)
+    planned = Range(repeats, repeats, case.max_launches).times(2) if same else None
+    with running.running(case, asked, launches=planned, retry_invalid=True) as loop:
         claims = _claims(loop, metric, gains, expect_log or [])
         if same:
-            loop.settle([Repeats(arms=list(case.arms), count=launches or min(_CALIBRATION_BLOCKS, case.max_launches))])
+            loop.settle([Repeats(arms=list(case.arms), count=repeats)])
         loop.ask(claims)
         if same:
             noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in case.workloads}
@@ -134,9 +143,9 @@ def command(
 def _check_options_beside_case(context: typer.Context, same: bool, reference: str | None) -> None:
     if not (same and reference):
         raise InputError("To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest.")
+    given = running.given_options(context)
     for parameter in context.command.params:
-        source = context.get_parameter_source(parameter.name or "")
-        if parameter.name not in _ALLOWED_WITH_CASE and source and source.name == "COMMANDLINE":
+        if parameter.name in given.keys() - _ALLOWED_WITH_CASE:
             raise InputError(f"{parameter.opts[0]} does not go with --case, which has its own arms and workloads.")
 
 
@@ -190,8 +199,7 @@ def _print_json(run: Run, noise: dict[str, Noise]) -> None:
         {
             "verdict": record.verdict,
             "run": shown(run.path),
-            "claims": record.claims,
-            "noise": next(iter(noise.values()), {}),
+            "claims": list(map(as_json, record.claims)),
             "noise_by_workload": noise,
             "rig": words.rigs_used(folder.launches()),
             "incidents": words.incidents(folder.spoiled()),

@@ -22,15 +22,17 @@ from tunegate.model.baselines import Baseline
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.findings import Finding, Verdict
 from tunegate.model.outcomes import RunRecord
+from tunegate.model.reasons import Other
 from tunegate.model.records import Setback
 from tunegate.readers.results import read_results
 from tunegate.report.baselines import describe, old_against_new
+from tunegate.report.claims import notes_on
 from tunegate.report.terminal import printable
 from tunegate.store import baselines, revisions
+from tunegate.store.records import write_record, write_records
 from tunegate.store.runs import CaseFolder, Run
 from tunegate.system import children, site
 from tunegate.system.files import shown
-from tunegate.versioned import write_record, write_records
 
 _FIGURES_SHOWN = 6
 _FOR_BASELINE = "--tunegate-for-baseline"
@@ -131,7 +133,7 @@ def _setbacks(run: RunRecord, case_folder: CaseFolder) -> Iterator[str]:
 def _readiness(run: Run, case_folder: CaseFolder) -> Finding | Open:
     # Only a test that has run can tell what its claims need of a baseline.
     if left_out := [test for test in run.record().left_out if _is_about(case_folder.record().name, test)]:
-        return Open([], so_far=Finding(verdict=Verdict.INCONCLUSIVE, notes=[f"It left out {left_out[0]}."]))
+        return Open([], so_far=Finding(verdict=Verdict.INCONCLUSIVE, reasons=[Other(f"It left out {left_out[0]}.")]))
     return judge(CanSettle(demands=baselines.demands_in(case_folder)), Evidence.stored_in(case_folder))
 
 
@@ -139,11 +141,11 @@ def _require_ready(run: Run, case_folder: CaseFolder) -> None:
     state = _readiness(run, case_folder)
     if isinstance(state, Open):
         going_on = shlex.join(["pytest", *_going_on(run, [case_folder])])
-        notes = [*state.so_far.notes, f"Use --measure, or go on with this run on its machine: {going_on}"]
+        notes = [*notes_on(state.so_far), f"Use --measure, or go on with this run on its machine: {going_on}"]
     elif state.verdict is Verdict.INCONCLUSIVE:
-        notes = [*state.notes, "Quieten the machine, send more requests, or give the claim a wider tolerance."]
+        notes = [*notes_on(state), "Quieten the machine, send more requests, or give the claim a wider tolerance."]
     elif state.verdict is Verdict.INVALID:
-        notes = state.notes
+        notes = notes_on(state)
     else:
         return
     name = case_folder.record().name
@@ -180,18 +182,16 @@ def _valid_launches(cases: list[CaseFolder]) -> int:
 
 
 def _going_on(run: Run, cases: list[CaseFolder]) -> list[str]:
-    """pytest's options that add blocks to a run, measured as its others were."""
+    """pytest's options that add blocks to a run."""
     markers = " or ".join(sorted({case_folder.record().hardware.name for case_folder in cases}))
-    rig = re.findall(r"--tunegate-(rig|slots)[= ](\w+)", run.record().command)
-    options = [f"--tunegate-{name}={value}" for name, value in rig]
     # Its own files only: any other that cannot be collected here would spoil the run.
     tests = [*(outcome.test for outcome in run.record().outcomes), *run.record().left_out]
     files = sorted({test.partition("::")[0] for test in tests})
-    return ["-m", markers, _FOR_BASELINE, *options, f"--tunegate-resume={run.path}", *files]
+    return ["-m", markers, _FOR_BASELINE, f"--tunegate-resume={run.path}", *files]
 
 
 def _pytest(options: list[str], case: str | None, folder: Path) -> None:
-    selection = ["-k", case] if case else []
+    selection = [f"--tunegate-case={case}"] if case else []
     pytest = [sys.executable, "-m", "pytest", "-q", *selection, *options, f"--tunegate-baselines={folder}"]
     children.run(pytest, cwd=site.suite_root())
 
@@ -207,7 +207,7 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
         ]
         record = run.record()
         # A run that was judged again is as old as its launches, so it is taken only by name.
-        if not record.command.startswith("pytest") or (not given and (record.rejudged or record.smoke)):
+        if not record.spec.is_pytest or (not given and (record.rejudged or record.smoke)):
             continue
         if cases:
             return run, cases
@@ -223,11 +223,9 @@ def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple
 
 
 def _was_meant_for(record: RunRecord, marker: str | None, case: str | None) -> bool:
-    """A case that could not run leaves no folder, so the command and the tests must tell."""
-    commands = " ".join([record.command, *(outcome.reproduce for outcome in record.outcomes)])
+    """A case that could not run leaves no folder, so the marker and the tests must tell."""
     tests = " ".join([*record.pending, *(outcome.test for outcome in record.outcomes)])
-    is_for_hardware = marker is None or re.search(rf"(?:-m ?'?| or ){re.escape(marker)}\b", commands)
-    return bool(is_for_hardware and (case is None or _is_about(case, tests)))
+    return (marker is None or record.spec.names_marker(marker)) and (case is None or _is_about(case, tests))
 
 
 def _is_about(case: str, test: str) -> bool:

@@ -1,6 +1,5 @@
 """`tunegate bisect`: the build with which something got worse."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -8,33 +7,33 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from tunegate.claims import differences
 from tunegate.cli import launching as shared
+from tunegate.cli import running
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.engines.builds import git
-from tunegate.errors import InvalidError
-from tunegate.experiment.loop import Loop
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
-from tunegate.model.findings import Finding, JudgedClaim
+from tunegate.model.specs import MAX_BISECT_BLOCKS
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
-from tunegate.report.bisection import Answer, Size, as_text
+from tunegate.report.bisection import as_text
 from tunegate.stats.bisection import DEFAULT_BLOCKS
 from tunegate.studies.bisect.accuracy import BisectsAnswers, tries
-from tunegate.studies.bisect.base import BisectPlanner, Bisects, Progress
+from tunegate.studies.bisect.answer import answer_of
+from tunegate.studies.bisect.base import Bisects
+from tunegate.studies.bisect.planner import BisectPlanner
 from tunegate.studies.bisect.speed import BisectsSpeed
 from tunegate.system.files import shown
 
 _WORKLOAD = "load"
-_TOP_DIFFERENCES = 5
 
 
 @with_traffic
 def command(
+    context: typer.Context,
     *,
     builds: Annotated[Path | None, Option(help="A file with one build on each line, oldest first.")] = None,
     commits: Annotated[str | None, Option(help="GOOD..BAD, in place of --builds.")] = None,
@@ -54,13 +53,19 @@ def command(
     questions: Annotated[int, Option(min=1, help="With --task: how many.")] = 500,
     improvement: Annotated[bool, Option("--improvement", help="Find where the metric got better.")] = False,
     tolerance: Annotated[float, fraction_option("The ends are alike once a change of this size is ruled out.")] = 0.02,
-    launches: Annotated[int, Option(min=2, max=1000, help="The most blocks, each of two launches.")] = DEFAULT_BLOCKS,
-    rig: shared.Rig = RigChoice.AUTO,
-    budget: shared.Budget = None,
-    resume: shared.Resume = None,
+    launches: Annotated[
+        int, Option(min=2, max=MAX_BISECT_BLOCKS, help="The most blocks, each of two launches.")
+    ] = DEFAULT_BLOCKS,
+    rig: running.Rig = RigChoice.AUTO,
+    slots: running.Slots = "1",
+    budget: running.Budget = None,
+    resume: running.Resume = None,
+    plan: running.PlanFlag = False,
+    smoke: running.SmokeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
+    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
     listed = {f"build{number}": build for number, build in enumerate(_listed(builds, commits, repo, build_command), 1)}
     base = shared.arm(engine, model, args, env, program)
     arms = {name: replace(base, install=build.install) for name, build in listed.items()}
@@ -82,8 +87,10 @@ def command(
         claim = BisectsSpeed(
             builds=names, part=_WORKLOAD, metric=metric, tolerance=tolerance, improvement=improvement, limit=launches
         )
-    with shared.running(case, resume, budget, rig, planner=BisectPlanner(), retry_invalid=True, lazy=True) as loop:
-        answer = _answer(loop, claim, loop.ask([claim])[0], listed)
+    planner = BisectPlanner(len(listed), launches)
+    planned = planner.launches()
+    with running.running(case, asked, planner=planner, launches=planned, retry_invalid=True, lazy=True) as loop:
+        answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
     if as_json:
         print_json(answer)
     else:
@@ -106,47 +113,3 @@ def _commits(span: str, repository: str, build_command: str) -> list[Listed]:
         Listed(commit, f"{Recipe('git', (f'{repository}@{commit}',))} {build_command}", subject=subject)
         for commit, subject in git.commits_between(repository, good, bad)
     ]
-
-
-def _size(finding: Finding) -> Size | None:
-    if finding.ratio is None or finding.low is None or finding.high is None:
-        return None
-    return Size(finding.ratio, finding.low, finding.high, finding.launches)
-
-
-def _answer(loop: Loop, claim: Bisects, judged: JudgedClaim, listed: dict[str, Listed]) -> Answer:
-    evidence = loop.evidence()
-    try:
-        progress = claim.progress(evidence)
-    except InvalidError:  # the claim has the reason
-        progress = Progress(judged)
-    order = list(listed)
-    suspects = (
-        order[order.index(progress.last_good) + 1 : order.index(progress.suspect) + 1] if progress.suspect else []
-    )
-    first_bad = listed[judged.winner] if judged.winner and len(suspects) == 1 else None
-    between = differences.between_arms(evidence, judged.winner, judged.against)
-    return Answer(
-        verdict=judged.verdict,
-        metric=claim.metric,
-        first_bad=first_bad.text if first_bad else None,
-        first_bad_line=first_bad.line if first_bad else None,
-        subject=first_bad.subject if first_bad else "",
-        last_good=listed[progress.last_good].text if judged.winner else None,
-        suspects=[listed[arm].text for arm in suspects],
-        confirmed=bool(judged.winner),
-        probability=progress.probability,
-        change=_size(judged) if judged.winner else None,
-        ends=_size(progress.ends),
-        ends_between=[listed[arm].text for arm in progress.span if arm],
-        launches=len(evidence.history) + len(evidence.set_aside),
-        skipped={listed[arm].text: why for arm, why in claim.skipped(evidence).items()},
-        differences=[_with_builds(difference.text, listed) for difference in between[:_TOP_DIFFERENCES]],
-        notes=judged.notes,
-        run=shown(loop.context.run.path),
-    )
-
-
-def _with_builds(difference: str, listed: dict[str, Listed]) -> str:
-    """The user knows a build by its line, and not by its arm's name."""
-    return re.sub(r"^Only (build\d+) ", lambda match: f"Only {listed[match[1]].text} ", difference)

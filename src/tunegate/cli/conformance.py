@@ -7,13 +7,15 @@ import typer
 
 from tunegate.cli import launching as shared
 from tunegate.cli.output import JsonFlag, print_json
-from tunegate.experiment.rigs.engines import RigChoice
+from tunegate.cli.running import Asked, running, typed_words
+from tunegate.model.specs import RunSpec
 from tunegate.report.terminal import printable
 from tunegate.studies import conformance
 from tunegate.system.files import shown
 
 
 def command(
+    context: typer.Context,
     engine: shared.EngineName = None,
     model: shared.Model = None,
     program: shared.Command = "",
@@ -27,7 +29,7 @@ def command(
     arm = shared.arm(engine, model, args, env, program)
     with tempfile.TemporaryDirectory(prefix="tunegate-conformance-") as folder:
         case = conformance.case_for(arm, shared.hardware(hardware, gpus), Path(folder))
-        with shared.running(case, None, None, RigChoice.TURNS, resumable=False) as loop:
+        with running(case, Asked(RunSpec(program="conformance", words=typed_words(context)))) as loop:
             loop.ask([conformance.Conforms(arm=conformance.ARM, launched=arm)])
             checks = list(conformance.checks(arm, loop.evidence()))
     run = loop.context.run

@@ -10,6 +10,7 @@ import msgspec
 import typer
 from typer import Argument, Option
 
+from tunegate.cli import running
 from tunegate.cli.output import print_document
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.gate import config
@@ -19,8 +20,10 @@ from tunegate.gate.measure import measure
 from tunegate.gate.nightly import keep
 from tunegate.gate.publish import publish
 from tunegate.gate.runners import unserved
+from tunegate.model.specs import RunSpec, slots_in
 from tunegate.store.outputs import check_output, write_output
 from tunegate.store.runs import Run
+from tunegate.system import site
 from tunegate.system.lines import text_lines
 
 command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The GitHub workflows call these.")
@@ -101,19 +104,28 @@ def watch_command(
 
 @command.command("measure")
 def measure_command(
+    context: typer.Context,
     marker: Annotated[str, Argument(help="The hardware marker.")],
-    run: Annotated[Path, Option(help="The run folder to make.")],
+    run: Annotated[Path | None, Option(help="The run folder to make. Default: a new one in runs/.")] = None,
     head: Annotated[Path, Option(help="A checkout of the pull request.")] = Path(),
     base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
     launches: Annotated[int, Option(help="For a refresh: at least this many, and enough for a baseline.")] = 0,
     allow_same: Annotated[bool, Option("--allow-same", help="The base may be the head, as on a quiet night.")] = False,
+    budget: running.Budget = None,
+    slots: running.Slots = "1",
     path: _Config = _CONFIG,
 ) -> None:
     """Run one hardware's tests in strict mode. The exit status is that of the verdict."""
-    options = [f"--tunegate-launches={launches}"]
-    if launches:
-        options.append("--tunegate-for-baseline")
-    ruling = measure(config.load(path), marker, run, head, base, options, allow_same=allow_same)
+    spec = RunSpec(
+        marker=marker,
+        budget=None if budget is None else 60 * budget,
+        slots=slots_in(slots, "--slots"),
+        launches=launches,
+        for_baseline=launches > 0,
+        gate=[marker, *running.typed_words(context, without=("marker", "run"))],
+    )
+    folder = run or Run.new(site.runs(site.suite_root())).path
+    ruling = measure(config.load(path), spec, folder, head, base, allow_same=allow_same)
     if ruling.objection:
         raise InvalidError(f"{ruling.objection}.")
     raise typer.Exit(ruling.verdict.exit_status)

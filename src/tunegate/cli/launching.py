@@ -1,29 +1,15 @@
-"""What `ab`, `sweep` and `bisect` share: the options that describe a case, and a run outside pytest."""
+"""The options that describe a case, for `ab`, `sweep` and `bisect` alike."""
 
 import runpy
-import shlex
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from tunegate.cli.forms import time_option
 from tunegate.errors import InputError
-from tunegate.experiment.doctor import unused_installs
-from tunegate.experiment.loop import Context, Loop
-from tunegate.experiment.planner import Planner
-from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.model.cases import Arm, Case, Hardware
-from tunegate.model.findings import JudgedClaim
-from tunegate.model.outcomes import Outcome
-from tunegate.report.progress import Progress
-from tunegate.store.runs import Run
 from tunegate.system import site
-from tunegate.system.files import shown
 from tunegate_tunings import DEFAULT_MODEL
 
 # A command loads what it will, and its server is asked for the name.
@@ -48,9 +34,6 @@ Metric = Annotated[
     str | None,
     Option(help="Default: output_throughput; mean_e2el_ms if paced; request_goodput with limits; or max_request_rate."),
 ]
-Budget = Annotated[float | None, time_option("m", "Stop launching within 90m, 2h or 45s. A bare number is minutes.")]
-Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
-Resume = Annotated[Path | None, Option(help="Go on from this run folder. Give the same options as before.")]
 
 
 def arm(
@@ -89,55 +72,3 @@ def load_case(reference: str) -> Case:
     if not isinstance(case, Case):
         raise InputError(f"--case takes FILE.py:VARIABLE for a Case, and {reference} is none.")
     return case
-
-
-@contextmanager
-def running(
-    case: Case,
-    resume: Path | None,
-    budget: float | None,
-    rig: RigChoice,
-    *,
-    planner: Planner | None = None,
-    retry_invalid: bool = False,
-    lazy: bool = False,
-    resumable: bool = True,
-) -> Iterator[Loop]:
-    """The run's record is finished only if the block ends without an error."""
-    site.check()
-    run = (
-        Run.open(resume.absolute(), made_by=f"tunegate {case.name}")
-        if resume
-        else Run.new(site.runs(site.suite_root()))
-    )
-    claims: list[JudgedClaim] = []
-    progress = Progress(sys.stderr)
-    deadline = None if budget is None else time.time() + 60 * budget
-    context = Context(
-        run,
-        deadline=deadline,
-        progress=progress,
-        on_judged=lambda claim, judged: claims.append(judged),
-        retry_invalid=retry_invalid,
-        cautions=unused_installs([case]),
-    )
-    loop = Loop(case, context, EngineRig(case, context, rig, lazy=lazy), planner=planner)
-    try:
-        for error in loop.check().arms.values():
-            raise error
-        loop.hold()
-        run.start(["tunegate", case.name, *sys.argv[2:]])
-        if resumable:
-            progress.close()  # an install may have left a line open
-            print(f"If this is interrupted, add: --resume {shlex.quote(shown(run.path))}", file=sys.stderr)
-        yield loop
-        outcome = Outcome(
-            test=f"tunegate {case.name}",
-            status="passed" if all(claims) else "failed",
-            reproduce=run.record().command,
-            claims=claims,
-        )
-        run.update(finished=True, outcomes=[outcome])
-    finally:
-        loop.release()
-        progress.close()

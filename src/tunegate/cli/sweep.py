@@ -9,6 +9,7 @@ from typer import Option
 from tunegate.claims.ranking import Race
 from tunegate.claims.sweep import Ranks
 from tunegate.cli import launching as shared
+from tunegate.cli import running
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.cli.vary import Grid
@@ -18,6 +19,7 @@ from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob
 from tunegate.model.records import Launch, Settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
+from tunegate.report.claims import notes
 from tunegate.report.terminal import printable, table
 from tunegate.studies.sweep import SweepPlanner
 from tunegate.system.files import shown
@@ -25,6 +27,7 @@ from tunegate.system.files import shown
 
 @with_traffic
 def command(
+    context: typer.Context,
     *,
     vary: Annotated[list[str], Option(help="-ub=32,64, NAME=1,2, or a switch alone, for off and on. Repeat it.")],
     args: shared.SharedArgs = "",
@@ -41,12 +44,16 @@ def command(
         int, Option(min=2, max=MAX_LAUNCHES, help="The most blocks for the race, and again to confirm its leader.")
     ] = 5,
     seed: Annotated[int, Option(help="For the order of launches.")] = 0,
-    rig: shared.Rig = RigChoice.AUTO,
-    budget: shared.Budget = None,
-    resume: shared.Resume = None,
+    rig: running.Rig = RigChoice.AUTO,
+    slots: running.Slots = "1",
+    budget: running.Budget = None,
+    resume: running.Resume = None,
+    plan: running.PlanFlag = False,
+    smoke: running.SmokeFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Launch every combination of the values, rank them, and confirm the winner."""
+    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
     base = shared.arm(engine, model, args, env, program)
     grid = Grid(vary)
     varied = {arm: grid.varied(base, arm) for arm in grid.arms}
@@ -61,7 +68,8 @@ def command(
         knob=knob,
         max_launches=launches,
     )
-    with shared.running(case, resume, budget, rig, planner=SweepPlanner(seed)) as loop:
+    planner = SweepPlanner(seed, launches)
+    with running.running(case, asked, planner=planner, launches=planner.launches(len(values))) as loop:
         loop.ask([Ranks(knob=knob, limit=launches)])
         evidence = loop.evidence()
     run, made = loop.context.run, evidence.history
@@ -79,7 +87,7 @@ def command(
                 "launches": len(made),
                 "metric": knob.metric,
                 "winner": knob.values.get(ranking.winner),
-                "notes": ranking.notes,
+                "notes": notes(ranking),
                 "values": [{**vars(standing), "read_back": read_back[standing.value]} for standing in standings],
                 "rig": words.rigs_used(made),
                 "incidents": words.incidents(loop.folder.spoiled()),
@@ -94,7 +102,7 @@ def command(
             ]
             for value, *rest in sweeps.rows(knob, evidence, ranking.winner)
         ]
-        print(printable(" ".join([f"{ranking.statement}.", *ranking.notes])))
+        print(printable(" ".join([f"{ranking.statement}.", *notes(ranking)])))
         print(table((knob.name, "read back", *sweeps.header(knob)[1:]), rows))
         print(printable("\n".join(words.account(run))))
         if not any(read_back.values()):

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from types import EllipsisType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.base import Claim
@@ -16,8 +16,9 @@ from tunegate.experiment.loop import Loop
 from tunegate.model import roles
 from tunegate.model.cases import Case, check_tolerance
 from tunegate.model.fields import check_fraction, check_type, require
-from tunegate.model.findings import JudgedClaim, Verdict
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES, higher_is_better
+from tunegate.report.results import Result, result_of
 from tunegate.store.baselines import note_demands
 
 THROUGHPUT = "output_throughput"
@@ -29,47 +30,52 @@ DRIFT_LIMIT = 0.06
 T = TypeVar("T")
 
 
+class _Postponed:
+    """Stands for a claim whose baseline is missing. The test goes on to its other claims, and is then skipped."""
+
+    def __init__(self, error: UnavailableError) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("_") else self._error
+
+
 class Experiment:
     """A case under test. Its arms are its attributes and its items: `case.tuned`, `case["tuned"]`."""
 
     def __init__(
-        self,
-        loop: Loop,
-        present: Callable[[JudgedClaim], JudgedClaim] = lambda judged: judged,
-        *,
-        for_baseline: bool = False,
-        defer: Callable[[UnavailableError], None] | None = None,
+        self, loop: Loop, *, for_baseline: bool = False, defer: Callable[[UnavailableError], None] | None = None
     ) -> None:
         """`for_baseline` measures until the run could be the baseline of each claim on one.
 
         `defer` is told why such a claim cannot be judged, and the test goes on to its other claims.
         """
-        self._loop, self._present, self._for_baseline, self._defer = loop, present, for_baseline, defer
+        self._loop, self._for_baseline, self._defer = loop, for_baseline, defer
 
-    def _ask(self, claim: Claim) -> JudgedClaim:
+    def _ask(self, claim: Claim) -> Result:
         if isinstance(claim, baseline.StoredClaim):
-            return self._present(self._ask_of_baseline(claim))
-        return self._present(self._loop.ask([claim])[0])
+            return self._ask_of_baseline(claim)
+        return result_of(self._loop.ask([claim])[0])
 
-    def _ask_of_baseline(self, claim: baseline.StoredClaim) -> JudgedClaim:
+    def _ask_of_baseline(self, claim: baseline.StoredClaim) -> Result:
         loop = self._loop
         try:
             if self._for_baseline:
                 loop.settle([CanSettle(part=claim.part, demands=claim.demands())])
-            return loop.ask([claim])[0]
+            return result_of(loop.ask([claim])[0])
         except UnavailableError as error:
             if not self._defer:
                 raise
             self._defer(error)
-            return JudgedClaim(verdict=Verdict.INCONCLUSIVE, case=loop.case.name, kind=claim.kind, statement=str(error))
+            return cast(Result, _Postponed(error))
         finally:
             if loop.folder.record_path.exists():
                 note_demands(loop.folder, claim.demands())
 
-    def __getitem__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
+    def __getitem__(self, arm: str) -> "ArmUnderTest[Result]":
         return ArmUnderTest(self._loop, self._ask, arm)
 
-    def __getattr__(self, arm: str) -> "ArmUnderTest[JudgedClaim]":
+    def __getattr__(self, arm: str) -> "ArmUnderTest[Result]":
         if arm.startswith("_"):
             raise AttributeError(arm)
         return self[arm]
@@ -153,9 +159,9 @@ class ArmUnderTest(_Subject[T]):
         """What the engine resolved, for a claim that depends on the machine. It is no claim itself."""
         (launched,) = self._loop.settle([Works(arm=self._arm)])
         if launched.verdict is Verdict.INVALID:
-            raise InvalidError(launched.notes[0])
+            raise InvalidError(str(launched.reason))
         if not launched:
-            raise UnavailableError(f"{self._arm} has not resolved {name}. {launched.notes[0]}")
+            raise UnavailableError(f"{self._arm} has not resolved {name}. {launched.reason}")
         return settings.setting_of(self._loop.evidence().launches(self._arm)[0], name)
 
     def _pattern(self, pattern: str | re.Pattern[str], other: str) -> str:

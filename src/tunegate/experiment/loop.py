@@ -25,9 +25,10 @@ from tunegate.model.cases import Case
 from tunegate.model.findings import JudgedClaim
 from tunegate.model.quantities import spoken_time
 from tunegate.model.records import CaseRecord, Launch
+from tunegate.model.specs import Measure, Purpose, Smoke
+from tunegate.store.records import write_record
 from tunegate.store.runs import Run
 from tunegate.system.files import shown
-from tunegate.versioned import write_record
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Context:
     on_judged: Callable[[Claim, JudgedClaim], None] = lambda claim, judged: None
     # Holds one case's folder and hardware at a time, since a case that waited for another here would wait for ever.
     held: ExitStack = field(default_factory=ExitStack)
-    smoke: bool = False
+    purpose: Purpose = field(default_factory=Measure)
     retry_invalid: bool = False  # the invalid launches of an earlier session
     cautions: Sequence[str] = ()  # about the whole suite
 
@@ -81,7 +82,7 @@ class Loop:
             evidence = self.evidence()
             states = [judge(claim, evidence) for claim in claims]
             open_claims = [state for state in states if isinstance(state, Open)]
-            step = self._plan(open_claims, evidence) if open_claims else Stop("")
+            step = self._plan(open_claims, evidence) if open_claims else Stop(None)
             if isinstance(step, Stop):
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
@@ -179,7 +180,7 @@ class Loop:
                 raise obstacles.arms[arm]
         if claim.part in obstacles.tasks:
             raise obstacles.tasks[claim.part]
-        if claim.part and self.context.smoke:
+        if claim.part and isinstance(self.context.purpose, Smoke):
             raise UnavailableError("A smoke run judges no speed and no accuracy.")
 
     def _plan(self, open_claims: Sequence[Open], evidence: Evidence) -> Wave | Stop:

@@ -2,79 +2,67 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from tunegate.experiment.commands import members
+from tunegate.experiment.planner import LIKELY_BLOCKS, Range
 from tunegate.experiment.smoke import shrunk
 from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Node
-from tunegate.model.cases import Case
+from tunegate.model.cases import Case, Hardware
 from tunegate.model.records import Command
+from tunegate.model.specs import RunSpec, Smoke
 from tunegate.system.redaction import redact
 
-# For each arm, in simulation at 1.5% noise: see docs/verdicts.md.
-_LIKELY_LAUNCHES = 5
+
+@dataclass(frozen=True)
+class Plan:
+    case: str
+    hardware: Hardware
+    launches: Range
+    launches_without_weights: int
+    minutes_a_launch: float  # a guess
+    minutes: Range
+    gpu_hours: Range
+    work: list[str]
+    commands: list[str]
 
 
-class _Range(NamedTuple):
-    least: float
-    likely: float
-    most: float
-
-    def times(self, factor: float) -> "_Range":
-        return _Range(*(value * factor for value in self))
-
-    def __str__(self) -> str:
-        least, likely, most = (f"{value:.3g}" if value < 100 else f"{value:,.0f}" for value in self)
-        return likely if least == most else f"at least {least}, likely {likely}, at most {most}"
-
-
-def plan(selected: Sequence[tuple[Case, Collection[str]]], at_least: int = 0, *, smoke: bool = False) -> list[str]:
-    """Each case comes with the workloads and tasks that its tests need."""
-    lines, bills = [], []
-    for case, needs in selected:
-        launches = _Range(1, 1, 1).times(len(case.serving_arms)) if smoke else _launches(case, needs, at_least)
-        minutes = launches.times(case.launch_minutes)
-        lines += ["", _heading(case, launches), f"  minutes: {minutes}"]
-        if gpus := case.hardware.gpus * case.hardware.nodes:
-            bills.append(minutes.times(gpus / 60))
-            lines.append(f"  GPU-hours: {bills[-1]}")
-        lines += _work(shrunk(case) if smoke else case, needs)
-        lines += _commands(case)
-    if bills:
-        total = _Range(*map(sum, zip(*bills, strict=True)))
-        lines += ["", f"GPU-hours in all: {total}. These rest on each case's `launch_minutes`, which is a guess."]
-    return lines
-
-
-def _launches(case: Case, needs: Collection[str], at_least: int) -> _Range:
-    # A verdict on speed takes two launches. Logs, settings and answers take one.
-    timed = any(name in needs for name in case.workloads)
-    least, most = (max(count, at_least) for count in ((2, case.max_launches) if timed else (1, 1)))
+def plan_for(spec: RunSpec, case: Case, needs: Collection[str], launches: Range | None = None) -> Plan:
+    """`needs` are the workloads and tasks to serve. `launches` are by default those of claims between the arms."""
     arms = len(case.serving_arms)
-    # At worst, the arm under test is launched again beside each of the others.
-    return _Range(least * arms, min(max(_LIKELY_LAUNCHES, least), most) * arms, most * max(arms, 2 * (arms - 1)))
-
-
-def _heading(case: Case, launches: _Range) -> str:
-    hardware, quick = case.hardware, len(case.arms) - len(case.serving_arms)
-    how_many = f"{launches.least} to {launches.most}" if launches.least < launches.most else str(launches.most)
-    return (
-        f"{case.name} on {f'{hardware.nodes} nodes of ' if hardware.nodes > 1 else ''}"
-        f"{f'{hardware.gpus} x ' if hardware.gpus else ''}{hardware.name}: "
-        f"{how_many} launches{f', and {quick} that load no weights' if quick else ''}"
+    if isinstance(spec.purpose, Smoke):
+        case, launches = shrunk(case), Range(arms, arms, arms)
+    launches = launches or _for_claims(case, needs, spec.launches)
+    minutes = launches.times(case.launch_minutes)
+    work = [f"workload {name}: {workload}" for name, workload in case.workloads.items() if name in needs]
+    work += [f"once for each arm: {task}" for task in case.tasks if task.name in needs]
+    return Plan(
+        case=case.name,
+        hardware=case.hardware,
+        launches=launches,
+        launches_without_weights=len(case.arms) - arms,
+        minutes_a_launch=case.launch_minutes,
+        minutes=minutes,
+        gpu_hours=minutes.times(case.hardware.gpus * case.hardware.nodes / 60),
+        work=work,
+        commands=_commands(case),
     )
 
 
-def _work(case: Case, needs: Collection[str]) -> list[str]:
-    return [
-        *(f"  workload {name}: {workload}" for name, workload in case.workloads.items() if name in needs),
-        *(f"  once for each arm: {task}" for task in case.tasks if task.name in needs),
-    ]
+def _for_claims(case: Case, needs: Collection[str], at_least: int) -> Range:
+    # A verdict on speed takes two blocks. Logs, settings and answers take one.
+    least = most = max(1, at_least)
+    if any(name in needs for name in case.workloads):
+        least, most = max(2, at_least), max(case.max_launches, at_least)
+    likely = min(max(LIKELY_BLOCKS, least), most)
+    arms = len(case.serving_arms)
+    # At worst, the arm under test is launched again beside each of the others.
+    return Range(least * arms, likely * arms, most * max(arms, 2 * (arms - 1)))
 
 
 def _commands(case: Case) -> list[str]:
@@ -84,12 +72,39 @@ def _commands(case: Case) -> list[str]:
     lines = []
     for name, arm in case.arms.items():
         if arm.url:
-            lines.append(f"  {name}: attaches to {arm.url}")
+            lines.append(f"{name}: attaches to {arm.url}")
             continue
         for member in members(arm, nodes, map(str, count(30000)), "tunegate-ID", Path(name)):
             command = msgspec.convert(redact(msgspec.to_builtins(member.record())), Command)
             label = name if len(arm.processes) == 1 else f"{name} ({command.role})"
-            added = {key: value for key, value in command.env.items() if key.lower() != "no_proxy"}
-            variables = [f"{key}={shlex.quote(value)}" for key, value in added.items()]
-            lines.append(f"  {label}: {' '.join([*variables, shlex.join(command.argv)])}")
+            variables = [f"{key}={shlex.quote(text)}" for key, text in command.env.items() if key.lower() != "no_proxy"]
+            lines.append(f"{label}: {' '.join([*variables, shlex.join(command.argv)])}")
     return lines
+
+
+def as_lines(plans: Sequence[Plan]) -> list[str]:
+    lines = []
+    for plan in plans:
+        details = [f"minutes: {plan.minutes}, if a launch takes {plan.minutes_a_launch:g}"]
+        if plan.hardware.gpus:
+            details.append(f"GPU-hours: {plan.gpu_hours}")
+        lines += ["", _heading(plan)]
+        lines += [f"  {detail}" for detail in (*details, *plan.work, *plan.commands)]
+    total = sum((plan.gpu_hours for plan in plans), Range(0, 0, 0))
+    if total.most:
+        lines += ["", f"GPU-hours in all: {total}. These rest on a guess at the time of a launch."]
+    return lines
+
+
+def _heading(plan: Plan) -> str:
+    where = plan.hardware.name
+    if plan.hardware.gpus:
+        where = f"{plan.hardware.gpus} x {where}"
+    if plan.hardware.nodes > 1:
+        where = f"{plan.hardware.nodes} nodes of {where}"
+    launches = f"{plan.launches.most} launches"
+    if plan.launches.least < plan.launches.most:
+        launches = f"{plan.launches.least} to {launches}"
+    if plan.launches_without_weights:
+        launches += f", and {plan.launches_without_weights} that load no weights"
+    return f"{plan.case} on {where}: {launches}"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import combinations
 from statistics import fmean
 from typing import Protocol
@@ -10,6 +10,29 @@ from typing import Protocol
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.model.cases import Case
+from tunegate.model.reasons import AttachedServer, OutOfBudget, Reason
+
+# For one comparison, in simulation at 1.5% noise: see docs/verdicts.md.
+LIKELY_BLOCKS = 5
+
+
+@dataclass(frozen=True)
+class Range:
+    """What a run may take, before its noise is known."""
+
+    least: float
+    likely: float
+    most: float
+
+    def times(self, factor: float) -> "Range":
+        return Range(self.least * factor, self.likely * factor, self.most * factor)
+
+    def __add__(self, other: "Range") -> "Range":
+        return Range(self.least + other.least, self.likely + other.likely, self.most + other.most)
+
+    def __str__(self) -> str:
+        least, likely, most = (f"{value:.3g}" if value < 100 else f"{value:,.0f}" for value in astuple(self))
+        return likely if least == most else f"at least {least}, likely {likely}, at most {most}"
 
 
 @dataclass(frozen=True)
@@ -23,13 +46,13 @@ class Room:
 
 @dataclass(frozen=True)
 class Stop:
-    reason: str
+    reason: Reason | None  # None if no claim is open
 
 
 # Blocks to run side by side, one for each slot. Each is its arms, in the order of launching.
 Wave = list[list[str]]
 
-OUT_OF_TIME = Stop("The time budget is spent: another whole block would not fit.")
+OUT_OF_TIME = Stop(OutOfBudget())
 
 
 class Planner(Protocol):
@@ -47,7 +70,7 @@ class ClaimPlanner:
         helped = [claim for claim in open_claims if not set(claim.arms) & set(used_up)]
         if not helped:
             arm = next(arm for arm in open_claims[0].arms if arm in used_up)
-            return Stop(f"{arm} is an attached server, and so counts as one launch only.")
+            return Stop(AttachedServer(arm))
         wanted = [arm for arm in self.case.arms if any(arm in claim.arms for claim in helped)]
         if expected_seconds(wanted, evidence) >= room.seconds:
             return OUT_OF_TIME

@@ -6,13 +6,17 @@ import shlex
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tunegate.errors import InputError, InvalidError, TunegateError
 from tunegate.gate.config import Config
 from tunegate.model.outcomes import Ruling
+from tunegate.model.specs import RunSpec, arguments_for
 from tunegate.store.runs import Run, commit_of, ruling_on
 from tunegate.system import children, site
 from tunegate.system.files import write_atomically
@@ -24,10 +28,9 @@ _NARROWS = re.compile(
 _PYTEST_USAGE_ERROR = 4
 
 
-def measure(
-    config: Config, marker: str, run: Path, head: Path, base: Path, options: list[str], *, allow_same: bool = False
-) -> Ruling:
+def measure(config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *, allow_same: bool = False) -> Ruling:
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
+    began = time.monotonic()
     _check_selection()
     if Run(run).exists():
         raise InputError(f"{run} holds a run already. Name another folder.")
@@ -45,8 +48,12 @@ def measure(
             env[site.install_variable(name)] = target = f"{builds}/{name}"
             if _call([*config.build, str(checkout.resolve()), target], env, redacted=True):
                 raise TunegateError(f"The {name} commit did not build: see the output above.")
-        pytest = [sys.executable, "-m", "pytest", "-m", marker, "--tunegate-strict", f"--tunegate-run={run}"]
-        status = _call([*pytest, *options, *config.tests], env)
+        if spec.budget is not None:
+            spec = replace(spec, budget=max(1, round(spec.budget - (time.monotonic() - began))))
+        if not config.build and head.resolve() == Path.cwd():
+            spec = replace(spec, gate=[])
+        spec = replace(spec, words=["-m", spec.marker, *config.tests], strict=True)
+        status = _call([sys.executable, "-m", "pytest", *arguments_for(spec, f"--tunegate-run={run}")], env)
     if status == _PYTEST_USAGE_ERROR:
         raise InputError("pytest refused to run, or to go on: its output above says why.")
     if not Run(run).exists():

@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from tunegate.model.baselines import Revision
 from tunegate.model.findings import JudgedClaim, Verdict
-from tunegate.versioned import Versioned
+from tunegate.model.specs import Rejudge, RunSpec, Smoke, command_for
+from tunegate.model.versioned import Versioned
 
 Status = Literal["passed", "failed", "skipped", "xfailed"]
 _NAMES_SHOWN = 3
@@ -36,18 +37,28 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
     max_bytes: ClassVar[int] = 2**30  # it holds both replies to every question that flipped
 
     started: str
-    command: str
+    spec: RunSpec = RunSpec()
     tunegate_version: str
     commit: str = ""  # of the suite
     head_commit: str | None = None  # of what `gate measure` put under test. Empty if that was no git checkout
-    strict: bool = False
-    smoke: bool = False  # arms were only tried, so it is never a pass
-    rejudged: str = ""  # the run whose launches these are
     finished: bool = False  # every selected test came to an end
     pending: list[str] = []  # tests that were selected, in any session of this run, and have not ended
     left_out: list[str] = []  # tests for the hardware that was asked for, which were deselected
     outcomes: list[Outcome] = []
     history: dict[str, list[Revision]] = {}  # by case: that of the baseline in use
+
+    @property
+    def command(self) -> str:
+        return command_for(self.spec)
+
+    @property
+    def smoke(self) -> bool:
+        return isinstance(self.spec.purpose, Smoke)
+
+    @property
+    def rejudged(self) -> str:
+        """The run whose launches these are. Empty if they are its own."""
+        return self.spec.purpose.source if isinstance(self.spec.purpose, Rejudge) else ""
 
     @property
     def claims(self) -> list[JudgedClaim]:
@@ -66,7 +77,7 @@ class Ruling:
     caveat: str  # follows the verdict wherever that is shown
     tally: str
     not_measured: str  # names the tests. Empty if there are none
-    fails_pytest: bool  # outside strict mode, a skip and an inconclusive claim do not
+    fails_pytest: bool  # outside strict mode, a skip does not
     objection: str  # why the gate does not accept a pass
 
     @property
@@ -110,17 +121,16 @@ def _verdict(run: RunRecord) -> Verdict:
 
 
 def _fails_pytest(run: RunRecord) -> bool:
-    if run.strict:
+    if run.spec.strict:
         return _verdict(run) is not Verdict.PASS
-    is_refuted = any(claim.verdict in (Verdict.FAIL, Verdict.INVALID) for claim in run.claims)
-    return not run.finished or is_refuted or any(outcome.status == "failed" for outcome in run.outcomes)
+    return not run.finished or not all(run.claims) or any(outcome.status == "failed" for outcome in run.outcomes)
 
 
 def _objection(run: RunRecord, commit: str) -> str:
     measured = run.commit if run.head_commit is None else run.head_commit
     if run.rejudged:
         return "The run judged stored launches, and measured nothing"
-    if not run.strict or any(outcome.is_unjudged for outcome in run.outcomes):
+    if not run.spec.strict or any(outcome.is_unjudged for outcome in run.outcomes):
         return "The run was not strict"
     if run.left_out:
         return f"The run left tests out: {_test_names(run.left_out)}"

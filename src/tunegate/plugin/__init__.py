@@ -46,13 +46,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-smoke", action="store_true", help="Start each arm once, with a few requests. Never a pass.")
     # How `tunegate doctor` finds the selected cases. The diagnosis goes into this file.
     add("--tunegate-doctor", type=Path, help=argparse.SUPPRESS)
+    # The words of the `tunegate gate measure` that started this session.
+    add("--tunegate-gate", help=argparse.SUPPRESS)
+    add("--tunegate-case", metavar="NAME", help="Run only the tests of this case.")
     add(
         "--tunegate-strict",
         action="store_true",
-        help="Fail on a skip, an inconclusive claim or an empty run.",
+        help="Fail on a skip or an empty run too.",
     )
     add("--tunegate-budget", metavar="TIME", help="Stop launching within TIME: 90m, 2h or 45s.")
-    add("--tunegate-resume", metavar="RUN", type=Path, help="Go on from the launches in a run folder.")
+    add("--tunegate-resume", metavar="RUN", type=Path, help="Go on with a run folder, and its options.")
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
     add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")
     add("--tunegate-launches", metavar="N", type=int, default=0, help="Launch every arm at least N times.")

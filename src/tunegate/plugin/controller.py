@@ -15,7 +15,7 @@ from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried
 from tunegate.plugin.ledger import Ledger
 from tunegate.plugin.markers import hardware_markers, named_markers
-from tunegate.plugin.options import Options
+from tunegate.plugin.options import Options, is_narrowed
 from tunegate.plugin.outlet import Outlet
 from tunegate.plugin.selection import name_of
 from tunegate.plugin.summary import write_summary
@@ -32,7 +32,7 @@ _Exit = pytest.ExitCode
 class Controller:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config, self._options, self._run = config, options, options.run
-        self._ledger = Ledger(strict=options.strict)
+        self._ledger = Ledger(strict=options.spec.strict)
         self._started = self._selected = self._reviewed = self._failed_to_collect = False
         self._have_run: set[str] = set()  # tests that were not merely set up
         self._refusal = ""  # why no run could be made, or kept
@@ -96,7 +96,7 @@ class Controller:
     def _look_ahead(self) -> None:
         """In place of the tests: the doctor's diagnosis, or the plan."""
         from tunegate.experiment.doctor import diagnose, unused_installs
-        from tunegate.experiment.plan import plan
+        from tunegate.experiment.plan import as_lines, plan_for
 
         worker = self._config.stash[WORKER]
         selected = [(worker.cases[name], needs) for name, needs in worker.needs.items()]
@@ -106,7 +106,7 @@ class Controller:
             diagnosis.problems = [redact_text(problem) for problem in (*unused, *diagnosis.problems)]
             write_atomically(file, msgspec.json.encode(diagnosis))
         else:
-            lines = plan(selected, self._options.launches, smoke=self._options.smoke)
+            lines = as_lines([plan_for(self._options.spec, case, needs) for case, needs in selected])
             self._config.get_terminal_writer().line(printable("\n".join([*lines, *unused])))
 
     def _refuse(self, message: str) -> NoReturn:
@@ -126,15 +126,12 @@ class Controller:
             if not self._started:
                 options = self._options
                 if options.resume:
-                    self._ledger.resume(self._run.record(), is_narrowed=self._is_narrowed(), is_collected=self._covers)
-                argv = ["pytest", *self._config.invocation_params.args]
-                self._run.start(argv, strict=options.strict, smoke=options.smoke, rejudged=options.rejudge)
+                    self._ledger.resume(
+                        self._run.record(), is_narrowed=is_narrowed(self._config), is_collected=self._covers
+                    )
+                self._run.start(options.spec)
                 self._started = True
             self._run.update(**self._ledger.fields(), **more)
-
-    def _is_narrowed(self) -> bool:
-        options = ("keyword", "deselect", "lf", "stepwise", "ignore", "ignore_glob")
-        return any(self._config.getoption(name, None) for name in options) or "::" in " ".join(self._config.args)
 
     def _covers(self, file: str) -> bool:
         path, here = self._config.rootpath / file, self._config.invocation_params.dir
@@ -146,7 +143,7 @@ class Controller:
             self._failed_to_collect = True
             message = f"{test} could not be collected:\n{report.longreprtext[-2000:]}"
             self._ledger.note(Outcome(test=test, status="failed", message=message, mishap=Verdict.INVALID))
-        elif self._options.strict and report.skipped:
+        elif self._options.spec.strict and report.skipped:
             message = f"Strict mode allows no skip, and {test} was skipped whole: it may hold claims."
             self._ledger.note(Outcome(test=test, status="failed", message=message))
         elif report.skipped:
@@ -209,7 +206,7 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_benchmarks(self) -> Generator[None]:
-        if self._started and not (self._options.smoke or self._refusal):
+        if self._started and not (self._refusal or self._run.record().smoke):
             hand_over(self._config, self._run)
         return (yield)
 
@@ -222,7 +219,7 @@ class Controller:
         if self._refusal or (self._only_lists and not self._config.getoption("setuponly", False)):
             return
         # Without a run nothing was measured, which only strict mode minds.
-        fails = self._close(session.exitstatus) if self._started else self._options.strict
+        fails = self._close(session.exitstatus) if self._started else self._options.spec.strict
         if fails and session.exitstatus == _Exit.OK:
             session.exitstatus = _Exit.TESTS_FAILED
 
@@ -249,7 +246,7 @@ class Controller:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
         yield
         outcomes = self._ledger.current.values()
-        is_wanted = self._options.strict or self._started or any(outcome.reproduce for outcome in outcomes)
+        is_wanted = self._options.spec.strict or self._started or any(outcome.reproduce for outcome in outcomes)
         if is_wanted and not (self._options.plan or self._refusal):
             write_summary(terminalreporter, outcomes, self._run if self._started else None)
 

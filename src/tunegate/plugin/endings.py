@@ -11,6 +11,9 @@ from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.report.claims import explain, properties
 from tunegate.system.redaction import redact, redact_text
 
+# After a claim that did not pass, these add nothing to it.
+_SAY_NO_MORE = (AssertionError, UnavailableError, pytest.skip.Exception, pytest.xfail.Exception)
+
 
 class Carried(msgspec.Struct, kw_only=True):
     """What a test's report takes to the controller."""
@@ -45,28 +48,17 @@ def conclude(
     report.user_properties += figures
     unproved = [claim for claim in claims if not claim]
     text = "\n".join([*map(explain, unproved), f"  To reproduce: {reproduce}"])
-    if any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved):
+    is_refuted = any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved)
+    if is_refuted or (unproved and (error is None or isinstance(error, _SAY_NO_MORE))):
         _set(report, "failed", text)
     elif isinstance(error, UnavailableError):
-        _set(report, "skipped", (str(item.path), (item.location[1] or 0) + 1, f"Skipped: {error}"))
+        _set(report, "skipped", (str(item.path), (item.location[1] or 0) + 1, str(error)))
     elif isinstance(error, TunegateError):
         _set(report, "failed", str(error))
         return Verdict.INVALID if isinstance(error, InvalidError) else Verdict.FAIL
-    elif report.failed and not _follows_from(unproved, error):
+    elif report.failed:
         return Verdict.FAIL
-    elif unproved and (item.config.getoption("tunegate_strict") or item.config.getoption("runxfail", False)):
-        _set(report, "failed", text)
-    elif unproved:
-        _set(report, "skipped", text)
-        report.wasxfail = text
     return None
-
-
-def _follows_from(inconclusive: Sequence[JudgedClaim], error: BaseException | None) -> bool:
-    """The test went on past an inconclusive claim, and reached for a figure or a captured value that it lacks."""
-    if isinstance(error, KeyError):
-        return any(claim.kind == "log" for claim in inconclusive)
-    return bool(inconclusive) and isinstance(error, TypeError) and "NoneType" in str(error)
 
 
 def forbid_skip(report: pytest.TestReport) -> None:

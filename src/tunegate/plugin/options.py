@@ -1,33 +1,124 @@
 """The options of one pytest session."""
 
-import re
+import shlex
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.fields import require
 from tunegate.model.quantities import time_in
+from tunegate.model.specs import Measure, Purpose, Rejudge, RunSpec, Smoke, slots_in
 from tunegate.store.runs import Run
 from tunegate.system import site
+from tunegate.system.files import shown
+
+_PREFIX = "--tunegate-"
+# An option, why it excludes others, and those others.
+_EXCLUDES = (
+    ("smoke", "starts each arm once and proves nothing", ("strict", "resume", "rejudge", "launches", "for-baseline")),
+    ("rejudge", "starts nothing", ("resume", "launches", "for-baseline", "plan")),
+    ("resume", "goes on in the run's own folder", ("run",)),
+)
 
 
 @dataclass(frozen=True)
 class Options:
+    spec: RunSpec
     run: Run
     baselines: Path
     deadline: float | None
-    launches: int
-    for_baseline: bool
     plan: bool
-    strict: bool
-    smoke: bool
-    slots: int
-    rig: str
-    rejudge: Run | None
     resume: bool
+
+
+def options_of(config: pytest.Config) -> Options:
+    site.check()
+    option = config.option
+    for name, why, others in _EXCLUDES:
+        for other in others:
+            if config.getoption(_PREFIX + name) and config.getoption(_PREFIX + other):
+                raise InputError(f"{_PREFIX}{name} {why}, so it takes no {_PREFIX}{other}.")
+    # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
+    root = config.rootpath if config.inipath else site.suite_root()
+    run = _run(config, root)
+    spec = _spec(config, run)
+    option.markexpr = spec.marker
+    deadline = None if spec.budget is None else time.time() + spec.budget
+    if shared := getattr(config, "workerinput", {}).get("tunegate"):
+        deadline, option.loadgroup = shared["deadline"], shared["grouped"]
+    baselines = Path(spec.baselines or site.baselines(root)).absolute()
+    return Options(spec, run, baselines, deadline, option.tunegate_plan, bool(option.tunegate_resume))
+
+
+def _run(config: pytest.Config, root: Path) -> Run:
+    option = config.option
+    if shared := getattr(config, "workerinput", {}).get("tunegate"):
+        return Run(Path(shared["run"]))
+    if option.tunegate_resume:
+        return Run.to_resume(option.tunegate_resume, "pytest")
+    if not option.tunegate_run:
+        return Run.new(site.runs(root))
+    run = Run(option.tunegate_run.absolute())
+    require(not run.exists(), f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
+    return run
+
+
+def _spec(config: pytest.Config, run: Run) -> RunSpec:
+    """A resumed run keeps what is not given anew, except its budget."""
+    option = config.option
+    require(0 <= option.tunegate_launches <= MAX_LAUNCHES, f"{_PREFIX}launches takes a count from 0 to {MAX_LAUNCHES}.")
+    earlier = run.record().spec if option.tunegate_resume else RunSpec()
+    spec = RunSpec(
+        words=_selecting_words(config),
+        marker=option.markexpr,
+        files=[arg.partition("::")[0] for arg in config.args if config.args_source is config.ArgsSource.ARGS],
+        purpose=_purpose(config, run),
+        budget=_seconds(option.tunegate_budget) if option.tunegate_budget else None,
+        slots=slots_in(option.tunegate_slots or str(earlier.slots), f"{_PREFIX}slots"),
+        rig=option.tunegate_rig or earlier.rig,
+        strict=option.tunegate_strict or earlier.strict,
+        launches=option.tunegate_launches or earlier.launches,
+        for_baseline=option.tunegate_for_baseline or earlier.for_baseline,
+        baselines=str(option.tunegate_baselines or earlier.baselines),
+        gate=shlex.split(option.tunegate_gate or ""),
+    )
+    if option.tunegate_resume and (is_narrowed(config) or not spec.marker):
+        # The run's own selection is the one that would finish it.
+        spec = replace(spec, words=earlier.words, files=earlier.files, marker=spec.marker or earlier.marker)
+    return spec
+
+
+def is_narrowed(config: pytest.Config) -> bool:
+    options = ("keyword", "deselect", "lf", "stepwise", "ignore", "ignore_glob", "tunegate_case")
+    return any(config.getoption(name, None) for name in options) or "::" in " ".join(config.args)
+
+
+def _selecting_words(config: pytest.Config) -> list[str]:
+    """As they were typed, without the options that say how to run."""
+    kept, words = [], iter(map(str, config.invocation_params.args))
+    for word in words:
+        name, has_value, _ = word.partition("=")
+        if not name.startswith(_PREFIX) or name == f"{_PREFIX}case":
+            kept.append(word)
+        elif not has_value and not isinstance(config.getoption(name), bool):
+            next(words)
+    return kept
+
+
+def _purpose(config: pytest.Config, run: Run) -> Purpose:
+    if config.option.tunegate_smoke:
+        return Smoke()
+    if not config.option.tunegate_rejudge:
+        return Measure()
+    source = Run.with_evidence(config.option.tunegate_rejudge)
+    if run.path.resolve().is_relative_to(source.path.resolve()):
+        raise InputError(f"--tunegate-rejudge leaves {source.path} as it is, so the new run must go elsewhere.")
+    return Rejudge(shown(source.path))
 
 
 def _seconds(budget: str) -> float:
@@ -35,77 +126,3 @@ def _seconds(budget: str) -> float:
         return 60 * time_in("m", budget)
     except InputError as error:
         raise InputError(f"--tunegate-budget {error}.") from error
-
-
-def _slots(text: str | None) -> int:
-    if text is None:
-        return 1
-    if text.strip().lower() == "auto":
-        return MAX_LAUNCHES
-    if not re.fullmatch(r"0*[1-9]\d{0,3}", text.strip(), re.ASCII):
-        raise InputError(f"--tunegate-slots takes a count of at least 1, or auto, not {text!r}.")
-    return min(int(text), MAX_LAUNCHES)
-
-
-def _rejudged(config: pytest.Config, run: Run) -> Run | None:
-    option = config.option
-    if not option.tunegate_rejudge:
-        return None
-    for name in ("resume", "launches", "for-baseline", "plan"):
-        if config.getoption(f"--tunegate-{name}"):
-            raise InputError(f"--tunegate-rejudge starts nothing, so it takes no --tunegate-{name}.")
-    source = Run.open(option.tunegate_rejudge.absolute())
-    if run.path.resolve().is_relative_to(source.path.resolve()):
-        raise InputError(f"--tunegate-rejudge leaves {source.path} as it is, so the new run must go elsewhere.")
-    return source
-
-
-def _check_smoke(config: pytest.Config) -> None:
-    """No way leads from a smoke run to a pass."""
-    option = config.option
-    for name in ("strict", "resume", "rejudge", "launches", "for-baseline"):
-        if option.tunegate_smoke and config.getoption(f"--tunegate-{name}"):
-            raise InputError(
-                f"--tunegate-smoke starts each arm once and proves nothing, so it takes no --tunegate-{name}."
-            )
-    for earlier in filter(None, (option.tunegate_resume, option.tunegate_rejudge)):
-        if Run.open(earlier.absolute()).record().smoke:
-            raise InputError(f"{earlier} is a smoke run, whose launches prove nothing. Start a new run.")
-
-
-def options_of(config: pytest.Config) -> Options:
-    site.check()
-    option = config.option
-    if not 0 <= option.tunegate_launches <= MAX_LAUNCHES:
-        raise InputError(f"--tunegate-launches takes a count from 0 to {MAX_LAUNCHES}.")
-    if option.tunegate_run and option.tunegate_resume:
-        raise InputError("--tunegate-resume goes on in the run's own folder, so it takes no --tunegate-run.")
-    _check_smoke(config)
-    # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
-    root = config.rootpath if config.inipath else site.suite_root()
-    deadline = time.time() + _seconds(option.tunegate_budget) if option.tunegate_budget else None
-    if shared := getattr(config, "workerinput", {}).get("tunegate"):
-        run, deadline = Run(Path(shared["run"])), shared["deadline"]
-        config.option.loadgroup = shared["grouped"]
-    elif option.tunegate_resume:
-        run = Run.open(option.tunegate_resume.absolute(), made_by="pytest")
-    elif option.tunegate_run:
-        run = Run(option.tunegate_run.absolute())
-        if run.exists():
-            raise InputError(f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
-    else:
-        run = Run.new(site.runs(root))
-    return Options(
-        run=run,
-        baselines=(option.tunegate_baselines or site.baselines(root)).absolute(),
-        deadline=deadline,
-        launches=option.tunegate_launches,
-        for_baseline=option.tunegate_for_baseline,
-        plan=option.tunegate_plan,
-        strict=option.tunegate_strict,
-        smoke=option.tunegate_smoke,
-        slots=_slots(option.tunegate_slots),
-        rig=option.tunegate_rig or "auto",
-        rejudge=_rejudged(config, run),
-        resume=bool(option.tunegate_resume),
-    )

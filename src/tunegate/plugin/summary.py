@@ -41,5 +41,5 @@ def write_summary(terminal: pytest.TerminalReporter, outcomes: Collection[Outcom
         if outcome.status == "failed" and outcome.test not in now:
             terminal.line(printable(f"Failed earlier in this run, and still stands: {outcome.test}"), red=True)
     terminal.line(printable(f"{ruling_on([run]).line} Run folder: {folder}"), bold=True)
-    if not record.finished:
+    if not record.finished and record.spec.can_be_resumed:
         terminal.line(f"The run did not finish. To go on from it, add: --tunegate-resume={shlex.quote(folder)}")

@@ -1,21 +1,19 @@
 """The half that runs beside the tests: it marks them, gives them their case, and turns claims into outcomes."""
 
 import os
-import shlex
 from collections.abc import Generator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from dataclasses import replace
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property, partial
 from signal import SIGHUP, SIGTERM
 from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
 
-from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError
+from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError, unknown
 from tunegate.model.cases import Case
 from tunegate.model.findings import JudgedClaim, Verdict
+from tunegate.model.specs import Rejudge, RunSpec, Smoke, command_for
 from tunegate.plugin import endings, selection
-from tunegate.plugin.asserting import for_a_test
 from tunegate.plugin.markers import hardware_markers, named_markers
 from tunegate.plugin.options import Options
 from tunegate.plugin.selection import cases_of, name_of
@@ -27,8 +25,8 @@ from tunegate.system.redaction import redact_text
 if TYPE_CHECKING:
     from tunegate.claims.base import Claim
     from tunegate.experiment.arms import Experiment
-    from tunegate.experiment.loop import Context, Loop
-    from tunegate.experiment.rigs import Rig
+    from tunegate.experiment.loop import Loop
+    from tunegate.experiment.session import Session
 
 
 def _close(terminal: TextIO) -> None:
@@ -38,9 +36,8 @@ def _close(terminal: TextIO) -> None:
 
 class Worker:
     def __init__(self, config: pytest.Config, options: Options) -> None:
-        self._config, self._options = config, options
+        self._config, self._options, self._spec = config, options, options.spec
         self._loops: dict[str, Loop] = {}
-        self._held = ExitStack()
         self._repeated: set[str] = set()  # cases that have had the launches that were asked for
         self._asked: list[dict[str, Any]] = []
         self._claims: list[JudgedClaim] = []
@@ -63,13 +60,13 @@ class Worker:
     def experiment(self, case: Case) -> "Experiment":
         from tunegate.experiment.arms import Experiment
 
-        source = self._options.rejudge
-        is_stored = source is not None and source.case(case.name).record_path.exists()
-        if not self.is_asked_for(case) and not is_stored:
-            if source:
+        is_rejudged = isinstance(self._spec.purpose, Rejudge)
+        source = self._session.source
+        if not self.is_asked_for(case) and not (is_rejudged and source.case(case.name).record_path.exists()):
+            if is_rejudged:
                 pytest.skip(f"{shown(source.path)} has no launches of {case.name}.")
             pytest.skip(f"Launches real engines, so it runs only with -m {case.hardware.name}.")
-        return Experiment(self._loop(case), for_a_test, for_baseline=self._options.for_baseline, defer=self._defer)
+        return Experiment(self._loop(case), for_baseline=self._spec.for_baseline, defer=self._defer)
 
     def _defer(self, error: UnavailableError) -> None:
         if not self._is_in_a_test:
@@ -81,14 +78,13 @@ class Worker:
 
     def _loop(self, case: Case) -> "Loop":
         if case.name not in self._loops:
-            self._loops[case.name] = self._new_loop(case)
+            self._loops[case.name] = self._session.loop(case, self.needs[case.name])
         return self._loops[case.name]
 
-    def _new_loop(self, case: Case) -> "Loop":
-        from tunegate.experiment import smoke
-        from tunegate.experiment.doctor import unused_installs
-        from tunegate.experiment.live import with_live_twin
-        from tunegate.experiment.loop import Context, Loop
+    @cached_property
+    def _session(self) -> "Session":
+        from tunegate.experiment.loop import Context
+        from tunegate.experiment.session import Session
 
         options = self._options
         context = Context(
@@ -97,30 +93,9 @@ class Worker:
             deadline=options.deadline,
             progress=self._progress,
             on_judged=self._note,
-            held=self._held,
-            smoke=options.smoke,
             retry_invalid=options.resume,
-            cautions=unused_installs(self.cases.values()),
         )
-        if options.smoke:
-            case = smoke.shrunk(case)
-        else:
-            folder = (options.rejudge or options.run).case(case.name)
-            known = folder.record() if folder.record_path.exists() else None
-            as_written = self._rig(case, context)
-            case, not_live = with_live_twin(case, options.baselines, known, partial(as_written.check, ()))
-            if not_live:
-                context = replace(context, cautions=[*context.cautions, not_live])
-        return Loop(case, context, self._rig(case, context), self.needs[case.name])
-
-    def _rig(self, case: Case, context: "Context") -> "Rig":
-        from tunegate.experiment.rigs.engines import EngineRig, RigChoice
-        from tunegate.experiment.rigs.stored import StoredRig
-
-        options = self._options
-        if options.rejudge:
-            return StoredRig(case, options.rejudge, options.run)
-        return EngineRig(case, context, RigChoice(options.rig), options.slots, self._uncaptured)
+        return Session(self._spec, context, list(self.cases.values()), self._uncaptured)
 
     def _note(self, claim: "Claim", judged: JudgedClaim) -> None:
         from tunegate.claims.review import as_data
@@ -151,7 +126,14 @@ class Worker:
             items.clear()
 
     def _select(self, collected: list[pytest.Item], selected: list[pytest.Item]) -> None:
-        self.cases, self.needs = selection.suite_of(collected), selection.needs_of(selected)
+        self.cases = selection.suite_of(collected)
+        if only := self._config.option.tunegate_case:
+            if only not in self.cases:
+                raise unknown("case", only, self.cases)
+            others = [item for item in selected if self.cases[only] not in cases_of(item)]
+            selected[:] = [item for item in selected if self.cases[only] in cases_of(item)]
+            self._config.hook.pytest_deselected(items=others)
+        self.needs = selection.needs_of(selected)
         # A case's tests run together, so that it leases its hardware once.
         order = {name: place for place, name in enumerate(self.needs)}
         selected.sort(key=lambda item: min((order[case.name] for case in cases_of(item)), default=-1))
@@ -183,10 +165,6 @@ class Worker:
         self._deferred, self._is_in_a_test = [], True
         try:
             yield
-        except Exception as error:
-            # It may only follow from the claim that has no figures.
-            if not self._deferred or isinstance(error, TunegateError):
-                raise
         finally:
             self._is_in_a_test = False
         if self._deferred:
@@ -197,29 +175,29 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         for case in cases_of(pyfuncitem):
-            if self._options.smoke and case.name not in self._repeated:
+            if isinstance(self._spec.purpose, Smoke) and case.name not in self._repeated:
                 from tunegate.experiment.smoke import try_every_arm
 
                 self._repeated.add(case.name)
                 try_every_arm(self._loops[case.name])
             self._loops[case.name].check()
-            if self._options.launches and case.name not in self._repeated:
+            if self._spec.launches and case.name not in self._repeated:
                 self._repeat(self._loops[case.name])
 
     def _repeat(self, loop: "Loop") -> None:
         """The launches of --tunegate-launches. They are no test's claim, unless they went wrong."""
         from tunegate.claims.repeats import Repeats
 
-        claim = Repeats(arms=loop.usable_arms(), count=self._options.launches)
+        claim = Repeats(arms=loop.usable_arms(), count=self._spec.launches)
         (judged,) = loop.settle([claim])
         self._repeated.add(loop.case.name)
         if judged.verdict is Verdict.INVALID:
             self._note(claim, judged)
 
     def _reproduce(self, item: pytest.Item) -> str:
-        source = self._options.rejudge
-        rejudge = [f"--tunegate-rejudge={shown(source.path)}"] if source else []
-        return shlex.join(["pytest", "-m", cases_of(item)[0].hardware.name, *rejudge, name_of(item.nodeid)])
+        file = os.path.relpath(item.path, self._config.invocation_params.dir)
+        words = ["-m", cases_of(item)[0].hardware.name, f"{file}::{name_of(item.nodeid).partition('::')[2]}"]
+        return command_for(RunSpec(words=words, purpose=self._spec.purpose, baselines=self._spec.baselines))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -229,7 +207,7 @@ class Worker:
         if cases_of(item):
             self._progress.clear()
             self._decide(item, report, call.excinfo.value if call.excinfo else None).attach(report)
-        if self._options.strict:
+        if self._spec.strict:
             endings.forbid_skip(report)
         endings.hide_secrets(report)
         return report

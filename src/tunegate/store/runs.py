@@ -1,7 +1,6 @@
 """The run folder: run.json, and for each case a folder with case.json, its launches and their logs."""
 
 import secrets
-import shlex
 import subprocess
 from collections import Counter
 from collections.abc import Sequence
@@ -16,10 +15,10 @@ from tunegate.errors import InputError
 from tunegate.model.blocks import in_blocks
 from tunegate.model.outcomes import Ruling, RunRecord, rule
 from tunegate.model.records import CaseRecord, Launch, Setback
+from tunegate.model.specs import Rejudge, RunSpec
+from tunegate.store.records import read_record, write_record
 from tunegate.system import children
-from tunegate.system.files import shown
-from tunegate.system.redaction import learn_from, redact
-from tunegate.versioned import read_record, write_record
+from tunegate.system.redaction import learn_from
 
 
 def now() -> str:
@@ -94,12 +93,27 @@ class Run:
         return cls(parent / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}")
 
     @classmethod
-    def open(cls, path: Path, made_by: str = "") -> "Run":
+    def open(cls, path: Path) -> "Run":
         run = cls(path)
         if not run.exists():
             raise InputError(f"{path} is not a run folder: it has no run.json.")
-        if not run.record().command.startswith(made_by):
-            raise InputError(f"{path} was not made by `{made_by}`, so that cannot resume it.")
+        return run
+
+    @classmethod
+    def with_evidence(cls, path: Path) -> "Run":
+        run = cls.open(path.absolute())
+        if run.record().smoke:
+            raise InputError(f"{path} is a smoke run, whose launches prove nothing. Start a new run.")
+        return run
+
+    @classmethod
+    def to_resume(cls, path: Path, program: str) -> "Run":
+        run = cls.with_evidence(path)
+        record = run.record()
+        if record.spec.program != program:
+            raise InputError(f"{path} was not made by `{program}`, but by `{record.spec.program}`. Use that.")
+        if record.rejudged:
+            raise InputError(f"{path} only judged the launches of {record.rejudged} again. Resume that run.")
         return run
 
     @classmethod
@@ -111,28 +125,18 @@ class Run:
     def exists(self) -> bool:
         return (self.path / "run.json").is_file()
 
-    def start(
-        self, argv: Sequence[str], *, strict: bool = False, smoke: bool = False, rejudged: "Run | None" = None
-    ) -> None:
+    def start(self, spec: RunSpec) -> None:
         """Make the folder, or take it up again. A run that judges another keeps that one's date and commit."""
-        learn_from(argv)
-        earlier = self.record() if self.exists() else None
-        if rejudged:
-            earlier = msgspec.structs.replace(
-                rejudged.record(), outcomes=[], pending=[], left_out=[], rejudged=shown(rejudged.path)
-            )
+        learn_from(spec.words)
+        if self.exists():
+            self.update(spec=spec, tunegate_version=__version__, finished=False)
+            return
+        started, commit, head_commit = now(), commit_of(Path.cwd()), None
+        if isinstance(spec.purpose, Rejudge):
+            source = Run(Path(spec.purpose.source)).record()
+            started, commit, head_commit = source.started, source.commit, source.head_commit
         record = RunRecord(
-            started=earlier.started if earlier else now(),
-            command=shlex.join(redact(argv)),
-            tunegate_version=__version__,
-            commit=earlier.commit if earlier else commit_of(Path.cwd()),
-            head_commit=earlier.head_commit if earlier else None,
-            pending=earlier.pending if earlier else [],
-            left_out=earlier.left_out if earlier else [],
-            outcomes=earlier.outcomes if earlier else [],
-            strict=strict,
-            smoke=smoke,
-            rejudged=earlier.rejudged if earlier else "",
+            started=started, spec=spec, tunegate_version=__version__, commit=commit, head_commit=head_commit
         )
         write_record(self.path / "run.json", record)
 

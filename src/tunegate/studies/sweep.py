@@ -6,20 +6,28 @@ from dataclasses import dataclass
 
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
-from tunegate.experiment.planner import OUT_OF_TIME, Room, Stop, Wave, expected_seconds
+from tunegate.experiment.planner import LIKELY_BLOCKS, OUT_OF_TIME, Range, Room, Stop, Wave, expected_seconds
+from tunegate.model.cases import MAX_LAUNCHES
 
 
 @dataclass(frozen=True)
 class SweepPlanner:
     seed: int
+    limit: int = MAX_LAUNCHES  # blocks for the race, and again for each of the two rounds that confirm its leader
 
     def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop:
         (race,) = open_claims
         if expected_seconds(race.arms, evidence) >= room.seconds:
             return OUT_OF_TIME
-        # Each order is followed by its reverse, so that drift falls on all values alike.
-        shuffle, backwards = divmod(len({launch.block for launch in evidence.history}), 2)
-        return [sorted(race.arms, key=lambda arm: self._place(arm, shuffle), reverse=bool(backwards))]
+        done = len({launch.block for launch in evidence.history})
+        return [self._order(race.arms, done + slot) for slot in range(min(room.slots, self.limit))]
 
-    def _place(self, arm: str, shuffle: int) -> float:
-        return random.Random(f"{self.seed} {shuffle} {arm}").random()
+    def launches(self, values: int) -> Range:
+        likely = min(LIKELY_BLOCKS, self.limit)
+        return Range(2 * values, likely * (values + 2), self.limit * (2 * values + 1))
+
+    def _order(self, arms: Sequence[str], block: int) -> list[str]:
+        """Each order is followed by its reverse, so that drift falls on all values alike."""
+        shuffle, backwards = divmod(block, 2)
+        places = {arm: random.Random(f"{self.seed} {shuffle} {arm}").random() for arm in arms}
+        return sorted(arms, key=places.__getitem__, reverse=bool(backwards))

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tunegate.errors import TunegateError
 from tunegate.model.blocks import Block
+from tunegate.model.reasons import Reason
 from tunegate.model.records import CaseRecord, Launch
 
 
@@ -24,7 +25,7 @@ class Bench:
 
     record: CaseRecord
     slots: int = 1  # blocks that can run side by side
-    why_no_slot: str = ""
+    why_no_slot: Reason | None = None
 
 
 class Rig(Protocol):

@@ -13,6 +13,7 @@ from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
 from tunegate.hardware import memory
 from tunegate.hardware.slicing import stopped
 from tunegate.model.records import Launch, Setback
+from tunegate.model.specs import Smoke
 
 # An engine takes more memory under load than when it has just started.
 _GROWTH = 0.5
@@ -22,7 +23,7 @@ class Slices:
     """Runs blocks in slices where that is right and in turns where it is not, and remembers which arms are which."""
 
     def __init__(self, context: Context, *, forced: bool) -> None:
-        self._forced, self._judges_speed = forced, not context.smoke
+        self._forced, self._judges_speed = forced, not isinstance(context.purpose, Smoke)
         self._objections: dict[str, str] = {}  # by arm, for those that have been probed; empty if there is none
         self._waits = WaitCheck(context.deadline)
         self._has_shared: set[str] = set()  # arms that have come through a block beside others
