@@ -12,7 +12,7 @@ from tunegate.engines.builds.contents import build_of, scripts_digest
 from tunegate.experiment.live import with_live_twin
 from tunegate.model.builds import Build, recipe_in
 from tunegate.store.baselines import path_of
-from tunegate.versioned import write_record
+from tunegate.store.records import write_record
 
 OLD = Build(source="pypi:vllm==1.0", version="1.0", packages={"torch": "2.9", "vllm": "1.0"})
 NEW = Build(source="pypi:vllm==1.1", version="1.1", packages={"torch": "2.10", "vllm": "1.1"})

@@ -124,7 +124,7 @@ def order_of(experiment):
 def baseline_of(experiment, blocks):
     loop = experiment._loop
     loop.settle([Repeats(arms=loop.usable_arms(), count=blocks)])
-    run = RunRecord(started="2026", command="", tunegate_version="", finished=True)
+    run = RunRecord(started="2026", tunegate_version="", finished=True)
     return revisions.from_run(run, loop.evidence().case, list(launches_of(experiment)), None, "")
 
 

@@ -9,8 +9,8 @@ from msgspec import Struct
 from tunegate.model.builds import Build
 from tunegate.model.cases import Hardware, Knob
 from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
+from tunegate.model.versioned import Versioned
 from tunegate.model.workloads import Workload
-from tunegate.versioned import Versioned
 
 RigName = Literal["turns", "slices"]
 Settings = dict[str, Any]

@@ -11,10 +11,11 @@ from pathlib import Path
 from tunegate.engines.builds import logins
 from tunegate.errors import InputError
 from tunegate.model.builds import Recipe, recipe_in
+from tunegate.model.versioned import Versioned
+from tunegate.store.records import read_record, write_record
 from tunegate.system import locks, site
 from tunegate.system.files import write_atomically
 from tunegate.system.redaction import HIDDEN
-from tunegate.versioned import Versioned, read_record, write_record
 
 # Written first. It holds the folder's name, so a copy that the user keeps under another name is not ours.
 _MARK = "made-by-tunegate"

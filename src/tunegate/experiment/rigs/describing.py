@@ -12,8 +12,8 @@ from tunegate.hardware.leases import Lease
 from tunegate.model.cases import Arm, Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity
 from tunegate.readers.workloads import identities
+from tunegate.store.records import as_stored
 from tunegate.system.redaction import HIDDEN
-from tunegate.versioned import as_stored
 
 # Stored digests leave out the values of exactly these variables, so this cannot follow the rules of redaction.
 _LEFT_OUT = re.compile(

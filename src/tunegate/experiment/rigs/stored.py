@@ -18,6 +18,7 @@ from tunegate.experiment.rigs.describing import digests
 from tunegate.hardware.leases import Node
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Arm, Case, Task
+from tunegate.model.reasons import NothingLaunched
 from tunegate.model.records import CaseRecord, Command, Identity, Launch
 from tunegate.readers.workloads import identities
 from tunegate.store.runs import Run
@@ -40,22 +41,17 @@ class StoredRig:
         return known
 
     def hold(self, known: CaseRecord | None) -> Bench:
-        case, reason = (
-            self._case,
-            f"The launches in {shown(self._run.path)} do not settle this, and judging again launches nothing.",
-        )
+        case, run = self._case, shown(self._run.path)
         if not self._source.record_path.exists():
             identity = Identity(device="", device_count=0, arms={}, workloads=identities(case.workloads))
             record = CaseRecord(name=case.name, hardware=case.hardware, identity=identity, fingerprint="")
-            return Bench(record, 0, f"{reason} That run did not measure {case.name}.")
+            return Bench(record, 0, NothingLaunched(run, case.name, was_measured=False))
         record = self._source.record()
         arms, parts = self._changed_arms(record), self._changed_parts(record)
         if known is None:
             self._copy(arms, parts)
-        if record.hardware != case.hardware:
-            reason += f" {case.name} had other hardware then."
-        elif arms or parts:
-            reason += f" Changed since that run, and so not judged: {', '.join([*arms, *parts])}."
+        is_elsewhere = record.hardware != case.hardware
+        reason = NothingLaunched(run, case.name, had_other_hardware=is_elsewhere, changed=[*arms, *parts])
         return Bench(record, 0, reason)
 
     def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
