@@ -62,4 +62,8 @@ def _restore(path: Path, backup: Path | None) -> None:
 
 def shown(path: Path) -> str:
     """A path as messages give it: from the working folder, where it lies under it."""
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    if not path.is_relative_to(Path.cwd()):
+        return str(path)
+    relative = str(path.relative_to(Path.cwd()))
+    # An advised command would take it for an option.
+    return f"./{relative}" if relative.startswith("-") else relative
