@@ -31,7 +31,7 @@ from tunegate.report.lead import lead
 from tunegate.report.results import as_json
 from tunegate.report.terminal import printable, table
 from tunegate.store.runs import Run, ruling_on
-from tunegate.studies.noise import Noise, noise_of
+from tunegate.studies.noise import BLOCKS, Noise, noise_of
 from tunegate.system.files import shown
 
 _WORKLOAD = "load"
@@ -221,8 +221,7 @@ def _print_text(run: Run, noise: dict[str, Noise]) -> None:
         for metric, figures in metrics.items()
     ]
     if rows:
-        names = next(figures for metrics in noise.values() for figures in metrics.values())
-        header = [name.removeprefix("tolerance_").replace("_launches", " blocks").replace("_", " ") for name in names]
+        header = ["noise", *(f"at {blocks} blocks" for blocks in BLOCKS)]
         print("\nThe noise of one launch, and the tolerance that it supports:")
         print(table(["workload", "metric", *header], rows))
     for line in words.account(run):

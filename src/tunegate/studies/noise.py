@@ -9,7 +9,7 @@ from tunegate.model.metrics import GUARDED, higher_is_better
 from tunegate.stats.verdicts import ratios, supported_tolerance
 
 _METRICS = (*GUARDED, "p99_ttft_ms", "p99_tpot_ms", "request_goodput", "max_request_rate")
-_BLOCKS = (2, 3, 4, 6, 8, 16)
+BLOCKS = (2, 3, 4, 6, 8, 16)
 
 Noise = dict[str, dict[str, float]]  # by metric
 
@@ -26,7 +26,7 @@ def noise_of(evidence: Evidence, arm: str, twin: str, workload: str) -> Noise:
         # Around zero, which is the true log ratio of equal arms.
         pair_noise = math.sqrt(fmean(math.log(ratio) ** 2 for ratio in ratios(pairs)))
         noise[metric] = {"noise": pair_noise / math.sqrt(2)}
-        for blocks in _BLOCKS:
+        for blocks in BLOCKS:
             tolerance = supported_tolerance(pair_noise, blocks, higher_is_better(metric))
             noise[metric][f"tolerance_at_{blocks}_launches"] = tolerance
     return noise
