@@ -1,5 +1,6 @@
 import warnings
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,11 +45,28 @@ GOOD = {
         (Workload, "prompt_kind", "naturel"),
         (Hardware, "gpus", "2"),
         (Task, "n", 5.5),
+        (Case, "hardware", {"name": "cpu"}),
+        (Case, "workloads", {"load": {"input_len": 1, "output_len": 1, "num_prompts": 1, "max_concurency": 1}}),
     ],
 )
 def test_a_bad_value_is_refused_by_the_name_of_its_field(kind, field, value):
     with pytest.raises(TunegateError, match=field):
         kind(**GOOD[kind] | {field: value})
+
+
+def test_the_error_names_the_type_and_the_value():
+    with pytest.raises(TunegateError, match=r"Arm's env must be Mapping\[str, str\], not \{'A': 1\}"):
+        Arm("vllm", "m", env={"A": 1})
+
+
+@pytest.mark.parametrize("fields", [{"model": "m\0"}, {"args": ["a\0"]}, {"env": {"A": "\0"}}])
+def test_what_no_process_can_be_given_is_refused(fields):
+    with pytest.raises(TunegateError, match="NUL"):
+        Arm(**GOOD[Arm] | fields)
+
+
+def test_a_float_of_numpy_is_a_number():
+    assert Case(**GOOD[Case], tolerance=np.float64(0.1)).tolerance == 0.1
 
 
 anything = st.recursive(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal
 
@@ -14,13 +14,13 @@ from tunegate.model.fields import (
     check_type,
     check_types,
     is_http_url,
+    learn_secrets,
     require,
     split_words,
     warn_if_percentage,
 )
 from tunegate.model.metrics import higher_is_better, is_latency
 from tunegate.model.workloads import Workload
-from tunegate.system import redaction
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16
@@ -47,7 +47,14 @@ def _check_name(kind: str, name: str) -> None:
     )
 
 
+def _check_known(kind: str, known: Collection[str], *names: str | None) -> None:
+    for name in names:
+        if name is not None and name not in known:
+            raise unknown(kind, name, known)
+
+
 def _check_env(env: Mapping[str, str]) -> None:
+    _check_no_nul(*env, *env.values())
     for name in env:
         require(name and "=" not in name, f"env cannot hold a variable named {name!r}.")
         require(
@@ -62,13 +69,9 @@ def _check_env(env: Mapping[str, str]) -> None:
         )
 
 
-def _learn_secrets(value: object, *fields: str) -> None:
-    """Before the checks, whose errors may quote the field."""
-    for given in (getattr(value, name) for name in fields):
-        if isinstance(given, Mapping):
-            redaction.learn_from(env={str(name): item for name, item in given.items()})
-        else:
-            redaction.learn_from(list(map(str, given)) if isinstance(given, list | tuple) else [str(given)])
+def _check_no_nul(*texts: str) -> None:
+    for text in texts:
+        require("\0" not in text, f"No command line or environment can hold a NUL, as {text[:100]!r} does.")
 
 
 @dataclass(frozen=True)
@@ -103,9 +106,10 @@ class Process:
 
     def __post_init__(self) -> None:
         split_words(self, "args", "command")
-        _learn_secrets(self, "args", "command", "env")
+        learn_secrets(self, "args", "command", "env")
         check_types(self)
         require(re.fullmatch(r"[a-z]\w*", self.role), f"The role {self.role!r} must be a lower-case word.")
+        _check_no_nul(*self.args, *self.command)
         _check_env(self.env)
 
 
@@ -129,8 +133,9 @@ class Arm:
 
     def __post_init__(self) -> None:
         split_words(self, "args", "command", "tunings", "prefix", "adjustable")
-        _learn_secrets(self, "args", "command", "env", "prefix", "model", "url", "install")
+        learn_secrets(self, "args", "command", "env", "prefix", "model", "url", "install")
         check_types(self)
+        _check_no_nul(self.model, self.install or "", *self.args, *self.command, *self.prefix, *self.tunings)
         recipe_in(self.install)
         require(self.model, "An arm's model cannot be empty.")
         require(not self.url or is_http_url(self.url), "An arm's url must look like http://127.0.0.1:8000.")
@@ -238,18 +243,31 @@ class Case:
     def __post_init__(self) -> None:
         check_types(self)
         _check_name("case", self.name)
+        self._check_names()
+        self._check_figures()
+        # Here, since stored runs hold a Hardware too, which must stay as it was.
+        starts_engines = not all(arm.url for arm in self.arms.values())
+        if starts_engines and not self.hardware.gpus and _NAMES_A_GPU.search(self.hardware.name.lower()):
+            object.__setattr__(self, "hardware", replace(self.hardware, gpus=1))
+        for name, arm in self.arms.items():
+            for process in arm.processes:
+                nodes = self.hardware.nodes
+                require(0 <= process.node < nodes, f"Arm {name} uses a node beyond the {nodes} of its hardware.")
+
+    def _check_names(self) -> None:
         require(self.arms, f"Case {self.name} has no arms.")
         for name in (*self.arms, *self.workloads):
             _check_name("arm or workload", name)
         names = [*self.workloads, *(task.name for task in self.tasks)]
         require(len(set(names)) == len(names), f"Workloads and tasks of {self.name} must differ in name.")
-        for user in (*self.costs, self.knob):
-            if user and user.workload not in self.workloads:
-                raise unknown("workload", user.workload, self.workloads)
-        named = [name for cost in self.costs for name in (cost.arm, cost.against) if name is not None]
-        for name in [*named, *(self.knob.values if self.knob else ())]:
-            if name not in self.arms:
-                raise unknown("arm", name, self.arms)
+        for cost in self.costs:
+            _check_known("workload", self.workloads, cost.workload)
+            _check_known("arm", self.arms, cost.arm, cost.against)
+        if self.knob:
+            _check_known("workload", self.workloads, self.knob.workload)
+            _check_known("arm", self.arms, *self.knob.values)
+
+    def _check_figures(self) -> None:
         require(0 < self.tolerance < 1, "tolerance is a fraction between 0 and 1, such as 0.05.")
         if self.latency_tolerance is not None:
             check_tolerance("latency_tolerance", self.latency_tolerance, "median_ttft_ms")
@@ -259,15 +277,6 @@ class Case:
         check_range("max_launches", self.max_launches, 2, MAX_LAUNCHES)
         require(self.ready_timeout > 0, "ready_timeout is a number of seconds above 0.")
         require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")
-        # Here, since stored runs hold a Hardware too, which must stay as it was.
-        starts_engines = not all(arm.url for arm in self.arms.values())
-        if starts_engines and not self.hardware.gpus and _NAMES_A_GPU.search(self.hardware.name.lower()):
-            object.__setattr__(self, "hardware", replace(self.hardware, gpus=1))
-        for name, arm in self.arms.items():
-            require(
-                all(0 <= process.node < self.hardware.nodes for process in arm.processes),
-                f"Arm {name} uses a node beyond the {self.hardware.nodes} of its hardware.",
-            )
 
     @property
     def serving_arms(self) -> list[str]:

@@ -1,27 +1,22 @@
 """The checks that a case's values share. Each error names the field."""
 
-import math
+import re
 import reprlib
 import shlex
 import warnings
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY
-from functools import cache
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import fields
+from inspect import formatannotation
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
-from tunegate.errors import InputError, unknown
+import msgspec
 
-_KINDS: dict[object, str] = {
-    int: "a whole number",
-    float: "a number",
-    str: "a string",
-    bool: "True or False",
-    NoneType: "None",
-    object: "a value",
-}
+from tunegate.errors import InputError, unknown
+from tunegate.system import redaction
+
 # No one means a latency of six times the control's without knowing how it is written.
 _SURELY_A_PERCENTAGE = 5
 
@@ -31,78 +26,62 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-def check_types(value: object) -> None:
+def check_types(value: Any) -> None:
     """Every field of a dataclass against its annotation. A path may stand for a string."""
-    kind: type = type(value)
-    for name, hint in _hints(kind).items():
-        given = getattr(value, name)
+    for entry in fields(value):
+        given = getattr(value, entry.name)
         if isinstance(given, Path):
-            object.__setattr__(value, name, given := str(given))
-        check_type(f"{kind.__name__}'s {name}", given, hint)
+            given = str(given)
+            object.__setattr__(value, entry.name, given)
+        check_type(f"{type(value).__name__}'s {entry.name}", given, entry.type)
 
 
-@cache
-def _hints(kind: type) -> dict[str, object]:
-    return {name: hint for name, hint in get_type_hints(kind).items() if hint is not KW_ONLY}
-
-
-def check_type(name: str, given: object, hint: object) -> None:
+def check_type(name: str, given: object, hint: Any) -> None:
     if get_origin(hint) is Literal and given not in get_args(hint):
         raise unknown(name, str(given), get_args(hint))
-    if not _fits(given, hint):
-        raise InputError(f"{name} must be {_described(hint)}, not {reprlib.repr(given)}.")
+    plain = given
+    if isinstance(given, float):  # NumPy's too
+        plain = float(given)
+    elif isinstance(given, tuple | set | frozenset):
+        plain = list(given)
+    # The comparison refuses NaN, and a dict in place of a dataclass, whose mistyped keys msgspec would drop.
+    with suppress(msgspec.ValidationError):
+        if msgspec.convert(plain, hint) == plain:
+            return
+    wanted = re.sub(r"\w+\.", "", formatannotation(hint)).replace("float", "a number")
+    raise InputError(f"{name} must be {wanted}, not {reprlib.repr(given)}.")
 
 
-def _fits(given: object, hint: object) -> bool:
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin is UnionType:
-        return any(_fits(given, member) for member in parts)
-    if origin is Literal:
-        return given in parts
-    if origin is Mapping:
-        return isinstance(given, Mapping) and all(_fits(k, parts[0]) and _fits(v, parts[1]) for k, v in given.items())
-    if origin is Sequence:
-        is_a_list = isinstance(given, Collection) and not isinstance(given, str | bytes | Mapping)
-        return is_a_list and isinstance(given, Collection) and all(_fits(item, parts[0]) for item in given)
-    if hint is object:
-        return True
-    if hint is bool:
-        return given in (True, False)
-    if isinstance(given, bool) or (isinstance(given, float) and math.isnan(given)):
-        return False
-    if hint is float:
-        return isinstance(given, int | float)
-    # No command line or environment can hold a NUL.
-    return isinstance(hint, type) and isinstance(given, hint) and not (isinstance(given, str) and "\0" in given)
-
-
-def _described(hint: object) -> str:
-    origin, parts = get_origin(hint), get_args(hint)
-    if origin is UnionType:
-        return " or ".join(map(_described, parts))
-    if origin is Mapping:
-        return f"a dict that gives each name {_described(parts[1])}"
-    if origin is Sequence:
-        return f"a list, each item {_described(parts[0])}"
-    return _KINDS.get(hint) or f"a value made by {getattr(hint, '__name__', hint)}(...)"
-
-
-def split_words(value: object, *fields: str) -> None:
+def split_words(value: object, *names: str) -> None:
     """Let command-line fields be written as one shell-like string, or as a list that holds numbers and paths."""
-    for name in fields:
-        words = getattr(value, name)
+    for name in names:
+        object.__setattr__(value, name, _words(getattr(value, name), type(value).__name__, name))
+
+
+def _words(given: object, owner: str, name: str) -> tuple[str, ...]:
+    if isinstance(given, str):
         try:
-            words = shlex.split(words) if isinstance(words, str) else words
+            return tuple(shlex.split(given))
         except ValueError as error:
             raise InputError(f"Cannot split {name} into words: {error}.") from error
-        words = list(words) if isinstance(words, Iterable) and not isinstance(words, Mapping | bytes) else [None]
-        is_unordered = isinstance(getattr(value, name), set) and name in ("args", "prefix", "command")
-        require(
-            not is_unordered and not any(word is None or isinstance(word, list | tuple | dict) for word in words),
-            f"{type(value).__name__}'s {name} must be a string or a list of words, "
-            f"not {reprlib.repr(getattr(value, name))}.",
-        )
-        object.__setattr__(value, name, tuple(map(str, words)))
+    is_unordered = isinstance(given, set) and name in ("args", "prefix", "command")
+    if isinstance(given, Iterable) and not isinstance(given, Mapping | bytes) and not is_unordered:
+        words = list(given)
+        if not any(isinstance(word, list | tuple | dict | None) for word in words):
+            return tuple(map(str, words))
+    raise InputError(f"{owner}'s {name} must be a string or a list of words, not {reprlib.repr(given)}.")
+
+
+def learn_secrets(value: object, *names: str) -> None:
+    """Before the checks, whose errors may quote the field."""
+    for name in names:
+        given = getattr(value, name)
+        if isinstance(given, Mapping):
+            redaction.learn_from(env={str(key): item for key, item in given.items()})
+        elif isinstance(given, list | tuple):
+            redaction.learn_from(list(map(str, given)))
+        else:
+            redaction.learn_from([str(given)])
 
 
 def is_http_url(url: str) -> bool:

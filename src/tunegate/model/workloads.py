@@ -4,12 +4,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from tunegate.errors import InputError, unknown
-from tunegate.model.fields import check_range, check_types, fits_a_header, require
-from tunegate.system import redaction
+from tunegate.model.fields import check_range, check_types, fits_a_header, learn_secrets, require
 
 MAX_TOKENS = 2**24
 MAX_REQUESTS = 5_000_000
@@ -17,6 +16,7 @@ MAX_TURNS = 1000
 # Fewer cannot tell 90% from 100%.
 MIN_CAPACITY_REQUESTS = 20
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
+HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
 _OWN_BODY_KEYS = ("prompt", "messages", "max_tokens")
 
 
@@ -58,10 +58,7 @@ class Workload:
 
     # The errors use a field's name only where it is meant, since the command line puts its option there.
     def __post_init__(self) -> None:
-        # Before the checks, whose errors may quote them.
-        for given in (self.headers, self.extra_body):
-            if isinstance(given, Mapping):
-                redaction.learn_from(env={str(name): value for name, value in given.items()})
+        learn_secrets(self, "headers", "extra_body")
         check_types(self)
         self._check_ranges()
         self._check_request()
@@ -74,7 +71,7 @@ class Workload:
         given = []
         for entry in fields(self):
             value = getattr(self, entry.name)
-            if value != ({} if entry.default is MISSING else entry.default):
+            if value not in (entry.default, {}):
                 given.append(f"{entry.name}={value!r}")
         return f"Workload({', '.join(given)})"
 
@@ -132,7 +129,7 @@ class Workload:
     def _check_request(self) -> None:
         for name, value in self.headers.items():
             require(
-                re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and fits_a_header(value),
+                re.fullmatch(HEADER_NAME, name, re.ASCII) and fits_a_header(value),
                 "headers takes names and values in ASCII, each on one line.",
             )
             require(
@@ -166,13 +163,13 @@ class Workload:
 
     def _check_trace(self) -> None:
         if not self.trace:
-            return self._refuse("goes with trace", "speed", "window_start", "window_end", "max_context")
+            self._refuse("goes with trace", "speed", "window_start", "window_end", "max_context")
+            return
         self._refuse(
             "does not go with trace, which has its own lengths, prefixes and times",
             *("input_len", "output_len", "range_ratio", "prefix_len", "turns", "burstiness"),
         )
         require(not self.request_rate or self.speed == 1, "Give speed or request_rate, not both.")
-        return None
 
     def _check_arrivals(self) -> None:
         require(self.burstiness == 1 or self.request_rate or self.capacity, "burstiness needs request_rate.")
