@@ -5,10 +5,9 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from typer import Option
@@ -18,105 +17,97 @@ from tunegate.errors import InputError
 from tunegate.model.fields import fits_a_header, require
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.quantities import time_in
-from tunegate.model.workloads import LIMITED_LATENCIES, Workload
+from tunegate.model.workloads import HEADER_NAME, LIMITED_LATENCIES, Workload
 
 _CAPACITY_REQUESTS = 1000
-_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+) *[:=](.*)", re.ASCII | re.DOTALL)
+_HEADER = re.compile(rf"({HEADER_NAME}) *[:=](.*)", re.ASCII | re.DOTALL)
 # For `ab` and `sweep`, where neither an option nor a file says otherwise.
 _SMALL = {"input_len": 128, "output_len": 16, "num_prompts": 4}
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]
 
-
-class _Endpoint(StrEnum):
-    COMPLETIONS = "completions"
-    CHAT = "chat"
-
-
-class _Kind(StrEnum):
-    RANDOM = "random"
-    NATURAL = "natural"
-
-
-def _fields(
-    input_len: Annotated[int | None, Option(min=1, help="Tokens in each prompt or turn, after any prefix.")] = None,
-    output_len: Annotated[int | None, Option(min=1, help="Tokens to generate for each request.")] = None,
-    num_prompts: Annotated[int | None, Option(min=1, help="Requests, and so turns. Default: all of a file.")] = None,
-    duration: Annotated[
-        float | None, time_option("s", "No request falls due after this. A bare number is seconds.")
-    ] = None,
-    max_concurrency: Annotated[int | None, Option(min=1, help="Requests or conversations. Default: no limit.")] = None,
-    request_rate: Annotated[float, Option(help="Mean arrivals per second.")] = math.inf,
-    burstiness: Annotated[float, Option(help="Of the arrivals. 1 is Poisson, and less is burstier.")] = 1,
-    range_ratio: Annotated[float, fraction_option("Draw lengths within this share of those given.")] = 0,
-    prompt_kind: Annotated[_Kind | None, Option(help="Default: random ids. Speculation needs natural text.")] = None,
-    text_file: Annotated[Path | None, Option(help="Cut natural prompts from this text.")] = None,
-    text_prompts: Annotated[bool, Option("--text-prompts", help="Send words, not token ids.")] = False,
-    endpoint: Annotated[_Endpoint | None, Option(help="Default: chat for messages and turns.")] = None,
-    prefix_len: Annotated[int, Option(min=0, help="Tokens that each prompt shares with its group.")] = 0,
-    prefix_groups: Annotated[int, Option(min=1, help="Different prefixes.")] = 1,
-    turns: Annotated[int | None, Option(min=1, help="In each conversation. Default: 1, or all of a file's.")] = None,
-    think_time: Annotated[float, time_option("s", "Between a reply and the next turn. A bare number is seconds.")] = 0,
-    prompts: Annotated[Path | None, Option(help="ShareGPT, or JSON Lines of prompts or OpenAI requests.")] = None,
-    trace: Annotated[Path | None, Option(help="Replay a Mooncake or Azure trace.")] = None,
-    speed: Annotated[float, Option(help="Replay the trace this many times as fast.")] = 1,
-    window: Annotated[str, Option(help="START:END of the trace, as 600:660 or 10m:11m. Either may be empty.")] = "",
-    max_context: Annotated[int | None, Option(help="Leave out a trace's requests that need more tokens.")] = None,
-    goodput: Annotated[list[str] | None, Option(help="A limit in ms: ttft:200, tpot:50 or e2el:9000.")] = None,
-    capacity: Annotated[bool, Option("--capacity", help="Find the highest rate at which 90% meet --goodput.")] = False,
-    header: Annotated[list[str] | None, Option("--header", "-H", help="'Name: value', for every request.")] = None,
-    extra_body: Annotated[str, Option(help="A JSON object added to each request.")] = "{}",
-) -> Fields:
-    if prompt_kind is _Kind.RANDOM and text_file:
-        raise InputError("--text-file gives natural prompts, so it does not go with --prompt-kind random.")
-    if capacity and not (num_prompts or prompts or trace):
-        num_prompts = _CAPACITY_REQUESTS
-    return {
-        "input_len": input_len,
-        "output_len": output_len,
-        "num_prompts": num_prompts,
-        "duration": duration,
-        "max_concurrency": max_concurrency,
-        "request_rate": None if request_rate == math.inf else request_rate,
-        "burstiness": burstiness,
-        "range_ratio": range_ratio,
-        "prompt_kind": "natural" if prompt_kind is _Kind.NATURAL or text_file else "random",
-        "text_file": text_file,
-        "text_prompts": text_prompts,
-        "endpoint": endpoint.value if endpoint else "auto",
-        "prefix_len": prefix_len,
-        "prefix_groups": prefix_groups,
-        "turns": turns,
-        "think_time": think_time,
-        "prompts_file": prompts,
-        "trace": trace,
-        "speed": speed,
-        **_window(window),
-        "max_context": max_context,
-        "goodput": dict(map(_limit, goodput or [])),
-        "capacity": capacity,
-        "headers": dict(map(_header, header or [])),
-        "extra_body": _json_object(extra_body),
-    }
+# By field. An option has its field's type and default, unless `_OTHER_FORMS` has it.
+_OPTIONS = {
+    "input_len": Option(min=1, help="Tokens in each prompt or turn, after any prefix."),
+    "output_len": Option(min=1, help="Tokens to generate for each request."),
+    "num_prompts": Option(min=1, help="Requests, and so turns. Default: all of a file."),
+    "duration": time_option("s", "No request falls due after this. A bare number is seconds."),
+    "max_concurrency": Option(min=1, help="Requests or conversations. Default: no limit."),
+    "request_rate": Option(help="Mean arrivals per second."),
+    "burstiness": Option(help="Of the arrivals. 1 is Poisson, and less is burstier."),
+    "range_ratio": fraction_option("Draw lengths within this share of those given."),
+    "prompt_kind": Option(help="Default: random ids. Speculation needs natural text."),
+    "text_file": Option(help="Cut natural prompts from this text."),
+    "text_prompts": Option("--text-prompts", help="Send words, not token ids."),
+    "endpoint": Option(help="Default: chat for messages and turns."),
+    "prefix_len": Option(min=0, help="Tokens that each prompt shares with its group."),
+    "prefix_groups": Option(min=1, help="Different prefixes."),
+    "turns": Option(min=1, help="In each conversation. Default: 1, or all of a file's."),
+    "think_time": time_option("s", "Between a reply and the next turn. A bare number is seconds."),
+    "prompts_file": Option("--prompts", help="ShareGPT, or JSON Lines of prompts or OpenAI requests."),
+    "trace": Option(help="Replay a Mooncake or Azure trace."),
+    "speed": Option(help="Replay the trace this many times as fast."),
+    "window": Option(help="START:END of the trace, as 600:660 or 10m:11m. Either may be empty."),
+    "max_context": Option(help="Leave out a trace's requests that need more tokens."),
+    "goodput": Option(help="A limit in ms: ttft:200, tpot:50 or e2el:9000."),
+    "capacity": Option("--capacity", help="Find the highest rate at which 90% meet --goodput."),
+    "headers": Option("--header", "-H", help="'Name: value', for every request."),
+    "extra_body": Option(help="A JSON object added to each request."),
+}
+# The type and the default of each option that is typed in another form than its field has.
+_OTHER_FORMS: dict[str, tuple[Any, Any]] = {
+    **dict.fromkeys(("text_file", "prompts_file", "trace"), (Path | None, None)),
+    **dict.fromkeys(("goodput", "headers"), (list[str] | None, None)),
+    "request_rate": (float, math.inf),
+    "prompt_kind": (Literal["random", "natural"] | None, None),
+    "endpoint": (Literal["completions", "chat"] | None, None),
+    "window": (str, ""),
+    "extra_body": (str, "{}"),
+}
 
 
 def with_traffic(command: Callable[..., None]) -> Callable[..., None]:
     """Puts the options in the place of the command's parameter `traffic`, which gets their fields."""
-    options = inspect.signature(_fields).parameters
 
     @wraps(command)
     def spliced(**given: Any) -> None:
-        traffic = _fields(**{name: given.pop(name) for name in options})
+        traffic = _as_fields({name: given.pop(name) for name in _OPTIONS})
         command(traffic=traffic, **given)
 
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
-        parameters += list(options.values()) if parameter.name == "traffic" else [parameter]
-    signature = inspect.Signature([parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters])
-    spliced.__signature__ = signature  # type: ignore[attr-defined]
+        if parameter.name == "traffic":
+            parameters += map(_parameter, _OPTIONS)
+        else:
+            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+    spliced.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     spliced.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spliced
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    kind, default = _OTHER_FORMS.get(name) or (Workload.__annotations__[name], getattr(Workload, name))
+    annotation = Annotated[kind, _OPTIONS[name]]  # type: ignore[valid-type]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _as_fields(given: Fields) -> Fields:
+    if given["text_file"]:
+        conflict = "--text-file gives natural prompts, so it does not go with --prompt-kind random."
+        require(given["prompt_kind"] != "random", conflict)
+        given["prompt_kind"] = "natural"
+    if given["capacity"] and not (given["num_prompts"] or given["prompts_file"] or given["trace"]):
+        given["num_prompts"] = _CAPACITY_REQUESTS
+    if given["request_rate"] == math.inf:
+        given["request_rate"] = None
+    given["prompt_kind"] = given["prompt_kind"] or Workload.prompt_kind
+    given["endpoint"] = given["endpoint"] or Workload.endpoint
+    given["window_start"], given["window_end"] = _window(given.pop("window"))
+    given["goodput"] = dict(map(_limit, given["goodput"] or []))
+    given["headers"] = dict(map(_header, given["headers"] or []))
+    given["extra_body"] = _json_object(given["extra_body"])
+    return given
 
 
 def workload_of(traffic: Fields, **more: Any) -> Workload:
@@ -151,10 +142,10 @@ def main_metric(workload: Workload, named: str | None = None) -> str:
     return workload.main_metric
 
 
-def _window(text: str) -> Fields:
+def _window(text: str) -> tuple[float, float | None]:
     try:
         start, end = (text.replace(" ", "") or ":").split(":")
-        return {"window_start": time_in("s", start or "0"), "window_end": time_in("s", end) if end else None}
+        return time_in("s", start or "0"), time_in("s", end) if end else None
     except ValueError as error:
         raise InputError(f"--window takes START:END in seconds, such as 600:660, not {text!r}.") from error
 
