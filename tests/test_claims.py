@@ -10,7 +10,8 @@ from tunegate import Knob, Task
 from tunegate.claims.sweep import Ranks
 from tunegate.errors import InputError, UnavailableError
 from tunegate.model.records import Answer, Evaluation
-from tunegate.readers.sweeps import read_sweep_table
+from tunegate.readers.sweeps import read_sweep_tables
+from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.claims import explain
 from tunegate.studies.sweep import SweepPlanner
 from tunegate.versioned import write_record
@@ -98,7 +99,8 @@ def test_a_missed_baseline_says_whether_the_control_fell_too(tmp_path, control, 
 
 @pytest.mark.parametrize(("slowdown", "verdict"), [(1, "pass"), (0.88, "fail")])
 def test_the_deepseek_default_is_near_the_published_best(tmp_path, slowdown, verdict):
-    table = read_sweep_table(fakes.ROOT / "baselines/deepseek_v4_quoted.csv")["GB200"]
+    path = fakes.ROOT / "baselines/deepseek_v4_quoted.csv"
+    table = read_sweep_tables([path], Columns())[path]["GB200"]
     figures = {a: {"long": {"output_throughput": table[v][0]}} for a, v in deepseek_v4.GB200.knob.values.items()}
     figures["tuned"]["long"]["output_throughput"] *= slowdown
     with simulated(deepseek_v4.GB200, figures, tmp_path, noise=0.01, baselines=fakes.ROOT / "baselines") as (case, _):

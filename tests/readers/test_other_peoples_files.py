@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import os
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -148,7 +149,7 @@ def test_llama_benchs_two_kinds_of_test(inspect):
         ("Hardware\t1\t2\nA\t50\t100", ""),
         ("gpu;ub;tok_s;stddev\nA;1;50,0;3\nA;2;100,0;4", "--hardware gpu --value ub --throughput tok_s"),
         ("hardware,value,run,throughput\nA,1,1,25\nA,1,2,100\nA,2,1,100\nA,2,2,100", ""),
-        ("hardware,value,node,throughput\nA,1,a,50\nA,1,b,50\nA,2,a,100\nA,2,b,100", ""),
+        ("hardware,value,node,throughput\nA,1,a,50\nA,1,b,50\nA,2,a,100\nA,2,b,100", "--ignore node"),
     ],
 )
 def test_tables_as_people_paste_them(cli, tmp_path, table, options):
@@ -225,11 +226,22 @@ def titled(title, table):
     return "".join([f"## {title}\n", *(f"| {name} | {value} | {figure} |\n" for name, value, _, figure in rows)])
 
 
+def chosen(cli, files, *options):
+    for number, text in enumerate(files):
+        Path(str(number)).write_text(text)
+    return cli("choose", *map(str, range(len(files))), "--json", *options)
+
+
+@pytest.mark.parametrize("column", ["concurrency", "prompt_len"])
+def test_workloads_stay_apart_across_files(cli, column):
+    choice = chosen(cli, [LOW.replace("concurrency", column), HIGH.replace("concurrency", column)]).json()
+    assert choice["value"] == 512
+    assert choice["worst_loss"] == pytest.approx(0.05)
+
+
 @pytest.mark.parametrize(
     "files",
     [
-        [LOW, HIGH],
-        [LOW.replace("concurrency", "prompt_len"), HIGH.replace("concurrency", "prompt_len")],
         [titled("8 streams", LOW) + titled("64 streams", HIGH)],
         [titled("Concurrency 8", LOW), titled("Concurrency 64", HIGH)],
         [titled("Run at concurrency 8", LOW) + titled("Run at night", HIGH)],
@@ -239,11 +251,11 @@ def titled(title, table):
         ["Few\n|hardware|512|1024|\n|A|95|100|\nMany\n|hardware|512|1024|\n|A|1000|800|\n"],
     ],
 )
-def test_workloads_stay_apart_across_files_and_titles(cli, files):
-    for number, text in enumerate(files):
-        Path(str(number)).write_text(text)
-    choice = cli("choose", *map(str, range(len(files))), "--json").json()
-    assert (choice["value"], choice["worst_loss"]) == (512, pytest.approx(0.05))
+def test_titles_are_refused_until_they_are_named_as_workloads(cli, files):
+    assert "Add --workload title " in chosen(cli, files).err
+    choice = chosen(cli, files, "--workload=title").json()
+    assert choice["value"] == 512
+    assert choice["worst_loss"] == pytest.approx(0.05)
 
 
 def test_an_unknown_column_that_differs_between_files_is_named(cli):
@@ -265,7 +277,6 @@ AGAIN = LOW.replace(",95", ",96").replace(",100", ",101")
     "files",
     [
         [titled("Monday", LOW), titled("Tuesday", AGAIN)],
-        [titled("Concurrency 8", LOW), AGAIN],
         [titled("Run 1", LOW) + titled("Run 2", AGAIN)],
         [titled("Sweep, input 1024 tokens, run 1", LOW), titled("Sweep, input 1024 tokens, run 2", AGAIN)],
         [titled("conc=8 run=1", LOW) + titled("conc=8 (run 2 of 2)", AGAIN)],
@@ -273,14 +284,57 @@ AGAIN = LOW.replace(",95", ",96").replace(",100", ",101")
         [titled("Run 1, concurrency 8", LOW) + titled("Run 2, concurrency 8", AGAIN)],
         [LOW.replace("concurrency", "job_id"), AGAIN.replace("concurrency", "job_id").replace(",8,", ",9,")],
         [LOW.replace("concurrency", "commit"), AGAIN.replace("concurrency", "commit").replace(",8,", ",a,")],
-        [LOW.replace("512", "0.9"), AGAIN.replace("512", "0.90")],
     ],
 )
-def test_repeats_are_launches_wherever_they_were_made(cli, files):
-    for number, text in enumerate(files):
-        Path(str(number)).write_text(text)
-    choice = cli("choose", *map(str, range(len(files))), "--json").json()
-    assert (choice["value"], choice["losses"]["1024"], choice["single_runs"]) == (1024, {"A": 0}, [])
+def test_close_rows_are_repeats_only_once_the_advised_option_says_so(cli, files):
+    refusal = chosen(cli, files)
+    assert refusal.status == 2
+    choice = chosen(cli, files, *re.search(r"--ignore \S+", refusal.err)[0].split()).json()
+    assert choice["value"] == 1024
+    assert choice["losses"]["1024"] == {"A": 0}
+    assert choice["single_runs"] == []
+
+
+def test_a_title_is_not_taken_to_mean_another_files_column(cli):
+    files = [titled("Concurrency 8", LOW), AGAIN]
+    assert len(chosen(cli, files).json()["single_runs"]) == 2
+    assert chosen(cli, files, "--ignore=title,concurrency").json()["single_runs"] == []
+
+
+def test_two_spellings_of_a_share_are_one_value(cli):
+    choice = chosen(cli, [LOW.replace("512", "0.9"), AGAIN.replace("512", "0.90")]).json()
+    assert list(choice["losses"]) == ["0.9", "1024"]
+    assert choice["single_runs"] == []
+
+
+@pytest.mark.parametrize("column", ["streams", "concurrency", "host", "batch_wait_ms", "total_gpus", "notes", "label"])
+def test_a_column_that_changes_with_the_value_is_refused(cli, column):
+    refusal = chosen(cli, [f"hardware,value,{column},throughput\nA,512,8,95\nA,1024,64,100\n"])
+    assert f"0, line 2, and 0, line 3, differ in {column}: '8' and '64'" in refusal.err.replace(f"{Path.cwd()}/", "")
+
+
+def test_a_column_that_only_one_file_has_is_refused(cli):
+    files = [LOW.replace("concurrency", "fa"), "hardware,value,throughput\nA,512,60\nA,1024,50\n"]
+    assert "differ in fa" in chosen(cli, files).err
+    assert len(chosen(cli, files, "--workload=fa").json()["losses"]["512"]) == 2
+
+
+def test_a_column_that_holds_still_on_each_machine_needs_no_name(cli):
+    table = "hardware,driver,ub,throughput\nA,550,1,50\nA,550,2,60\nB,570,1,70\nB,570,2,80\n"
+    assert chosen(cli, [table]).json()["value"] == 2
+
+
+def test_a_mistyped_column_is_not_ignored(cli):
+    assert "has no column hots" in chosen(cli, [LOW], "--ignore=hots").err
+
+
+@pytest.mark.parametrize("name", ["vllm_bench_serve_result.json", "sglang_bench_oai_default_ratio_result.jsonl"])
+def test_no_figure_of_a_real_client_is_taken_for_a_setting(cli, data, name):
+    record = json.loads((data / "captures/sglang-1.0.1" / name).read_text().splitlines()[0])
+    other = {key: value * 1.001 if isinstance(value, float) else value for key, value in record.items()}
+    for key in ("burstiness", "random_range_ratio"):
+        other[key] = record.get(key)
+    assert chosen(cli, [json.dumps(record | {"seqs": 4}), json.dumps(other | {"seqs": 8})]).json()["value"] == 8
 
 
 @pytest.mark.parametrize("column", ["workload_id", "dataset_id", "config_id"])

@@ -11,8 +11,9 @@ from tunegate.claims.ranking import Race
 from tunegate.cli.forms import column_names
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.model.records import CaseRecord
-from tunegate.readers.sweeps import read_sweep_tables
+from tunegate.readers.sweeps import Sweep, read_sweep_tables
 from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.terminal import printable, table
 from tunegate.stats.choice import Choice, choose
@@ -26,11 +27,14 @@ def command(
     value: Annotated[list[str] | None, Option(help="The swept column, or several: a,b. Default: value.")] = None,
     throughput: Annotated[str | None, Option(help="The column of the figures. Default: throughput.")] = None,
     workload: Annotated[list[str] | None, Option(help="Further columns that tell workloads apart: a,b.")] = None,
+    ignore: Annotated[list[str] | None, Option(help="Columns in which repeats may differ: host,title.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Pick the value with the smallest worst-case loss against each machine's best."""
-    machines, copies = _read(sources, Columns(hardware, column_names(value), throughput, column_names(workload)))
+    columns = Columns(hardware, column_names(value), throughput, column_names(workload), column_names(ignore))
+    machines, copies = _read(sources, columns)
     choice = choose(machines)
+    notes = [*_notes(choice), *copies]
     if as_json:
         print_json(
             {
@@ -41,25 +45,24 @@ def command(
                 "crashed": [{"hardware": name, "value": _typed(value)} for name, value in choice.crashed],
                 "tied": list(map(_typed, choice.tied)),
                 "single_runs": choice.single_runs,
-                "notes": [*_notes(choice), *copies],
+                "notes": notes,
             }
         )
         return
-    rows = [
-        [value, *(f"{losses[name]:.2%}" if name in losses else "-" for name in machines)]
-        for value, losses in choice.losses.items()
-    ]
+    rows = []
+    for swept, losses in choice.losses.items():
+        rows.append([swept, *(f"{losses[name]:.2%}" if name in losses else "-" for name in machines)])
     print(table(("value", *(f"loss on {name}" for name in machines)), rows))
     chosen = f"\nChoose {choice.value}: its worst loss is {choice.worst_loss:.2%}."
-    print(printable("\n".join([chosen, *_notes(choice), *copies])))
+    print(printable("\n".join([chosen, *notes])))
 
 
-def _read(sources: list[Path], columns: Columns) -> tuple[dict[str, dict[str, list[float]]], list[str]]:
+def _read(sources: list[Path], columns: Columns) -> tuple[Sweep, list[str]]:
     """The launches by machine and value, and a note for each source that repeats some of them."""
     copies: dict[Path, str] = {}
-    machines: dict[str, dict[str, list[float]]] = {}
+    machines: Sweep = {}
     swept: dict[str, CaseRecord] = {}
-    sources = list(dict.fromkeys(path.resolve() for path in sources))
+    sources = list(dict.fromkeys(map(Path.resolve, sources)))
     tables = read_sweep_tables([source for source in sources if not source.is_dir()], columns)
     for source in sources:
         sweeps = tables[source].items() if source in tables else _from_run(source, swept)
@@ -69,35 +72,42 @@ def _read(sources: list[Path], columns: Columns) -> tuple[dict[str, dict[str, li
             if is_copy:
                 copies[source] = f"{shown(source)} repeats the figures of an earlier file. Each was counted once."
             for value, launches in sweep.items():
-                earlier = known.get(value)
-                new = [launch for launch in launches if not (is_copy and launch in (earlier or ()))]
-                known[value] = [] if earlier == [] or not launches else [*(earlier or ()), *new]
+                if value not in known:
+                    known[value] = list(launches)
+                elif not (launches and known[value]):  # it crashed here or there
+                    known[value] = []
+                elif is_copy:
+                    known[value] += [launch for launch in launches if launch not in known[value]]
+                else:
+                    known[value] += launches
     return machines, list(copies.values())
 
 
 def _is_copy(sweep: dict[str, list[float]], known: dict[str, list[float]]) -> bool:
     """One holds all of the other. A single round figure may be the same by chance."""
-    new, old = ({(value, x) for value, launches in figures.items() for x in launches} for figures in (sweep, known))
+    new, old = _figures(sweep), _figures(known)
     return bool(new and old) and (new <= old or old <= new)
+
+
+def _figures(sweep: dict[str, list[float]]) -> set[tuple[str, float]]:
+    return {(value, figure) for value, launches in sweep.items() for figure in launches}
 
 
 def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:
     """`swept` has the cases read so far, by hardware, which those of this run must agree with."""
     sweeps = []
     for folder in Run.open(path).cases():
-        if (knob := (case := folder.record()).knob) is None:
+        case = folder.record()
+        if (knob := case.knob) is None:
             continue
-        hardware = case.machine
-        if other := next((c.knob.name for c in swept.values() if c.knob and c.knob.name != knob.name), None):
-            raise InputError(f"{path} sweeps {knob.name}, and another run sweeps {other}.")
-        if other := next((c.knob.metric for c in swept.values() if c.knob and c.knob.metric != knob.metric), None):
-            raise InputError(f"{path} ranks by {knob.metric}, and another run by {other}.")
-        earlier = swept.setdefault(hardware, case).identity
+        earlier = swept.setdefault(case.machine, case).identity
+        first = next(iter(swept.values())).knob or knob
+        require(first.name == knob.name, f"{path} sweeps {knob.name}, and another run sweeps {first.name}.")
+        require(first.metric == knob.metric, f"{path} ranks by {knob.metric}, and another run by {first.metric}.")
         if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
-            raise InputError(f"{path} has another workload or model than an earlier run on {hardware}.")
-        sweeps.append((hardware, Race(knob, Evidence.stored_in(folder)).throughputs()))
-    if not sweeps:
-        raise InputError(f"{path} holds no sweep.")
+            raise InputError(f"{path} has another workload or model than an earlier run on {case.machine}.")
+        sweeps.append((case.machine, Race(knob, Evidence.stored_in(folder)).throughputs()))
+    require(sweeps, f"{path} holds no sweep.")
     return sweeps
 
 
@@ -110,10 +120,12 @@ def _typed(value: str) -> str | float:
 def _notes(choice: Choice) -> list[str]:
     notes = []
     for name, value in choice.unmeasured:
-        rival = max(choice.losses[value].values(), default=1) < choice.worst_loss
-        hope = ", and may be the better choice" if rival else ""
-        notes.append(f"{value} was not measured on {name}{hope}.")
-    notes += [f"{value} crashed on {name}." for name, value in choice.crashed]
+        if max(choice.losses[value].values(), default=1) < choice.worst_loss:
+            notes.append(f"{value} was not measured on {name}, and may be the better choice.")
+        else:
+            notes.append(f"{value} was not measured on {name}.")
+    for name, value in choice.crashed:
+        notes.append(f"{value} crashed on {name}.")
     if choice.tied:
         notes.append(f"Tied with {choice.value} within noise: {', '.join(choice.tied)}.")
     if choice.single_runs:

@@ -24,6 +24,12 @@ def number_in(text: str, mark: str) -> float | None:
     return float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
 
 
+def any_number_in(text: str) -> float | None:
+    """For a cell whose decimal mark does not matter."""
+    number = number_in(text, ".")
+    return number_in(text, ",") if number is None else number
+
+
 def decimal_mark(path: Path, cells: Sequence[tuple[int, str]], delimiter: str, column: str) -> str:
     """The one that all cells agree on. Each comes with the number of its line."""
     readings = {mark: [number_in(cell, mark) for _, cell in cells] for mark in ".,"}

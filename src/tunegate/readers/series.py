@@ -18,9 +18,9 @@ from tunegate.model.history import Gaps, Unseen
 from tunegate.model.series import Point, Reading, Series
 from tunegate.readers.actions import action_readings
 from tunegate.readers.dates import readings_of, shown_time
+from tunegate.readers.headings import may_label_a_row, names_a_pace
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, decimal_mark, number_in
 from tunegate.readers.results.fit import FITTED, misfit_in_row
-from tunegate.readers.sweeps.columns import may_label_a_row, names_a_pace
 from tunegate.readers.tables import NamedColumns, places_of
 from tunegate.system.lines import text_lines, text_pieces
 from tunegate.system.redaction import redact_text

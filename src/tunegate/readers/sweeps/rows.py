@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from tunegate.errors import InvalidError
 from tunegate.readers.results import json_records
 from tunegate.readers.results.fit import misfit_in_row
 from tunegate.readers.results.result import Result, result_of
-from tunegate.readers.sweeps.columns import HARDWARE, LATENCIES, THROUGHPUT, Columns, Row
+from tunegate.readers.sweeps.columns import HARDWARE, THROUGHPUT, TITLE, Columns, Row
 from tunegate.readers.tables import Table, place_of, places_of, without_unit
 from tunegate.system.files import shown
 
 MAX_BYTES = 16 * 2**20
+LATENCIES = ("mean_e2el_ms", "median_e2el_ms")
 _WANTED = "the columns hardware, value and throughput. Name others with --hardware, --value and --throughput"
 # SGLang's `concurrency` is measured, and the others are the readers' own.
 _NO_SETTINGS = ("concurrency", "prompts_only", "edge_seconds", "recounted_output_tokens")
@@ -23,21 +24,22 @@ _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 
 def read_rows(path: Path, columns: Columns) -> tuple[list[Row], str]:
     """Also what separates the cells, which says something about decimal marks."""
-    if path.is_file() and (rows := list(_of_results(path))):
+    if path.is_file() and (results := list(_of_results(path))):
         # A client writes a file for each run, and so such files are one sweep together.
-        return _from_source(rows, "these results" if len(rows) == 1 else shown(path)), ","
+        source = "these results" if len(results) == 1 else shown(path)
+        return [Row(path, number, cells, source) for number, cells in enumerate(results, 1)], ","
     table = Table(path, partial(_is_header, columns), max_bytes=MAX_BYTES, wanted=_WANTED)
-    rows = [row for line, cells in table.rows() for row in _of_table(table, line, cells, columns)]
-    for row in rows:
-        if contradiction := misfit_in_row(row.cells):
-            raise InvalidError(f"{path}, line {row.line}, is invalid: {contradiction}.")
-        if "completed" in row.cells and re.match("[1-9]", row.cells.get("failed", "")):
-            row.cells = _as_crashed(row.cells)
-    return _from_source(rows, shown(path)), table.delimiter
-
-
-def _from_source(rows: list[Row], source: str) -> list[Row]:
-    return [replace(row, source=source) for row in rows]
+    rows, source = [], shown(path)
+    for line, written in table.rows():
+        for cells in _of_table(table, line, [" ".join(cell.split()) for cell in written], columns):
+            if contradiction := misfit_in_row(cells):
+                raise InvalidError(f"{path}, line {line}, is invalid: {contradiction}.")
+            if "completed" in cells and re.match("[1-9]", cells.get("failed", "")):
+                _mark_crashed(cells)
+            if table.title:
+                cells[TITLE] = f"{table.title} {cells.get(TITLE, '')}".strip()
+            rows.append(Row(path, line, cells, source))
+    return rows, table.delimiter
 
 
 def _is_header(columns: Columns, cells: Sequence[str]) -> bool:
@@ -52,39 +54,43 @@ def _is_wide(columns: Columns, cells: Sequence[str]) -> bool:
     return is_hardware and len(headings) > 1 and all(heading[0].isdigit() for heading in headings)
 
 
-def _of_table(table: Table, line: int, cells: list[str], columns: Columns) -> Iterator[Row]:
+def _of_table(table: Table, line: int, cells: list[str], columns: Columns) -> Iterator[dict[str, str]]:
     headings = table.headings
     if cells[0].lower() in _SUMMARIES:
         return
     if _is_wide(columns, headings):
         for value, cell in zip(headings[1:], cells[1:], strict=False):
-            yield Row(line, {without_unit(headings[0]): cells[0], "value": value, THROUGHPUT[0]: cell}, table.title)
+            yield {without_unit(headings[0]): cells[0], "value": value, THROUGHPUT[0]: cell}
         return
-    places = [place_of(table, line, name) for name in (*columns.throughput_names, *columns.named, "value", *HARDWARE)]
-    if any(place is not None and place >= len(cells) for place in places):
-        raise table.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
-    # The unit stays where it alone tells two columns apart.
-    names = [without_unit(heading) for heading in headings]
-    names = [name if names.count(name) == 1 else whole.lower() for name, whole in zip(names, headings, strict=True)]
-    yield Row(line, dict(zip(names, cells + [""] * len(names), strict=False)), table.title)
+    for name in (*columns.throughput_names, *columns.named, "value", *HARDWARE):
+        if (place_of(table, line, name) or 0) >= len(cells):
+            raise table.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
+    names, row = list(map(without_unit, headings)), {}
+    for name, heading, cell in zip_longest(names, headings, cells, fillvalue=""):
+        # The unit stays where it alone tells two columns apart.
+        row[name if names.count(name) == 1 else heading.lower()] = cell
+    yield row
 
 
-def _of_results(path: Path) -> Iterator[Row]:
+def _of_results(path: Path) -> Iterator[dict[str, str]]:
     for number, record in enumerate(json_records(path), 1):
         result = result_of(path, record)
         if result.misfit:
             raise InvalidError(f"{path}, result {number}, is invalid: {result.misfit}.")
-        cells = {
-            name.lower(): "" if value is None else str(value)
-            for name, value in record.items()
-            if not isinstance(value, list | dict) and name not in _NO_SETTINGS
-        }
+        cells = {}
+        for name, value in record.items():
+            if not isinstance(value, list | dict) and name not in _NO_SETTINGS:
+                cells[name.lower()] = "" if value is None else " ".join(str(value).split())
         cells |= _latency(result)
-        yield Row(number, _as_crashed(cells) if result.measurement.problems else cells)
+        if result.measurement.problems:
+            _mark_crashed(cells)
+        yield cells
 
 
-def _as_crashed(cells: dict[str, str]) -> dict[str, str]:
-    return {name: "crashed" if "throughput" in name or name in THROUGHPUT else cell for name, cell in cells.items()}
+def _mark_crashed(cells: dict[str, str]) -> None:
+    for name in cells:
+        if "throughput" in name or name in THROUGHPUT:
+            cells[name] = "crashed"
 
 
 def _latency(result: Result) -> dict[str, str]:

@@ -8,8 +8,8 @@ from itertools import pairwise
 from statistics import fmean
 
 from tunegate.model.series import Reading
+from tunegate.readers.headings import names_a_workload, names_the_work
 from tunegate.readers.numbers import number_in
-from tunegate.readers.sweeps.columns import names_a_workload, names_the_work
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 
 _LEAST_STEP = 0.02

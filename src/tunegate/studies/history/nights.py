@@ -9,7 +9,6 @@ from statistics import median
 from msgspec.structs import replace
 
 from tunegate.model.series import Point, Reading, Series
-from tunegate.readers.sweeps.columns import MOST_NOISE
 from tunegate.readers.units import unit_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 from tunegate.studies.history.labels import by_labels
@@ -17,6 +16,8 @@ from tunegate.studies.history.labels import by_labels
 _HOUR = 3600
 # A night ends with a pause, or else when the next one is about to begin.
 _PAUSE, _LONGEST_NIGHT = 6 * _HOUR, 23 * _HOUR
+# Repeats of one launch seldom differ by more.
+_MOST_NOISE = 1.25
 _SANE = (1e-30, 1e30)
 
 _Night = list[Reading]
@@ -97,7 +98,7 @@ def _like_rows(nights: list[_Night]) -> list[list[_Night]]:
     """Rows that lie far apart on most nights are no repeats. Only their order can then tell them apart."""
     tried = ([row.point.value for row in night if row.point.blank != "unmeasured"] for night in nights)
     several = [values for values in tried if len(values) > 1]
-    far_apart = sum(max(values) > MOST_NOISE * min(values) for values in several)
+    far_apart = sum(max(values) > _MOST_NOISE * min(values) for values in several)
     if 2 * far_apart <= max(len(several), len(nights) / 2):
         return [nights]
     return [[[night[place]] for night in nights if place < len(night)] for place in range(max(map(len, nights)))]
