@@ -12,6 +12,7 @@ from tunegate import TunegateError, Workload
 from tunegate.load.job import Job, Tokenised
 from tunegate.load.messages import Framing
 from tunegate.load.traffic import Schedule
+from tunegate.load.traffic.base import Request
 from tunegate.readers.workloads import content_of
 
 LENGTHS = ["--input-len=20", "--output-len=1"]
@@ -148,7 +149,8 @@ def test_an_unknown_setting_in_a_file_is_refused(cli, recorder, tmp_path, settin
 def test_tools_take_the_place_of_an_adapters_grammar():
     workload = Workload(input_len=1, output_len=1, num_prompts=1)
     framing = Framing(Job(url="http://host", model="m", workload=workload, engine_fields={"grammar": "root"}))
-    assert (b"grammar" in framing._opening({}), b"grammar" in framing._opening({"tools": []})) == (True, False)
+    assert b"grammar" in framing.body(Request(bytes, 1, 1), b"[1]")
+    assert b"grammar" not in framing.body(Request(bytes, 1, 1, fields={"tools": []}), b"[1]")
 
 
 def test_the_keys_of_a_file_and_the_extra_body_are_sent(cli, recorder, tmp_path):

@@ -66,8 +66,12 @@ def _relay(shard: int, lines: IO[bytes], inbox: "SimpleQueue[tuple[int, Message]
     for line in lines:
         if not line.endswith(b"\n"):
             break
-        inbox.put((shard, message := msgspec.json.decode(line, type=Message)))
-        if message.result:
+        try:
+            message = msgspec.json.decode(line, type=Message)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            message = Message(error=f"A load process wrote {line[:80]!r}, which is no message: {error}.")
+        inbox.put((shard, message))
+        if message.result or message.error:
             return
     inbox.put((shard, Message(error="A load process died.")))
 
