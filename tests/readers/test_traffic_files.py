@@ -8,13 +8,17 @@ from hypothesis import strategies as st
 
 from tests.fuzz.targets import as_file
 from tunegate import TunegateError, Workload
-from tunegate.readers.traces import TraceRow, read_trace
+from tunegate.readers.traces import TraceFile, TraceRow
 from tunegate.readers.workloads import content_of, identities
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5,4808,10\n2023-11-17 00:00:01.0,31,8\n"
 ROWS = [TraceRow(0, 4808, 10), TraceRow(1.5, 31, 8)]
 MOONCAKE = '{"timestamp": 500, "input_length": 4808, "output_length": 10}\n'
 MOONCAKE += '{"timestamp": 2000, "input_length": 31, "output_length": 8}\n'
+
+
+def read_trace(path, start=0, end=None):
+    return TraceFile(path).window(start, end)
 
 
 @pytest.fixture

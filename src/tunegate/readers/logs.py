@@ -16,19 +16,19 @@ _NOT_A_CAUSE = re.compile(r"root cause above|[Ii]gnore import error|exiting due 
 
 def log_lines(path: Path) -> Iterator[str]:
     for line in text_lines(path, errors="replace", cut_at=MAX_LINE):
-        spaced = line.replace("\N{NO-BREAK SPACE}", " ")  # as a log that was copied from a web page has
-        yield _COLOUR.sub("", spaced) if "\x1b" in spaced else spaced
+        # A log that was copied from a web page has such spaces.
+        yield _COLOUR.sub("", line.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def failure_cause(path: Path) -> str:
     """The first lines that look like errors, since later ones follow from them, and the last. Or else the tail."""
-    first: list[str] = []
-    last: deque[str] = deque(maxlen=3)
+    causes: list[str] = []
     tail: deque[str] = deque(maxlen=10)
     lines = log_lines(path) if path.exists() else ()
     for line in lines:
         if line := line.strip()[:400]:
             tail.append(line)
-            if _CAUSE.search(line) and not _NOT_A_CAUSE.search(line) and line not in (*first, *last):
-                (first if len(first) < 2 else last).append(line)
-    return "\n".join(f"    {line}" for line in [*first, *last] or tail or ["(the log is empty)"])
+            if _CAUSE.search(line) and not _NOT_A_CAUSE.search(line) and line not in causes:
+                causes.append(line)
+                del causes[2:-3]
+    return "    " + "\n    ".join(causes or tail or ["(the log is empty)"])

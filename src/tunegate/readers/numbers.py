@@ -11,9 +11,10 @@ NOT_MEASURED = ("", "-", "\u2013", "\u2014", "n/a", "na", "#n/a", "nan", "null")
 CRASHED = ("crash", "crashed", "failed", "oom")
 _GROUPED_BY_SPACE = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
 _NUMBERS = {
-    mark: re.compile(rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{mark}]\d+)?(?:[eE][+-]?\d+)?", re.ASCII)
-    for mark, group in (".,", ",.")
+    ".": re.compile(r"(?:\d+|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?(?:[eE][+-]?\d+)?", re.ASCII),
+    ",": re.compile(r"(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][+-]?\d+)?", re.ASCII),
 }
+_THOUSANDS = {".": ",", ",": "."}
 
 
 def number_in(text: str, mark: str) -> float | None:
@@ -21,7 +22,7 @@ def number_in(text: str, mark: str) -> float | None:
     text = _GROUPED_BY_SPACE.sub("", text)
     if not _NUMBERS[mark].fullmatch(text):
         return None
-    return float(text.replace("," if mark == "." else ".", "").replace(mark, "."))
+    return float(text.replace(_THOUSANDS[mark], "").replace(mark, "."))
 
 
 def any_number_in(text: str) -> float | None:
@@ -32,24 +33,27 @@ def any_number_in(text: str) -> float | None:
 
 def decimal_mark(path: Path, cells: Sequence[tuple[int, str]], delimiter: str, column: str) -> str:
     """The one that all cells agree on. Each comes with the number of its line."""
-    readings = {mark: [number_in(cell, mark) for _, cell in cells] for mark in ".,"}
-    for (line, cell), *numbers in zip(cells, *readings.values(), strict=True):
-        if numbers == [None, None]:
+    shown_by: dict[str, str] = {}  # by mark, the first cell that can have no other
+    factors: dict[float, str] = {}  # between the two readings of a cell, with the first cell that has each
+    for line, cell in cells:
+        with_point, with_comma = number_in(cell, "."), number_in(cell, ",")
+        if with_point is None and with_comma is None:
             raise InputError(f"{path}, line {line}: the {column} {cell[:40]!r} is not a positive number.")
-    marks = [mark for mark, numbers in readings.items() if None not in numbers]
-    if not marks:
-        comma, point = (cells[numbers.index(None)] for numbers in readings.values())
+        if with_point is None:
+            shown_by.setdefault(",", f"line {line} has a decimal comma ({cell})")
+        elif with_comma is None:
+            shown_by.setdefault(".", f"line {line} a decimal point ({cell})")
+        else:
+            factors.setdefault((with_point or 1) / (with_comma or 1), f"line {line}: {cell}")
+    if len(shown_by) == 2:
+        raise InputError(f"{path} is ambiguous: {shown_by[',']}, and {shown_by['.']}. Use one of them.")
+    if shown_by:
+        return min(shown_by)
+    # Only ratios count, so readings that differ by one factor throughout agree.
+    if delimiter != "," and factors and not math.isclose(min(factors), max(factors)):
+        factors.pop(1, "")
         raise InputError(
-            f"{path} is ambiguous: line {comma[0]} has a decimal comma ({comma[1]}), and line {point[0]} "
-            f"a decimal point ({point[1]}). Use one of them."
+            f"{path}, {next(iter(factors.values()))} is ambiguous, as its mark may start decimals or separate "
+            "thousands. Save the numbers without thousands separators, or with one decimal."
         )
-    if len(marks) == 2 and delimiter != ",":
-        # Only ratios count, so readings that differ by one factor throughout agree.
-        factors = [(one or 1) / (other or 1) for one, other in zip(*readings.values(), strict=True)]
-        if not math.isclose(min(factors), max(factors)):
-            line, cell = next(entry for entry, factor in zip(cells, factors, strict=True) if factor != 1)
-            raise InputError(
-                f"{path}, line {line}: {cell} is ambiguous, as its mark may start decimals or separate thousands. "
-                "Save the numbers without thousands separators, or with one decimal."
-            )
-    return marks[0]
+    return "."

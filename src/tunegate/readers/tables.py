@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 
 from tunegate.errors import InputError
@@ -24,8 +24,9 @@ class Table:
         opening = list(islice(lines, _MAX_TITLE_LINES))
         self._start, self.delimiter = self._find_header(opening, wanted)
         self._lines = chain(opening[self._start :], lines)
-        titles = [text for text in opening[: self._start] if not _is_decoration(text)]
-        self.title = _as_title(titles[-1]) if titles else ""  # the last line of text above the row being read
+        self.title = ""  # the last line of text above the row being read
+        for text in filterfalse(_is_decoration, opening[: self._start]):
+            self.title = _as_title(text)
         self.headings: list[str] = []  # of the row being read
 
     def _find_header(self, opening: Sequence[str], wanted: str) -> tuple[int, str]:
@@ -38,7 +39,9 @@ class Table:
                 if len(cells) > len(widest) and not _is_decoration(text):
                     widest = cells
         names = ", ".join(cell[:40] for cell in widest[:20] if cell)
-        hint = f" Its columns are: {names}." if len(widest) > 1 else f" It begins: {names}" if names else ""
+        hint = names and f" It begins: {names}"
+        if len(widest) > 1:
+            hint = f" Its columns are: {names}."
         raise InputError(f"{self._path} has no header line with {wanted}.{hint}")
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -66,7 +69,7 @@ class Table:
         try:
             for row in reader:
                 if len(row) > 1 or not _is_decoration("".join(row)):
-                    yield self._start + reader.line_num, [cell.strip() for cell in row]
+                    yield self._start + reader.line_num, list(map(str.strip, row))
         except csv.Error as error:
             raise self.error(self._start + reader.line_num, str(error)) from error
 
@@ -83,6 +86,17 @@ class Table:
             else:
                 yield line, cells
 
+    def place_of(self, line: int, column: str) -> int:
+        """-1 if there is no such column."""
+        places = places_of(column, self.headings)
+        if len(places) > 1:
+            raise self.error(line, f"{column} must head exactly one column")
+        return max(places, default=-1)
+
+    def check_reaches(self, line: int, cells: Sequence[str], place: int) -> None:
+        if place >= len(cells):
+            raise self.error(line, f"it has {len(cells)} cells under {len(self.headings)} headings")
+
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._path}, line {line}: {cause}.")
 
@@ -97,20 +111,22 @@ class NamedColumns(Table):
     def _has_all(self, cells: Sequence[str]) -> bool:
         return all(places_of(column, cells) for column in self._needed)
 
-    def chosen_cells(self) -> Iterator[tuple[int, list[str], dict[str, str]]]:
-        """In the order asked for, and then the rest by their headings. An optional column that is absent is empty."""
-        headings, least = None, 0
+    def chosen_cells(self) -> Iterator[tuple[int, dict[str, str], dict[str, str]]]:
+        """By the names asked for, and then the rest by their headings. An optional column that is absent is empty."""
+        headings = None
         for line, cells in self.rows():
             if self.headings is not headings:
                 headings = self.headings
-                places = [place_of(self, line, column) for column in (*self._needed, *self._optional)]
-                least = 1 + max(place or 0 for place in places[: len(self._needed)])
-                rest = {heading.lower(): place for place, heading in enumerate(headings) if place not in places}
-            if len(cells) < least:
-                raise self.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
-            cells += [""] * (len(headings) - len(cells))
-            chosen = ["" if place is None else cells[place] for place in places]
-            yield line, chosen, {heading: cells[place] for heading, place in rest.items()}
+                places = {column: self.place_of(line, column) for column in (*self._needed, *self._optional)}
+                widest = max(places[column] for column in self._needed)
+                rest = {name.lower(): place for place, name in enumerate(headings) if place not in places.values()}
+            self.check_reaches(line, cells, widest)
+            cells += [""] * (len(headings) + 1 - len(cells))  # one more, for the place -1
+            yield line, _picked(cells, places), _picked(cells, rest)
+
+
+def _picked(cells: Sequence[str], places: dict[str, int]) -> dict[str, str]:
+    return {name: cells[place] for name, place in places.items()}
 
 
 def _split_roughly(text: str, delimiter: str) -> list[str]:
@@ -140,10 +156,3 @@ def places_of(column: str, headings: Sequence[str]) -> list[int]:
 
 def without_unit(heading: str) -> str:
     return re.split(r"[(\[]", heading)[0].strip().lower()
-
-
-def place_of(table: Table, line: int, column: str) -> int | None:
-    places = places_of(column, table.headings)
-    if len(places) > 1:
-        raise table.error(line, f"{column} must head exactly one column")
-    return places[0] if places else None

@@ -1,27 +1,31 @@
 """Request traces: Mooncake's JSON Lines and Azure's CSV."""
 
-import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.model.workloads import MAX_TOKENS
 from tunegate.readers.dates import readings_of
+from tunegate.readers.tables import Table
 from tunegate.system.lines import short_lines
 
 MAX_BYTES = 2 * 2**30
 MAX_ROWS = 1_000_000  # in the window
 BLOCK_TOKENS = 512
-_MAX_TITLE_LINES = 20
 _COLUMNS = ("timestamp", "contexttokens", "generatedtokens")
+_AZURE_HEADER = (
+    "TIMESTAMP, ContextTokens and GeneratedTokens, and no JSON object on each line. "
+    "So it is neither a Mooncake trace nor an Azure trace"
+)
 _GROUPED = re.compile(r"\d{1,3}([,. '\u2019\u00a0\u202f])\d{3}(\1\d{3})*")
 
 _DAY = 86_400
@@ -56,20 +60,13 @@ class _MooncakeRow(msgspec.Struct):
 _Rows = Iterator[tuple[int, TraceRow]]  # each with the number of its line
 
 
-def read_trace(path: Path, start: float = 0, end: float | None = None) -> list[TraceRow]:
-    return TraceFile(path).window(start, end)
-
-
 class TraceFile:
     def __init__(self, path: Path) -> None:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file. A trace may have to be read twice.")
+        require(path.is_file() or not path.exists(), f"{path} is not a regular file. A trace may be read twice.")
         self._path = path
-        opening = list(islice(_numbered_lines(path), _MAX_TITLE_LINES))
-        if not opening:
-            raise InputError(f"{path} is empty.")
-        is_json = opening[0][1].lstrip().startswith("{")
-        self._format = _Mooncake(path) if is_json else _Azure(path, opening)
+        _, opening = next(_numbered_lines(path), (0, ""))
+        require(opening, f"{path} is empty.")
+        self._format = _Mooncake(path) if opening.lstrip().startswith("{") else _Azure(path)
 
     @property
     def unused_columns(self) -> set[str]:
@@ -134,7 +131,7 @@ class _Mooncake:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.unused: set[str] = set()
-        self._key = "timestamp"
+        self._key = ""  # of the time, in the first row
         self._units_per_second = 0.0  # until the first row is read
         self._is_unit_known = self._has_fractions = False
 
@@ -167,13 +164,13 @@ class _Mooncake:
     def _row(self, number: int, text: str) -> _MooncakeRow:
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
-            if not self._units_per_second:
-                self._key = next((key for key in ("timestamp", *_STATED_UNITS) if key in fields), self._key)
-            if self._key not in fields and not fields.keys().isdisjoint(("timestamp", *_STATED_UNITS)):
-                raise InputError(
-                    f"{self._path}, line {number}: its time must be under {self._key}, as in the first row."
-                )
-            if self._key in fields:
+            keys = [key for key in ("timestamp", *_STATED_UNITS) if key in fields]
+            if keys:
+                self._key = self._key or keys[0]
+                if self._key not in keys:
+                    raise InputError(
+                        f"{self._path}, line {number}: its time must be under {self._key}, as in the first row."
+                    )
                 fields["timestamp"] = fields.pop(self._key)
             row = msgspec.convert(fields, _MooncakeRow, strict=False)
         except (msgspec.DecodeError, RecursionError) as error:
@@ -196,62 +193,45 @@ class _Mooncake:
 
 
 class _Azure:
-    def __init__(self, path: Path, opening: list[tuple[int, str]]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
+        self.unused: set[str] = set()
         self._first: tuple[datetime, datetime] | None = None
-        for number, text in opening:
-            for delimiter in ",;\t|":
-                names = [re.sub(r"[\W_]", "", cell).lower() for cell in text.split(delimiter)]
-                if all(names.count(column) == 1 for column in _COLUMNS):
-                    self._header_line, self._delimiter, self._names = number, delimiter, names
-                    self.unused = set(names) - {*_COLUMNS, ""}
-                    return
-        raise InputError(
-            f"{path} is neither a Mooncake trace, with a JSON object on each line, "
-            "nor an Azure trace, with the columns TIMESTAMP, ContextTokens and GeneratedTokens."
-        )
 
     def rows(self) -> _Rows:
-        places = [self._names.index(column) for column in _COLUMNS]
-        number = 0
-
-        def lines() -> Iterator[str]:
-            nonlocal number
-            for line, text in _numbered_lines(self._path):
-                number = line
-                if line > self._header_line and not text.startswith("#"):
-                    yield text
-
-        try:
-            for cells in csv.reader(lines(), delimiter=self._delimiter, skipinitialspace=True, strict=True):
-                if not "".join(cells).strip():
-                    continue
-                if "".join(cells[len(self._names) :]).strip() or len(cells) <= max(places):
-                    raise ValueError(f"it has {len(cells)} cells, under {len(self._names)} columns")
-                date, read, written = (cells[place].strip() for place in places)
-                yield number, TraceRow(self._seconds(date), _tokens(read), _tokens(written))
-        except InputError:
-            raise
-        except (ValueError, OverflowError, csv.Error) as error:
-            raise InputError(f"{self._path}, line {number}: {str(error)[:300]}.") from error
+        table = Table(self._path, _is_azure_header, max_bytes=MAX_BYTES, wanted=_AZURE_HEADER)
+        headings = None
+        for line, cells in table.rows():
+            if table.headings is not headings:
+                headings, names = table.headings, _bare(table.headings)
+                self.unused |= set(names) - {*_COLUMNS, ""}
+                date, read, written = map(names.index, _COLUMNS)
+            table.check_reaches(line, cells, max(date, read, written))
+            try:
+                yield line, TraceRow(self._seconds(cells[date]), _tokens(cells[read]), _tokens(cells[written]))
+            except (ValueError, OverflowError) as error:
+                raise table.error(line, str(error)[:300]) from error
 
     def _seconds(self, text: str) -> float:
         """Since the first row. Only differences matter, so a date may be ambiguous if they are not."""
-        readings = _readings(text)
+        if not re.search(r"\d:\d\d:\d\d", text):
+            raise ValueError(f"{text!r} is no date with hours, minutes and seconds. A spreadsheet may have cut it")
+        readings = readings_of(text)
         self._first = self._first or readings
         if (readings[0].tzinfo is None) != (self._first[0].tzinfo is None):
             raise ValueError("some dates have a time zone and some have none. Give all of them one, or none")
-        one, other = ((reading - first).total_seconds() for reading, first in zip(readings, self._first, strict=True))
-        if one != other:
+        since = readings[0] - self._first[0]
+        if since != readings[1] - self._first[1]:
             raise ValueError(f"in {text}, the day and the month cannot be told apart. Write dates as 2023-11-16")
-        return one
+        return since.total_seconds()
 
 
-def _readings(text: str) -> tuple[datetime, datetime]:
-    """With the month first, and with the day first."""
-    if not re.search(r"\d:\d\d:\d\d", text):
-        raise ValueError(f"{text!r} is no date with hours, minutes and seconds. A spreadsheet may have cut it")
-    return readings_of(text)
+def _bare(headings: Sequence[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", heading).lower() for heading in headings]
+
+
+def _is_azure_header(cells: Sequence[str]) -> bool:
+    return all(_bare(cells).count(column) == 1 for column in _COLUMNS)
 
 
 def _tokens(cell: str) -> int:

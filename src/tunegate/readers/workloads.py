@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.model.workloads import MAX_REQUESTS, MIN_CAPACITY_REQUESTS, Workload
 from tunegate.readers.requests import RequestFile, Script
 from tunegate.readers.texts import read_text
@@ -103,8 +104,7 @@ def _of_requests(workload: Workload, path: Path) -> Content:
         room -= len(script.turns)
         if not room:
             break
-    if not scripts:
-        raise InputError(f"{path} has no prompts.")
+    require(scripts, f"{path} has no prompts.")
     if room and workload.num_prompts:
         raise InputError(
             f"{path} has {workload.num_prompts - room} prompts, and {workload.num_prompts} were asked for. "
@@ -122,13 +122,14 @@ def _of_requests(workload: Workload, path: Path) -> Content:
 
 
 def _check_endpoint(workload: Workload, path: Path, scripts: list[Script]) -> None:
-    openings = [script.turns[0] for script in scripts]
-    has_messages = any(turn.messages for turn in openings)
-    if has_messages and workload.endpoint == "completions":
-        raise InputError(f"{path} holds messages, which need the chat endpoint.")
-    if has_messages and workload.endpoint == "auto" and any(turn.prompt for turn in openings):
-        raise InputError(f"{path} mixes prompts and messages. Split it, or name the chat endpoint to send all as chat.")
-    if workload.endpoint == "chat" and any(isinstance(turn.prompt, list) for turn in openings):
+    prompts = [script.turns[0].prompt for script in scripts]  # empty where there are messages
+    if not all(prompts):
+        require(workload.endpoint != "completions", f"{path} holds messages, which need the chat endpoint.")
+        require(
+            workload.endpoint == "chat" or not any(prompts),
+            f"{path} mixes prompts and messages. Split it, or name the chat endpoint to send all as chat.",
+        )
+    if workload.endpoint == "chat" and list in map(type, prompts):
         raise InputError(f"{path} holds token ids, which the chat endpoint does not take.")
     if (workload.has_turns or workload.think_time) and all(len(script.turns) == 1 for script in scripts):
         raise InputError(f"{path} gives no conversation a second turn, so turns and think_time would have no effect.")
@@ -143,7 +144,7 @@ def _identity(workload: Workload) -> Workload:
     content, text = content_of(workload), workload.text_file
     return replace(
         workload,
-        text_file=None if text is None else _digest(read_text(Path(text).expanduser()).encode()),
+        text_file=text and _digest(read_text(Path(text).expanduser()).encode()),
         prompts_file=workload.prompts_file and _digest(msgspec.json.encode(content.scripts, order="sorted")),
         trace=workload.trace and _digest(msgspec.json.encode(content.rows)),
         headers=redact(workload.headers),

@@ -27,8 +27,9 @@ class _Span(NamedTuple):
 
 def misfit(figures: Mapping[str, float], written: Mapping[str, Any]) -> str:
     """The first contradiction, if there is one. `written` has the figures with the digits that the file gave them."""
-    if negative := [name for name, value in figures.items() if value < 0]:
-        return f"{negative[0]} is below 0"
+    for name, value in figures.items():
+        if value < 0:
+            return f"{name} is below 0"
     spans = list(_spans(figures, written))
     if not spans:
         return ""
@@ -58,7 +59,7 @@ def _spans(figures: Mapping[str, float], written: Mapping[str, Any]) -> Iterator
         margin = _rounding(written["duration"]) + edges
         yield _Span(duration - margin, duration + margin, f"the duration is {duration:.4g} s")
     for name, parts in _COUNTS_OF.items():
-        if not all(part in figures for part in (name, *parts)):
+        if not figures.keys() >= {name, *parts}:
             continue
         rate, margin = figures[name], _rounding(written[name])
         fewest = most = count = sum(figures[part] for part in parts)

@@ -74,20 +74,20 @@ def _prints_alike(one: float, other: float) -> bool:
 
 
 def result_of(path: Path, written: Record) -> Result:
-    record = {
-        name.replace("e2e_latency", "e2el").replace("total_throughput", "total_token_throughput"): value
-        for name, value in written.items()
-    }
-    medians = {name.replace("p50_", "median_"): value for name, value in record.items() if name.startswith("p50_")}
-    record = medians | record
+    record: Record = {}
+    for name, value in written.items():
+        name = name.replace("e2e_latency", "e2el").replace("total_throughput", "total_token_throughput")
+        record[name] = value
+        if name.startswith("p50_"):
+            record.setdefault(name.replace("p50_", "median_"), value)
     metrics = _metrics(path, record)
     if "completed" not in metrics:
         raise InputError(f"{path}: a result does not say how many requests succeeded.")
     if (failed := _failed(path, record, metrics)) is not None:
         metrics["failed"] = failed
     problems = _problems(path, record, metrics)
-    contradiction = "" if problems else _misfit(path, record, metrics)
-    if contradiction:
+    contradiction = ""
+    if not problems and (contradiction := _misfit(path, record, metrics)):
         problems.append(contradiction)
     return Result(
         Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings")),
@@ -103,17 +103,19 @@ def result_of(path: Path, written: Record) -> Result:
 
 
 def _stated_lengths(record: Record) -> str | None:
-    read, written = (record.get(f"random_{name}") or record.get(name) for name in ("input_len", "output_len"))
+    read = record.get("random_input_len") or record.get("input_len")
+    written = record.get("random_output_len") or record.get("output_len")
     return f"{read} in, {written} out"[:100] if read or written else None
 
 
 def _metrics(path: Path, record: Record) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for name in (*_COUNTS, "duration", *HIGHER_IS_BETTER, "accept_length"):
-        is_time = name.endswith("_ms")
-        number = _milliseconds(path, record, name) if is_time else _number(path, record, name)
-        # The clients write 0 for a time that they did not measure.
-        if number is not None and (number > 0 or (number == 0 and not is_time)):
+        if name.endswith("_ms"):
+            # The clients write 0 for a time that they did not measure.
+            if (time := _milliseconds(path, record, name) or 0) > 0:
+                metrics[name] = time
+        elif (number := _number(path, record, name)) is not None and number >= 0:
             metrics[name] = int(number) if name in _COUNTS else number
     return metrics
 
@@ -130,7 +132,9 @@ def _milliseconds(path: Path, record: Record, name: str) -> float | None:
 
 def _failed(path: Path, record: Record, metrics: dict[str, float]) -> float | None:
     """None where nothing tells how many requests were sent."""
-    counts = [metrics["failed"]] if "failed" in metrics else []
+    counts = []
+    if "failed" in metrics:
+        counts.append(metrics["failed"])
     if asked := _number(path, record, "num_prompts"):
         counts.append(max(0, int(asked) - metrics["completed"]))
     if isinstance(errors := record.get("errors"), list):
@@ -178,7 +182,7 @@ def _misfit(path: Path, record: Record, metrics: dict[str, float]) -> str:
 
 def _number(path: Path, record: Record, name: str) -> float | None:
     value = record.get(name)
-    if value is None or str(value).lower() in ("not set", "none", ""):
+    if str(value).lower() in ("not set", "none", ""):
         return None
     try:
         number = float(str(value))
@@ -194,4 +198,4 @@ def _text(record: Record, name: str) -> str | None:
 
 def _texts(record: Record, name: str) -> list[str]:
     listed = record.get(name)
-    return [str(text) for text in listed] if isinstance(listed, list) else []
+    return list(map(str, listed)) if isinstance(listed, list) else []

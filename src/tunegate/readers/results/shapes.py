@@ -32,8 +32,11 @@ def shape_of(workload: Workload) -> dict[str, Any]:
 
 
 def shape_differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
-    differing = [name for name in first if _differ(name, first, second)]
-    return [f"{name} {_shown(first[name])} against {_shown(second[name])}" for name in differing]
+    differences = []
+    for name in first:
+        if _differ(name, first, second):
+            differences.append(f"{name} {_shown(first[name])} against {_shown(second[name])}")
+    return differences
 
 
 def _shown(value: object) -> str:

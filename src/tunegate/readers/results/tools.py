@@ -1,7 +1,6 @@
 """Each tool's JSON, put under the names of `vllm bench serve`. TPOT is always the time per token after the first."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 from tunegate.readers.results.result import Record
@@ -41,28 +40,35 @@ def _at(document: Any, *path: str | int) -> Any:
     return document
 
 
-def _latency(name: str, statistics: Mapping[str, Any], factor: float) -> Record:
-    return {f"{label}_{name}_ms": float(value) * factor for label, value in statistics.items() if value is not None}
+def _latency(name: str, figures: Any, factor: float, **places: tuple[str, ...]) -> Record:
+    """`places` says where a statistic is, if not under its own name."""
+    record = {}
+    for statistic in ("mean", "median", "p90", "p99"):
+        if (value := _at(figures, *places.get(statistic, (statistic,)))) is not None:
+            record[f"{statistic}_{name}_ms"] = float(value) * factor
+    return record
+
+
+def _total(given: Any, mean: Any, count: Any) -> Any:
+    """Older versions give only the mean length."""
+    if given is None and mean is not None:
+        return round(float(mean) * float(count))
+    return given
 
 
 def _aiperf(document: Record) -> Record:
     def average(name: str) -> Any:
         return _at(document, name, "avg")
 
-    def total(name: str, length: str) -> Any:
-        """Older versions give only the mean length."""
-        if average(name) is None and average(length) is not None:
-            return round(float(average(length)) * float(average("request_count") or 0))
-        return average(name)
-
+    completed = average("request_count") or 0
     phases = [phase for phase in _at(document, "input_config", "phases") or () if phase.get("kind") != "warmup"]
     load = phases[-1] if phases else _at(document, "input_config", "loadgen") or {}
     record = {
-        "completed": average("request_count") or 0,
+        "completed": completed,
         "failed": average("error_request_count") or 0,  # left out where there was none
         "duration": average("benchmark_duration"),
-        "total_input_tokens": total("total_isl", "input_sequence_length"),
-        "total_output_tokens": total("total_osl", "output_sequence_length"),
+        "total_input_tokens": _total(average("total_isl"), average("input_sequence_length"), completed),
+        "total_output_tokens": _total(average("total_osl"), average("output_sequence_length"), completed),
         "request_throughput": average("request_throughput"),
         "output_throughput": average("output_token_throughput"),
         "total_token_throughput": average("total_token_throughput"),
@@ -79,9 +85,7 @@ def _aiperf(document: Record) -> Record:
         record["problems"] = ["the run was cancelled, or did not end"]
     for name, key in (("ttft", "time_to_first_token"), ("tpot", "inter_token_latency"), ("e2el", "request_latency")):
         if figures := document.get(key) or document.get(name):
-            spellings = {"mean": "avg", "median": "p50", "p90": "p90", "p99": "p99"}
-            statistics = {label: figures.get(spelling) for label, spelling in spellings.items()}
-            record |= _latency(name, statistics, _MILLISECONDS[figures["unit"]])
+            record |= _latency(name, figures, _MILLISECONDS[figures["unit"]], mean=("avg",), median=("p50",))
     return record
 
 
@@ -102,9 +106,7 @@ def _guidellm(benchmark: Record) -> Record:
         return _at(metrics, name, "successful", *path)
 
     def total(name: str) -> Any:
-        if successful(name, "total_sum") is None and successful(name, "mean") is not None:
-            return round(float(successful(name, "mean")) * float(totals["successful"]))
-        return successful(name, "total_sum")
+        return _total(successful(name, "total_sum"), successful(name, "mean"), totals["successful"])
 
     record = {
         "completed": totals["successful"],
@@ -132,23 +134,23 @@ def _guidellm(benchmark: Record) -> Record:
         ("tpot", "inter_token_latency_ms", 1),
         ("e2el", "request_latency", 1000),
     ):
-        statistics = {label: successful(key, label) for label in ("mean", "median")}
-        statistics |= {label: successful(key, "percentiles", label) for label in ("p90", "p99")}
-        record |= _latency(name, statistics, factor)
+        record |= _latency(name, successful(key), factor, p90=("percentiles", "p90"), p99=("percentiles", "p99"))
     return record
 
 
 def _inference_perf(document: Record) -> Record:
     successes, load = document["successes"], document["load_summary"]
+    read = _total(None, _at(successes, "prompt_len", "mean"), successes["count"])
+    written = _total(None, _at(successes, "output_len", "mean"), successes["count"])
     record = {
         "completed": successes["count"],
         "failed": document["failures"]["count"],
         "num_prompts": load.get("count"),
         "duration": document.get("benchmark_time_seconds"),
-        "total_input_tokens": _at(successes, "prompt_tokens", "total") or _total(successes, "prompt_len"),
-        "total_output_tokens": _at(successes, "output_tokens", "total") or _total(successes, "output_len"),
+        "total_input_tokens": _at(successes, "prompt_tokens", "total") or read,
+        "total_output_tokens": _at(successes, "output_tokens", "total") or written,
         # Its rates are of the tokens that it counted itself, unless it is told to take the server's count.
-        "recounted_output_tokens": _total(successes, "output_len"),
+        "recounted_output_tokens": written,
         "request_throughput": _at(successes, "throughput", "requests_per_sec"),
         "output_throughput": _at(successes, "throughput", "output_tokens_per_sec"),
         "total_token_throughput": _at(successes, "throughput", "total_tokens_per_sec"),
@@ -157,14 +159,8 @@ def _inference_perf(document: Record) -> Record:
         "request_rate": None if load.get("concurrency") else load.get("requested_rate"),
     }
     for name, key in (("ttft", "time_to_first_token"), ("tpot", "time_per_output_token"), ("e2el", "request_latency")):
-        statistics = {label: _at(successes, "latency", key, label) for label in ("mean", "median", "p90", "p99")}
-        record |= _latency(name, statistics, 1000)
+        record |= _latency(name, _at(successes, "latency", key), 1000)
     return record
-
-
-def _total(successes: Record, length: str) -> int | None:
-    mean = _at(successes, length, "mean")
-    return None if mean is None else round(float(mean) * float(successes["count"]))
 
 
 def _llama_bench(test: Record) -> Record:

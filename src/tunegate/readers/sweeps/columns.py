@@ -122,11 +122,10 @@ def _split_by_workload(rows: Sequence[Row], named: Sequence[str]) -> None:
 
 def _only_setting(rows: Sequence[Row], varying: set[str]) -> str:
     headings = _headings(rows)
-    workloads = list(filter(names_a_workload, headings))
-    settings = [name for name in headings if name in varying and name not in (*workloads, TITLE)]
+    settings = [name for name in headings if name in varying and name != TITLE and not names_a_workload(name)]
     if len(settings) == 1:
         return settings[0]
-    choices = ", ".join((settings or workloads or headings)[:60])
+    choices = ", ".join((settings or list(_varying(rows)) or headings)[:60])
     raise InputError(
         f"{rows[0].path} does not show which column was swept. Name it with --value. It may be: {choices}."
     )

@@ -11,7 +11,7 @@ from tunegate.readers.results import json_records
 from tunegate.readers.results.fit import misfit_in_row
 from tunegate.readers.results.result import Result, result_of
 from tunegate.readers.sweeps.columns import HARDWARE, THROUGHPUT, TITLE, Columns, Row
-from tunegate.readers.tables import Table, place_of, places_of, without_unit
+from tunegate.readers.tables import Table, places_of, without_unit
 from tunegate.system.files import shown
 
 MAX_BYTES = 16 * 2**20
@@ -63,8 +63,7 @@ def _of_table(table: Table, line: int, cells: list[str], columns: Columns) -> It
             yield {without_unit(headings[0]): cells[0], "value": value, THROUGHPUT[0]: cell}
         return
     for name in (*columns.throughput_names, *columns.named, "value", *HARDWARE):
-        if (place_of(table, line, name) or 0) >= len(cells):
-            raise table.error(line, f"it has {len(cells)} cells under {len(headings)} headings")
+        table.check_reaches(line, cells, table.place_of(line, name))
     names, row = list(map(without_unit, headings)), {}
     for name, heading, cell in zip_longest(names, headings, cells, fillvalue=""):
         # The unit stays where it alone tells two columns apart.
