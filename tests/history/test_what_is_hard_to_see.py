@@ -13,12 +13,13 @@ from tests.history.test_shifts import noisy
 from tests.support.stored import nights
 from tunegate import Workload
 from tunegate.model.records import Measurement
+from tunegate.model.specs import RunSpec, Smoke
 from tunegate.readers.series import Columns
 from tunegate.report import history_page
+from tunegate.store.records import write_record
 from tunegate.studies.history.changes import history_of
 from tunegate.studies.history.nights import in_series
 from tunegate.studies.history.sources import read_sources
-from tunegate.versioned import write_record
 
 START = datetime(2026, 3, 1, 23, 30, tzinfo=UTC)
 FLAT, DROP = noisy([100] * 16, seed=1), noisy([100] * 8 + [80] * 8)
@@ -314,7 +315,7 @@ def test_runs_that_cannot_count_are_left_out_and_named(cli, tmp_path):
     runs = nights(tmp_path / "runs", [(200, 100)] * 5 + [(150, 100)] * 6)
     next(runs[1].path.glob("*/*.launch.json")).write_text('{"format": 1, "ar')
     (runs[6].path / "run.json").unlink()
-    runs[7].update(smoke=True)
+    runs[7].update(spec=RunSpec(purpose=Smoke()))
     found = cli("history", "runs", "--json").json()
     assert shifts(found) == [("cpu/fake/load/output_throughput/tuned", 4, pytest.approx(0.75, abs=0.051))]
     assert len(found["unseen"]["damaged"]) == 2

@@ -11,7 +11,7 @@ from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.model.cases import check_tolerance
 from tunegate.model.findings import Verdict
-from tunegate.model.metrics import GUARDED, figure, higher_is_better
+from tunegate.model.metrics import GUARDED, figure, higher_is_better, is_latency
 from tunegate.readers.results import read_results
 from tunegate.readers.results.result import Result
 from tunegate.readers.results.shapes import shape_differences
@@ -22,6 +22,7 @@ from tunegate.stats import verdicts
 from tunegate.stats.student import estimate, typical
 
 Results = dict[str, Result]  # by where each came from
+Judged = dict[str, dict[str, Any]]  # by metric, as --json prints it
 
 
 def command(
@@ -32,25 +33,11 @@ def command(
 ) -> None:
     """Judge stored results for a regression in throughput or latency. Each result is one launch."""
     check_tolerance("--tolerance", tolerance, "output_throughput")
-    arms = [_read(control), _read(tuned)]
+    arms = _read(control), _read(tuned)
     problems = _problems(arms[0] | arms[1])
     if min(map(len, arms)) > 1:
-        problems += _in_both_arms(*arms)[:1]
-    guarded = _guarded(arms[0] | arms[1])
-    metrics = {} if problems else {m: judged for m in guarded if (judged := _judge(arms, m, tolerance))}
-    verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
-    notes = [f"{name} is in no result, and was not judged." for name in guarded if name not in metrics]
-    shapes = [result.shape() for arm in arms for result in arm.values()]
-    if any(None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in shapes):
-        notes.append("The results lack a total of tokens, so they may have had other lengths.")
-    is_paced = any(result.request_rate for result in arms[0].values())
-    if is_paced and verdict is Verdict.PASS and not any(name.endswith("_ms") for name in metrics):
-        verdict = Verdict.INCONCLUSIVE
-        notes.append("At a fixed rate the client sets the throughput, and these results have no latency to judge.")
-    if min(map(len, arms)) < 2:
-        notes.append("One launch says nothing of the noise: give at least two results for each arm.")
-    if problems:
-        notes = []
+        problems += _in_both_arms(*arms)
+    verdict, metrics, notes = (Verdict.INVALID, {}, []) if problems else _compare(*arms, tolerance)
     if as_json:
         print_json({"verdict": verdict, "metrics": metrics, "problems": problems, "notes": notes})
     else:
@@ -58,7 +45,31 @@ def command(
     raise typer.Exit(verdict.exit_status)
 
 
-def _print_text(verdict: Verdict, metrics: dict[str, dict[str, Any]], remarks: list[str]) -> None:
+def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdict, Judged, list[str]]:
+    results, metrics, notes = control | tuned, {}, []
+    for name in _guarded(results):
+        if judged := _judge(_figures(control, name), _figures(tuned, name), name, tolerance):
+            metrics[name] = judged
+        else:
+            notes.append(f"{name} is in no result, and was not judged.")
+    verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
+    if any(
+        None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in map(Result.shape, results.values())
+    ):
+        notes.append("The results lack a total of tokens, so they may have had other lengths.")
+    if _are_paced(results) and verdict is Verdict.PASS and not any(map(is_latency, metrics)):
+        verdict = Verdict.INCONCLUSIVE
+        notes.append("At a fixed rate the client sets the throughput, and these results have no latency to judge.")
+    if min(len(control), len(tuned)) < 2:
+        notes.append("One launch says nothing of the noise: give at least two results for each arm.")
+    return verdict, metrics, notes
+
+
+def _are_paced(results: Results) -> bool:
+    return any(result.request_rate for result in results.values())
+
+
+def _print_text(verdict: Verdict, metrics: Judged, remarks: list[str]) -> None:
     print(printable("\n".join([f"Verdict: {verdict}", *remarks])))
     rows = []
     for name, judged in metrics.items():
@@ -74,19 +85,24 @@ def _read(paths: list[Path]) -> Results:
         if not (results := read_results(path)):
             raise InputError(f"{path} holds no result of {TOOLS}.")
         for number, result in enumerate(results, 1):
-            if twin := next((name for name, other in by_source.items() if other.is_same_launch(result)), None):
+            if twin := _twin(result, by_source):
                 raise InputError(f"{path} repeats {twin}. A copy is not another launch.")
             by_source[f"{path}, result {number}" if len(results) > 1 else str(path)] = result
     return by_source
 
 
+def _twin(result: Result, results: Results) -> str:
+    for name, other in results.items():
+        if result.is_same_launch(other):
+            return name
+    return ""
+
+
 def _in_both_arms(control: Results, tuned: Results) -> list[str]:
-    return [
-        f"{name} repeats {twin}: one launch is in both arms, so it was compared with itself"
-        for name, result in tuned.items()
-        for twin, other in control.items()
-        if result.is_same_launch(other)
-    ]
+    for name, result in tuned.items():
+        if twin := _twin(result, control):
+            return [f"{name} repeats {twin}: one launch is in both arms, so it was compared with itself"]
+    return []
 
 
 def _guarded(results: Results) -> list[str]:
@@ -94,15 +110,17 @@ def _guarded(results: Results) -> list[str]:
     present = {name for result in results.values() for name in result.measurement.metrics}
 
     def as_given(metric: str) -> str:
-        spellings = (metric.replace("median", statistic) for statistic in ("median", "mean", "p90", "p99"))
-        return next((name for name in spellings if name in present), metric)
+        for statistic in ("median", "mean", "p90", "p99"):
+            if (name := metric.replace("median", statistic)) in present:
+                return name
+        return metric
 
-    guarded = [as_given(metric) for metric in GUARDED]
+    guarded = list(map(as_given, GUARDED))
     end_to_end = as_given("median_e2el_ms")
     if end_to_end in present and not present.issuperset(guarded):
         guarded.append(end_to_end)
     # At a fixed rate, a few slow requests show neither in the throughput nor in a median.
-    if any(result.request_rate for result in results.values()):
+    if _are_paced(results):
         means = ["mean_e2el_ms"] if "mean_e2el_ms" in present else ["mean_ttft_ms", "mean_tpot_ms"]
         guarded += [name for name in means if name in present and name not in guarded]
     return guarded
@@ -134,8 +152,11 @@ def _unlike_workloads(results: Results) -> list[str]:
     return unlike
 
 
-def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any] | None:
-    control, tuned = ([result.measurement.metrics.get(metric, 0) for result in arm.values()] for arm in arms)
+def _figures(results: Results, metric: str) -> list[float]:
+    return [result.measurement.metrics.get(metric, 0) for result in results.values()]
+
+
+def _judge(control: list[float], tuned: list[float], metric: str, tolerance: float) -> dict[str, Any] | None:
     if not all([*control, *tuned]):
         return None
     lines = verdicts.no_regression(tolerance, higher_is_better(metric))

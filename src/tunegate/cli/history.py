@@ -46,10 +46,8 @@ def command(
     gaps: Gaps = {}
     all_series = in_series(read_sources(sources, columns, gaps))
     if not any(each.points for each in all_series):
-        causes = words.warnings(gaps)
-        raise InputError(
-            ". ".join([f"There is no figure above 0 in {', '.join(map(str, sources[:3]))}", *causes]) + "."
-        )
+        lack = f"There is no figure above 0 in {', '.join(map(str, sources[:3]))}"
+        raise InputError(". ".join([lack, *words.warnings(gaps)]) + ".")
     history = history_of(_chosen(all_series, only), min_shift, controls=all_series, gaps=gaps)
     warnings = words.warnings(history.unseen)
     if output:

@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 from tunegate.cli import launching as shared
 from tunegate.engines import engine_named, models
+from tunegate.gate.config import WORD
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import require
 from tunegate.studies.sizing import sized
@@ -44,12 +45,12 @@ def command(
     """Write a suite for your engine, model and hardware, or else a small example. No file is overwritten."""
     require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder.")
     require(not (checkout and (control or tuned)), "--checkout compares two builds, so it takes --args alone.")
-    # The name becomes a marker, a folder and a key of gate.toml, which takes only such words.
     require(
-        re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", hardware),
+        re.match(WORD, hardware.lower()),
         f"--hardware takes a word of letters and digits, such as cpu, h100 or rtx4090, not {hardware!r}.",
     )
-    where, suite = shared.hardware(hardware.lower(), gpus), "checkout" if checkout else "defaults"
+    where = shared.hardware(hardware.lower(), gpus)
+    suite = "checkout" if checkout else "defaults"
     secrets = _Secrets()
     is_own = any((engine, model, program, where.gpus, args, control, tuned))
     if is_own:
@@ -65,8 +66,9 @@ def command(
     if workflows:
         files |= _gate_files(where, checkout=checkout)
     _write_new(folder, files)
-    run, refresh = f"pytest -m {where.name} perf_tests", f"tunegate baseline refresh -m {where.name}"
-    print(f"\nNext: {run}" if checkout else f"\nNext: {run}\nThen: {refresh}")
+    print(f"\nNext: pytest -m {where.name} perf_tests")
+    if not checkout:
+        print(f"Then: tunegate baseline refresh -m {where.name}")
     for variable, place in secrets.places.items():
         print(f"No secret was written. Before you run it, set {variable} to the one in: {place}")
     print(f"If it skips, `tunegate doctor -m {where.name}` says why. Add runs/ to your .gitignore.")
@@ -111,7 +113,7 @@ def _own_suite(
 ) -> tuple[str, str]:
     """The tests, and the text of tuned-args.txt."""
     arm = replace(arm, args=[*engine_named(arm.engine).spread_over(hardware.gpus), *arm.args])
-    control_words, tuned_words = (replace(arm, args=words).args for words in (control, tuned))
+    control_words, tuned_words = replace(arm, args=control).args, replace(arm, args=tuned).args
     config = models.config_of(site.model(arm.model)) if "/" in arm.model else {}
     sizing = sized(arm, hardware, config)
     print(*sizing.reasons)

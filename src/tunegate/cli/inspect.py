@@ -57,15 +57,17 @@ def _print_text(summary: LogSummary | None, results: list[Result]) -> None:
         facts = redact(msgspec.to_builtins(summary))
         settings, notes = facts.pop("settings"), facts.pop("notes")
         print(table(("setting", "value"), [(name, str(value)[:100]) for name, value in settings.items()]))
-        lines = [f"{name}: {'not in the log' if value is None else value}" for name, value in facts.items()]
-        print(printable("\n".join(["", *lines, *notes])))
+        print()
+        for name, value in facts.items():
+            print(printable(f"{name}: {'not in the log' if value is None else value}"))
+        for note in notes:
+            print(printable(note))
     for number, result in enumerate(results, 1):
         if summary or number > 1:
             print()
-        shape = [
-            f"{name} {value if isinstance(value, str) else figure(value)}"
-            for name, value in result.shape().items()
-            if value
-        ]
+        shape = []
+        for name, value in result.shape().items():
+            if value:
+                shape.append(f"{name} {value if isinstance(value, str) else figure(value)}")
         print(printable(f"Result {number} of {len(results)}: {', '.join(shape)}"))
         print_measurement(result.measurement)

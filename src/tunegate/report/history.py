@@ -44,8 +44,10 @@ def size(ratio: float, worse: bool | None) -> str:
 
 
 def interval(change: Change) -> str:
-    if change.ratio in (0, math.inf):
-        return "it gives a figure again" if change.ratio else "it fell to 0, or gave no valid figure"
+    if change.ratio == 0:
+        return "it fell to 0, or gave no valid figure"
+    if change.ratio == math.inf:
+        return "it gives a figure again"
     return f"{change.low - 1:+.1%} to {change.high - 1:+.1%}"
 
 
@@ -59,8 +61,12 @@ def change_line(change: Change) -> str:
 
 
 def tally(event: Event) -> str:
-    counts = [f"{count} {word}" for count, word in ((event.worse, "worse"), (event.better, "better")) if count]
-    return ", ".join([f"{len(event.series)} series shifted", *counts])
+    text = f"{len(event.series)} series shifted"
+    if event.worse:
+        text += f", {event.worse} worse"
+    if event.better:
+        text += f", {event.better} better"
+    return text
 
 
 def event_lines(event: Event, changes: Sequence[Change], most: int = _MOST_LINES) -> list[str]:

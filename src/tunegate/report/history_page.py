@@ -36,13 +36,12 @@ def render(history: History) -> str:
     for drift in history.creep:
         creep[drift.series].append(drift)
     # Where there are too many, those of the largest events get the plots.
-    ranked = [*(name for event in history.events for name in event.series), *creep, *(s.name for s in history.series)]
-    shown = set(list(dict.fromkeys(ranked))[:MAX_PLOTS])
-    charts = {
-        series.name: _chart(f"s{number}", series, changes[series.name], creep[series.name])
-        for number, series in enumerate(sorted(history.series, key=lambda series: series.name))
-        if series.name in shown
-    }
+    ranked = [name for event in history.events for name in event.series]
+    by_name = {series.name: series for series in history.series}
+    shown = list(dict.fromkeys([*ranked, *creep, *by_name]))[:MAX_PLOTS]
+    charts = {}
+    for number, name in enumerate(sorted(shown)):
+        charts[name] = _chart(f"s{number}", by_name[name], changes[name], creep[name])
     frame = {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
     return filled("history.html", history=history, words=words, charts=charts, frame=frame)
 
@@ -66,17 +65,17 @@ def _chart(anchor: str, series: Series, changes: Sequence[Change], creep: Sequen
         start, end = middle / math.sqrt(drift.ratio), middle * math.sqrt(drift.ratio)
         return f"M{across(drift.start_index)} {up(start)}L{across(drift.end_index)} {up(end)}"
 
-    steady = [
-        (start, end, level)
-        for (start, end), level in zip(spans, levels, strict=True)
-        if not any(start < drift.end_index and drift.start_index < end - 1 for drift in creep)
-    ]
-    dotted = list(enumerate(values))[:: math.ceil(len(values) / _MAX_DOTS)]
+    steady = dots = ""
+    for (start, end), level in zip(spans, levels, strict=True):
+        if not any(start < drift.end_index and drift.start_index < end - 1 for drift in creep):
+            steady += f"M{across(start - 0.5)} {up(level)}H{across(end - 0.5)}"
+    for index in range(0, len(values), math.ceil(len(values) / _MAX_DOTS)):
+        dots += f"M{across(index)} {up(values[index])}h0"
     return Chart(
         anchor=anchor,
         series=series,
-        dots="".join(f"M{across(index)} {up(value)}h0" for index, value in dotted),
-        levels="".join(f"M{across(start - 0.5)} {up(level)}H{across(end - 0.5)}" for start, end, level in steady),
+        dots=dots,
+        levels=steady,
         slopes="".join(map(slope, creep)),
         cuts=[(across(change.index - 0.5), change) for change in changes],
         y_ticks=[(up(value), figure(value)) for value in (low, (low + high) / 2, high)],

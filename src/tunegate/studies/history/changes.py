@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from copy import deepcopy
+from itertools import compress, pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,27 +24,32 @@ def history_of(
     """`controls` are further series, in which only control arms are looked up. `gaps` are those of the sources."""
     by_name = {series.name.casefold(): series for series in (*controls, *all_series)}
     latest = max((series.points[-1].order for series in by_name.values() if series.points), default=0)
-    unseen = {reason: list((gaps or {}).get(reason, ())) for reason in Unseen}
-    changes: list[tuple[Series, Change]] = []
+    unseen: Gaps = defaultdict(list, deepcopy(gaps or {}))
+    changes: list[Change] = []
+    places: list[list[float]] = []  # for each change
     creep: list[Creep] = []
     for series in all_series:
         control = by_name.get(series.control.casefold())
         steps, slopes = _among_figures(series, least, control)
         own = sorted([*steps, *_falls_to_zero(series, control)], key=lambda change: change.index)
-        changes += [(series, change) for change in own]
+        last_shift = 0
+        for change in own:
+            changes.append(change)
+            places.append(_orders_around(series, change.index))
+            last_shift = change.index
         creep += slopes
         if series.points and len(series.points) < shifts.MIN_POINTS and not own:
             unseen[Unseen.TOO_SHORT].append(series.name)
-        for reason in unseen_in(series, own[-1].index if own else 0, latest, least):
+        for reason in unseen_in(series, last_shift, latest, least):
             unseen[reason].append(series.name)
-    groups = sorted(_together(changes), key=lambda group: -sum(map(_size, group)))
+    groups = sorted(_together(changes, places), key=lambda group: -sum(map(_size, group)))
     for number, group in enumerate(groups):
         for change in group:
             change.event = number
     return History(
         series=[series for series in all_series if series.points],
-        unseen={reason: names for reason, names in unseen.items() if names},
-        changes=[change for _, change in changes],
+        unseen={reason: unseen[reason] for reason in Unseen if unseen[reason]},
+        changes=changes,
         events=list(map(_event, groups)),
         creep=sorted(creep, key=lambda drift: -abs(math.log(drift.ratio))),
     )
@@ -62,8 +68,7 @@ def _among_figures(series: Series, least: float, control: Series | None) -> tupl
         if control:
             change.cause = _cause(figures, step, edges[number], edges[number + 2], _above_zero(control))
         changes.append(change)
-    creep = [_creep(series, shifts.Creep(places[slope.start], places[slope.end], slope.ratio)) for slope in slopes]
-    return changes, creep
+    return changes, [_creep(series, places[slope.start], places[slope.end], slope.ratio) for slope in slopes]
 
 
 def _above_zero(series: Series) -> Series:
@@ -76,9 +81,9 @@ def _falls_to_zero(series: Series, control: Series | None) -> Iterator[Change]:
     for index, (before, after) in enumerate(pairwise(points), 1):
         if bool(before.value) == bool(after.value):
             continue
-        ratio = math.inf if after.value else 0.0
+        ratio, at_zero = (math.inf, before) if after.value else (0.0, after)
         change = _change(series, shifts.Shift(index, ratio, ratio, ratio))
-        if (before if after.value else after).blank:
+        if at_zero.blank:
             change.worse = not after.value
         elif not series.higher_is_better:
             change.worse = None  # a time of 0 was not measured, and is no gain
@@ -116,27 +121,28 @@ def _change(series: Series, shift: shifts.Shift) -> Change:
     )
 
 
-def _creep(series: Series, slope: shifts.Creep) -> Creep:
+def _creep(series: Series, start: int, end: int, ratio: float) -> Creep:
     return Creep(
         series=series.name,
-        start_index=slope.start,
-        end_index=slope.end,
-        ratio=slope.ratio,
-        worse=_is_worse(series, slope.ratio),
-        start=_side(series.points[slope.start]),
-        end=_side(series.points[slope.end]),
+        start_index=start,
+        end_index=end,
+        ratio=ratio,
+        worse=_is_worse(series, ratio),
+        start=_side(series.points[start]),
+        end=_side(series.points[end]),
     )
 
 
 def _cause(series: Series, shift: shifts.Shift, start: int, end: int, control: Series) -> Cause | None:
     """By whether the control arm is shown to have made more or less than half of the same move."""
     orders = [point.order for point in control.points]
-    first, cut, last = (bisect_left(orders, series.points[place].order) for place in (start, shift.index, end - 1))
-    last = min(last + 1, len(orders))
+    first = bisect_left(orders, series.points[start].order)
+    cut = bisect_left(orders, series.points[shift.index].order)
+    last = min(bisect_left(orders, series.points[end - 1].order) + 1, len(orders))
     if min(cut - first, last - cut) < 2:
         return None
     beside = shifts.shift_at(control.values, first, cut, last)
-    least, most = sorted(math.log(bound) / math.log(shift.ratio) for bound in (beside.low, beside.high))
+    least, most = sorted((math.log(beside.low, shift.ratio), math.log(beside.high, shift.ratio)))
     if least > 0.5:
         return "machine"
     if most >= 0.5:
@@ -145,14 +151,13 @@ def _cause(series: Series, shift: shifts.Shift, start: int, end: int, control: S
     return "tuning" if own_build == control_build else "engine"
 
 
-def _together(changes: Sequence[tuple[Series, Change]]) -> Iterator[list[Change]]:
+def _together(changes: Sequence[Change], around: Sequence[list[float]]) -> Iterator[list[Change]]:
     """Each group starts from the moment that lies within the most shifts. A shift may be placed one point off."""
     if not changes:
         return
-    around = [_orders_around(series, change.index) for series, change in changes]
     earlier, before, after, later = np.array(around).T
     # A shift between two points of the same time lies at that time.
-    earlier, before = (np.minimum(bound, np.nextafter(after, -np.inf)) for bound in (earlier, before))
+    earlier, before = np.minimum([earlier, before], np.nextafter(after, -np.inf))
     moments = np.unique(after)
     crowds = np.searchsorted(np.sort(before), moments) - np.searchsorted(np.sort(after), moments)
     free = np.ones(len(changes), dtype=bool)
@@ -162,11 +167,12 @@ def _together(changes: Sequence[tuple[Series, Change]]) -> Iterator[list[Change]
             continue
         members: dict[str, int] = {}
         for place in (*within, *np.flatnonzero(free & (earlier < moment) & (moment <= later))):
-            members.setdefault(changes[place][1].series, place)
+            members.setdefault(changes[place].series, place)
         free[list(members.values())] = False
-        yield [changes[place][1] for place in members.values()]
+        yield [changes[place] for place in members.values()]
     # Only a series with several shifts at the very same time leaves any.
-    yield from ([changes[place][1]] for place in np.flatnonzero(free).tolist())
+    for change in compress(changes, free):
+        yield [change]
 
 
 def _orders_around(series: Series, index: int) -> list[float]:
@@ -176,10 +182,11 @@ def _orders_around(series: Series, index: int) -> list[float]:
 
 def _event(changes: Sequence[Change]) -> Event:
     (before, after), _ = Counter((change.before, change.after) for change in changes).most_common(1)[0]
+    directions = Counter(change.worse for change in changes)
     return Event(
         before=before,
         after=after,
         series=[change.series for change in sorted(changes, key=_size, reverse=True)],
-        worse=sum(change.worse is True for change in changes),
-        better=sum(change.worse is False for change in changes),
+        worse=directions[True],
+        better=directions[False],
     )

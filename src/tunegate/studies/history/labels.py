@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
-from itertools import pairwise
+from itertools import pairwise, permutations
 from statistics import fmean
 
 from tunegate.model.series import Reading
 from tunegate.readers.headings import names_a_workload, names_the_work
-from tunegate.readers.numbers import number_in
+from tunegate.readers.numbers import any_number_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 
 _LEAST_STEP = 0.02
@@ -22,10 +22,14 @@ _Parts = dict[str, list[_Row]]  # by the cell of one column
 
 def by_labels(nights: Sequence[Sequence[Reading]]) -> Iterator[tuple[str, list[Reading]]]:
     """Each group of like readings, with the ending that its name takes."""
-    rows = [(number, reading) for number, night in enumerate(nights) for reading in night]
-    spellings = dict.fromkeys(reading.others for _, reading in rows)
-    columns = list(dict.fromkeys(column for others in spellings for column, _ in others))
-    for labels, like_rows in _split(rows, columns if len(spellings) > 1 else []):
+    rows: list[_Row] = []
+    cells: dict[str, str] = {}
+    for number, night in enumerate(nights):
+        for reading in night:
+            rows.append((number, reading))
+            cells.update(reading.others)
+    columns = list(cells)
+    for labels, like_rows in _split(rows, columns):
         ending = "".join(f" {column}={labels[column]}" for column in columns if labels.get(column))
         yield ending, [reading for _, reading in like_rows]
 
@@ -40,8 +44,9 @@ def _split(rows: list[_Row], columns: Sequence[str]) -> Iterator[tuple[dict[str,
         yield {}, rows
         return
     best = min(choices, key=lambda column: (not names_a_workload(column), _step_within(choices[column])))
+    rest = [column for column in columns if column != best]
     for cell, part in choices[best].items():
-        for labels, like_rows in _split(part, [column for column in columns if column != best]):
+        for labels, like_rows in _split(part, rest):
             yield {best: cell, **labels}, like_rows
 
 
@@ -49,7 +54,8 @@ def _parts(rows: list[_Row], column: str) -> _Parts:
     """Empty unless the column's values run side by side or take turns, or are workloads, which never compare."""
     cells = [dict(reading.others).get(column, "") for _, reading in rows]
     parts = _grouped(rows, cells)
-    filled = {cell: part for cell, part in parts.items() if cell}
+    filled = dict(parts)
+    filled.pop("", None)
     if len(filled) < 2 or len(filled) == len(rows):
         return {}
     if names_a_workload(column) and LASTING * len(filled) <= len(rows):
@@ -58,9 +64,10 @@ def _parts(rows: list[_Row], column: str) -> _Parts:
     for (night, _), cell in zip(rows, cells, strict=True):
         by_night[night] |= {cell} - {""}
     nights = list(by_night.values())
+    mixed = [night for night in nights if len(night) > 1]
     # Numbers may be measured, and then go with the figure without being its cause.
-    is_a_name = names_the_work(column) or not any(number_in(cell, mark) for cell in filled for mark in ".,")
-    if _is_regular(nights) or (is_a_name and (_mostly_recurs(nights) or _moves_the_figure(rows, nights, filled))):
+    is_a_name = names_the_work(column) or not any(map(any_number_in, filled))
+    if _is_regular(nights, mixed) or (is_a_name and (_mostly_recurs(mixed) or _moves_figure(rows, nights, filled))):
         firsts = _first_of_each_line(filled)
         return _grouped(rows, [firsts.get(cell, "") for cell in cells])
     return {}
@@ -73,22 +80,23 @@ def _grouped(rows: list[_Row], cells: Sequence[str]) -> _Parts:
     return parts
 
 
-def _is_regular(nights: Sequence[set[str]]) -> bool:
+def _is_regular(nights: Sequence[set[str]], mixed: Sequence[set[str]]) -> bool:
     """The same values come together night after night, or every other night. Those of a measured figure do not."""
-    mixed = [night for night in nights if len(night) > 1]
     comes_together = 2 * sum(one == other for one, other in pairwise(mixed)) >= max(LASTING, len(mixed))
     turns = sum(one == third != other for one, other, third in zip(nights, nights[1:], nights[2:], strict=False))
     return comes_together or turns >= max(MIN_POINTS, 0.75 * len(nights))
 
 
-def _mostly_recurs(nights: Sequence[set[str]]) -> bool:
+def _mostly_recurs(mixed: Sequence[set[str]]) -> bool:
     """Side by side, though one or another is often missing."""
-    pairs = list(pairwise(night for night in nights if len(night) > 1))
-    again = sum(len(one & other) for one, other in pairs)
-    return len(pairs) >= LASTING and 2 * again > sum(len(one | other) for one, other in pairs)
+    again = either = 0
+    for one, other in pairwise(mixed):
+        again += len(one & other)
+        either += len(one | other)
+    return len(mixed) > LASTING and 2 * again > either
 
 
-def _moves_the_figure(rows: list[_Row], nights: Sequence[set[str]], parts: _Parts) -> bool:
+def _moves_figure(rows: list[_Row], nights: Sequence[set[str]], parts: _Parts) -> bool:
     """For values that come in any order. A pool of like runners is better left whole, as its shifts show sooner."""
     arrivals = sum(len(night - before) for before, night in pairwise([set(), *nights]))
     if arrivals - len(parts) < max(MIN_POINTS, len(parts)):
@@ -109,12 +117,11 @@ def _first_of_each_line(parts: Mapping[str, list[_Row]]) -> dict[str, str]:
     """A value that starts as another ends, such as a new version, goes on in the series of that one."""
     nights = {cell: sorted({night for night, _ in part}) for cell, part in parts.items()}
     handovers = []
-    for new, later in nights.items():
-        for old, earlier in nights.items():
-            overlap = earlier[-1] - later[0] + 1
-            is_later = earlier[0] < later[0] and earlier[-1] < later[-1]
-            if is_later and -LASTING <= overlap <= _HANDOVER * min(len(earlier), len(later)):
-                handovers.append((-SequenceMatcher(None, old[:100], new[:100]).ratio(), abs(overlap), old, new))
+    for (old, earlier), (new, later) in permutations(nights.items(), 2):
+        overlap = earlier[-1] - later[0] + 1
+        is_later = earlier[0] < later[0] and earlier[-1] < later[-1]
+        if is_later and -LASTING <= overlap <= _HANDOVER * min(len(earlier), len(later)):
+            handovers.append((-SequenceMatcher(None, old[:100], new[:100]).ratio(), abs(overlap), old, new))
     before: dict[str, str] = {}
     for *_, old, new in sorted(handovers):
         if new not in before and old not in before.values():

@@ -42,19 +42,23 @@ def _by_setup(readings: list[Reading], labels: str) -> Iterator[Series]:
         setups[reading.setup, unit_in(reading.unit).kind].append(reading)
     for number, of_setup in enumerate(setups.values(), 1):
         first, last = of_setup[0], of_setup[-1]
-        # The first keeps its name when a second one turns up.
-        suffix = f" ({first.setup or first.unit or number})" if number > 1 else ""
         direction = unit_in(first.unit).higher_is_better
+        if direction is None:
+            direction = last.higher_is_better
         control = last.control + labels if last.control else _control_by_name(first.series + labels)
         for place, repeats in enumerate(_like_rows(list(_repeats(of_setup))), 1):
-            ending = suffix + (f" #{place}" if place > 1 else "")
+            ending = ""  # the first keeps its name when a second one turns up
+            if number > 1:
+                ending += f" ({first.setup or first.unit or number})"
+            if place > 1:
+                ending += f" #{place}"
             points, blanks = _without_lone_blanks([_as_one(rows, first.unit) for rows in repeats])
             yield Series(
                 name=first.series + labels + ending,
                 points=points,
                 blanks=blanks,
                 control=control and control + ending,
-                direction=last.higher_is_better if direction is None else direction,
+                direction=direction,
                 has_other_setups=len(setups) > 1,
             )
 
@@ -96,12 +100,19 @@ def _is_one_sitting(readings: Sequence[Reading]) -> bool:
 
 def _like_rows(nights: list[_Night]) -> list[list[_Night]]:
     """Rows that lie far apart on most nights are no repeats. Only their order can then tell them apart."""
-    tried = ([row.point.value for row in night if row.point.blank != "unmeasured"] for night in nights)
-    several = [values for values in tried if len(values) > 1]
-    far_apart = sum(max(values) > _MOST_NOISE * min(values) for values in several)
-    if 2 * far_apart <= max(len(several), len(nights) / 2):
+    several = far_apart = 0
+    for night in nights:
+        values = [row.point.value for row in night if row.point.blank != "unmeasured"]
+        if len(values) > 1:
+            several += 1
+            far_apart += max(values) > _MOST_NOISE * min(values)
+    if 2 * far_apart <= max(several, len(nights) / 2):
         return [nights]
-    return [[[night[place]] for night in nights if place < len(night)] for place in range(max(map(len, nights)))]
+    by_place = defaultdict(list)
+    for night in nights:
+        for place, row in enumerate(night):
+            by_place[place].append([row])
+    return list(by_place.values())
 
 
 def _as_one(repeats: _Night, unit: str) -> Point:
