@@ -324,6 +324,10 @@ def test_a_column_that_holds_still_on_each_machine_needs_no_name(cli):
     assert chosen(cli, [table]).json()["value"] == 2
 
 
+def test_a_machine_is_one_however_each_file_writes_its_letters(cli):
+    assert chosen(cli, [LOW, AGAIN.replace("A,", "a,")]).json()["losses"]["1024"] == {"A": 0}
+
+
 def test_a_mistyped_column_is_not_ignored(cli):
     assert "has no column hots" in chosen(cli, [LOW], "--ignore=hots").err
 

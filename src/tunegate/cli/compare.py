@@ -1,5 +1,6 @@
 """`tunegate compare`: judge results that other tools stored."""
 
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,14 +49,13 @@ def command(
 def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdict, Judged, list[str]]:
     results, metrics, notes = control | tuned, {}, []
     for name in _guarded(results):
-        if judged := _judge(_figures(control, name), _figures(tuned, name), name, tolerance):
+        if judged := _judge([control, tuned], name, tolerance):
             metrics[name] = judged
         else:
             notes.append(f"{name} is in no result, and was not judged.")
     verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
-    if any(
-        None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in map(Result.shape, results.values())
-    ):
+    shapes = map(Result.shape, results.values())
+    if any(None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in shapes):
         notes.append("The results lack a total of tokens, so they may have had other lengths.")
     if _are_paced(results) and verdict is Verdict.PASS and not any(map(is_latency, metrics)):
         verdict = Verdict.INCONCLUSIVE
@@ -66,7 +66,7 @@ def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdic
 
 
 def _are_paced(results: Results) -> bool:
-    return any(result.request_rate for result in results.values())
+    return any(result.stated["request_rate"] for result in results.values())
 
 
 def _print_text(verdict: Verdict, metrics: Judged, remarks: list[str]) -> None:
@@ -148,15 +148,12 @@ def _unlike_workloads(results: Results) -> list[str]:
                 unlike.append(f"{first} and {name} are unlike workloads: {'; '.join(differences)}")
                 break
         else:
-            references.setdefault((result.model, result.dataset, result.stated_lengths), name)
+            references.setdefault(itemgetter("model", "dataset", "stated_lengths")(result.stated), name)
     return unlike
 
 
-def _figures(results: Results, metric: str) -> list[float]:
-    return [result.measurement.metrics.get(metric, 0) for result in results.values()]
-
-
-def _judge(control: list[float], tuned: list[float], metric: str, tolerance: float) -> dict[str, Any] | None:
+def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any] | None:
+    control, tuned = ([result.measurement.metrics.get(metric, 0) for result in arm.values()] for arm in arms)
     if not all([*control, *tuned]):
         return None
     lines = verdicts.no_regression(tolerance, higher_is_better(metric))

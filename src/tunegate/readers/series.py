@@ -20,7 +20,7 @@ from tunegate.readers.dates import moments_of
 from tunegate.readers.headings import may_label_a_row, names_a_pace
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, any_number_in, decimal_mark, number_in
 from tunegate.readers.results.fit import FITTED, misfit_in_row
-from tunegate.readers.tables import NamedColumns, places_of
+from tunegate.readers.tables import Table, places_of
 from tunegate.system.lines import text_lines, text_pieces
 from tunegate.system.redaction import redact_text
 
@@ -62,12 +62,15 @@ def read_series(path: Path, columns: Columns, gaps: Gaps | None = None) -> list[
 def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     needed = [columns.time, *columns.values, *columns.series, *filter(None, (columns.commit, columns.build))]
     facts = ["series", columns.commit or "commit", columns.build or "build", "setup", "control", "unit"]
-    table = NamedColumns(path, needed, facts, max_bytes=MAX_BYTES)
+    wanted = f"the columns {', '.join(needed)}"
+    table = Table(
+        path, lambda cells: all(places_of(name, cells) for name in needed), max_bytes=MAX_BYTES, wanted=wanted
+    )
     readings, cells = [], []
     times: dict[str, int] = {}  # the first line of each
     shared: dict[_Others, _Others] = {}  # to hold one copy of each
     rates: dict[str, Counter[str]] = defaultdict(Counter)  # by column, the rows that have each cell
-    for line, row, rest in table.chosen_cells():
+    for line, row, rest in table.named_rows(needed, facts):
         series, commit, build, setup, control, unit = (_unquoted(row[fact]) for fact in facts)
         naming = {column: _unquoted(row[column]) for column in columns.series}
         name = " ".join(" ".join(naming.values() or [series]).split())

@@ -13,6 +13,8 @@ _MAX_TITLE_LINES = 100
 _BARS = re.compile("[\u2502\u2503\u2551]")
 _DECORATION = re.compile(r"[-=+|: \u2500-\u257f]*|(```|~~~)\w*")
 
+_Cells = dict[str, str]
+
 
 class Table:
     """Finds the header under any title lines. Columns go by their names, in any order and case."""
@@ -86,6 +88,19 @@ class Table:
             else:
                 yield line, cells
 
+    def named_rows(self, needed: Sequence[str], optional: Sequence[str]) -> Iterator[tuple[int, _Cells, _Cells]]:
+        """By the names asked for, and then the rest by their headings. An optional column that is absent is empty."""
+        headings = None
+        for line, cells in self.rows():
+            if self.headings is not headings:
+                headings = self.headings
+                places = {column: self.place_of(line, column) for column in (*needed, *optional)}
+                widest = max(places[column] for column in needed)
+                rest = {name.lower(): place for place, name in enumerate(headings) if place not in places.values()}
+            self.check_reaches(line, cells, widest)
+            cells += [""] * (len(headings) + 1 - len(cells))  # one more, for the place -1
+            yield line, {name: cells[at] for name, at in places.items()}, {name: cells[at] for name, at in rest.items()}
+
     def place_of(self, line: int, column: str) -> int:
         """-1 if there is no such column."""
         places = places_of(column, self.headings)
@@ -99,34 +114,6 @@ class Table:
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self._path}, line {line}: {cause}.")
-
-
-class NamedColumns(Table):
-    """A table of which some columns are read."""
-
-    def __init__(self, path: Path, needed: Sequence[str], optional: Sequence[str] = (), *, max_bytes: int) -> None:
-        self._needed, self._optional = needed, optional
-        super().__init__(path, self._has_all, max_bytes=max_bytes, wanted=f"the columns {', '.join(needed)}")
-
-    def _has_all(self, cells: Sequence[str]) -> bool:
-        return all(places_of(column, cells) for column in self._needed)
-
-    def chosen_cells(self) -> Iterator[tuple[int, dict[str, str], dict[str, str]]]:
-        """By the names asked for, and then the rest by their headings. An optional column that is absent is empty."""
-        headings = None
-        for line, cells in self.rows():
-            if self.headings is not headings:
-                headings = self.headings
-                places = {column: self.place_of(line, column) for column in (*self._needed, *self._optional)}
-                widest = max(places[column] for column in self._needed)
-                rest = {name.lower(): place for place, name in enumerate(headings) if place not in places.values()}
-            self.check_reaches(line, cells, widest)
-            cells += [""] * (len(headings) + 1 - len(cells))  # one more, for the place -1
-            yield line, _picked(cells, places), _picked(cells, rest)
-
-
-def _picked(cells: Sequence[str], places: dict[str, int]) -> dict[str, str]:
-    return {name: cells[place] for name, place in places.items()}
 
 
 def _split_roughly(text: str, delimiter: str) -> list[str]:

@@ -12,13 +12,14 @@ from tunegate.readers.logs import log_lines
 from tunegate.readers.results.printed import printed_records
 from tunegate.readers.results.result import Record, Result, result_of
 from tunegate.readers.results.tools import TOOLS, records_in
-from tunegate.system.lines import text_lines, text_pieces
+from tunegate.system.lines import text_pieces
 
 MAX_JSON_BYTES = 512 * 2**20
 _OPENING_LINES = 200
 _BLANK = re.compile(r"\s*")
 _JSON_START = re.compile(r'\{\s*("|$)|\[\s*(\{|$)')
-_FENCES = ("```", "~~~")
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
+_SOUNDS_LIKE_A_RESULT = re.compile("throughput|_per_sec|avg_ts")
 
 
 def read_results(path: Path) -> list[Result]:
@@ -40,7 +41,7 @@ def is_json(path: Path) -> bool:
 
 
 def _opening(path: Path) -> Iterator[str]:
-    return (line.strip() for line in islice(log_lines(path), _OPENING_LINES))
+    return map(str.strip, islice(log_lines(path), _OPENING_LINES))
 
 
 def json_records(path: Path) -> Iterator[Record]:
@@ -50,27 +51,13 @@ def json_records(path: Path) -> Iterator[Record]:
             if not (records := _records(path, item)):
                 raise InputError(f"{path} is JSON, but not a serving result of {TOOLS}.")
             yield from records
-    elif any(line.startswith(_FENCES) for line in _opening(path)):
-        for block in _code_blocks(path):
+    elif any(map(_FENCE.match, _opening(path))):
+        page = "".join(text_pieces(path, max_bytes=MAX_JSON_BYTES, errors="replace"))
+        for block in map(str.strip, _FENCE.split(page)[1::2]):
             # Other blocks may hold settings, commands or a log.
-            if _JSON_START.match(block) and any(word in block for word in ("throughput", "_per_sec", "avg_ts")):
+            if _JSON_START.match(block) and _SOUNDS_LIKE_A_RESULT.search(block):
                 for item in _items(path, block):
                     yield from _records(path, item)
-
-
-def _code_blocks(path: Path) -> Iterator[str]:
-    block: list[str] | None = None
-    for line in text_lines(path, max_bytes=MAX_JSON_BYTES, errors="replace"):
-        if not line.lstrip().startswith(_FENCES):
-            if block is not None:
-                block.append(line)
-        elif block is None:
-            block = []
-        else:
-            yield "".join(block).strip()
-            block = None
-    if block:
-        yield "".join(block).strip()
 
 
 def _records(path: Path, item: object) -> list[Record]:

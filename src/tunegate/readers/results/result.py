@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.model.metrics import HIGHER_IS_BETTER
 from tunegate.model.records import Measurement
 from tunegate.readers.results.fit import FITTED, misfit
@@ -21,13 +22,7 @@ _LEAST_RETOKENIZED = 0.1
 
 class Result(Struct, frozen=True):
     measurement: Measurement
-    model: str | None
-    max_concurrency: float | None
-    request_rate: float | None
-    burstiness: float | None = None
-    context_depth: float | None = None  # tokens in llama-bench's context before each test
-    dataset: str | None = None
-    stated_lengths: str | None = None  # as it is labelled, for want of totals
+    stated: dict[str, Any]  # what the file says of its workload
     misfit: str = ""  # the one of its problems that is a contradiction between its figures
 
     def is_same_launch(self, other: "Result") -> bool:
@@ -37,24 +32,15 @@ class Result(Struct, frozen=True):
         timed = shared - {*_COUNTS}
         return self == other or (len(timed) > 1 and all(_prints_alike(ours[name], theirs[name]) for name in shared))
 
-    @property
-    def has_totals(self) -> bool:
-        return {"total_input_tokens", "total_output_tokens"} <= self.measurement.metrics.keys()
-
     def shape(self) -> dict[str, Any]:
         """The workload, from the totals: file names and labels are often wrong."""
         metrics = self.measurement.metrics
         return {
-            "model": self.model,
+            "model": self.stated["model"],
             "num_prompts": metrics["completed"] + metrics.get("failed", 0),
             "mean_input_len": self._per_request("total_input_tokens"),
             "mean_output_len": self._per_request("total_output_tokens"),
-            "max_concurrency": self.max_concurrency,
-            "request_rate": self.request_rate,
-            "burstiness": self.burstiness if self.request_rate else None,
-            "context_depth": self.context_depth,
-            "dataset": self.dataset,
-            "stated_lengths": None if self.has_totals else self.stated_lengths,
+            **self.stated,
         }
 
     def _per_request(self, total: str) -> float | None:
@@ -80,62 +66,69 @@ def result_of(path: Path, written: Record) -> Result:
         record[name] = value
         if name.startswith("p50_"):
             record.setdefault(name.replace("p50_", "median_"), value)
-    metrics = _metrics(path, record)
-    if "completed" not in metrics:
-        raise InputError(f"{path}: a result does not say how many requests succeeded.")
-    if (failed := _failed(path, record, metrics)) is not None:
+    try:
+        return _checked(record)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _checked(record: Record) -> Result:
+    metrics = _metrics(record)
+    require("completed" in metrics, "a result does not say how many requests succeeded.")
+    if (failed := _failed(record, metrics)) is not None:
         metrics["failed"] = failed
-    problems = _problems(path, record, metrics)
+    problems = _problems(record, metrics)
     contradiction = ""
-    if not problems and (contradiction := _misfit(path, record, metrics)):
+    if not problems and (contradiction := _misfit(record, metrics)):
         problems.append(contradiction)
-    return Result(
-        Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings")),
-        model=_text(record, "model_id"),
-        max_concurrency=_number(path, record, "max_concurrency"),
-        request_rate=_number(path, record, "request_rate"),
-        burstiness=_number(path, record, "burstiness"),
-        context_depth=_number(path, record, "n_depth") or None,
-        dataset=_text(record, "dataset_name"),
-        stated_lengths=_stated_lengths(record),
-        misfit=contradiction,
-    )
+    measurement = Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings"))
+    return Result(measurement, _stated(record, metrics), contradiction)
 
 
-def _stated_lengths(record: Record) -> str | None:
+def _stated(record: Record, metrics: dict[str, float]) -> dict[str, Any]:
+    rate = _number(record, "request_rate")
     read = record.get("random_input_len") or record.get("input_len")
     written = record.get("random_output_len") or record.get("output_len")
-    return f"{read} in, {written} out"[:100] if read or written else None
+    has_totals = {"total_input_tokens", "total_output_tokens"} <= metrics.keys()
+    return {
+        "model": _text(record, "model_id"),
+        "max_concurrency": _number(record, "max_concurrency"),
+        "request_rate": rate,
+        "burstiness": _number(record, "burstiness") if rate else None,
+        "context_depth": _number(record, "n_depth") or None,  # tokens in llama-bench's context before each test
+        "dataset": _text(record, "dataset_name"),
+        "stated_lengths": f"{read} in, {written} out"[:100] if (read or written) and not has_totals else None,
+    }
 
 
-def _metrics(path: Path, record: Record) -> dict[str, float]:
+def _metrics(record: Record) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for name in (*_COUNTS, "duration", *HIGHER_IS_BETTER, "accept_length"):
         if name.endswith("_ms"):
             # The clients write 0 for a time that they did not measure.
-            if (time := _milliseconds(path, record, name) or 0) > 0:
+            if (time := _milliseconds(record, name) or 0) > 0:
                 metrics[name] = time
-        elif (number := _number(path, record, name)) is not None and number >= 0:
+        elif (number := _number(record, name)) is not None and number >= 0:
             metrics[name] = int(number) if name in _COUNTS else number
     return metrics
 
 
-def _milliseconds(path: Path, record: Record, name: str) -> float | None:
+def _milliseconds(record: Record, name: str) -> float | None:
     """Some pipelines drop `_ms` from the names, and give seconds."""
     in_seconds = name.removesuffix("_ms")
-    if name in record or (seconds := _number(path, record, in_seconds)) is None:
-        return _number(path, record, name)
-    if seconds > (_number(path, record, "duration") or math.inf):
-        raise InputError(f"{path}: {in_seconds} has no unit, and in seconds it would outlast the load. Name it {name}.")
+    if name in record or (seconds := _number(record, in_seconds)) is None:
+        return _number(record, name)
+    if seconds > (_number(record, "duration") or math.inf):
+        raise InputError(f"{in_seconds} has no unit, and in seconds it would outlast the load. Name it {name}.")
     return seconds * 1000
 
 
-def _failed(path: Path, record: Record, metrics: dict[str, float]) -> float | None:
+def _failed(record: Record, metrics: dict[str, float]) -> float | None:
     """None where nothing tells how many requests were sent."""
     counts = []
     if "failed" in metrics:
         counts.append(metrics["failed"])
-    if asked := _number(path, record, "num_prompts"):
+    if asked := _number(record, "num_prompts"):
         counts.append(max(0, int(asked) - metrics["completed"]))
     if isinstance(errors := record.get("errors"), list):
         counts.append(sum(map(bool, errors)))
@@ -144,7 +137,7 @@ def _failed(path: Path, record: Record, metrics: dict[str, float]) -> float | No
     return max(counts, default=None)
 
 
-def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str]:
+def _problems(record: Record, metrics: dict[str, float]) -> list[str]:
     problems = _texts(record, "problems")
     if (failed := metrics.get("failed")) and not problems:
         problems.append(f"{failed} of {failed + metrics['completed']} requests failed")
@@ -152,7 +145,7 @@ def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str
         throughput, tokens = metrics.get("total_token_throughput"), metrics.get("total_input_tokens")
     else:
         throughput, tokens = metrics.get("output_throughput"), metrics.get("total_output_tokens")
-    retokenized = _number(path, record, "total_output_tokens_retokenized")
+    retokenized = _number(record, "total_output_tokens_retokenized")
     if not (metrics["completed"] and throughput) or tokens == 0:
         problems.append("no output tokens were counted")
     # SGLang's client counts the tokens that it asked for, whatever came.
@@ -160,12 +153,12 @@ def _problems(path: Path, record: Record, metrics: dict[str, float]) -> list[str
         problems.append("nothing was generated: the replies hold 0 retokenized tokens")
     elif retokenized and retokenized < _LEAST_RETOKENIZED * (counted := metrics.get("total_output_tokens", 0)):
         problems.append(f"next to nothing was generated: {counted} tokens were counted, and {retokenized:.0f} came")
-    elif _milliseconds(path, record, "median_ttft_ms") == 0:
+    elif _milliseconds(record, "median_ttft_ms") == 0:
         problems.append("the median TTFT is 0, so most requests streamed no token")
     return problems
 
 
-def _misfit(path: Path, record: Record, metrics: dict[str, float]) -> str:
+def _misfit(record: Record, metrics: dict[str, float]) -> str:
     if twice := _texts(record, "given_twice"):
         return f"it gives two figures for {twice[0]}"
     lengths, total = record.get("output_lens"), metrics.get("total_output_tokens")
@@ -175,19 +168,19 @@ def _misfit(path: Path, record: Record, metrics: dict[str, float]) -> str:
             return f"its output_lens add up to {listed}, but total_output_tokens is {total}"
     figures = dict(metrics)
     for name in (*sorted(FITTED), "failed", "edge_seconds", "recounted_output_tokens"):
-        if (number := _number(path, record, name)) is not None:
+        if (number := _number(record, name)) is not None:
             figures[name] = number
     return misfit(figures, record)
 
 
-def _number(path: Path, record: Record, name: str) -> float | None:
+def _number(record: Record, name: str) -> float | None:
     value = record.get(name)
     if str(value).lower() in ("not set", "none", ""):
         return None
     try:
         number = float(str(value))
-    except (TypeError, ValueError, OverflowError):
-        raise InputError(f"{path}: {name} is {str(value)[:40]!r}, which is not a plain number.") from None
+    except ValueError:
+        raise InputError(f"{name} is {str(value)[:40]!r}, which is not a plain number.") from None
     return number if math.isfinite(number) else None
 
 

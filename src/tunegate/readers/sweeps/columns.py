@@ -44,6 +44,8 @@ class Row:
     machine: str  # its hardware, and its workload if there are several. Until then, its source
     value: str = ""
     figure: str = ""  # as it is written
+    mark: str = "."  # the decimal mark of its file
+    throughput: float = 0  # 0 if it crashed
     is_by_latency: bool = False  # the figure is one, and its inverse stands for the throughput
 
     @property
