@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.stored import run_folder
-from tunegate.errors import StorageError
-from tunegate.model.records import Answer, Evaluation, Launch, Measurement
+from tunegate.errors import InputError, StorageError
+from tunegate.model.baselines import Baseline, Revision
+from tunegate.model.records import Answer, Evaluation, Identity, Launch, Measurement
 from tunegate.store.records import read_record, write_record
 from tunegate.system.files import write_all_or_none
 
@@ -63,3 +64,30 @@ def test_an_error_in_tunegate_itself_is_not_a_failed_verdict(cli, monkeypatch):
     monkeypatch.setattr("tunegate.cli.report.Run.open", lambda path: 1 / 0)
     result = cli("report", "run")
     assert (result.status, "ZeroDivisionError" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("mark", "encoding"), [("", "utf-8"), *(("\ufeff", f"utf-{n}") for n in (8, "16-le", "16-be"))]
+)
+def test_a_record_is_the_same_however_an_editor_saved_it(tmp_path, version, newline, mark, encoding):
+    written = write_record(path := tmp_path / "baseline.json", baseline("caf\u00e9"))
+    text = path.read_text().replace('"format": 2', f'"format": {version}')
+    path.write_bytes((mark + text.replace("\n", newline)).encode(encoding))
+    assert read_record(path, Baseline) == written
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_record_in_another_encoding_is_refused_by_that_cause(tmp_path, version, encoding):
+    write_record(path := tmp_path / "baseline.json", baseline("caf\u00e9"))
+    path.write_bytes(path.read_text().replace('"format": 2', f'"format": {version}').encode(encoding))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read_record(path, Baseline)
+
+
+def baseline(reason):
+    identity = Identity(device="H100", device_count=1, arms={}, workloads={})
+    history = [Revision(date="2026", kind="quoted", reason=reason, arms={"tuned": {}})]
+    return Baseline(case="case", hardware="h100", identity=identity, launches={}, history=history)

@@ -6,6 +6,7 @@ import pytest
 from tests.support import fakes
 from tests.support.stored import run_folder
 from tunegate.model.records import Identity
+from tunegate.model.specs import RunSpec
 from tunegate.store import baselines
 from tunegate.store.runs import Run
 
@@ -117,5 +118,5 @@ def test_a_refresh_that_worsens_only_a_p99_needs_a_reason(cli, tmp_path):
 @pytest.mark.parametrize(("marker", "status"), [("cpu", 3), ("h100", 0)])
 def test_an_older_run_does_not_stand_in_for_one_that_measured_nothing(cli, tmp_path, marker, status):
     os.utime(run_folder(tmp_path / "runs").path / "run.json", (0, 0))
-    Run(tmp_path / "runs/latest").start(["pytest", "-m", marker])
+    Run(tmp_path / "runs/latest").start(RunSpec(words=["-m", marker], marker=marker))
     assert cli("baseline", "refresh", "-m", "cpu").status == status

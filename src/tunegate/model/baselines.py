@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from tunegate.model import roles
 from tunegate.model.builds import Build
-from tunegate.model.records import Identity, RigName
+from tunegate.model.records import Answer, Evaluation, Identity, RigName
 from tunegate.model.versioned import Versioned
 
 Figures = dict[str, dict[str, float]]  # workload or task, then metric
@@ -37,12 +38,15 @@ class Revision(Struct, kw_only=True, frozen=True):
     reason: str = ""
     fresh_start: str = ""  # why the revisions before this one are not comparable with it
     provenance: dict[str, str] = {}  # engine versions, driver, host, commit; `source` if quoted
-    figures: Figures = {}  # of the arm under test
-    arms: dict[str, Figures] = {}  # of every arm
+    arms: dict[str, Figures] = {}
 
-    def by_arm(self) -> dict[str, Figures]:
-        # Files without `arms` kept the figures of the arm named `tuned` alone.
-        return self.arms or {"tuned": self.figures}
+    @property
+    def figures(self) -> Figures:
+        """Of the arm under test."""
+        return self.arms.get(roles.subject(list(self.arms)), {})
+
+    def figure(self, arm: str, workload: str, metric: str) -> float | None:
+        return self.arms.get(arm, {}).get(workload, {}).get(metric)
 
 
 class StoredAnswers(Struct, kw_only=True, frozen=True):
@@ -51,6 +55,11 @@ class StoredAnswers(Struct, kw_only=True, frozen=True):
     # One for each id: 1 right, 0 wrong, ? not parsed, - cut off.
     marks: Annotated[str, Meta(pattern=r"^[01?-]*$")]
 
+    @classmethod
+    def of(cls, evaluation: Evaluation) -> "StoredAnswers":
+        ids = " ".join(answer.id for answer in evaluation.answers)
+        return cls(protocol=evaluation.protocol, ids=ids, marks="".join(map(_mark, evaluation.answers)))
+
     def __post_init__(self) -> None:
         if len(self.ids.split()) != len(self.marks):
             raise ValueError("there must be one mark for each id")
@@ -58,6 +67,14 @@ class StoredAnswers(Struct, kw_only=True, frozen=True):
     @property
     def accuracy(self) -> float:
         return self.marks.count("1") / max(1, len(self.marks) - self.marks.count("-"))
+
+
+def _mark(answer: Answer) -> str:
+    if answer.cut_off:
+        return "-"
+    if answer.choice is None:
+        return "?"
+    return str(int(answer.correct))
 
 
 Samples = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]
@@ -69,7 +86,7 @@ class Baseline(Versioned, kw_only=True, frozen=True):
     identity: Identity  # if quoted, `device` is only the family
     relative: bool = False  # figures are shares of the best arm's, so only their ratios mean anything
     launches: dict[str, dict[str, dict[str, Samples]]]  # arm, workload, metric: one value for each launch
-    blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each of those launches
+    blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each launch, unless it is quoted
     rig: RigName = "turns"
     builds: dict[str, Build] = {}  # by arm
     setups: dict[str, str] = {}  # by arm: a digest of all that it says, other than its build
@@ -90,11 +107,18 @@ class Baseline(Versioned, kw_only=True, frozen=True):
 
     def _by_block(self, arm: str, workload: str, metric: str) -> dict[int, float]:
         samples = self.samples(arm, workload, metric)
-        # Where no blocks are stored, the arms alternated, so launches with the same index are the nearest in time.
-        blocks = self.blocks.get(arm, {}).get(workload, range(len(samples)))
-        return dict(zip(blocks, samples, strict=True)) if len(blocks) == len(samples) else {}
+        if self.quoted:
+            return dict(enumerate(samples))
+        blocks = self.blocks.get(arm, {}).get(workload, [])
+        if len(blocks) != len(samples):
+            return {}  # some launch lacks the metric, and nothing says which
+        return dict(zip(blocks, samples, strict=True))
 
 
 def comparable_history(history: Sequence[Revision]) -> Sequence[Revision]:
     """Since the last fresh start."""
-    return history[max((place for place, revision in enumerate(history) if revision.fresh_start), default=0) :]
+    start = 0
+    for place, revision in enumerate(history):
+        if revision.fresh_start:
+            start = place
+    return history[start:]

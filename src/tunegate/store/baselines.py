@@ -63,31 +63,36 @@ def _take(path: Path) -> int | None:
 
 def demands_in(folder: CaseFolder) -> list[Demand]:
     path = folder.path / _DEMANDS
-    return read_record(path, Demands).demands if path.exists() else []
+    if not path.exists():
+        return []
+    return read_record(path, Demands).demands
 
 
 def note_demands(folder: CaseFolder, demands: Sequence[Demand]) -> None:
     """So that a refresh knows what a baseline from this run would be asked."""
-    write_record(folder.path / _DEMANDS, Demands(demands=list(dict.fromkeys([*demands_in(folder), *demands]))))
+    distinct = dict.fromkeys([*demands_in(folder), *demands])
+    write_record(folder.path / _DEMANDS, Demands(demands=list(distinct)))
 
 
 def mismatches(baseline: Baseline, run: Identity) -> list[str]:
     """Why a run cannot be compared with a baseline. Arms and workloads that only one has do not matter."""
     stored = baseline.identity
-    anywhere = baseline.quoted and stored.device in ("CPU", "GPU")
-    family = anywhere or (baseline.quoted and stored.device.lower() in run.device.lower())
-    pairs: dict[str, tuple[object, object]] = {
-        "device": (run.device if family else stored.device, run.device),
-        "device count": (stored.device_count or run.device_count, run.device_count),
-        "metric definitions": (stored.metric_definitions, run.metric_definitions),
-    }
+    device = stored.device
+    if baseline.quoted and (device in ("CPU", "GPU") or device.lower() in run.device.lower()):
+        device = run.device  # a publication names only the family
+    facts: list[tuple[str, object, object]] = [
+        ("device", device, run.device),
+        ("device count", stored.device_count or run.device_count, run.device_count),
+        ("metric definitions", stored.metric_definitions, run.metric_definitions),
+    ]
     for name in sorted(stored.arms.keys() & run.arms.keys()):
-        pairs[f"engine of {name}"] = stored.arms[name].engine, run.arms[name].engine
-        pairs[f"model of {name}"] = stored.arms[name].model, run.arms[name].model
+        facts.append((f"engine of {name}", stored.arms[name].engine, run.arms[name].engine))
+        facts.append((f"model of {name}", stored.arms[name].model, run.arms[name].model))
     for name in sorted(stored.workloads.keys() & run.workloads.keys()):
-        new = asdict(run.workloads[name])
-        pairs |= {f"{name}'s {key}": (old, new[key]) for key, old in asdict(stored.workloads[name]).items()}
-    return [f"{what} is {old!r} there and {new!r} here" for what, (old, new) in pairs.items() if old != new]
+        today = asdict(run.workloads[name])
+        for field, value in asdict(stored.workloads[name]).items():
+            facts.append((f"{name}'s {field}", value, today[field]))
+    return [f"{what} is {there!r} there and {here!r} here" for what, there, here in facts if there != here]
 
 
 def for_case(folder: Path | None, case: CaseRecord) -> Baseline:

@@ -5,42 +5,129 @@ absent. A resumed run holds files of both formats, so a step cannot count on the
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import shlex
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tunegate.errors import InputError
+from tunegate.model.blocks import MAX_GAP_SECONDS
+from tunegate.model.quantities import time_in
+from tunegate.model.specs import RunSpec, command_for, slots_in
 from tunegate.model.versioned import FORMAT, Versioned
 
 Json = dict[str, Any]
 
+_MARKER = re.compile(r"-[qsvx]*m=?(.+)")
+_TEST_FILE = re.compile(r"([^-].*?\.py)(::.*)?")
 _TOO_NOISY = re.compile(r"Too noisy to tell in (\d+) blocks\. Quieten the machine, or widen the tolerance\.")
 _UNSETTLED = re.compile(r"(\d+) blocks did not settle it\. Raise --launches, and resume\.")
 
 
-@dataclass(frozen=True)
 class Migration:
-    kind: type[Versioned]
-    records: dict[Path, Json]  # those that are read together, such as a case's launches
+    """Of records that are read together, such as a case's launches."""
+
+    def __init__(self, kind: type[Versioned], records: dict[Path, Json]) -> None:
+        self._step, self._records = _STEPS.get(kind.__name__), records
+        if self._step is _launch and len(records) > 1:
+            _number_blocks(records.values())
 
     def upgraded(self, path: Path) -> Json:
-        record = self.records[path]
-        if step := _STEPS.get(self.kind.__name__):
-            try:
-                step(record, path)
-            except KeyError as error:
-                raise msgspec.ValidationError(f"it lacks the key {error}") from error
-            except (AttributeError, IndexError, TypeError, ValueError) as error:
-                raise msgspec.ValidationError(f"a value is of the wrong kind ({error})") from error
+        record = self._records[path]
+        try:
+            if self._step:
+                self._step(record, path)
+        except KeyError as error:
+            raise msgspec.ValidationError(f"it lacks the key {error}") from error
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            raise msgspec.ValidationError(f"a value is of the wrong kind ({error})") from error
         return record | {"format": FORMAT}
 
 
 def _run(run: Json, path: Path) -> None:
+    command = msgspec.convert(run["command"], str)
+    run["spec"] = _spec(command) | {"strict": run.get("strict", False)}
+    if run.get("smoke"):
+        run["spec"]["purpose"] = {"type": "smoke"}
+    elif run.get("rejudged"):
+        run["spec"]["purpose"] = {"type": "rejudge", "source": run["rejudged"]}
     for outcome in run.get("outcomes", []):
+        if outcome.get("reproduce") == command:
+            outcome["reproduce"] = command_for(msgspec.convert(run["spec"], RunSpec))
         for claim in outcome.get("claims", []):
             _claim(claim)
+    for history in run.get("history", {}).values():
+        _history(history)
+
+
+def _spec(command: str) -> Json:
+    """What was asked was kept only as a line for the shell."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = command.split()  # a hidden secret may have taken a quote with it
+    spec: Json
+    if words[:1] == ["tunegate"]:
+        spec, prefix = {"program": words[1]}, "--"
+        words = words[2:]
+        _take_switch(words, "--json")
+    else:
+        words = words[1:]
+        spec, prefix = _pytest_options(words), "--tunegate-"
+    _take_value(words, f"{prefix}resume")
+    if (rig := _take_value(words, f"{prefix}rig")) in ("turns", "slices"):
+        spec["rig"] = rig
+    with suppress(InputError):
+        spec["budget"] = 60 * time_in("m", _take_value(words, f"{prefix}budget"))
+    return spec | {"words": words}
+
+
+def _pytest_options(words: list[str]) -> Json:
+    spec: Json = {
+        "for_baseline": _take_switch(words, "--tunegate-for-baseline"),
+        "baselines": _take_value(words, "--tunegate-baselines"),
+    }
+    with suppress(ValueError):
+        spec["launches"] = int(_take_value(words, "--tunegate-launches"))
+    with suppress(InputError):
+        spec["slots"] = slots_in(_take_value(words, "--tunegate-slots"), "")
+    _take_switch(words, "--tunegate-strict")
+    _take_switch(words, "--tunegate-smoke")
+    _take_value(words, "--tunegate-run")
+    _take_value(words, "--tunegate-rejudge")
+    spec["files"] = []
+    for before, word in zip(["", *words], words, strict=False):
+        if before == "-m":
+            spec["marker"] = word
+        elif marker := _MARKER.fullmatch(word):
+            spec["marker"] = marker[1]
+        elif (file := _TEST_FILE.fullmatch(word)) and before not in ("--deselect", "--ignore"):
+            spec["files"].append(file[1])
+    return spec
+
+
+def _take_switch(words: list[str], switch: str) -> bool:
+    was_given = switch in words
+    words[:] = [word for word in words if word != switch]
+    return was_given
+
+
+def _take_value(words: list[str], option: str) -> str:
+    """Empty if the option was not given."""
+    value, others, remaining = "", [], iter(words)
+    for word in remaining:
+        if word == option:
+            value = next(remaining, "")
+        elif word.startswith(f"{option}="):
+            value = word.removeprefix(f"{option}=")
+        else:
+            others.append(word)
+    words[:] = others
+    return value
 
 
 def _claim(claim: Json) -> None:
@@ -84,8 +171,46 @@ def _launch(launch: Json, path: Path) -> None:
     pass
 
 
+def _number_blocks(launches: Iterable[Json]) -> None:
+    """Launches without a block share one if they have the same index and ran one straight after the other."""
+    loose = [launch for launch in launches if not launch.get("block")]
+    blocks: list[list[Json]] = []
+    for launch in sorted(loose, key=lambda launch: str(launch.get("started"))):
+        if blocks and _follows(blocks[-1][-1], launch):
+            blocks[-1].append(launch)
+        else:
+            blocks.append([launch])
+    # Below zero, so that they come first and meet no stored number.
+    for number, block in enumerate(blocks, -len(blocks)):
+        for position, launch in enumerate(block):
+            launch |= {"block": number, "position": position}
+
+
+def _follows(first: Json, second: Json) -> bool:
+    try:
+        latest = datetime.fromisoformat(first["started"]) + timedelta(seconds=first.get("seconds", 0) + MAX_GAP_SECONDS)
+        return first["index"] == second["index"] and datetime.fromisoformat(second["started"]) <= latest
+    except (KeyError, ValueError, TypeError, OverflowError):
+        return False  # an uploaded run folder can hold anything
+
+
 def _baseline(baseline: Json, path: Path) -> None:
-    pass
+    _history(baseline["history"])
+    if baseline["history"][-1]["kind"] == "quoted":
+        return
+    # Where no blocks were stored, the arms alternated, so launches with the same index are the nearest in time.
+    for arm, workloads in baseline["launches"].items():
+        blocks = baseline.setdefault("blocks", {}).setdefault(arm, {})
+        for workload, metrics in workloads.items():
+            count = max(map(len, metrics.values()), default=0)
+            blocks.setdefault(workload, list(range(1, count + 1)))
+
+
+def _history(revisions: list[Json]) -> None:
+    """At first only the arm named `tuned` had its figures kept."""
+    for revision in revisions:
+        if not revision.get("arms"):
+            revision["arms"] = {"tuned": revision.get("figures", {})}
 
 
 _STEPS: dict[str, Callable[[Json, Path], None]] = {

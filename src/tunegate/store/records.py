@@ -77,21 +77,23 @@ def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list
     return [records[path] for path in paths]
 
 
-def _content(path: Path, max_bytes: int) -> bytes:
-    with suppress(OSError):
+def _content(path: Path, max_bytes: int) -> bytes | str:
+    with suppress(OSError, UnicodeError):
         if path.is_file() and path.stat().st_size <= max_bytes:
             content = path.read_bytes()
-            if content.startswith(b"{"):
+            if content.startswith(b"{\n"):
+                content.decode()  # msgspec would call text in another encoding damaged
                 return content
-    # An editor may have saved it in another encoding. This slower way also says why a file cannot be read.
-    return "".join(text_pieces(path, max_bytes=max_bytes)).encode()
+    # An editor may have saved it in another way. This slower reader also says why a file cannot be read.
+    text = "".join(text_pieces(path, max_bytes=max_bytes))
+    if "\0" in text[:2] and text[:8].strip("\0"):  # a file of nothing but zeros is damaged
+        raise InputError(f"{path} is not UTF-8, or UTF-16 with its byte-order mark. Save it as UTF-8.")
+    return text
 
 
 @contextmanager
 def _blaming(path: Path, remedy: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}. {remedy}".strip()) from error

@@ -1,5 +1,9 @@
 """A baseline's next revision, from a run or a quoted result, and what gets worse with it."""
 
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from typing import TypeVar
+
 from msgspec.structs import replace
 
 from tunegate.errors import InputError, InvalidError, unknown
@@ -9,7 +13,7 @@ from tunegate.model.cases import Case
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import GUARDED, HEADLINES, HIGHER_IS_BETTER
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.records import Answer, ArmIdentity, CaseRecord, Evaluation, Identity, Launch, rig_of, series
+from tunegate.model.records import ArmIdentity, CaseRecord, Identity, Launch, rig_of, series
 from tunegate.readers.results.result import Result
 from tunegate.readers.results.shapes import shape_differences, shape_of
 from tunegate.readers.workloads import identities
@@ -17,107 +21,119 @@ from tunegate.stats.robust import typical
 from tunegate.store.baselines import mismatches
 from tunegate.store.runs import now
 
+T = TypeVar("T")
 _Samples = dict[str, dict[str, dict[str, list[float]]]]  # arm, workload, metric
-
-
-def _marks(evaluation: Evaluation) -> StoredAnswers:
-    return StoredAnswers(
-        protocol=evaluation.protocol,
-        ids=" ".join(answer.id for answer in evaluation.answers),
-        marks="".join(map(_mark, evaluation.answers)),
-    )
-
-
-def _mark(answer: Answer) -> str:
-    if answer.cut_off:
-        return "-"
-    return "?" if answer.choice is None else str(int(answer.correct))
-
-
-def _check_usable(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> None:
-    problems = [
-        f"{launch.arm} #{launch.index}: {p}" for launch in launches if not launch.setback for p in launch.all_problems()
-    ]
-    for claim in run.claims:
-        # A claim may be invalid against the old baseline alone, and a new one is the remedy for that.
-        if claim.case == case.name and claim.verdict is Verdict.INVALID and claim.kind not in ("baseline", "gap"):
-            problems.append(str(claim.reason or "a claim was invalid"))
-    if not run.finished:
-        problems.append("it did not finish. Resume it with --tunegate-resume")
-    if not any(launch.measurements or launch.evaluations for launch in launches):
-        problems.append("nothing was measured")
-    if problems:
-        raise InvalidError(f"The run of {case.name} is invalid, so it cannot be a baseline: {problems[0]}")
-
-
-def _check_spread(case: CaseRecord, blocks: dict[str, dict[str, list[int]]]) -> None:
-    """Other arms may have a single launch, since an arm is repeated only while a claim about it is open."""
-    if not blocks:
-        return
-    arms = [arm for arm in case.identity.arms if arm in blocks]
-    arm = roles.subject(arms) or max(arms, key=lambda name: sum(map(len, blocks[name].values())))
-    for workload, numbers in blocks[arm].items():
-        if len(numbers) < 2:
-            raise InputError(
-                f"The run has one launch of {case.name}'s {arm} arm on {workload}, which shows no spread. "
-                "Make a fuller run with --measure."
-            )
+_Blocks = dict[str, dict[str, list[int]]]  # arm, workload
+_Answers = dict[str, dict[str, StoredAnswers]]  # arm, task
+_Key = tuple[str, str, str]  # arm, workload or task, metric
 
 
 def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Baseline | None, reason: str) -> Baseline:
     """`old` lends its history, and the answers to tasks that the run did not put."""
     # The old baseline's live twin is no part of the new one.
-    launches = [launch for launch in launches if not roles.is_live_twin(launch.arm)]
     arms = {name: arm for name, arm in case.identity.arms.items() if not roles.is_live_twin(name)}
-    case = replace(case, identity=replace(case.identity, arms=arms))
-    _check_usable(run, case, launches)
+    launches = [launch for launch in launches if not roles.is_live_twin(launch.arm)]
+    _check_usable(run, case.name, launches)
     launches = [launch for launch in launches if not launch.setback]
-    measured: _Samples = {}
-    blocks: dict[str, dict[str, list[int]]] = {}
-    answers = {arm: dict(tasks) for arm, tasks in old.answers.items()} if old else {}
-    for arm, workload in dict.fromkeys((launch.arm, name) for launch in launches for name in launch.measurements):
-        blocks.setdefault(arm, {})[workload] = [
-            launch.block for launch in launches if launch.arm == arm and workload in launch.measurements
-        ]
-        by_metric = {metric: series(launches, arm, workload, metric) for metric in HIGHER_IS_BETTER}
-        measured.setdefault(arm, {})[workload] = {
-            metric: [float(f"{value:.6g}") for value in values]
-            for metric, values in by_metric.items()
-            if values and min(values) > 0
-        }
-    for launch in launches:
-        for task, evaluation in launch.evaluations.items():
-            if any(answer.expected for answer in evaluation.answers):
-                answers.setdefault(launch.arm, {})[task] = _marks(evaluation)
-    _check_spread(case, blocks)
-    measured = {arm: measured[arm] for arm in case.identity.arms if arm in measured}
-    provenance = {
-        **{f"{launch.arm} engine": f"{launch.engine} {launch.version}" for launch in launches},
-        "driver": case.driver,
-        "host": ", ".join(case.hosts),
-        "commit": run.commit,
-    }
-    figures = figures_of(measured, answers)
+    blocks = _blocks(launches, list(arms))
+    _check_spread(case.name, blocks)
+    samples = _samples(launches, blocks)
+    answers = _answers(launches, old)
     revision = Revision(
         date=run.started,
         kind="measured",
         reason=reason,
-        provenance={name: value for name, value in provenance.items() if value},
-        figures=figures.get(roles.subject(list(figures)), {}),
-        arms=figures,
+        provenance=_provenance(run, case, launches),
+        arms=_headlines(samples, answers),
     )
     return Baseline(
         case=case.name,
         hardware=case.hardware.name,
-        identity=case.identity,
-        launches=measured,
+        identity=replace(case.identity, arms=arms),
+        launches=samples,
         blocks=blocks,
         rig=rig_of(launches),
-        builds={launch.arm: launch.build for launch in launches if launch.build and launch.arm in measured},
-        setups={arm: setup for arm, setup in case.setups.items() if arm in measured},
+        builds={launch.arm: launch.build for launch in launches if launch.build and launch.arm in samples},
+        setups={arm: setup for arm, setup in case.setups.items() if arm in samples},
         answers=answers,
-        history=[*(old.history if old else ()), revision],
+        history=_followed_by(old, revision),
     )
+
+
+def _check_usable(run: RunRecord, case: str, launches: list[Launch]) -> None:
+    if problem := next(_problems(run, case, launches), None):
+        raise InvalidError(f"The run of {case} is invalid, so it cannot be a baseline: {problem}")
+
+
+def _problems(run: RunRecord, case: str, launches: list[Launch]) -> Iterator[str]:
+    for launch in launches:
+        if launch.all_problems() and not launch.setback:
+            yield f"{launch.arm} #{launch.index}: {launch.all_problems()[0]}"
+    for claim in run.claims:
+        # A claim may be invalid against the old baseline alone, and a new one is the remedy for that.
+        if claim.case == case and claim.verdict is Verdict.INVALID and claim.kind not in ("baseline", "gap"):
+            yield str(claim.reason or "a claim was invalid")
+    if not run.finished:
+        yield "it did not finish. Resume it with --tunegate-resume"
+    if not any(launch.measurements or launch.evaluations for launch in launches):
+        yield "nothing was measured"
+
+
+def _blocks(launches: list[Launch], arms: list[str]) -> _Blocks:
+    """In the order of `arms`, which decides their roles."""
+    blocks: _Blocks = {}
+    for launch in launches:
+        for workload in launch.measurements:
+            blocks.setdefault(launch.arm, {}).setdefault(workload, []).append(launch.block)
+    return {arm: blocks[arm] for arm in arms if arm in blocks}
+
+
+def _check_spread(case: str, blocks: _Blocks) -> None:
+    """Other arms may have a single launch, since an arm is repeated only while a claim about it is open."""
+    if not blocks:
+        return
+    arm = roles.subject(list(blocks)) or max(blocks, key=lambda name: sum(map(len, blocks[name].values())))
+    for workload, numbers in blocks[arm].items():
+        if len(numbers) < 2:
+            raise InputError(
+                f"The run has one launch of {case}'s {arm} arm on {workload}, which shows no spread. "
+                "Make a fuller run with --measure."
+            )
+
+
+def _samples(launches: list[Launch], blocks: _Blocks) -> _Samples:
+    samples: _Samples = {}
+    for arm, workloads in blocks.items():
+        for workload in workloads:
+            metrics = samples.setdefault(arm, {}).setdefault(workload, {})
+            for metric in HIGHER_IS_BETTER:
+                values = series(launches, arm, workload, metric)
+                if values and min(values) > 0:
+                    metrics[metric] = list(map(_rounded, values))
+    return samples
+
+
+def _answers(launches: list[Launch], old: Baseline | None) -> _Answers:
+    answers = deepcopy(old.answers) if old else {}
+    for launch in launches:
+        for task, evaluation in launch.evaluations.items():
+            if any(answer.expected for answer in evaluation.answers):
+                answers.setdefault(launch.arm, {})[task] = StoredAnswers.of(evaluation)
+    return answers
+
+
+def _provenance(run: RunRecord, case: CaseRecord, launches: list[Launch]) -> dict[str, str]:
+    facts = {f"{launch.arm} engine": f"{launch.engine} {launch.version}" for launch in launches}
+    facts |= {"driver": case.driver, "host": ", ".join(case.hosts), "commit": run.commit}
+    return {name: fact for name, fact in facts.items() if fact}
+
+
+def _followed_by(old: Baseline | None, revision: Revision) -> list[Revision]:
+    return [*old.history, revision] if old else [revision]
+
+
+def _rounded(value: float, digits: int = 6) -> float:
+    return float(f"{value:.{digits}g}")
 
 
 def after_a_break(old: Baseline, new: Baseline, why: str) -> Baseline:
@@ -146,33 +162,34 @@ def from_result(
     )
     if old and (not old.quoted or old.relative or mismatches(old, identity)):
         raise InputError(f"{case.name} has a measured or unlike baseline, which a quoted result does not replace.")
-    launches = {name: dict(workloads) for name, workloads in old.launches.items()} if old else {}
+    samples = deepcopy(old.launches) if old else {}
     metrics = result.measurement.metrics
-    launches.setdefault(arm, {})[workload] = {name: [metrics[name]] for name in GUARDED if name in metrics}
-    figures = figures_of(launches, {})
+    samples.setdefault(arm, {})[workload] = {name: [metrics[name]] for name in GUARDED if name in metrics}
     revision = Revision(
-        date=now(),
-        kind="quoted",
-        reason=reason,
-        provenance={"source": source},
-        figures=figures.get(roles.subject(case.serving_arms), {}),
-        arms=figures,
+        date=now(), kind="quoted", reason=reason, provenance={"source": source}, arms=_headlines(samples, {})
     )
     return Baseline(
         case=case.name,
         hardware=case.hardware.name,
         identity=identity,
-        launches=launches,
-        history=[*(old.history if old else ()), revision],
+        launches=samples,
+        history=_followed_by(old, revision),
     )
 
 
-def figures_of(samples: _Samples, answers: dict[str, dict[str, StoredAnswers]]) -> dict[str, Figures]:
+def _flat(by_arm: Mapping[str, Mapping[str, Mapping[str, T]]]) -> Iterator[tuple[_Key, T]]:
+    for arm, workloads in by_arm.items():
+        for workload, metrics in workloads.items():
+            for metric, value in metrics.items():
+                yield (arm, workload, metric), value
+
+
+def _headlines(samples: _Samples, answers: _Answers) -> dict[str, Figures]:
     """By arm."""
     figures: dict[str, Figures] = {}
     for arm, workloads in samples.items():
         for workload, metrics in workloads.items():
-            shown = {metric: float(f"{typical(metrics[metric]):.6g}") for metric in HEADLINES if metric in metrics}
+            shown = {metric: _rounded(typical(metrics[metric])) for metric in HEADLINES if metric in metrics}
             figures.setdefault(arm, {})[workload] = shown
     for arm, tasks in answers.items():
         for task, stored in tasks.items():
@@ -181,75 +198,57 @@ def figures_of(samples: _Samples, answers: dict[str, dict[str, StoredAnswers]]) 
     return figures
 
 
-def current_figures(baseline: Baseline) -> dict[tuple[str, str, str], float]:
-    """By arm, workload and metric."""
-    # The revision's own figures come first: older files summed their launches up by the mean, not the median.
-    recorded = baseline.history[-1].by_arm()
-    return {
-        (arm, workload, metric): recorded.get(arm, {}).get(workload, {}).get(metric, value)
-        for arm, figures in figures_of(baseline.launches, baseline.answers).items()
-        for workload, metrics in figures.items()
-        for metric, value in metrics.items()
-    }
+def current_figures(baseline: Baseline) -> dict[_Key, float]:
+    """As its revision recorded them, where it did, so that they agree with its history."""
+    figures = {}
+    for key, value in _flat(_headlines(baseline.launches, baseline.answers)):
+        figures[key] = baseline.history[-1].figure(*key) or value
+    return figures
 
 
 def best_ever(baseline: Baseline, arm: str, workload: str, metric: str) -> float | None:
-    earlier = [
-        revision.by_arm().get(arm, {}).get(workload, {}).get(metric)
-        for revision in comparable_history(baseline.history)
-    ]
-    values = [value for value in earlier if value is not None]
+    figures = [revision.figure(arm, workload, metric) for revision in comparable_history(baseline.history)]
     best = max if HIGHER_IS_BETTER.get(metric, True) else min
-    return best(values, default=None)
-
-
-def _gaps(baseline: Baseline) -> dict[tuple[str, str], float]:
-    """The figures of the arm under test over each other arm's. Without such an arm, each over the reference's."""
-    arms = list(baseline.launches)
-    if subject := roles.subject(arms):
-        compared = [(subject, other) for other in arms if other != subject]
-    else:
-        compared = [(arm, roles.reference(arms)) for arm in arms if arm != roles.reference(arms)]
-    gaps = {}
-    for arm, other in compared:
-        for workload, metrics in baseline.launches[arm].items():
-            for metric in metrics:
-                if ratios := baseline.ratios(arm, other, workload, metric):
-                    gaps[f"{arm}'s {workload} gap to {other} in {metric}", metric] = float(f"{typical(ratios):.5g}")
-    return gaps
+    return best((figure for figure in figures if figure is not None), default=None)
 
 
 def _holdable(baseline: Baseline) -> dict[tuple[str, str], float]:
-    """Every figure that a claim can hold, by its name and its metric."""
-    stored = {
-        (arm, workload, metric): float(f"{typical(values):.6g}")
-        for arm, workloads in baseline.launches.items()
-        for workload, metrics in workloads.items()
-        for metric, values in metrics.items()
-    }
+    """Every figure and ratio that a claim can hold, by its name and its metric."""
     figures = current_figures(baseline)
-    figures |= {key: value for key, value in stored.items() if key not in figures}
-    arm_figures = {
-        (f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()
-    }
-    return arm_figures | _gaps(baseline)
+    for key, values in _flat(baseline.launches):
+        figures.setdefault(key, _rounded(typical(values)))
+    holdable = {(f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()}
+    for arm, other in _compared(list(baseline.launches)):
+        for workload, metrics in baseline.launches[arm].items():
+            for metric in metrics:
+                if ratios := baseline.ratios(arm, other, workload, metric):
+                    holdable[f"{arm}'s {workload} gap to {other} in {metric}", metric] = _rounded(typical(ratios), 5)
+    return holdable
+
+
+def _compared(arms: list[str]) -> list[tuple[str, str]]:
+    """The arm under test with each other arm. Without such an arm, each with the reference."""
+    if subject := roles.subject(arms):
+        return [(subject, other) for other in arms if other != subject]
+    reference = roles.reference(arms)
+    return [(arm, reference) for arm in arms if arm != reference]
 
 
 def worsened(old: Baseline, new: Baseline) -> list[str]:
     before, worse = _holdable(old), []
     for (name, metric), value in _holdable(new).items():
         was = before.get((name, metric), value)
-        if value < was if HIGHER_IS_BETTER.get(metric, True) else value > was:
+        if value != was and (value < was) == HIGHER_IS_BETTER.get(metric, True):
             worse.append(name)
     return worse
 
 
 def dropped(old: Baseline, new: Baseline) -> list[str]:
     """What the old baseline has, the case still has, and the new one lacks."""
-    return [
-        f"{arm} on {workload}"
-        for arm, workloads in old.launches.items()
-        for workload in workloads
-        if arm in new.identity.arms and workload in new.identity.workloads
-        if workload not in new.launches.get(arm, {})
-    ]
+    missing = []
+    for arm, workloads in old.launches.items():
+        for workload in workloads:
+            is_in_the_case = arm in new.identity.arms and workload in new.identity.workloads
+            if is_in_the_case and workload not in new.launches.get(arm, {}):
+                missing.append(f"{arm} on {workload}")
+    return missing
