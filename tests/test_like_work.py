@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tests.support import fakes
 from tests.support.scripted import load, play
 from tests.support.simulation import baseline_of, simulated
-from tunegate.claims.work import difference
+from tunegate.claims.work import unlike
+from tunegate.model.reasons import UnlikeWork
 from tunegate.store.baselines import path_of
 from tunegate.store.records import write_record
 
@@ -129,8 +130,8 @@ def test_getting_further_through_a_file_is_like_work_and_cutting_it_is_not():
         draw = random.Random(seed)
         lengths = [round(draw.lognormvariate(6, 0.8)) for _ in range(260)]
         slower = [metrics_of(lengths[:200])] * 2
-        alarms += bool(difference("a", [metrics_of(lengths)] * 2, "b", slower))
-        assert difference("a", [metrics_of([min(length, 256) for length in lengths])] * 2, "b", slower)
+        alarms += bool(unlike("a", [metrics_of(lengths)] * 2, "b", slower))
+        assert unlike("a", [metrics_of([min(length, 256) for length in lengths])] * 2, "b", slower)
     assert alarms == 0
 
 
@@ -139,7 +140,7 @@ def test_sampled_replies_are_seldom_unlike():
     for seed in range(200):
         draw = random.Random(seed)
         ours, theirs = ([load(wrote=draw.gauss(200, 8)) for _ in range(8)] for _ in range(2))
-        alarms += any(difference("a", ours[:count], "b", theirs[:count]) for count in range(1, 9))
+        alarms += any(unlike("a", ours[:count], "b", theirs[:count]) for count in range(1, 9))
     assert alarms <= 4
 
 
@@ -148,11 +149,13 @@ LAUNCHES = st.lists(st.builds(load, read=st.floats(1, 1e6), requests=st.integers
 
 @given(LAUNCHES, LAUNCHES)
 def test_likeness_is_mutual_and_all_work_is_like_itself(ours, theirs):
-    assert bool(difference("a", ours, "b", theirs)) == bool(difference("b", theirs, "a", ours))
-    assert not difference("a", ours, "a", ours)
+    assert bool(unlike("a", ours, "b", theirs)) == bool(unlike("b", theirs, "a", ours))
+    assert not unlike("a", ours, "a", ours)
 
 
 def test_cut_prompts_are_not_explained_by_getting_further_under_a_duration():
     whole = {"completed": 16, "total_input_tokens": 5800, "std_input_len": 420}
     cut = {"completed": 21, "total_input_tokens": 2100, "std_input_len": 0}
-    assert difference("tuned", [cut], "control", [whole]) == "tuned read 100 tokens a request, and control 362.5"
+    assert unlike("tuned", [cut], "control", [whole]) == UnlikeWork(
+        "read", "tuned", pytest.approx(100), "control", pytest.approx(362.5)
+    )

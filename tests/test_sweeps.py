@@ -7,6 +7,7 @@ from tunegate.claims.sweep import Ranks
 from tunegate.cli.traffic import main_metric
 from tunegate.cli.vary import split_values
 from tunegate.model.records import Measurement, Trial
+from tunegate.report.results import result_of
 from tunegate.studies.sweep import SweepPlanner
 
 
@@ -16,7 +17,7 @@ def sweep(folder, figures, metric=None, limits=None, **world):
     case = fakes.case(arms={arm: fakes.arm() for arm in figures}, knob=knob, workloads={"load": workload})
     with simulated(case, figures, folder, planner=SweepPlanner(world.get("seed", 0)), **world) as (experiment, _):
         (claim,) = experiment._loop.ask([Ranks(knob=knob, limit=5)])
-        return claim, [set(block) for block in order_of(experiment).split()]
+        return result_of(claim), [set(block) for block in order_of(experiment).split()]
 
 
 def test_equal_values_seldom_have_a_winner(tmp_path):

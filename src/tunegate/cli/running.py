@@ -170,7 +170,8 @@ def running(
                 print(f"If this is interrupted, go on with: {going_on}", file=sys.stderr)
             yield loop
         status: Status = "passed" if all(claims) else "failed"
-        run.update(finished=True, outcomes=[Outcome(test=f"tunegate {case.name}", status=status, claims=claims)])
+        outcome = Outcome(test=f"tunegate {case.name}", status=status, reproduce=run.record().command, claims=claims)
+        run.update(finished=True, outcomes=[outcome])
     finally:
         loop.release()
         progress.close()

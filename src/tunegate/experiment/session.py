@@ -42,7 +42,7 @@ class Session:
     def source(self) -> Run:
         """The run that has the launches so far."""
         if isinstance(self.spec.purpose, Rejudge):
-            return Run(Path(self.spec.purpose.source).absolute())
+            return Run(Path(self.spec.purpose.source))
         return self.context.run
 
     def _with_live_twin(self, case: Case, context: Context) -> tuple[Case, Context]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from tunegate.model.baselines import Revision
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.specs import Rejudge, RunSpec, Smoke, command_for
 from tunegate.model.versioned import Versioned
+from tunegate.system.files import shown
 
 Status = Literal["passed", "failed", "skipped", "xfailed"]
 _NAMES_SHOWN = 3
@@ -58,7 +60,7 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
     @property
     def rejudged(self) -> str:
         """The run whose launches these are. Empty if they are its own."""
-        return self.spec.purpose.source if isinstance(self.spec.purpose, Rejudge) else ""
+        return shown(Path(self.spec.purpose.source)) if isinstance(self.spec.purpose, Rejudge) else ""
 
     @property
     def claims(self) -> list[JudgedClaim]:

@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.system.files import shown
 
 # A bisection compares many pairs, so it may take more blocks than one comparison can.
 MAX_BISECT_BLOCKS = 1000
@@ -72,7 +74,7 @@ def arguments_for(spec: RunSpec, *more: str) -> list[str]:
         case Smoke():
             options.append("smoke")
         case Rejudge(source):
-            options.append(f"rejudge={source}")
+            options.append(f"rejudge={shown(Path(source))}")
     if spec.rig != "auto":
         options.append(f"rig={spec.rig}")
     if spec.strict:

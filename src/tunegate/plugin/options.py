@@ -15,7 +15,6 @@ from tunegate.model.quantities import time_in
 from tunegate.model.specs import Measure, Purpose, Rejudge, RunSpec, Smoke, slots_in
 from tunegate.store.runs import Run
 from tunegate.system import site
-from tunegate.system.files import shown
 
 _PREFIX = "--tunegate-"
 # An option, why it excludes others, and those others.
@@ -118,7 +117,7 @@ def _purpose(config: pytest.Config, run: Run) -> Purpose:
     source = Run.with_evidence(config.option.tunegate_rejudge)
     if run.path.resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"--tunegate-rejudge leaves {source.path} as it is, so the new run must go elsewhere.")
-    return Rejudge(shown(source.path))
+    return Rejudge(str(source.path))
 
 
 def _seconds(budget: str) -> float:

@@ -4,7 +4,6 @@ import shlex
 
 from msgspec.structs import replace
 
-from tunegate.claims.differences import launches_that_worked
 from tunegate.claims.evidence import Evidence
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.findings import JudgedClaim, Verdict
@@ -54,7 +53,7 @@ def after_a_claim(run: Run, spec: RunSpec, outcome: Outcome, claim: JudgedClaim)
 
 
 def _has_two_arms(evidence: Evidence) -> bool:
-    return sum(bool(launches_that_worked(evidence, arm)) for arm in evidence.case.identity.arms) > 1
+    return sum(bool(evidence.worked(arm)) for arm in evidence.case.identity.arms) > 1
 
 
 def _for_more_blocks(run: Run, spec: RunSpec, claim: JudgedClaim) -> str:

@@ -12,11 +12,10 @@ import msgspec
 
 from tunegate import __version__
 from tunegate.errors import InputError
-from tunegate.model.blocks import in_blocks
 from tunegate.model.outcomes import Ruling, RunRecord, rule
 from tunegate.model.records import CaseRecord, Launch, Setback
 from tunegate.model.specs import Rejudge, RunSpec
-from tunegate.store.records import read_record, write_record
+from tunegate.store.records import read_record, read_records, write_record
 from tunegate.system import children
 from tunegate.system.redaction import learn_from
 
@@ -47,11 +46,15 @@ class CaseFolder:
 
     def launches(self) -> list[Launch]:
         """Finished launches, in the order of their blocks."""
-        return in_blocks([read_record(path, Launch) for path in self.path.glob("*.launch.json")])
+        return self._in_order("*.launch.json")
 
     def set_aside(self) -> list[Launch]:
         """Invalid launches that a resumed run tried again."""
-        return in_blocks([read_record(path, Launch) for path in self.path.glob("*.invalid.json")])
+        return self._in_order("*.invalid.json")
+
+    def _in_order(self, pattern: str) -> list[Launch]:
+        launches = read_records(self.path.glob(pattern), Launch)
+        return sorted(launches, key=lambda launch: (launch.block, launch.position))
 
     def spoiled(self) -> list[Launch]:
         """Every launch that went wrong, whether or not a later one made up for it."""
