@@ -13,8 +13,8 @@ from tunegate.model.records import Answer, Evaluation
 from tunegate.readers.sweeps import read_sweep_tables
 from tunegate.readers.sweeps.columns import Columns
 from tunegate.report.claims import explain
+from tunegate.store.records import write_record
 from tunegate.studies.sweep import SweepPlanner
-from tunegate.versioned import write_record
 
 
 def test_arms_alternate_and_launches_are_shared_between_claims(tmp_path):
