@@ -11,8 +11,10 @@ from tests.support.fakes import ROOT
 @pytest.fixture
 def stored(tmp_path):
     """A run, baselines and a nightly history in the working folder. Gives the content of every file."""
-    shutil.copytree(ROOT / "tests/format1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/format1", tmp_path, ignore=shutil.ignore_patterns("b4b9b38"), dirs_exist_ok=True)
     shutil.copytree(tmp_path / "baselines", tmp_path / "elsewhere")
+    edited = tmp_path / "elsewhere/cpu/llamacpp_ubatch.json"
+    edited.write_text(edited.read_text(), encoding="utf-16")
     (tmp_path / "baselines/cpu/llamacpp_ubatch.json").write_text("<<<<<<< HEAD\n")
     (tmp_path / "link.json").symlink_to("run/run.json")
     for name in ("history.csv", "reported.json"):
@@ -34,6 +36,8 @@ def stored(tmp_path):
         "run/llamacpp_slots/tuned.drift.replies.jsonl",
         "baselines/cpu/llamacpp_ubatch.json",
         "elsewhere/cpu/llamacpp_slots.json",
+        "elsewhere/cpu/llamacpp_ubatch.json",
+        "run/llamacpp_slots/demands.json",
         "history.csv",
         "gate.toml",
         "run",

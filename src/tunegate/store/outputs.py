@@ -7,10 +7,11 @@ import msgspec
 
 from tunegate.errors import InputError, StorageError
 from tunegate.model.baselines import Baseline
+from tunegate.store.records import json_in
 from tunegate.system import site
 from tunegate.system.files import write_atomically
 
-_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log")
+_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json")
 _OF_THE_NIGHTS = ("history.csv", "reported.json")
 
 
@@ -68,10 +69,10 @@ def _what_it_is(path: Path, inputs: Iterable[Path]) -> str:
 def _is_baseline(path: Path) -> bool:
     if path.suffix == ".json" and path.parent.parent == site.baselines(site.suite_root()).resolve():
         return True
-    if not path.is_file() or path.stat().st_size > Baseline.max_bytes:
+    if not path.is_file():
         return False
     try:
-        msgspec.json.decode(path.read_bytes(), type=_AnyBaseline)
-    except (ValueError, msgspec.DecodeError, RecursionError):
+        msgspec.json.decode(json_in(path, Baseline.max_bytes), type=_AnyBaseline)
+    except (InputError, msgspec.DecodeError, RecursionError):
         return False
     return True

@@ -59,7 +59,7 @@ def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list
     paths = sorted(paths)
     records, older = {}, {}
     for path in paths:
-        content = _content(path, kind.max_bytes)
+        content = json_in(path, kind.max_bytes)
         with _blaming(path, remedy):
             version = msgspec.json.decode(content, type=_Header).format
             if version > FORMAT:
@@ -77,7 +77,7 @@ def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list
     return [records[path] for path in paths]
 
 
-def _content(path: Path, max_bytes: int) -> bytes | str:
+def json_in(path: Path, max_bytes: int) -> bytes | str:
     with suppress(OSError, UnicodeError):
         if path.is_file() and path.stat().st_size <= max_bytes:
             content = path.read_bytes()
