@@ -33,7 +33,7 @@ class Migration:
 
     def __init__(self, kind: type[Versioned], records: dict[Path, Json]) -> None:
         self._step, self._records = _STEPS.get(kind.__name__), records
-        if self._step is _launch and len(records) > 1:
+        if self._step is _launch:
             _number_blocks(records.values())
 
     def upgraded(self, path: Path) -> Json:
