@@ -17,7 +17,7 @@ _USUAL_TEMPLATE_TOKENS = 512
 _MAX_FIRST_TOKENS = 4
 _HARMLESS_SHARE_OF_TTFT = 0.1
 _HARMLESS_SHARE_OF_REQUESTS = 0.25
-_WANTS_TEXT = re.compile(r"HTTP (400|422|500): .*\b(str|string|array|list|integer|token[ _]ids?)\b", re.IGNORECASE)
+_WANTS_TEXT = re.compile(r"\b(str|string|array|list|integer|token[ _]ids?)\b", re.IGNORECASE)
 
 # What some requests did, and the detail of one of them.
 _Fault = tuple[str, str]
@@ -64,18 +64,18 @@ def _about_the_file(job: Job, timings: Sequence[Timing], metrics: Mapping[str, f
     return remarks
 
 
-def remedy(job: Job, error: str) -> str:
+def remedy(job: Job, error: str, status: int = 0) -> str:
     """What to try after a failed request, as a sentence to append. Empty if the server's words are all there is."""
-    if error.startswith("HTTP 3"):
+    if 300 <= status < 400:
         return ". Give the final address as the URL"
-    if error.startswith(("HTTP 401", "HTTP 403")):
+    if status in (401, 403):
         return ". The server may need a key (--api-key) or a header (--header)"
-    if error.startswith(("HTTP 404", "HTTP 405")):
+    if status in (404, 405):
         sent = f". The request went to {job.endpoint_url}, for the model {job.model}. The URL may name another endpoint"
         return sent if job.endpoint == "chat" else f"{sent}. If the server has only chat, add --endpoint chat"
-    if error.startswith(("HTTP 400", "HTTP 422")) and "ignore_eos" in error:
+    if status in (400, 422) and "ignore_eos" in error:
         return """. If the server does not know ignore_eos, leave it out with --extra-body '{"ignore_eos": null}'"""
-    if job.sends_ids and _WANTS_TEXT.match(error):
+    if job.sends_ids and status in (400, 422, 500) and _WANTS_TEXT.search(error):
         return ". If the server takes no token ids, send words with --text-prompts"
     return certificate_remedy(error)
 
@@ -97,12 +97,12 @@ def _was_held_back(timing: Timing) -> bool:
 
 
 def failures(job: Job, timings: Sequence[Timing]) -> list[str]:
-    errors = Counter(timing.error for timing in timings if timing.error)
+    errors = Counter((timing.error, timing.status) for timing in timings if timing.error)
     if not errors:
         return []
     commonest = errors.most_common(3)
-    causes = "; ".join(f"{error} ({count})" for error, count in commonest)
-    return [f"{errors.total()} of {len(timings)} requests failed: {causes}{remedy(job, commonest[0][0])}"]
+    causes = "; ".join(f"{error} ({count})" for (error, _), count in commonest)
+    return [f"{errors.total()} of {len(timings)} requests failed: {causes}{remedy(job, *commonest[0][0])}"]
 
 
 def wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:

@@ -157,6 +157,7 @@ class Connection(asyncio.Protocol):
             self._refusal += piece
             if not piece or len(self._refusal) > 2**16:
                 words = f"it redirects to {self._location}" if self._location else server_words(self._refusal)
+                reader.timing.status = self._status
                 reader.fail(f"HTTP {self._status}: {words or 'no message'}")
         elif self._encoding:
             reader.fail(

@@ -91,6 +91,7 @@ class Timing(Struct, array_like=True, gc=False):
     may_end_early: bool = False
     left_no_history: bool = False  # its conversation went on, but the reply had no text to carry
     send_delay: float | None = None  # after its time, for a request that has one
+    status: int = 0  # HTTP's, if the server refused it
 
     @property
     def seconds_per_token(self) -> float | None:

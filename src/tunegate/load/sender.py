@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import uvloop
 
 from tunegate.errors import InputError, InvalidError
+from tunegate.load.checks import remedy
 from tunegate.load.connection import Backlog, Connection
 from tunegate.load.job import Job, Result, Timing
 from tunegate.load.messages import Conversation, Framing
@@ -64,9 +65,9 @@ async def _run(
     watch = asyncio.create_task(sender.watch(progress))
     if job.shard == 0 and schedule.warmup:
         await sender.send_in_turn(schedule.warmup, min(job.streams, len(schedule.warmup)))
-        if error := next((timing.error for timing in sender.timings if timing.error), None):
+        if failed := next((timing for timing in sender.timings if timing.error), None):
             # The timed requests would only fail in the same way.
-            raise WarmupError(error)
+            raise WarmupError(failed.error + remedy(job, failed.error, failed.status))
     streams = len(range(job.shard, job.streams, job.shards))
     await sender.connect_ahead(1 if job.is_open_loop else streams)
     wait_for_start()
