@@ -9,16 +9,18 @@ from msgspec.structs import replace
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, UnavailableError
-from tunegate.model.findings import ClaimKind, Finding, Flip, Verdict
+from tunegate.model.findings import ClaimKind, Figures, Finding, Flip, Score, Verdict
+from tunegate.model.reasons import Other
 from tunegate.model.records import Answer, Evaluation
 from tunegate.stats.parity import Parity, beats_chance, parity, total_variation
 from tunegate.stats.verdicts import Risk
 
-_COULD_HIDE_A_DROP = "The replies that were cut off could hide a drop. Raise the task's max_tokens."
+_COULD_HIDE_A_DROP = Other("The replies that were cut off could hide a drop. Raise the task's max_tokens.")
 
 
 class _AnswersClaim(Claim, kw_only=True, frozen=True):
     kind: ClassVar[ClaimKind] = "accuracy"
+    verb = "is"
 
     metric: str = "accuracy"
     must_differ_from: list[str] = []
@@ -43,7 +45,7 @@ class Matches(_AnswersClaim, kw_only=True, frozen=True):
     margin: float
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is within {self.margin * 100:g} points of {self.against}"
+        return f"within {self.margin * 100:g} points of {self.against}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
         evaluation, theirs = evaluations
@@ -54,7 +56,7 @@ class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
     margin: float
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is within {self.margin * 100:g} points of its baseline"
+        return f"within {self.margin * 100:g} points of its baseline"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         if self.part not in evidence.baseline.answers.get(self.arm, {}):
@@ -76,35 +78,32 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
     within: float
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is at most {self.within:g} below the quoted {self.quoted:.3f}"
+        return f"at most {self.within:g} below the quoted {self.quoted:.3f}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
         (evaluation,) = evaluations
         _require_scored(evaluation)
-        cut_off = _cut_off_note({"here": evaluation.answers})
-        _require_most_graded(sum(not answer.cut_off for answer in evaluation.answers), len(evaluation.answers), cut_off)
+        answers = evaluation.answers
+        cut_off = _cut_off_note({"here": answers})
+        _require_most_graded(len(answers) - _cut_off(answers), len(answers), cut_off)
         difference = round(evaluation.accuracy - self.quoted, 9)
-        notes = [f"{_unparsed(evaluation.answers)} of {len(evaluation.answers)} replies could not be parsed.", *cut_off]
-        verdict = holds(difference >= -self.within)
-        if (
-            verdict is Verdict.PASS
-            and round(fmean(a.correct for a in evaluation.answers) - self.quoted, 9) < -self.within
-        ):
-            verdict, notes = Verdict.INCONCLUSIVE, [_COULD_HIDE_A_DROP, *notes]
-        if difference > self.within:
-            notes.append(
-                f"{self.arm} scores {evaluation.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
-                "Another harness can make that much difference."
-            )
-        return Finding(
-            verdict=verdict,
+        finding = Score(
+            verdict=holds(difference >= -self.within),
             tuned=evaluation.accuracy,
             baseline=self.quoted,
             quoted=True,
             difference=difference,
             launches=1,
-            notes=notes,
+            notes=[f"{_unparsed(answers)} of {len(answers)} replies could not be parsed.", *cut_off],
         )
+        if finding.verdict is Verdict.PASS and round(_share_right(answers) - self.quoted, 9) < -self.within:
+            finding = finding.undecided(_COULD_HIDE_A_DROP)
+        if difference > self.within:
+            finding = finding.noting(
+                f"{self.arm} scores {evaluation.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
+                "Another harness can make that much difference."
+            )
+        return finding
 
 
 class Agrees(_AnswersClaim, kw_only=True, frozen=True):
@@ -114,7 +113,7 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
     limit: float
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is at most {self.limit:g} from {self.against}"
+        return f"at most {self.limit:g} from {self.against}"
 
     def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
         evaluation, theirs = evaluations
@@ -136,7 +135,7 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
                 "distributions were compared."
             )
         distance = fmean(distances)
-        return Finding(
+        return Figures(
             verdict=holds(distance <= self.limit), tuned=distance, launches=1, notes=[furthest], warning=warning
         )
 
@@ -147,6 +146,14 @@ def _hint(evidence: Evidence) -> str:
 
 def _unparsed(answers: Sequence[Answer]) -> int:
     return sum(answer.choice is None and not answer.cut_off for answer in answers)
+
+
+def _cut_off(answers: Sequence[Answer]) -> int:
+    return sum(answer.cut_off for answer in answers)
+
+
+def _share_right(answers: Sequence[Answer]) -> float:
+    return fmean(answer.correct for answer in answers)
 
 
 def _above_chance(answers: Sequence[Answer], chance: float) -> bool:
@@ -169,11 +176,9 @@ def _stored_answer(name: str, mark: str) -> Answer:
 
 def _cut_off_note(answers: Mapping[str, Sequence[Answer]]) -> list[str]:
     """`answers` is by where they were given. Empty if none was cut off."""
-    if not any(answer.cut_off for replies in answers.values() for answer in replies):
+    if not any(map(_cut_off, answers.values())):
         return []
-    counts = [
-        f"{sum(a.cut_off for a in replies)} of {len(replies)} replies {where}" for where, replies in answers.items()
-    ]
+    counts = [f"{_cut_off(replies)} of {len(replies)} replies {where}" for where, replies in answers.items()]
     return [f"Cut off at max_tokens, and not graded: {', '.join(counts)}."]
 
 
@@ -182,50 +187,54 @@ def _require_most_graded(graded: int, asked: int, cut_off: Sequence[str]) -> Non
         raise InvalidError(f"Too few replies are left to judge. {cut_off[0]} Raise the task's max_tokens.")
 
 
-def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> Finding:
+def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> Score:
     """On the questions that both arms answered to the end."""
     _require_scored(evaluation)
-    asked = list(zip(evaluation.answers, theirs, strict=True))
-    graded = [(answer, other) for answer, other in asked if not (answer.cut_off or other.cut_off)]
+    ours, reference, flips = [], [], []
+    for answer, other in zip(evaluation.answers, theirs, strict=True):
+        if answer.cut_off or other.cut_off:
+            continue
+        ours.append(answer)
+        reference.append(other)
+        if answer.correct != other.correct:
+            flips.append(_flip(answer, other))
     cut_off = _cut_off_note({"here": evaluation.answers, "in the reference": theirs})
-    _require_most_graded(len(graded), len(asked), cut_off)
-    reference = [other for _, other in graded]
-    reference_score = fmean(answer.correct for answer in reference)
+    _require_most_graded(len(ours), len(theirs), cut_off)
     if not _above_chance(reference, evaluation.chance):
         raise InvalidError(
-            f"The reference scores {reference_score:.3f} on {len(graded)} questions ({_unparsed(reference)} not "
+            f"The reference scores {_share_right(reference):.3f} on {len(ours)} questions ({_unparsed(reference)} not "
             f"parsed), which is not clearly above {_guessing(evaluation)}, so equal scores prove nothing. "
             "Use a stronger model or more questions, or compare distributions with `agree`."
         )
-    result = _compared(graded, margin)
-    verdict = result.verdict
-    notes = [
-        *cut_off,
-        f"Of {len(graded)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
+    result = _compared(ours, reference, margin)
+    tally = (
+        f"Of {len(ours)} questions, {result.lost} were lost and {result.gained} gained. The smallest drop "
         f"that this run could have found is {result.detectable * 100:.1f} points. Not parsed: "
-        f"{_unparsed(evaluation.answers)} here, {_unparsed(theirs)} in the reference.",
-    ]
-    # An engine that is damaged often runs on and on, so leaving those replies out must not be what passes it.
-    if cut_off and verdict is not Verdict.FAIL:
-        with_all = _compared(asked, margin).verdict
-        if with_all is not Verdict.PASS:
-            verdict = Verdict.INVALID if with_all is Verdict.FAIL else Verdict.INCONCLUSIVE
-            notes.insert(0, _COULD_HIDE_A_DROP)
-    return Finding(
-        verdict=verdict,
-        tuned=fmean(answer.correct for answer, _ in graded),
-        control=reference_score,
+        f"{_unparsed(evaluation.answers)} here, {_unparsed(theirs)} in the reference."
+    )
+    finding = Score(
+        verdict=result.verdict,
+        tuned=_share_right(ours),
+        control=_share_right(reference),
         difference=result.difference,
         low=result.low,
         high=result.high,
         launches=1,
-        notes=notes,
-        flips=[_flip(answer, other) for answer, other in graded if answer.correct != other.correct],
+        notes=[*cut_off, tally],
+        flips=flips,
     )
+    # An engine that is damaged often runs on and on, so leaving those replies out must not be what passes it.
+    if cut_off and result.verdict is not Verdict.FAIL:
+        with_all = _compared(evaluation.answers, theirs, margin).verdict
+        if with_all is Verdict.FAIL:
+            return replace(finding, verdict=Verdict.INVALID, reasons=[_COULD_HIDE_A_DROP])
+        if with_all is not Verdict.PASS:
+            return finding.undecided(_COULD_HIDE_A_DROP)
+    return finding
 
 
-def _compared(pairs: Sequence[tuple[Answer, Answer]], margin: float) -> Parity:
-    return parity([other.correct for _, other in pairs], [answer.correct for answer, _ in pairs], margin)
+def _compared(ours: Sequence[Answer], theirs: Sequence[Answer], margin: float) -> Parity:
+    return parity([answer.correct for answer in theirs], [answer.correct for answer in ours], margin)
 
 
 def _flip(answer: Answer, other: Answer) -> Flip:

@@ -1,7 +1,7 @@
 """What every claim is: a value that says what it needs, and what the evidence makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 from msgspec import Struct
@@ -10,6 +10,8 @@ from tunegate.claims.evidence import Evidence
 from tunegate.model.findings import ClaimKind, Finding, Verdict
 from tunegate.stats.verdicts import Risk
 
+UNDECIDED = Finding(verdict=Verdict.INCONCLUSIVE)
+
 
 @dataclass(frozen=True)
 class Open:
@@ -17,13 +19,14 @@ class Open:
 
     arms: Sequence[str]  # a block of these would help
     blocks: int = 1  # the most such blocks that the claim could use
-    so_far: Finding = field(default_factory=lambda: Finding(verdict=Verdict.INCONCLUSIVE))
+    so_far: Finding = UNDECIDED
 
 
 class Claim(Struct, kw_only=True, frozen=True, tag=True):
     """Run folders keep claims under their class's name and fields, so both are part of the stored format."""
 
     kind: ClassVar[ClaimKind]
+    verb: ClassVar[str] = ""  # goes before the statement in a sentence, and not in a table
 
     arm: str = ""
     against: str = ""
@@ -39,7 +42,7 @@ class Claim(Struct, kw_only=True, frozen=True, tag=True):
         return self.arm, finding.against
 
     def statement(self, evidence: Evidence) -> str:
-        """What is claimed, in the words that follow the arm and the metric."""
+        """What is claimed, in the words that follow the arm, the metric and the verb."""
         raise NotImplementedError
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from tunegate.claims import live, looks
+from tunegate.claims import live
 from tunegate.claims.base import Open, percent
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
+from tunegate.claims.looks import by_arm, first_verdict, open_or_final, with_context
 from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.model.baselines import Baseline, Demand
-from tunegate.model.findings import Finding, Verdict
+from tunegate.model.findings import Finding, Ratio, Verdict
 from tunegate.model.metrics import figure, higher_is_better
-from tunegate.model.reasons import NoisyBaseline
-from tunegate.model.records import rig_of, series
+from tunegate.model.reasons import NoisyBaseline, Other, how_to_measure_a_baseline
+from tunegate.model.records import rig_of
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
@@ -38,23 +38,26 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
             arm=self.arm, against=against, workload=self.part, metric=self.metric, tolerance=tolerance, limit=self.limit
         )
 
-    def _ratio_tolerance(self, baseline: Baseline) -> float:
-        return self.quoted_tolerance if baseline.quoted and self.quoted_tolerance else self.ratio_tolerance
+    def _tolerance(self, usual: float, evidence: Evidence) -> float:
+        if evidence.baseline.quoted and self.quoted_tolerance:
+            return self.quoted_tolerance
+        return usual
 
-    def _conclude(self, finding: Finding, arms: Sequence[str], evidence: Evidence) -> Finding | Open:
+    def _conclude(self, finding: Ratio, arms: Sequence[str], evidence: Evidence) -> Finding | Open:
         is_rough = evidence.baseline.quoted and not self.quoted_tolerance
         if finding.verdict is Verdict.FAIL and is_rough and self._is_within(finding, _QUOTED_DOUBT):
             doubt = "A quoted figure is too rough to fail a miss this small. Give the case a quoted_tolerance."
-            return _undecided(finding, f"{doubt} {_hint(evidence)}")
+            return finding.undecided(Other(f"{doubt} {_hint(evidence)}"))
         if finding.verdict is Verdict.INCONCLUSIVE and finding.launches >= self.limit:
-            return looks.undecided(finding, NoisyBaseline(finding.launches, evidence.case.hardware.name))
+            return finding.undecided(NoisyBaseline(finding.launches, evidence.case.hardware.name))
         return open_or_final(finding, arms, self.limit)
 
-    def _is_within(self, finding: Finding, tolerance: float) -> bool:
+    def _is_within(self, finding: Ratio, tolerance: float) -> bool:
         """By its best estimate."""
-        higher = higher_is_better(self.metric)
-        line = verdicts.no_regression(tolerance, higher).passes
-        return finding.ratio is not None and (finding.ratio > line if higher else finding.ratio < line)
+        if finding.ratio is None:
+            return False
+        lines = verdicts.no_regression(tolerance, higher_is_better(self.metric))
+        return finding.ratio > lines.passes if lines.higher_is_better else finding.ratio < lines.passes
 
     def _lines(self, tolerance: float) -> Lines:
         """Half of what `tolerance` allows beyond the sharp one may be the machine's doing, and raises no alarm."""
@@ -72,7 +75,7 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         return evidence.baseline.ratios(self.arm, self.against, self.part, self.metric)
 
-    def _judge_figure(self, tolerance: float, evidence: Evidence, risk: Risk) -> Finding:
+    def _judge_figure(self, tolerance: float, evidence: Evidence, risk: Risk) -> Ratio:
         evidence.require_work_like_baseline(self.arm, self.part)
         stored = evidence.baseline.samples(self.arm, self.part, self.metric)
         today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
@@ -80,33 +83,34 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
             raise InvalidError(f"{self.metric} was 0 in a launch of {self.arm} on {self.part}, so there is no ratio.")
         lines = self._lines(tolerance)
         return first_verdict(
-            [(self.arm, today)], lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
+            {self.arm: today}, lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
         )
 
-    def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Finding:
+    def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Ratio:
         """The finding's `ratio` is today's ratio of the two arms over the stored one."""
         for arm in (self.arm, self.against):
             evidence.require_work_like_baseline(arm, self.part)
         pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
         today, stored = verdicts.ratios(pairs), self._stored_ratios(evidence)
-        lines = self._lines(self._ratio_tolerance(evidence.baseline))
+        lines = self._lines(self._tolerance(self.ratio_tolerance, evidence))
         # A ratio from time slices is far less noisy than one from turns, and must not lend it its sharpness.
         same_rig = rig_of(evidence.made(self.arm)) == evidence.baseline.rig
         finding = first_verdict(
-            [(self.arm, [ours for ours, _ in pairs]), (self.against, [theirs for _, theirs in pairs])],
+            by_arm(self.arm, self.against, pairs),
             lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk, same_noise=same_rig),
         )
         if not pairs:
             return finding
         now = typical(today[: finding.launches])
         gap = f"{self.arm} is at {now:.3f} of {self.against}; it was at {typical(stored):.3f}."
-        return with_notes(finding, f"In {self.metric} on {self.part}, {gap}")
+        return finding.noting(f"In {self.metric} on {self.part}, {gap}")
 
 
 class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
     """The arm keeps its stored figure. Where the baseline measured it beside `against`, it keeps that ratio too."""
 
     kind = "baseline"
+    verb = "is"
 
     figure_tolerance: float  # for the stored figure, in which the machine does not cancel
     ratio_required: bool = False  # the test named the other arm, so a baseline without that ratio will not do
@@ -124,9 +128,6 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
     def needs(self) -> list[str]:
         return super().needs() if self.other_can_run else [self.arm]
 
-    def _figure_tolerance(self, baseline: Baseline) -> float:
-        return self.quoted_tolerance if baseline.quoted and self.quoted_tolerance else self.figure_tolerance
-
     def _is_live(self, evidence: Evidence) -> bool:
         return bool(self.twin) and not live.objection(evidence, self.arm, self.twin, self.part)
 
@@ -134,14 +135,33 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
         return len(self._stored_ratios(evidence)) > 1 and not evidence.baseline.quoted
 
     def statement(self, evidence: Evidence) -> str:
-        within = f"is within {percent(self._figure_tolerance(evidence.baseline))} of its baseline"
         if self._is_live(evidence):
-            within = f"is within {percent(self.twin_tolerance)} of its baseline, launched again"
+            words = f"within {percent(self.twin_tolerance)} of its baseline, launched again"
+        else:
+            words = f"within {percent(self._tolerance(self.figure_tolerance, evidence))} of its baseline"
         if self._holds_ratio(evidence):
-            return f"{within}, and {percent(self._ratio_tolerance(evidence.baseline))} of its ratio to {self.against}"
-        return within
+            words += f", and {percent(self._tolerance(self.ratio_tolerance, evidence))} of its ratio to {self.against}"
+        return words
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
+        self._require_usable_baseline(evidence)
+        is_live, arms = self._is_live(evidence), self._arms_to_launch(evidence)
+        if is_live:
+            arms.append(self.twin)
+            finding = self._beside_other_arm(self._judge_beside_twin(evidence, risk), evidence)
+        else:
+            finding = self._judge_stored_figure(evidence, risk)
+        if self._holds_ratio(evidence) and finding.verdict is not Verdict.FAIL:
+            finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
+        if finding.verdict is not Verdict.PASS:
+            finding = finding.noting(_origin(evidence.baseline))
+        elif not is_live and (doubt := self._why_not_the_machine(evidence)):
+            return self._unless_it_fell(finding, doubt, evidence, risk)
+        if finding.verdict is Verdict.FAIL and evidence.baseline.quoted and self.witness:
+            return self._unless_witness_fell_too(finding, evidence, risk)
+        return self._conclude(finding, arms, evidence)
+
+    def _require_usable_baseline(self, evidence: Evidence) -> None:
         baseline = evidence.baseline
         self._require(baseline.samples(self.arm, self.part, self.metric), self.arm, evidence)
         if baseline.relative:
@@ -150,29 +170,22 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
             self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         if self._holds_ratio(evidence) and not self.other_can_run:
             raise UnavailableError(f"The baseline has the ratio of {self.arm} to {self.against}, which cannot run.")
-        is_live = self._is_live(evidence)
-        finding = self._judge_beside_twin(evidence, risk) if is_live else self._judge_stored_figure(evidence, risk)
-        if (others := series(evidence.history, self.against, self.part, self.metric)) and 0 not in others:
-            finding = replace(finding, control=typical(others))
-        finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
-        if finding.verdict is not Verdict.PASS and not is_live:
-            finding = with_notes(finding, *self._blame(finding, baseline))
-        if self.twin and not is_live:
+
+    def _judge_stored_figure(self, evidence: Evidence, risk: Risk) -> Ratio:
+        finding = self._judge_figure(self._tolerance(self.figure_tolerance, evidence), evidence, risk)
+        finding = self._beside_other_arm(finding, evidence)
+        if finding.verdict is not Verdict.PASS:
+            finding = self._with_blame(finding, evidence)
+        if self.twin:
             objection = live.objection(evidence, self.arm, self.twin, self.part)
             finding = replace(finding, warning=f"Only the baseline's stored figures were used. {objection}")
-        if self._holds_ratio(evidence) and finding.verdict is not Verdict.FAIL:
-            finding = self._with_ratio(finding, self._judge_ratio(evidence, risk))
-        if finding.verdict is Verdict.PASS and not is_live and (doubt := self._why_not_the_machine(evidence)):
-            return self._unless_it_fell(finding, doubt, evidence, risk)
-        if finding.verdict is not Verdict.PASS:
-            finding = with_notes(finding, _origin(baseline))
-        if finding.verdict is Verdict.FAIL and baseline.quoted and self.witness:
-            return self._unless_witness_fell_too(finding, evidence, risk)
-        arms = self._arms_to_launch(evidence)
-        return self._conclude(finding, [*arms, self.twin] if is_live else arms, evidence)
+        return finding
 
-    def _judge_stored_figure(self, evidence: Evidence, risk: Risk) -> Finding:
-        return self._judge_figure(self._figure_tolerance(evidence.baseline), evidence, risk)
+    def _beside_other_arm(self, finding: Ratio, evidence: Evidence) -> Ratio:
+        others = evidence.series(self.against, self.part, self.metric)
+        if others and 0 not in others:
+            finding = replace(finding, control=typical(others))
+        return with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
 
     def _why_not_the_machine(self, evidence: Evidence) -> str:
         """The figure's wide tolerance is for the machine. This says why a fall within it could be the engine's."""
@@ -186,23 +199,23 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
             return f"The baseline has no ratio of {self.arm} to {self.against}"
         return change
 
-    def _unless_it_fell(self, passed: Finding, doubt: str, evidence: Evidence, risk: Risk) -> Finding | Open:
+    def _unless_it_fell(self, passed: Ratio, doubt: str, evidence: Evidence, risk: Risk) -> Finding | Open:
         sharp = replace(self, ratio_tolerance=self.twin_tolerance)._judge_figure(self.twin_tolerance, evidence, risk)
         is_over = sharp.verdict is not Verdict.INCONCLUSIVE or sharp.launches >= self.limit
         if is_over and self._is_within(sharp, self.twin_tolerance):
             return passed
-        finding = replace(
-            passed, tuned=sharp.tuned, ratio=sharp.ratio, low=sharp.low, high=sharp.high, launches=sharp.launches
-        )
-        finding = _undecided(
-            with_notes(finding, _origin(evidence.baseline)),
+        reason = Other(
             f"{doubt}, so a fall of over {percent(self.twin_tolerance)} may be the engine's, and not the machine's. "
             "Compare the old and the new with `tunegate ab`, or accept the fall with: "
-            f"tunegate baseline refresh -m {evidence.case.hardware.name} --measure --reason WHY",
+            f"tunegate baseline refresh -m {evidence.case.hardware.name} --measure --reason WHY"
         )
-        return finding if is_over else Open(self._arms_to_launch(evidence), self.limit - sharp.launches, finding)
+        finding = replace(_with_interval_of(sharp, passed), tuned=sharp.tuned)
+        finding = finding.noting(_origin(evidence.baseline)).undecided(reason)
+        if is_over:
+            return finding
+        return Open(self._arms_to_launch(evidence), self.limit - sharp.launches, finding)
 
-    def _judge_beside_twin(self, evidence: Evidence, risk: Risk) -> Finding:
+    def _judge_beside_twin(self, evidence: Evidence, risk: Risk) -> Ratio:
         lines = verdicts.no_regression(self.twin_tolerance, higher_is_better(self.metric))
         finding = self.compare_with(self.twin, lines, evidence, risk)
         if not finding.control:
@@ -212,26 +225,28 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
             f"On {self.part}, the baseline's own build gives {figure(finding.control)} in {self.metric} today, "
             f"{finding.control / stored:.3f} of its stored figure. That part is the machine's, and is not in the ratio."
         )
-        return with_notes(replace(finding, against=self.against, control=None), machine)
+        return replace(finding, against=self.against, control=None).noting(machine)
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
-        is_live = self._is_live(evidence) and self._ratio_decides() not in finding.notes
-        return self.arm, self.twin if is_live else self.against
+        ratio_decided = isinstance(finding, Ratio) and finding.is_of_ratios
+        if self._is_live(evidence) and not ratio_decided:
+            return self.arm, self.twin
+        return self.arm, self.against
 
-    def _unless_witness_fell_too(self, missed: Finding, evidence: Evidence, risk: Risk) -> Finding | Open:
+    def _unless_witness_fell_too(self, missed: Ratio, evidence: Evidence, risk: Risk) -> Finding | Open:
         beside = replace(self, against=self.witness)
         if not beside._stored_ratios(evidence):
             return self._conclude(missed, self.needs(), evidence)
         ratio = beside._judge_ratio(evidence, risk)
         if ratio.verdict is Verdict.FAIL:
             return self._conclude(missed, self.needs(), evidence)
-        undecided = replace(missed, verdict=Verdict.INCONCLUSIVE)
         if ratio.verdict is Verdict.PASS:
-            return with_notes(
-                undecided,
+            reason = Other(
                 f"{self.witness} fell as far, so a quoted figure cannot tell a slower build from this machine or "
-                f"these prompts. {_hint(evidence)}",
+                f"these prompts. {_hint(evidence)}"
             )
+            return missed.undecided(reason)
+        undecided = replace(missed, verdict=Verdict.INCONCLUSIVE)
         if ratio.launches >= self.limit:
             return undecided
         return Open([self.arm, self.witness], so_far=undecided)
@@ -242,36 +257,26 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
             return [self.arm]
         return self.needs()
 
-    def _with_ratio(self, figure: Finding, ratio: Finding) -> Finding:
+    def _with_ratio(self, figure: Ratio, ratio: Ratio) -> Ratio:
         """The interval shown is that of the part that decides."""
         if ratio.verdict is Verdict.PASS:
             return figure
         at_limit = ratio.verdict is Verdict.INCONCLUSIVE and ratio.launches >= self.limit
         if at_limit and figure.verdict is Verdict.INCONCLUSIVE:
             return figure
-        return replace(
-            figure,
-            verdict=ratio.verdict,
-            ratio=ratio.ratio,
-            low=ratio.low,
-            high=ratio.high,
-            launches=ratio.launches,
-            notes=[self._ratio_decides(), *ratio.notes],
-        )
+        finding = _with_interval_of(ratio, figure)
+        return replace(finding, verdict=ratio.verdict, is_of_ratios=True, reasons=[], notes=ratio.notes)
 
-    def _ratio_decides(self) -> str:
-        return f"The ratio shown is today's ratio to {self.against}, over the stored one."
-
-    def _blame(self, finding: Finding, baseline: Baseline) -> list[str]:
+    def _with_blame(self, finding: Ratio, evidence: Evidence) -> Ratio:
         if not (finding.control and finding.control_baseline):
-            return []
+            return finding
         ratio = finding.control / finding.control_baseline
         loss = 1 - ratio if higher_is_better(self.metric) else ratio - 1
-        if loss > self._figure_tolerance(baseline) / 2:
-            return [
+        if loss > self._tolerance(self.figure_tolerance, evidence) / 2:
+            return finding.noting(
                 f"The {self.against} arm fell too, to {ratio:.3f} of its baseline: suspect the machine or the build."
-            ]
-        return [f"The {self.against} arm held, at {ratio:.3f} of its baseline: suspect the tuning."]
+            )
+        return finding.noting(f"The {self.against} arm held, at {ratio:.3f} of its baseline: suspect the tuning.")
 
 
 class HoldsGap(StoredClaim, kw_only=True, frozen=True):
@@ -285,10 +290,13 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
         return [self._demand(self.against, self.ratio_tolerance)]
 
     def statement(self, evidence: Evidence) -> str:
-        own_figure = ", or else its own quoted figure," if _has_quoted_figures(evidence.baseline) else ""
-        tie = ", where a lead may shrink to a tie" if self.may_tie and evidence.baseline.quoted else ""
-        within = percent(self._ratio_tolerance(evidence.baseline))
-        return f"keeps its gap to {self.against}{own_figure} within {within}{tie}"
+        words = f"keeps its gap to {self.against}"
+        if _has_quoted_figures(evidence.baseline):
+            words += ", or else its own quoted figure,"
+        words += f" within {percent(self._tolerance(self.ratio_tolerance, evidence))}"
+        if self.may_tie and evidence.baseline.quoted:
+            words += ", where a lead may shrink to a tie"
+        return words
 
     def _stored_ratios(self, evidence: Evidence) -> list[float]:
         ratios = super()._stored_ratios(evidence)
@@ -296,32 +304,33 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
             return ratios
         return [min(ratio, 1) if higher_is_better(self.metric) else max(ratio, 1) for ratio in ratios]
 
-    def _unless_own_figure_holds(self, gap: Finding, figure: Finding) -> Finding:
+    def _unless_own_figure_holds(self, gap: Ratio, figure: Ratio) -> Ratio:
         if figure.verdict is Verdict.PASS:
             note = (
                 f"On {self.part}, {self.arm} holds its quoted figure, at {figure.ratio:.3f} of it, "
                 f"so a wider gap comes from a faster {self.against}."
             )
-            return with_notes(replace(gap, verdict=Verdict.PASS), note)
+            return replace(gap, verdict=Verdict.PASS).noting(note)
         return gap if figure.verdict is Verdict.FAIL else replace(gap, verdict=Verdict.INCONCLUSIVE)
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         self._require(self._stored_ratios(evidence), f"{self.arm} beside {self.against}", evidence)
         finding = self._judge_ratio(evidence, risk)
         if _has_quoted_figures(evidence.baseline) and finding.ratio and finding.verdict is not Verdict.PASS:
-            own_figure = self._judge_figure(self._ratio_tolerance(evidence.baseline), evidence, risk)
+            own_figure = self._judge_figure(self._tolerance(self.ratio_tolerance, evidence), evidence, risk)
             finding = self._unless_own_figure_holds(finding, own_figure)
         if self.against in self.must_differ_from:
             evidence.require_different(self.arm, self.against)
         for launch in evidence.launches(self.against)[:1]:
-            finding = with_notes(finding, *engine_named(launch.engine).highlights(launch.settings))
-        finding = with_notes(finding, _origin(evidence.baseline))
+            finding = finding.noting(*engine_named(launch.engine).highlights(launch.settings))
+        finding = finding.noting(_origin(evidence.baseline))
         finding = with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
         return self._conclude(finding, self.needs(), evidence)
 
 
-def _undecided(finding: Finding, reason: str) -> Finding:
-    return replace(finding, verdict=Verdict.INCONCLUSIVE, notes=[reason, *finding.notes])
+def _with_interval_of(deciding: Ratio, finding: Ratio) -> Ratio:
+    finding = replace(finding, launches=deciding.launches, per_block=deciding.per_block)
+    return replace(finding, ratio=deciding.ratio, low=deciding.low, high=deciding.high)
 
 
 def _has_quoted_figures(baseline: Baseline) -> bool:
@@ -329,7 +338,7 @@ def _has_quoted_figures(baseline: Baseline) -> bool:
 
 
 def _hint(evidence: Evidence) -> str:
-    return f"To measure one: tunegate baseline refresh -m {evidence.case.hardware.name} --measure"
+    return how_to_measure_a_baseline(evidence.case.hardware.name)
 
 
 def _origin(baseline: Baseline) -> str:

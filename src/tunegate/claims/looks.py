@@ -1,6 +1,6 @@
 """How a claim about speed reads its blocks: one more at each look, until the first verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import fmean
 
@@ -9,66 +9,66 @@ from msgspec.structs import replace
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import TunegateError
-from tunegate.model.findings import Finding, Verdict
-from tunegate.model.metrics import figure
-from tunegate.model.reasons import AtBlockLimit, Reason
-from tunegate.model.records import series
+from tunegate.model.findings import Ratio, Verdict
+from tunegate.model.reasons import AtBlockLimit
 from tunegate.stats.robust import typical
-from tunegate.stats.verdicts import Comparison
+from tunegate.stats.verdicts import Comparison, Pair
 
 
-def first_verdict(series_by_arm: Sequence[tuple[str, Sequence[float]]], look: Callable[[int], Comparison]) -> Finding:
+def first_verdict(per_block: Mapping[str, list[float]], look: Callable[[int], Comparison]) -> Ratio:
     """`look` judges the first so many values. Blocks after the verdict are not read, so test order cannot matter."""
-    available = len(series_by_arm[0][1])
-    if not available:
-        return Finding(verdict=Verdict.INCONCLUSIVE)
-    for count in range(1, available + 1):
+    ours, *others = per_block.values()
+    if not ours:
+        return Ratio(verdict=Verdict.INCONCLUSIVE)
+    for count in range(1, len(ours) + 1):
         comparison = look(count)
         if comparison.verdict is not Verdict.INCONCLUSIVE:
             break
-    used = [(arm, values[:count]) for arm, values in series_by_arm]
-    listings = [f"{arm}: {', '.join(map(figure, values))}" for arm, values in used]
-    return Finding(
+    finding = Ratio(
         verdict=comparison.verdict,
-        tuned=typical(used[0][1]),
-        control=typical(used[1][1]) if len(used) > 1 else None,
+        tuned=typical(ours[:count]),
+        control=typical(others[0][:count]) if others else None,
         ratio=comparison.ratio,
-        low=comparison.low if count > 1 else None,
-        high=comparison.high if count > 1 else None,
         launches=count,
-        notes=[] if comparison.verdict is Verdict.PASS else listings,
+        per_block={arm: values[:count] for arm, values in per_block.items()},
     )
+    if count == 1:
+        return finding
+    return replace(finding, low=comparison.low, high=comparison.high)
 
 
-def open_or_final(finding: Finding, arms: Sequence[str], limit: int) -> Finding | Open:
+def by_arm(arm: str, other: str, pairs: Sequence[Pair]) -> dict[str, list[float]]:
+    return {arm: [ours for ours, _ in pairs], other: [theirs for _, theirs in pairs]}
+
+
+def without_zero(pair: Pair, share: float) -> Pair:
+    """A figure of 0, such as a goodput, has no ratio. It counts as this share of the other figure."""
+    first, second = pair
+    floor = share * max(pair) or 1
+    return first or floor, second or floor
+
+
+def open_or_final(finding: Ratio, arms: Sequence[str], limit: int) -> Ratio | Open:
     if finding.verdict is not Verdict.INCONCLUSIVE:
         return finding
     if finding.launches < limit:
         return Open(arms, limit - finding.launches, finding)
-    return undecided(finding, AtBlockLimit(finding.launches))
+    return finding.undecided(AtBlockLimit(finding.launches))
 
 
-def undecided(finding: Finding, reason: Reason) -> Finding:
-    notes = [str(reason), *finding.notes]
-    return replace(finding, verdict=Verdict.INCONCLUSIVE, reasons=[reason, *finding.reasons], notes=notes)
-
-
-def with_notes(finding: Finding, *notes: str) -> Finding:
-    return replace(finding, notes=[*finding.notes, *notes])
-
-
-def with_context(finding: Finding, evidence: Evidence, arm: str, other: str, workload: str, metric: str) -> Finding:
+def with_context(finding: Ratio, evidence: Evidence, arm: str, other: str, workload: str, metric: str) -> Ratio:
     """Adds what is shown beside a verdict without deciding it: acceptance lengths, and the baseline's figures."""
-    lengths = {name: series(evidence.history, name, workload, "accept_length") for name in (other, arm)}
-    finding = replace(finding, accept_lengths={name: fmean(values) for name, values in lengths.items() if values})
+    lengths = {}
+    for name in (other, arm):
+        if values := evidence.series(name, workload, "accept_length"):
+            lengths[name] = fmean(values)
+    finding = replace(finding, accept_lengths=lengths)
     with suppress(TunegateError):  # a baseline's faults are for the claims on it to report
         baseline = evidence.baseline
-        ours, theirs = (baseline.samples(name, workload, metric) for name in (arm, other))
-        if (ours or theirs) and not baseline.relative:
-            finding = replace(
-                finding,
-                baseline=typical(ours) if ours else None,
-                control_baseline=typical(theirs) if theirs else None,
-                quoted=baseline.quoted,
-            )
+        if baseline.relative:
+            return finding
+        if ours := baseline.samples(arm, workload, metric):
+            finding = replace(finding, baseline=typical(ours), quoted=baseline.quoted)
+        if theirs := baseline.samples(other, workload, metric):
+            finding = replace(finding, control_baseline=typical(theirs), quoted=baseline.quoted)
     return finding

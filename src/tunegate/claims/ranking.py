@@ -3,19 +3,21 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from msgspec.structs import replace
+
 from tunegate.claims import work
 from tunegate.claims.evidence import Evidence
-from tunegate.errors import InvalidError
+from tunegate.claims.looks import without_zero
 from tunegate.model.cases import Knob
 from tunegate.model.metrics import LATENCIES, higher_is_better
-from tunegate.model.records import series
+from tunegate.model.reasons import InvalidEvidenceError, UnlikeWork
 from tunegate.stats.robust import posterior, typical
 from tunegate.stats.verdicts import Pair, ratios
 
 # One-sided, and shared among the values: dropping the best one by bad luck would spoil a sweep.
 _RISK = 0.025
-# A goodput of 0 has no ratio. Its block counts as this share: a heavy loss, which other blocks can outvote.
-_SHARE_OF_ZERO = 0.1
+# A heavy loss, which other blocks can outvote.
+_ZERO_IN_A_RACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,26 +47,32 @@ class Race:
     def __init__(self, knob: Knob, evidence: Evidence, leader: str = "") -> None:
         self._knob, self._evidence = knob, evidence
         # A default must start every time, so a value with a fault is out, whatever it measured before.
-        self.faults = {arm: fault for arm in knob.values if (fault := evidence.fault(arm, knob.workload))}
-        sound = [arm for arm in knob.values if arm not in self.faults]
-        self.scoreless = [arm for arm in sound if self._never_scores(arm)]
-        self.working = [arm for arm in sound if arm not in self.scoreless]
-        self.unlike_work = self._unlike_work(sound)
+        self.faults: dict[str, str] = {}
+        self.scoreless: list[str] = []
+        self.working: list[str] = []
+        for arm in knob.values:
+            if fault := evidence.fault(arm, knob.workload):
+                self.faults[arm] = fault
+            elif self._never_scores(arm):
+                self.scoreless.append(arm)
+            else:
+                self.working.append(arm)
+        self.unlike_work = self._unlike_work([arm for arm in knob.values if arm not in self.faults])
         self.leader = ""
         if not self.unlike_work:
-            self.leader = leader or self._best([arm for arm in self.working if self._values(arm)])
+            self.leader = leader or self._best()
 
     def _never_scores(self, arm: str) -> bool:
         """One launch decides nothing: it may have met a busy machine."""
         values = self._values(arm)
         return higher_is_better(self._knob.metric) and len(values) > 1 and not any(values)
 
-    def _unlike_work(self, arms: list[str]) -> str:
+    def _unlike_work(self, arms: list[str]) -> UnlikeWork | None:
         """Nothing tells which of the two did the work that was meant, so neither can be ranked."""
         done = {self._knob.values[arm]: self._evidence.work_done(arm, self._knob.workload) for arm in arms}
-        if difference := work.widest_difference(done):
-            return f"Unlike work among the values of {self._knob.name}: {difference}. {work.CAUSES}"
-        return ""
+        if unlike := work.most_unlike(done):
+            return replace(unlike, knob=self._knob.name)
+        return None
 
     def had_zero(self, arm: str) -> bool:
         return 0 in self._values(arm)
@@ -75,32 +83,41 @@ class Race:
     def pairs(self, arm: str, other: str) -> list[Pair]:
         """Their ratio is above 1 where `arm` is the better."""
         first, second = (arm, other) if higher_is_better(self._knob.metric) else (other, arm)
-        return list(map(_with_a_ratio, self._evidence.figures(first, second, self._knob.workload, self._knob.metric)))
+        figures = self._evidence.figures(first, second, self._knob.workload, self._knob.metric)
+        return [without_zero(pair, _ZERO_IN_A_RACE) for pair in figures]
 
-    def _best(self, measured: list[str]) -> str:
+    def _best(self) -> str:
         # Those that were launched longest come first, so that one that dropped out early has to beat them.
-        measured.sort(key=lambda arm: -len(self._values(arm)))
-        best = measured[0] if measured else ""
+        measured = sorted(filter(self._values, self.working), key=lambda arm: -len(self._values(arm)))
+        if not measured:
+            return ""
+        best = measured[0]
         for arm in measured[1:]:
-            if (shares := ratios(self.pairs(arm, best))) and posterior(shares).ratio > 1 + 1e-9:
+            shares = ratios(self.pairs(arm, best))
+            if shares and posterior(shares).ratio > 1 + 1e-9:
                 best = arm
         return best
 
     def standing(self, arm: str) -> Standing:
-        value = self._knob.values[arm]
         if arm not in self.working or not (shares := self.shares(arm)):
             return self._unranked(arm)
-        ratio, low, high = 1.0 if arm == self.leader else shares[0], None, None
+        ratio, low, high = shares[0], None, None
         if arm != self.leader and len(shares) > 1:
             interval, risk = posterior(shares), _RISK / len(self.working)
-            ratio, (low, high) = interval.ratio, interval.bounds(risk, risk)
-        level = self._score(self.leader)
-        figure = level * ratio if higher_is_better(self._knob.metric) else level / ratio
+            ratio = interval.ratio
+            low, high = interval.bounds(risk, risk)
         if self.had_zero(arm) or self.had_zero(self.leader):
             figure = self._score(arm)
+        elif higher_is_better(self._knob.metric):
+            figure = self._score(self.leader) * ratio
+        else:
+            figure = self._score(self.leader) / ratio
         throughput = figure if self._knob.metric == "output_throughput" else self.level(arm, "output_throughput")
-        latencies = {metric: level for metric in LATENCIES if (level := self.level(arm, metric) or 0)}
-        return Standing(value, len(shares), throughput, ratio, low, high, figure, latencies)
+        latencies = {}
+        for metric in LATENCIES:
+            if level := self.level(arm, metric):
+                latencies[metric] = level
+        return Standing(self._knob.values[arm], len(shares), throughput, ratio, low, high, figure, latencies)
 
     def _score(self, arm: str) -> float:
         return median(self._values(arm)) if self.had_zero(arm) else typical(self._values(arm))
@@ -110,9 +127,9 @@ class Race:
         value = self._knob.values[arm]
         if arm not in self.scoreless:
             return Standing(value, 0)
-        launches, levels = self._evidence.launches(arm), {}
+        levels = {}
         for metric in ("output_throughput", *LATENCIES):
-            if values := series(launches, arm, self._knob.workload, metric):
+            if values := self._evidence.series(arm, self._knob.workload, metric):
                 levels[metric] = median(values)
         throughput = levels.pop("output_throughput", None)
         return Standing(value, len(self._values(arm)), throughput, figure=0, latencies=levels)
@@ -121,7 +138,7 @@ class Race:
         """In another metric, with the machine's drift between blocks taken out. None if it was not always measured."""
         workload, evidence = self._knob.workload, self._evidence
         for name in (arm, self.leader):
-            values = series(evidence.launches(name), name, workload, metric)
+            values = evidence.series(name, workload, metric)
             if len(values) < len(self._values(name)) or min(values) <= 0:
                 return None
         shares = ratios(evidence.figures(arm, self.leader, workload, metric))
@@ -138,7 +155,7 @@ class Race:
     def throughputs(self) -> dict[str, list[float]]:
         """Scores by value, higher being better, without the drift between blocks. A value that is out has none."""
         if self.unlike_work:
-            raise InvalidError(self.unlike_work)
+            raise InvalidEvidenceError(self.unlike_work)
         level = self._score(self.leader) if self.leader else 0
         figures: dict[str, list[float]] = {}
         for arm, value in self._knob.values.items():
@@ -147,9 +164,3 @@ class Race:
             elif shares := self.shares(arm):
                 figures[value] = [level * share for share in shares]
         return figures
-
-
-def _with_a_ratio(pair: Pair) -> Pair:
-    first, second = pair
-    floor = _SHARE_OF_ZERO * max(pair) or 1
-    return first or floor, second or floor

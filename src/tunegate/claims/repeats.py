@@ -1,7 +1,5 @@
 """Claims that only ask for valid launches: for a baseline, a calibration or a smoke run."""
 
-from collections import Counter
-
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
@@ -28,8 +26,7 @@ class Repeats(Claim, kw_only=True, frozen=True):
         # An attached server counts as one launch, however often it is asked.
         attached = {launch.arm for launch in evidence.history if launch.attached and not launch.setback}
         going = [arm for arm in self.arms if not faults[arm] and arm not in attached]
-        present = Counter(launch.block for arm in going for launch in evidence.launches(arm))
-        whole = sum(arms == len(going) for arms in present.values())
+        whole = sum(len(block) == len(going) for block in evidence.by_block(going))
         if going and whole < self.count:
             return Open(going, self.count - whole)
         if any(faults.values()):
@@ -53,5 +50,7 @@ class Works(Claim, kw_only=True, frozen=True):
 
 
 def _fault(evidence: Evidence, arm: str) -> str:
-    faults = (evidence.fault(arm, name) for name in ("", *evidence.case.identity.workloads))
-    return next(filter(None, faults), "")
+    for part in ("", *evidence.case.identity.workloads):
+        if fault := evidence.fault(arm, part):
+            return fault
+    return ""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tunegate.claims.accuracy import Agrees, Matches, MatchesBaseline, ScoresAbout
 from tunegate.claims.base import Claim, Open
@@ -19,6 +20,7 @@ from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome
+from tunegate.model.reasons import Other
 from tunegate.store.runs import Run
 from tunegate.system.redaction import redact
 
@@ -53,7 +55,7 @@ def overturned(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) ->
             for data, judged in zip(outcome.asked, outcome.claims, strict=True)
         ]
         if claims != outcome.claims:
-            failures.append(msgspec.structs.replace(outcome, status="failed", claims=claims))
+            failures.append(replace(outcome, status="failed", claims=claims))
     return failures
 
 
@@ -66,7 +68,8 @@ def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> Jud
     except UnavailableError:
         return judged  # its baseline has been moved since
     except TunegateError as error:
-        return msgspec.structs.replace(judged, verdict=Verdict.INVALID, notes=[str(error)])
+        invalid = replace(judged.finding, verdict=Verdict.INVALID, reasons=[Other(str(error))])
+        return replace(judged, finding=invalid)
     if isinstance(finding, Open) or finding.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
         return judged
     return conclude(claim, finding, evidence)

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.engines.arguments import same_value
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
-from tunegate.model.findings import Finding
+from tunegate.model.findings import Finding, Ratio, Verdict
 from tunegate.model.records import Launch
 from tunegate.stats.verdicts import Risk
 
@@ -24,18 +26,21 @@ class Resolves(Claim, kw_only=True, frozen=True):
         resolved = [setting_of(launch, self.setting) for launch in evidence.launches(self.arm)]
         if not resolved:
             return Open(self.needs())
-        wrong = [value for value in resolved if value != self.value and not same_value(self.value, value)]
-        notes = [f"The engine resolved it to {value!r}." for value in wrong[:1]]
-        return Finding(verdict=holds(not wrong), notes=notes, launches=len(resolved))
+        finding = Finding(verdict=Verdict.PASS, launches=len(resolved))
+        for value in resolved:
+            if value != self.value and not same_value(self.value, value):
+                return replace(finding, verdict=Verdict.FAIL, notes=[f"The engine resolved it to {value!r}."])
+        return finding
 
 
 class Raises(Claim, kw_only=True, frozen=True):
     """`metric` is the setting. It may follow from the device's memory, so it is compared within blocks."""
 
     kind = "setting"
+    verb = "is"
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is above {self.against}"
+        return f"above {self.against}"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         pairs = [self._numbers(*launches) for launches in evidence.blocks(self.arm, self.against)]
@@ -43,7 +48,7 @@ class Raises(Claim, kw_only=True, frozen=True):
             return Open(self.needs())
         ours, theirs = min(pairs, key=lambda pair: pair[0] - pair[1])
         ratio = ours / theirs if theirs else None
-        return Finding(verdict=holds(ours > theirs), tuned=ours, control=theirs, ratio=ratio, launches=len(pairs))
+        return Ratio(verdict=holds(ours > theirs), tuned=ours, control=theirs, ratio=ratio, launches=len(pairs))
 
     def _numbers(self, launch: Launch, partner: Launch) -> tuple[float, float]:
         ours, theirs = setting_of(launch, self.metric), setting_of(partner, self.metric)

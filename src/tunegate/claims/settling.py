@@ -7,6 +7,7 @@ from tunegate.model.baselines import Demand
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.findings import Finding, Verdict
 from tunegate.model.metrics import higher_is_better
+from tunegate.model.reasons import Other
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
 
@@ -31,7 +32,7 @@ class CanSettle(Claim, kw_only=True, frozen=True):
                 unmet[demand] = figures
         if not unmet:
             return Finding(verdict=Verdict.PASS)
-        finding = Finding(verdict=Verdict.INCONCLUSIVE, notes=[_shortfall(*each) for each in unmet.items()])
+        finding = Finding(verdict=Verdict.INCONCLUSIVE, reasons=[Other(_shortfall(*each)) for each in unmet.items()])
         most_blocks = max(map(len, unmet.values()))
         if most_blocks >= MAX_LAUNCHES:
             return finding

@@ -2,14 +2,15 @@
 
 from typing import ClassVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tunegate.claims.base import Claim, Open, holds, percent
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.looks import first_verdict, open_or_final, with_context, with_notes
+from tunegate.claims.looks import by_arm, first_verdict, open_or_final, with_context
 from tunegate.claims.work import Sureness
-from tunegate.model.findings import ClaimKind, Finding, Verdict
+from tunegate.model.findings import ClaimKind, Figures, Finding, Ratio, Verdict
 from tunegate.model.metrics import figure, higher_is_better
+from tunegate.model.reasons import MaybeUnlikeWork
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import Lines, Risk
@@ -24,38 +25,37 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     limit: int  # blocks
     must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
 
-    def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Finding:
-        if (doubt := self._doubt_about_work(other, evidence)) is not None:
+    def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Ratio:
+        if doubt := self._doubt_about_work(other, evidence):
             return doubt
-        if (collapse := self._fell_to_zero(other, evidence)) is not None:
+        if collapse := self._fell_to_zero(other, evidence):
             return collapse
         pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]
         if other in self.must_differ_from:
             evidence.require_different(self.arm, other)
         finding = first_verdict(
-            [(self.arm, [ours for ours, _ in pairs]), (other, [theirs for _, theirs in pairs])],
-            lambda count: verdicts.judge_pairs(pairs[:count], lines, risk),
+            by_arm(self.arm, other, pairs), lambda count: verdicts.judge_pairs(pairs[:count], lines, risk)
         )
         if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
-            finding = with_notes(finding, "The arms gave exactly the same figure in every block.")
+            finding = finding.noting("The arms gave exactly the same figure in every block.")
         return with_context(replace(finding, against=other), evidence, self.arm, other, self.part, self.metric)
 
-    def _doubt_about_work(self, other: str, evidence: Evidence) -> Finding | None:
+    def _doubt_about_work(self, other: str, evidence: Evidence) -> Ratio | None:
         """Replies that end by themselves vary, so a small difference gets more blocks. It has no verdict meanwhile."""
         blocks = len(evidence.blocks(self.arm, other, self.part))
         is_early = blocks < min(_BLOCKS_TO_COMPARE_WORK, self.limit)
         evidence.require_like_work(self.arm, other, self.part, Sureness.FAR if is_early else Sureness.SHOWN)
-        if difference := evidence.work_difference(self.arm, other, self.part, Sureness.POSSIBLE):
-            note = f"The work may be unlike: {difference}. More requests would steady that."
-            return Finding(verdict=Verdict.INCONCLUSIVE, against=other, launches=blocks, notes=[note])
+        if unlike := evidence.unlike_work(self.arm, other, self.part, Sureness.POSSIBLE):
+            reason = MaybeUnlikeWork(**asdict(unlike))
+            return Ratio(verdict=Verdict.INCONCLUSIVE, reasons=[reason], against=other, launches=blocks)
         return None
 
-    def _fell_to_zero(self, other: str, evidence: Evidence) -> Finding | None:
+    def _fell_to_zero(self, other: str, evidence: Evidence) -> Ratio | None:
         """Such as a goodput, when no request meets the limits. That has no ratio, and is the worst loss of all."""
         figures = evidence.figures(self.arm, other, self.part, self.metric)[:2]
         if not (figures and higher_is_better(self.metric) and all(ours == 0 < theirs for ours, theirs in figures)):
             return None
-        return Finding(
+        return Ratio(
             verdict=Verdict.FAIL if len(figures) == 2 else Verdict.INCONCLUSIVE,
             against=other,
             tuned=0,
@@ -79,6 +79,8 @@ class Gains(SpeedClaim, kw_only=True, frozen=True):
 
 
 class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
+    verb = "is"
+
     tolerance: float
     cost: float = 0
     cost_note: str = ""
@@ -86,18 +88,20 @@ class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
     def statement(self, evidence: Evidence) -> str:
         worst = verdicts.no_regression(self.tolerance, higher_is_better(self.metric), self.cost).passes
         if worst >= 2:
-            return f"is at most {worst:.3g} times that of {self.against}"
-        return f"is within {percent(abs(worst - 1))} of {self.against}"
+            return f"at most {worst:.3g} times that of {self.against}"
+        return f"within {percent(abs(worst - 1))} of {self.against}"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         lines = verdicts.no_regression(self.tolerance, higher_is_better(self.metric), self.cost)
         finding = self.compare_with(self.against, lines, evidence, risk)
         if self.cost_note:
-            finding = with_notes(finding, self.cost_note)
+            finding = finding.noting(self.cost_note)
         return open_or_final(finding, self.needs(), self.limit)
 
 
 class NearBest(SpeedClaim, kw_only=True, frozen=True):
+    verb = "is"
+
     rivals: list[str]
     within: float
 
@@ -105,7 +109,7 @@ class NearBest(SpeedClaim, kw_only=True, frozen=True):
         return [self.arm, *self.rivals]
 
     def statement(self, evidence: Evidence) -> str:
-        return f"is within {percent(self.within)} of the best arm"
+        return f"within {percent(self.within)} of the best arm"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         higher = higher_is_better(self.metric)
@@ -115,8 +119,8 @@ class NearBest(SpeedClaim, kw_only=True, frozen=True):
         deciding = [finding for finding in findings if finding.verdict is worst]
         furthest_behind = min if higher else max
         closest = furthest_behind(deciding, key=lambda finding: finding.ratio or 1)
-        notes = [f"Against {finding.against}: {figure(finding.ratio)}, {finding.verdict}." for finding in findings]
-        closest = with_notes(closest, *notes)
+        for finding in findings:
+            closest = closest.noting(f"Against {finding.against}: {figure(finding.ratio)}, {finding.verdict}.")
         unsettled = [finding for finding in deciding if finding.launches < self.limit]
         if worst is Verdict.INCONCLUSIVE and unsettled:
             room = self.limit - max(finding.launches for finding in unsettled)
@@ -126,21 +130,25 @@ class NearBest(SpeedClaim, kw_only=True, frozen=True):
 
 class Measures(Claim, kw_only=True, frozen=True):
     kind = "setting"
+    verb = "is"
 
     at_least: float | None = None
     at_most: float | None = None
 
     def statement(self, evidence: Evidence) -> str:
-        limits = {"at least": self.at_least, "at most": self.at_most}
-        bounds = " and ".join(f"{words} {limit:g}" for words, limit in limits.items() if limit is not None)
-        return f"is {bounds or 'measured'}"
+        bounds = []
+        if self.at_least is not None:
+            bounds.append(f"at least {self.at_least:g}")
+        if self.at_most is not None:
+            bounds.append(f"at most {self.at_most:g}")
+        return " and ".join(bounds) or "measured"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         values = evidence.values(self.arm, self.part, self.metric)
         if not values:
             return Open(self.needs())
         outside = [value for value in values if not self._is_within_bounds(value)]
-        return Finding(verdict=holds(not outside), tuned=(outside or values)[0], launches=len(values))
+        return Figures(verdict=holds(not outside), tuned=(outside or values)[0], launches=len(values))
 
     def _is_within_bounds(self, value: float) -> bool:
         return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)

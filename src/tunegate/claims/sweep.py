@@ -1,14 +1,14 @@
 """A sweep's claim. The values race, and the leader is named the winner only if it wins again on fresh blocks."""
 
-from dataclasses import replace
 from statistics import fmean
 
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
 from tunegate.model.cases import Knob
-from tunegate.model.findings import Finding, Verdict
+from tunegate.model.findings import Finding, Verdict, Winner
 from tunegate.model.metrics import LATENCIES, figure
+from tunegate.model.reasons import Other, Reason
 from tunegate.model.records import Launch, Setback
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Risk
@@ -29,45 +29,50 @@ class Ranks(Claim, kw_only=True, frozen=True):
         return list(self.knob.values)
 
     def statement(self, evidence: Evidence) -> str:
-        winner = self._confirmed(evidence)
+        confirmed = self._confirmed(evidence)
         name, values = self.knob.name, self.knob.values
-        if isinstance(winner, str) and winner:
-            return f"{name} is best at {values[winner]}"
+        if isinstance(confirmed, Winner):
+            return f"{name} is best at {values[confirmed.winner]}"
         race = Race(self.knob, evidence)
         if race.unlike_work:
             return f"the values of {name} cannot be ranked"
         if not race.leader:
             return f"no value of {name} {'met the limits' if race.scoreless else 'could be measured'}"
         leads = f"no value of {name} is shown to be the best: {values[race.leader]} leads"
-        others = [standing for arm, standing in race.standings().items() if arm != race.leader]
-        if tied := [standing.value for standing in others if standing.tied]:
+        others = race.standings()
+        del others[race.leader]
+        if tied := [standing.value for standing in others.values() if standing.tied]:
             return f"{leads}, tied within noise with {'; '.join(tied)}"
-        if any(standing.ratio and standing.high is None for standing in others):
+        if any(standing.ratio and standing.high is None for standing in others.values()):
             return f"{leads} after one block, and the noise is not known yet"
         return f"{leads}, but fresh blocks have not confirmed it"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         so_far, launches = Race(self.knob, evidence), len(evidence.history)
         if so_far.unlike_work:
-            return Finding(verdict=Verdict.INVALID, launches=launches, notes=[so_far.unlike_work])
-        winner = self._confirmed(evidence)
-        if isinstance(winner, list):
+            return Finding(verdict=Verdict.INVALID, launches=launches, reasons=[so_far.unlike_work])
+        confirmed = self._confirmed(evidence)
+        if isinstance(confirmed, Open):
             notes = self._missed_limits(evidence, so_far.leader)
-            return Open(winner, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches, notes=notes))
-        race = Race(self.knob, evidence, winner)
-        # A value that never works is a result. One that worked and then broke, or was paused, may have been the best.
-        lost = [
-            f"{self.knob.values[arm]} may work but could not be measured, so the best is unknown. {fault}"
+            return Open(confirmed.arms, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches, notes=notes))
+        race = Race(self.knob, evidence, confirmed.winner) if confirmed else so_far
+        lost = self._lost_values(race, evidence)
+        if lost or not (race.leader or race.scoreless):
+            return Finding(verdict=Verdict.INVALID, launches=launches, reasons=lost)
+        if not race.leader:
+            return Finding(verdict=Verdict.FAIL, launches=launches)
+        finding = confirmed or Finding(verdict=Verdict.PASS, launches=launches)
+        if evidence.case.identity.workloads[self.knob.workload].goodput:
+            return finding.noting(*self._missed_limits(evidence, race.leader))
+        return finding.noting(*_latency_costs(race))
+
+    def _lost_values(self, race: Race, evidence: Evidence) -> list[Reason]:
+        """A value that never works is a result. One that worked and broke, or was paused, may be the best."""
+        return [
+            Other(f"{self.knob.values[arm]} may work but could not be measured, so the best is unknown. {fault}")
             for arm, fault in race.faults.items()
             if any(map(_may_work, evidence.made(arm)))
         ]
-        if lost or not (race.leader or race.scoreless):
-            return Finding(verdict=Verdict.INVALID, launches=launches, notes=lost)
-        if not race.leader:
-            return Finding(verdict=Verdict.FAIL, launches=launches)
-        has_limits = evidence.case.identity.workloads[self.knob.workload].goodput
-        notes = self._missed_limits(evidence, race.leader) if has_limits else _latency_costs(race)
-        return Finding(verdict=Verdict.PASS, launches=launches, winner=winner, notes=notes)
 
     def _missed_limits(self, evidence: Evidence, leader: str) -> list[str]:
         """The best value need not be a good one."""
@@ -85,43 +90,44 @@ class Ranks(Claim, kw_only=True, frozen=True):
                 notes.append(f"Its {metric} reached {figure(worst)}, over the limit of {limit:g}.")
         return notes
 
-    def _confirmed(self, evidence: Evidence) -> str | list[str]:
-        """The winner, which is empty if there is none. Or else the arms to launch next."""
-        for last in dict.fromkeys(launch.block for launch in evidence.history):
-            race = Race(self.knob, _until(evidence, last))
+    def _confirmed(self, evidence: Evidence) -> Winner | Open | None:
+        """None if the sweep is over, and has no winner."""
+        whole = Race(self.knob, evidence)
+        for last in evidence.block_numbers():
+            race = Race(self.knob, evidence.until(last))
             if not self._still_racing(race):
                 break
         else:
-            return self._still_racing(Race(self.knob, evidence))
-        whole = Race(self.knob, evidence)
-        working = whole.working
-        if race.leader not in working or whole.unlike_work:
-            return ""
-        standings = {arm: race.standing(arm) for arm in working if arm != race.leader}
+            return Open(self._still_racing(whole))
+        if race.leader not in whole.working or whole.unlike_work:
+            return None
+        standings = {arm: race.standing(arm) for arm in whole.working if arm != race.leader}
         ranked = sorted(standings, key=lambda arm: -(standings[arm].ratio or 0))
         # The runner-up first, since a leader that is only lucky most likely fails there.
         rounds = [ranked[:1], [arm for arm in ranked[1:] if not standings[arm].behind]]
-        fresh = Race(self.knob, _after(evidence, last))
+        fresh = Race(self.knob, evidence.after(last))
         for rivals in rounds:
             duels = {rival: self._duel(fresh, race.leader, rival) for rival in rivals}
             if Verdict.FAIL in duels.values():
-                return ""
-            if undecided := [rival for rival, verdict in duels.items() if verdict is Verdict.INCONCLUSIVE]:
-                return [arm for arm in working if arm == race.leader or arm in undecided]
-        return race.leader
+                return None
+            if undecided := [rival for rival in rivals if duels[rival] is Verdict.INCONCLUSIVE]:
+                return Open(self._in_order([race.leader, *undecided]))
+        return Winner(verdict=Verdict.PASS, winner=race.leader, launches=len(evidence.history))
 
     def _still_racing(self, race: Race) -> list[str]:
         if race.unlike_work:
             return race.working  # a part of the evidence may show it by chance. `judge` asks the whole
-        standings = {arm: race.standing(arm) for arm in race.working}
-        unsettled = [
-            arm
-            for arm, standing in standings.items()
-            if arm != race.leader and not standing.behind and standing.launches < self.limit
-        ]
-        if unsettled or (race.leader and standings[race.leader].launches < 2):
-            return [arm for arm in race.working if arm in unsettled or arm == race.leader]
+        unsettled = []
+        for arm in race.working:
+            standing = race.standing(arm)
+            if arm != race.leader and not standing.behind and standing.launches < self.limit:
+                unsettled.append(arm)
+        if unsettled or (race.leader and len(race.shares(race.leader)) < 2):
+            return self._in_order([race.leader, *unsettled])
         return []
+
+    def _in_order(self, arms: list[str]) -> list[str]:
+        return [arm for arm in self.knob.values if arm in arms]
 
     def _duel(self, fresh: Race, leader: str, rival: str) -> Verdict:
         """Inconclusive while another block may help."""
@@ -142,14 +148,6 @@ def _may_work(launch: Launch) -> bool:
     trials = [trial for measurement in launch.measurements.values() for trial in measurement.trials]
     was_too_fast = any(trial.passed or trial.client_saturated for trial in trials)
     return was_too_fast or not launch.all_problems() or launch.setback is Setback.PAUSE
-
-
-def _until(evidence: Evidence, block: int) -> Evidence:
-    return replace(evidence, history=[launch for launch in evidence.history if launch.block <= block])
-
-
-def _after(evidence: Evidence, block: int) -> Evidence:
-    return replace(evidence, history=[launch for launch in evidence.history if launch.block > block])
 
 
 def _latency_costs(race: Race) -> list[str]:

@@ -18,8 +18,6 @@ _RISK = 0.005  # on each side
 _STANDARD_ERRORS = 4
 _VERBS: dict[str, Literal["read", "wrote"]] = {"input": "read", "output": "wrote"}
 
-CAUSES = "Their speeds have no ratio. Look for prompts cut to the context, another template, or replies that end early."
-
 Metrics = Mapping[str, float]
 
 
@@ -59,15 +57,18 @@ def unlike(
     return None
 
 
-def widest_difference(done: Mapping[str, Sequence[Metrics]]) -> str:
+def most_unlike(done: Mapping[str, Sequence[Metrics]]) -> UnlikeWork | None:
     """Among several arms, by name: between the two that read, or else wrote, the least and the most."""
     for side in _VERBS:
-        means = {name: _typical(counted) for name, launches in done.items() if (counted := _lengths(launches, side))}
+        means = {}
+        for name, launches in done.items():
+            if counted := _lengths(launches, side):
+                means[name] = _typical(counted)
         if means:
             least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
-            if found := difference(least, done[least], most, done[most]):
+            if found := unlike(least, done[least], most, done[most]):
                 return found
-    return ""
+    return None
 
 
 def _typical(launches: Sequence[_Lengths]) -> float:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tunegate.model.reasons import Reason
 
@@ -36,54 +37,119 @@ class Flip(Struct, kw_only=True, frozen=True):
     tuned_reply: str
 
 
-class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True):
-    """What the evidence says of a claim. It is true only if the claim passed.
-
-    Whatever the arms are named, `tuned` is the figure of the claim's own arm, and `control` that of the arm
-    `against`. `ratio` is `tuned` over `control`, or over `baseline`.
-    """
+class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True, tag=True):
+    """A verdict. Each subclass adds one shape of result, and its name and fields are part of the stored format."""
 
     verdict: Verdict
-    against: str = ""
+    reasons: list[Reason] = []  # why there is no verdict, the decisive one first
+    against: str = ""  # the other arm
+    launches: int = 0
+    notes: list[str] = []  # what else a reader should know. No code reads them
+    warning: str = ""
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=[*self.notes, *notes])
+
+    def undecided(self, reason: Reason) -> Self:
+        return replace(self, verdict=Verdict.INCONCLUSIVE, reasons=[reason, *self.reasons])
+
+
+class Figures(Finding, kw_only=True, frozen=True):
+    """Whatever the arms are named, `tuned` is the figure of the claim's own arm, and `control` that of `against`."""
+
     tuned: float | None = None
     control: float | None = None
     baseline: float | None = None
-    control_baseline: float | None = None
-    quoted: bool = False  # the baselines come from a publication
-    ratio: float | None = None
-    difference: float | None = None  # accuracy has this in place of a ratio
+    quoted: bool = False  # the baseline comes from a publication
     low: float | None = None  # the interval around the ratio or the difference
     high: float | None = None
-    launches: int = 0
+
+
+class Ratio(Figures, kw_only=True, frozen=True):
+    ratio: float | None = None  # `tuned` over `control`, or over `baseline`
+    is_of_ratios: bool = False  # it is today's ratio to `against` over the stored one, and not the figure's
+    control_baseline: float | None = None
+    per_block: dict[str, list[float]] = {}  # by arm
     accept_lengths: dict[str, float] = {}  # by arm, under speculation: throughput depends on it
-    reasons: list[Reason] = []  # why there is no verdict, the decisive one first
-    notes: list[str] = []  # the reasons for the verdict, and what else a reader should know
-    warning: str = ""
-    lines: list[str] = []  # evidence from the server log
-    values: dict[str, str] = {}  # what a log pattern's named groups captured
+
+
+class Score(Figures, kw_only=True, frozen=True):
+    difference: float
     flips: list[Flip] = []
-    winner: str = ""  # the arm that a sweep has confirmed as the best, or a bisection as the first to change
-    differences: list[str] = []  # the first lines of `tunegate explain`, unless it passed
-
-    def __bool__(self) -> bool:
-        return self.verdict is Verdict.PASS
 
 
-LogLines = Finding
+class LogLines(Finding, kw_only=True, frozen=True):
+    lines: list[str] = []
+    values: dict[str, str] = {}  # what the pattern's named groups captured
+
+
+class Winner(Finding, kw_only=True, frozen=True):
+    """The arm that fresh blocks have confirmed."""
+
+    winner: str
+
+
+class Culprit(Winner, kw_only=True, frozen=True):
+    """The build with which a change came. `against` is the one before it."""
+
+    step: Ratio | Score | Figures | None = None  # none if the build does not work
+
 
 ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep", "bisect"]
 
 
-class JudgedClaim(Finding, kw_only=True, frozen=True, omit_defaults=True):
-    """A finding, with what was claimed. This is what a test gets back, and what a run stores."""
+class JudgedClaim(Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """What was claimed and what was found, as a run stores it. It is true only if the claim passed."""
 
     case: str
     kind: ClaimKind
-    statement: str
     arm: str = ""
     workload: str = ""  # or the task
     metric: str = ""
+    verb: str = ""
+    predicate: str
+    finding: Finding | Figures | Ratio | Score | LogLines | Winner | Culprit
+    # Where to look next, unless it passed.
+    differences: list[str] = []  # the first lines of `tunegate explain`
+    throttling: dict[str, list[str]] = {}  # NVML's reasons, by arm
+    logs: list[str] = []
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    @property
+    def statement(self) -> str:
+        return f"{self.verb} {self.predicate}".lstrip()
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.finding.verdict
 
     @property
     def reason(self) -> Reason | None:
-        return self.reasons[0] if self.reasons else None
+        return next(iter(self.finding.reasons), None)
+
+    @property
+    def against(self) -> str:
+        return self.finding.against
+
+    @property
+    def launches(self) -> int:
+        return self.finding.launches
+
+    @property
+    def winner(self) -> str:
+        return self.finding.winner if isinstance(self.finding, Winner) else ""
+
+    @property
+    def figures(self) -> Figures:
+        """Blank if the finding has none."""
+        if isinstance(self.finding, Culprit) and self.finding.step:
+            return self.finding.step
+        if isinstance(self.finding, Figures):
+            return self.finding
+        return Figures(verdict=self.verdict)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.figures.ratio if isinstance(self.figures, Ratio) else None

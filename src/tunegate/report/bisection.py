@@ -61,7 +61,9 @@ def _headline(answer: Answer) -> str:
     # The model of the noise is not exact, so it never says 100%.
     chance = "over 99.9%" if answer.probability > 0.999 else f"{answer.probability:.1%}"
     first, last = answer.suspects[0], answer.suspects[-1]
-    which = first if len(answer.suspects) == 1 else f"one of the {len(answer.suspects)} builds from {first} to {last}"
+    which = first
+    if len(answer.suspects) > 1:
+        which = f"one of the {len(answer.suspects)} builds from {first} to {last}"
     if not answer.confirmed:
         return f"No build is named. The likeliest so far is {which}, with a probability of {chance}."
     return f"The change came with {which}{subject}, with a probability of {chance}."

@@ -11,16 +11,10 @@ def curve(measurement: Measurement) -> str:
     trials = sorted(measurement.trials, key=lambda trial: trial.rate)
     latencies = list(dict.fromkeys(name for trial in trials for name in trial.p90_ms))
     header = ["requests/s", "within the limits", "", *(f"p90 {name} ms" for name in latencies), "result"]
-    rows = [
-        [
-            figure(trial.rate),
-            _bar(trial.share_within_limits),
-            f"{trial.share_within_limits:.1%}",
-            *(figure(trial.p90_ms.get(name)) for name in latencies),
-            _result(trial),
-        ]
-        for trial in trials
-    ]
+    rows = []
+    for trial in trials:
+        share, p90s = trial.share_within_limits, map(trial.p90_ms.get, latencies)
+        rows.append([figure(trial.rate), _bar(share), f"{share:.1%}", *map(figure, p90s), _result(trial)])
     lines, metrics = [table(header, rows)], measurement.metrics
     if "max_request_rate" in metrics:
         rate, low, high = (figure(metrics[f"max_request_rate{end}"]) for end in ("", "_low", "_high"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tunegate.model.findings import Finding, Flip, JudgedClaim
+from tunegate.model.findings import Finding, Flip, JudgedClaim, LogLines, Ratio, Score, Verdict
 from tunegate.model.metrics import figure
 from tunegate.report.changes import in_points, in_words
 from tunegate.report.launches import counted
@@ -18,53 +18,65 @@ def sentence(claim: JudgedClaim) -> str:
 
 
 def notes_on(finding: Finding) -> list[str]:
-    return finding.notes
+    """Why there is no verdict comes first."""
+    lines = list(map(str, finding.reasons))
+    if isinstance(finding, Ratio) and finding.verdict is not Verdict.PASS:
+        if finding.is_of_ratios:
+            lines.append(f"The ratio shown is today's ratio to {finding.against}, over the stored one.")
+        for arm, values in finding.per_block.items():
+            lines.append(f"{arm}: {', '.join(map(figure, values))}")
+    return lines + finding.notes
 
 
 def notes(claim: JudgedClaim) -> list[str]:
-    return claim.notes
+    """Those on its finding, and then where to look next."""
+    lines = notes_on(claim.finding)
+    for arm, reasons in claim.throttling.items():
+        lines.append(f"A GPU was throttled under {arm}: {', '.join(reasons)}.")
+    if claim.logs:
+        lines.append(f"Logs: {', '.join(claim.logs)}")
+    return lines
 
 
-def change(claim: JudgedClaim) -> str:
+def _change(claim: JudgedClaim) -> str:
     """Empty if the claim compares no figures."""
-    if claim.difference is not None:
-        return in_points(claim.difference, claim.low, claim.high)
-    if claim.ratio is not None:
-        return in_words(claim.metric, claim.ratio, claim.low, claim.high)
+    match claim.figures:
+        case Score(difference=difference, low=low, high=high):
+            return in_points(difference, low, high)
+        case Ratio(ratio=ratio, low=low, high=high) if ratio is not None:
+            return in_words(claim.metric, ratio, low, high)
     return ""
 
 
 def _baseline(claim: JudgedClaim) -> str:
-    if claim.quoted and claim.baseline is not None:
-        return f"{figure(claim.baseline)} quoted"
-    return figure(claim.baseline)
+    found = claim.figures
+    if found.quoted and found.baseline is not None:
+        return f"{figure(found.baseline)} quoted"
+    return figure(found.baseline)
 
 
-def _arm_cell(claim: JudgedClaim, arm: str, value: float | None) -> str:
-    if value is None:
-        return "-"
-    cell = f"{arm} {figure(value)}"
-    if arm in claim.accept_lengths:
-        cell += f" (accepts {claim.accept_lengths[arm]:.2f})"
+def _arm_cell(claim: JudgedClaim, arm: str, value: float) -> str:
+    found, cell = claim.figures, f"{arm} {figure(value)}"
+    if isinstance(found, Ratio) and arm in found.accept_lengths:
+        cell += f" (accepts {found.accept_lengths[arm]:.2f})"
     return cell
 
 
-def _other_arm(claim: JudgedClaim) -> str:
-    # A stored claim that has another arm's figure and not its name compared with the arm named `control`.
-    return claim.against or "control"
-
-
 def _row(claim: JudgedClaim) -> list[str]:
-    against = _arm_cell(claim, _other_arm(claim), claim.control)
-    if claim.quoted and claim.control is not None and claim.control_baseline is not None:
-        against += f" (quoted {figure(claim.control_baseline)})"
+    found, arm, against = claim.figures, claim.arm, "-"
+    if found.tuned is not None:
+        arm = _arm_cell(claim, claim.arm, found.tuned)
+    if found.control is not None:
+        against = _arm_cell(claim, claim.against, found.control)
+        if isinstance(found, Ratio) and found.quoted and found.control_baseline is not None:
+            against += f" (quoted {figure(found.control_baseline)})"
     return [
         claim.workload or "-",
         claim.metric,
-        claim.statement.removeprefix("is "),
-        claim.arm if claim.tuned is None else _arm_cell(claim, claim.arm, claim.tuned),
+        claim.predicate,
+        arm,
         against,
-        change(claim) or "-",
+        _change(claim) or "-",
         _baseline(claim),
         str(claim.launches),
         claim.verdict,
@@ -80,35 +92,53 @@ def other_rows(claims: Sequence[JudgedClaim]) -> list[list[str]]:
 
 
 def evidence(claim: JudgedClaim) -> list[str]:
-    captured = ", ".join(f"{name}={value}" for name, value in claim.values.items())
-    return [*(f"Log: {line}" for line in claim.lines), *([f"Captured: {captured}"] if captured else [])]
+    if not isinstance(claim.finding, LogLines):
+        return []
+    return [f"Log: {line}" for line in claim.finding.lines] + _captured(claim.finding)
 
 
-def flip_line(flip: Flip, claim: JudgedClaim) -> str:
-    return (
+def _captured(finding: Finding) -> list[str]:
+    if not (isinstance(finding, LogLines) and finding.values):
+        return []
+    return ["Captured: " + ", ".join(f"{name}={value}" for name, value in finding.values.items())]
+
+
+def flips(claim: JudgedClaim) -> list[Flip]:
+    return claim.figures.flips if isinstance(claim.figures, Score) else []
+
+
+def flip_lines(claim: JudgedClaim) -> list[str]:
+    return [
         f"{'Lost' if flip.lost else 'Gained'} {flip.id} (expected {flip.expected[-20:]!r}): "
         f"{claim.against or 'baseline'} {flip.control_reply[-60:]!r}, {claim.arm} {flip.tuned_reply[-60:]!r}"
-    )
+        for flip in flips(claim)
+    ]
 
 
 def properties(claim: JudgedClaim) -> list[tuple[str, str]]:
     """For JUnit."""
-    names = ("verdict", "tuned", "control", "baseline", "ratio", "difference", "low", "high")
-    values = {name: getattr(claim, name) for name in names} | {"quoted": claim.quoted or None}
-    return [(f"{sentence(claim)}: {name}", str(value)) for name, value in values.items() if value is not None]
+    values: dict[str, object] = {"verdict": claim.verdict}
+    for name in ("tuned", "control", "baseline", "ratio", "difference", "low", "high"):
+        if (value := getattr(claim.figures, name, None)) is not None:
+            values[name] = value
+    if claim.figures.quoted:
+        values["quoted"] = True
+    return [(f"{sentence(claim)}: {name}", str(value)) for name, value in values.items()]
 
 
 def figures(claim: JudgedClaim) -> str:
     """In one line. Empty if the claim has none."""
-    if claim.tuned is None:
+    found = claim.figures
+    if found.tuned is None:
         return ""
-    values = [_arm_cell(claim, claim.arm, claim.tuned)]
-    if claim.control is not None:
-        values.append(_arm_cell(claim, _other_arm(claim), claim.control))
-    if claim.baseline is not None:
-        values.append(f"baseline {_baseline(claim)}")
-    measured = f"{', '.join(values)}, in {counted(claim.launches, 'launch', 'launches')} of each"
-    return f"{change(claim)}: {measured}" if change(claim) else measured
+    line = _arm_cell(claim, claim.arm, found.tuned)
+    if found.control is not None:
+        line += f", {_arm_cell(claim, claim.against, found.control)}"
+    if found.baseline is not None:
+        line += f", baseline {_baseline(claim)}"
+    if change := _change(claim):
+        line = f"{change}: {line}"
+    return f"{line}, in {counted(claim.launches, 'launch', 'launches')} of each"
 
 
 def explain(claim: JudgedClaim) -> str:
@@ -116,29 +146,24 @@ def explain(claim: JudgedClaim) -> str:
     lines = [f"{claim.verdict.upper()}: {claim.case}: {sentence(claim)}"]
     if figures(claim):
         lines.append(figures(claim))
-    lines += [*claim.differences, *claim.notes, *evidence(claim)]
-    lines += [flip_line(flip, claim) for flip in claim.flips[:_FLIPS_SHOWN]]
-    if len(claim.flips) > _FLIPS_SHOWN:
-        lines.append(f"`tunegate report --format html` lists all {len(claim.flips)} flipped questions.")
+    lines += [*claim.differences, *notes(claim), *evidence(claim), *flip_lines(claim)[:_FLIPS_SHOWN]]
+    if len(flips(claim)) > _FLIPS_SHOWN:
+        lines.append(f"`tunegate report --format html` lists all {len(flips(claim))} flipped questions.")
     return printable("\n  ".join(lines))
 
 
-def by_case(claims: Sequence[JudgedClaim]) -> dict[str, list[JudgedClaim]]:
-    grouped: dict[str, list[JudgedClaim]] = {}
-    for claim in claims:
-        grouped.setdefault(claim.case, []).append(claim)
-    return dict(sorted(grouped.items()))
-
-
 def closing_table(claims: Sequence[JudgedClaim]) -> str:
+    by_case: dict[str, list[JudgedClaim]] = {}
+    for claim in claims:
+        by_case.setdefault(claim.case, []).append(claim)
     blocks = []
-    for case, of_case in by_case(claims).items():
+    for case, of_case in sorted(by_case.items()):
         lines = [case, *_figure_lines(of_case)]
         for claim in of_case:
             if not claim.metric:
                 lines.append(f"{claim.verdict}: {sentence(claim)}")
-                lines += [f"  {line}" for line in evidence(claim)[1:]]
-        blocks.append(printable("\n".join([*lines, *_remarks(of_case)])))
+                lines += [f"  {line}" for line in _captured(claim.finding)]
+        blocks.append(printable("\n".join(lines + _remarks(of_case))))
     return "\n\n".join(blocks)
 
 
@@ -162,9 +187,9 @@ def _remarks(claims: Sequence[JudgedClaim]) -> list[str]:
     remarks = []
     for claim in claims:
         if claim and claim.kind in ("gap", "accuracy", "baseline"):
-            remarks += claim.notes
-        if claim.verdict == "inconclusive" and claim.notes:
-            remarks.append(f"inconclusive: {claim.notes[0]}")
-        if claim.warning:
-            remarks.append(f"warning: {claim.warning}")
+            remarks += notes(claim)
+        if claim.verdict is Verdict.INCONCLUSIVE and notes(claim):
+            remarks.append(f"inconclusive: {notes(claim)[0]}")
+        if claim.finding.warning:
+            remarks.append(f"warning: {claim.finding.warning}")
     return list(dict.fromkeys(remarks))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from tunegate.claims.evidence import Evidence
 from tunegate.model.baselines import Revision
@@ -12,7 +13,9 @@ from tunegate.model.outcomes import Outcome, Ruling, RunRecord
 from tunegate.model.records import CaseRecord, Launch, differing_settings
 from tunegate.report import launches as words
 from tunegate.report import sweeps
+from tunegate.report.claims import notes
 from tunegate.report.lead import Lead, lead
+from tunegate.report.results import as_json
 from tunegate.store.runs import CaseFolder, Run
 
 
@@ -49,15 +52,22 @@ class Section(Struct, kw_only=True):
     @property
     def first_launches(self) -> dict[str, Launch]:
         """By arm, in the case's order."""
-        first = {launch.arm: launch for launch in reversed(self.launches)}
-        first |= {launch.arm: launch for launch in reversed(self.launches) if not launch.problems}
-        return {arm: first[arm] for arm in self.case.identity.arms if arm in first}
+        first = {}
+        for arm in self.case.identity.arms:
+            if launches := self.evidence.worked(arm) or self.evidence.made(arm):
+                first[arm] = launches[0]
+        return first
 
     @property
     def remarks(self) -> list[str]:
         """What a reader should know even of claims that passed."""
-        notes = [note for claim in self.claims if claim for note in claim.notes if claim.kind != "drift"]
-        return list(dict.fromkeys([*notes, *(f"Warning: {c.warning}" for c in self.claims if c.warning)]))
+        remarks, warnings = [], []
+        for claim in self.claims:
+            if claim and claim.kind != "drift":
+                remarks += notes(claim)
+            if claim.finding.warning:
+                warnings.append(f"Warning: {claim.finding.warning}")
+        return list(dict.fromkeys(remarks + warnings))
 
     @property
     def winner(self) -> str:
@@ -103,41 +113,49 @@ class Document(Struct, kw_only=True):
         """Tests that were skipped, or that failed without a claim to show for it."""
         return [outcome for run in self.runs for outcome in run.outcomes if outcome.is_unjudged]
 
+    @property
+    def pending(self) -> list[str]:
+        return [test for run in self.runs for test in run.pending]
+
     def plain(self) -> dict[str, Any]:
         """The JSON form."""
-        cases = [
-            {
-                "name": section.case.name,
-                "hardware": section.case.hardware.name,
-                "identity": section.case.identity,
-                "verdict": section.verdict,
-                "claims": section.claims,
-                "rig": section.rig,
-                "cautions": section.cautions,
-                "incidents": section.incidents,
-                "differing_settings": [
-                    dict(zip(("arm", "setting", "first_arm", "value"), row, strict=True)) for row in section.settings
-                ],
-                "launches": [
-                    {
-                        "arm": launch.arm,
-                        "index": launch.index,
-                        "block": launch.block,
-                        "slot": launch.slot,
-                        "rig": launch.rig,
-                        "setback": launch.setback,
-                        "version": launch.version,
-                        "problems": launch.all_problems(),
-                        "workloads": {name: measurement.summary() for name, measurement in launch.measurements.items()},
-                    }
-                    for launch in section.launches
-                ],
-                "reproduce": section.reproduce,
-            }
-            for section in self.sections
-        ]
-        pending = [test for run in self.runs for test in run.pending]
-        return {"format": 1, "verdict": self.verdict, "cases": cases, "unjudged": self.unjudged, "pending": pending}
+        cases, unjudged = list(map(_plain_case, self.sections)), list(map(_plain_outcome, self.unjudged))
+        return {"format": 1, "verdict": self.verdict, "cases": cases, "unjudged": unjudged, "pending": self.pending}
+
+
+def _plain_case(section: Section) -> dict[str, Any]:
+    keys = ("arm", "setting", "first_arm", "value")
+    return {
+        "name": section.case.name,
+        "hardware": section.case.hardware.name,
+        "identity": section.case.identity,
+        "verdict": section.verdict,
+        "claims": list(map(as_json, section.claims)),
+        "rig": section.rig,
+        "cautions": section.cautions,
+        "incidents": section.incidents,
+        "differing_settings": [dict(zip(keys, row, strict=True)) for row in section.settings],
+        "launches": list(map(_plain_launch, section.launches)),
+        "reproduce": section.reproduce,
+    }
+
+
+def _plain_outcome(outcome: Outcome) -> dict[str, Any]:
+    return asdict(outcome) | {"claims": list(map(as_json, outcome.claims))}
+
+
+def _plain_launch(launch: Launch) -> dict[str, Any]:
+    return {
+        "arm": launch.arm,
+        "index": launch.index,
+        "block": launch.block,
+        "slot": launch.slot,
+        "rig": launch.rig,
+        "setback": launch.setback,
+        "version": launch.version,
+        "problems": launch.all_problems(),
+        "workloads": {name: measurement.summary() for name, measurement in launch.measurements.items()},
+    }
 
 
 def _section(record: RunRecord, folder: CaseFolder) -> Section:

@@ -32,8 +32,9 @@ def render(document: Document) -> str:
             file, _, name = outcome.test.rpartition("::")
             case = SubElement(suite, "testcase", classname=file, name=name)
             listing = SubElement(case, "properties")
-            for key, value in (pair for claim in outcome.claims for pair in properties(claim)):
-                SubElement(listing, "property", name=key, value=value)
+            for claim in outcome.claims:
+                for key, value in properties(claim):
+                    SubElement(listing, "property", name=key, value=value)
             if outcome.status != "passed":
                 tag = "failure" if outcome.status == "failed" else "skipped"
                 reason = "\n".join([*(explain(claim) for claim in outcome.claims if not claim), outcome.message])

@@ -19,10 +19,13 @@ def rigs_used(launches: Sequence[Launch]) -> str:
     timed = [launch for launch in launches if launch.measurements and not launch.setback]
     parts = []
     for rig, words in _RIGS.items():
-        on_rig = [launch for launch in timed if launch.rig == rig]
-        if blocks := len({launch.block for launch in on_rig}):
-            note = next((f" ({launch.rig_note})" for launch in on_rig if launch.rig_note), "")
-            parts.append(f"{counted(blocks, 'block', 'blocks')} {words}{note}")
+        blocks, note = set(), ""
+        for launch in timed:
+            if launch.rig == rig:
+                blocks.add(launch.block)
+                note = note or launch.rig_note
+        if blocks:
+            parts.append(f"{counted(len(blocks), 'block', 'blocks')} {words}" + (f" ({note})" if note else ""))
     if (slots := len({launch.slot for launch in timed})) > 1:
         parts.append(f"side by side on {slots} slots")
     return f"Rig: {', '.join(parts)}." if parts else ""
@@ -30,17 +33,22 @@ def rigs_used(launches: Sequence[Launch]) -> str:
 
 def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
     """What may have skewed the figures, or hidden something that did."""
-    queries = sorted({query for launch in launches for gpu in launch.gpus for query in gpu.get("refused", ())})
-    refusals = [f"Under load, NVML refused to report {', '.join(queries)}."] if queries else []
+    refused: set[str] = set()
     warnings: dict[str, str] = {}
+    gaps = {}
     for launch in launches:
+        for gpu in launch.gpus:
+            refused.update(gpu.get("refused", ()))
         for workload, measurement in launch.measurements.items():
             if measurement.warnings:
-                warnings.setdefault(f"{launch.arm} on {workload}", ". ".join(measurement.warnings))
-    about_streams = [f"{where}: {warning}." for where, warning in warnings.items()]
-    gaps = {launch.arm: launch.log_gap for launch in launches if launch.log_gap}
-    about_logs = [f"A log of {arm} is not whole: {gap}." for arm, gap in gaps.items()]
-    return [f"Caution: {caution}" for caution in (*case.cautions, *refusals, *about_streams, *about_logs)]
+                where = f"{launch.arm} on {workload}"
+                warnings.setdefault(where, f"{where}: {'. '.join(measurement.warnings)}.")
+        if launch.log_gap:
+            gaps[launch.arm] = f"A log of {launch.arm} is not whole: {launch.log_gap}."
+    lines = list(case.cautions)
+    if refused:
+        lines.append(f"Under load, NVML refused to report {', '.join(sorted(refused))}.")
+    return [f"Caution: {line}" for line in (*lines, *warnings.values(), *gaps.values())]
 
 
 def incidents(spoiled: Sequence[Launch]) -> list[str]:

@@ -32,14 +32,22 @@ def text(untrusted: str) -> str:
 
 def block(lines: Sequence[str]) -> str:
     body = _clean("\n".join(line[:2000] for line in lines[:_MAX_ROWS]))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    more = f"\n... and {len(lines) - _MAX_ROWS} more" if len(lines) > _MAX_ROWS else ""
-    return f"{fence}text\n{body}{more}\n{fence}"
+    longest = max(re.findall("``+", body), key=len, default="``")
+    fence = f"{longest}`"
+    if len(lines) > _MAX_ROWS:
+        body += f"\n... and {len(lines) - _MAX_ROWS} more"
+    return f"{fence}text\n{body}\n{fence}"
+
+
+def _cell(content: str) -> str:
+    return f"{_MARKS[content]} {content}" if content in _MARKS else text(content)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[f"{_MARKS[cell]} {cell}" if cell in _MARKS else text(cell) for cell in row] for row in rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))
+    lines = [" | ".join(header), " | ".join(["---"] * len(header))]
+    for row in rows:
+        lines.append(" | ".join(map(_cell, row)))
+    return "\n".join(f"| {line} |" for line in lines)
 
 
 def _folded(title: str, body: str) -> str:
@@ -48,7 +56,7 @@ def _folded(title: str, body: str) -> str:
 
 def _case(section: Section) -> Iterator[str]:
     yield f"### {_MARKS[section.verdict]} {text(section.title)}"
-    if facts := [fact for fact in (section.rig, *section.cautions, *section.incidents) if fact]:
+    if facts := list(filter(None, (section.rig, *section.cautions, *section.incidents))):
         yield block(facts)
     if rows := claims.figure_rows(section.claims):
         yield _table(claims.HEADER, rows)
@@ -56,15 +64,21 @@ def _case(section: Section) -> Iterator[str]:
         yield _table(("claim", "verdict"), rows)
     if rows := section.sweep_rows:
         yield _table(sweeps.header(section.case.knob), rows)
-    if reasons := [block(claims.explain(claim).splitlines()) for claim in section.claims if not claim]:
+    reasons, lines, flips = [], [], []
+    for claim in section.claims:
+        if not claim:
+            reasons.append(block(claims.explain(claim).splitlines()))
+        lines += claims.evidence(claim)
+        flips += claims.flip_lines(claim)
+    if reasons:
         yield _folded("What did not pass, and why", "\n\n".join(reasons[:_MAX_REASONS]))
     if section.remarks:
         yield block(section.remarks)
     if section.settings:
         yield _folded("Settings that differ", _table(("arm", "setting", "from", "to"), section.settings))
-    if lines := [line for claim in section.claims for line in claims.evidence(claim)]:
+    if lines:
         yield _folded("Log evidence", block(lines))
-    if flips := [claims.flip_line(flip, claim) for claim in section.claims for flip in claim.flips]:
+    if flips:
         yield _folded("Flipped questions", block(flips))
     yield _folded("To reproduce", block(section.reproduce))
 
@@ -77,10 +91,11 @@ def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_00
     parts.append(f"Claims: {text(document.ruling.tally)}.")
     headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
     headlines += [f"{outcome.status}: {outcome.test}: {outcome.message[-300:]}" for outcome in document.unjudged]
-    headlines += [f"not run: {test}" for run in document.runs for test in run.pending]
+    headlines += [f"not run: {test}" for test in document.pending]
     if headlines:
         parts.append(block(headlines))
-    parts += [paragraph for section in document.sections for paragraph in _case(section)]
+    for section in document.sections:
+        parts += _case(section)
     room = limit - len(_CUT) - 3
     for count, paragraph in enumerate(parts):
         if (room := room - len(paragraph.encode()) - 2) < 0:

@@ -47,7 +47,7 @@ def explain(run: Run, case: str | None, arm: str | None, against: str | None) ->
 def _pairs(
     evidence: Evidence, claims: Sequence[JudgedClaim], arm: str | None, against: str | None
 ) -> list[tuple[str, str]]:
-    worked = [name for name in evidence.case.identity.arms if differences.launches_that_worked(evidence, name)]
+    worked = [name for name in evidence.case.identity.arms if evidence.worked(name)]
     if arm or against:
         pairs = [(name, against or roles.reference([n for n in worked if n != arm])) for name in worked]
         pairs = [pair for pair in pairs if arm in (None, pair[0])]
@@ -62,13 +62,10 @@ def _pairs(
 
 
 def _explanation(evidence: Evidence, arm: str, against: str) -> Explanation:
-    ours, other = (
-        {launch.block for launch in differences.launches_that_worked(evidence, name)} for name in (arm, against)
-    )
     return Explanation(
         case=evidence.case.name,
         arm=arm,
         against=against,
-        blocks=len(ours & other),
+        blocks=len(evidence.worked_together(arm, against)),
         differences=differences.between_arms(evidence, arm, against),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from tunegate.claims.differences.base import Difference
+from tunegate.claims.evidence import Evidence
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import figure
 from tunegate.model.records import Launch
@@ -24,17 +25,19 @@ _RISK = Risk(wrong_pass=0.001, false_alarm=0.001)
 _LEAST = 0.02
 
 
-def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference]:
-    partners = {launch.block: launch for launch in old}
-    blocks = [(launch, partners[launch.block]) for launch in new if launch.block in partners]
-    for workload in dict.fromkeys(name for launch in new for name in launch.measurements):
-        yield from _phases(workload, {words: _pairs(blocks, workload, metric) for metric, words in _PHASES.items()})
-        for metric in dict.fromkeys(name for launch, _ in blocks for name in _metrics(launch, workload)):
+def between(evidence: Evidence, arm: str, against: str) -> Iterator[Difference]:
+    blocks = evidence.worked_together(arm, against)
+    for workload in evidence.case.identity.workloads:
+        figures = _pairs_by_metric(blocks, workload)
+        yield from _phases(workload, figures)
+        for metric, pairs in figures.items():
             role, _, name = metric.rpartition(".")
-            if name in _SIGNS and _differs(pairs := _pairs(blocks, workload, metric)):
+            if name in _SIGNS and _differs(pairs):
                 where = f"{workload}, in {role}" if role else workload
                 yield Difference("behaviour", f"{_SIGNS[name]} on {where}: {_from_to(pairs)}")
-    yield from _gpus(old, new, blocks)
+    yield from _throttled_alone(evidence, arm, against)
+    yield from _throttled_alone(evidence, against, arm)
+    yield from _clocks(blocks)
 
 
 def _metrics(launch: Launch, workload: str) -> dict[str, int | float]:
@@ -42,9 +45,14 @@ def _metrics(launch: Launch, workload: str) -> dict[str, int | float]:
     return measurement.metrics if measurement and not measurement.problems else {}
 
 
-def _pairs(blocks: Sequence[tuple[Launch, Launch]], workload: str, metric: str) -> list[Pair]:
-    both = [(_metrics(launch, workload), _metrics(other, workload)) for launch, other in blocks]
-    return [(ours[metric], other[metric]) for ours, other in both if metric in ours and metric in other]
+def _pairs_by_metric(blocks: Sequence[tuple[Launch, Launch]], workload: str) -> dict[str, list[Pair]]:
+    pairs: dict[str, list[Pair]] = {}
+    for launch, partner in blocks:
+        theirs = _metrics(partner, workload)
+        for metric, value in _metrics(launch, workload).items():
+            if metric in theirs:
+                pairs.setdefault(metric, []).append((value, theirs[metric]))
+    return pairs
 
 
 def _differs(pairs: Sequence[Pair]) -> bool:
@@ -61,34 +69,41 @@ def _differs(pairs: Sequence[Pair]) -> bool:
 
 
 def _from_to(pairs: Sequence[Pair]) -> str:
-    return f"{figure(median(other for _, other in pairs))} -> {figure(median(ours for ours, _ in pairs))}"
+    ours, theirs = zip(*pairs, strict=True)
+    return f"{figure(median(theirs))} -> {figure(median(ours))}"
 
 
-def _phases(workload: str, phases: dict[str, list[Pair]]) -> Iterator[Difference]:
-    measured = {words: pairs for words, pairs in phases.items() if pairs and min(map(min, pairs)) > 0}
-    if not any(map(_differs, measured.values())):
-        return
-    parts = []
-    for words, pairs in measured.items():
-        noise = "" if _differs(pairs) else ", within its noise"
-        parts.append(f"{words} {_from_to(pairs)} ms ({median(verdicts.ratios(pairs)) - 1:+.0%}{noise})")
-    yield Difference("phase", f"On {workload}: {'; '.join(parts)}")
+def _phases(workload: str, figures: dict[str, list[Pair]]) -> Iterator[Difference]:
+    parts, one_differs = [], False
+    for metric, words in _PHASES.items():
+        pairs = figures.get(metric)
+        if not pairs or min(map(min, pairs)) <= 0:
+            continue
+        change = f"{median(verdicts.ratios(pairs)) - 1:+.0%}"
+        if _differs(pairs):
+            one_differs = True
+        else:
+            change += ", within its noise"
+        parts.append(f"{words} {_from_to(pairs)} ms ({change})")
+    if one_differs:
+        yield Difference("phase", f"On {workload}: {'; '.join(parts)}")
 
 
-def _gpus(
-    old: Sequence[Launch], new: Sequence[Launch], blocks: Sequence[tuple[Launch, Launch]]
-) -> Iterator[Difference]:
-    for launches, other in ((new, old), (old, new)):
-        always = set.intersection(*map(_throttling, launches))
-        if reasons := sorted(always.difference(*map(_throttling, other))):
-            yield Difference("gpu", f"A GPU was throttled under {launches[0].arm} alone: {', '.join(reasons)}")
+def _throttled_alone(evidence: Evidence, arm: str, other: str) -> Iterator[Difference]:
+    always = set.intersection(*map(throttling, evidence.worked(arm)))
+    if reasons := sorted(always.difference(*map(throttling, evidence.worked(other)))):
+        yield Difference("gpu", f"A GPU was throttled under {arm} alone: {', '.join(reasons)}")
+
+
+def _clocks(blocks: Sequence[tuple[Launch, Launch]]) -> Iterator[Difference]:
     for key, clock in _CLOCKS.items():
-        lowest = [(_lowest(launch, key), _lowest(other, key)) for launch, other in blocks]
-        if _differs(pairs := [pair for pair in lowest if all(pair)]):
+        lowest = [(_lowest(launch, key), _lowest(partner, key)) for launch, partner in blocks]
+        pairs = list(filter(all, lowest))
+        if _differs(pairs):
             yield Difference("gpu", f"Lowest GPU {clock} clock: {_from_to(pairs)} MHz")
 
 
-def _throttling(launch: Launch) -> set[str]:
+def throttling(launch: Launch) -> set[str]:
     return {reason for gpu in launch.gpus for reason in gpu.get("throttling", ())}
 
 

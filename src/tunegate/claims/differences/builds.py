@@ -21,7 +21,7 @@ def between_launches(case: CaseRecord, old: Launch, new: Launch) -> list[Differe
 
 
 def _build(launch: Launch) -> Build:
-    """An attached server has none, and neither has a launch from before builds were recorded."""
+    """An attached server has none."""
     if launch.build and launch.build.source:
         return launch.build
     return Build(source=launch.install, version=launch.version)

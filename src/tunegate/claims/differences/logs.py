@@ -40,25 +40,31 @@ def between(
 ) -> Iterator[Difference]:
     if old[0].engine != new[0].engine:
         return
-    before, after = ([_lines(folder, launch) for launch in arm[:_MAX_LAUNCHES]] for arm in (old, new))
+    before = [_lines(folder, launch) for launch in old[:_MAX_LAUNCHES]]
+    after = [_lines(folder, launch) for launch in new[:_MAX_LAUNCHES]]
     if not all([*before, *after]):
         return
-    for arm, ours, other in ((new[0].arm, after, before), (old[0].arm, before, after)):
+    for arm, ours, theirs in ((new[0].arm, after, before), (old[0].arm, before, after)):
         name = names.get(arm, arm)
-        only = [line for line in ours[0] if all(line in log for log in ours) and not any(line in log for log in other)]
+        only = sorted(set(ours[0]).intersection(*ours).difference(*theirs), key=ours[0].__getitem__)
         only.sort(key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
-        yield from (Difference("log", f"Only {name} logs: {line}") for line in only[:_MAX_SHOWN])
+        for line in only[:_MAX_SHOWN]:
+            yield Difference("log", f"Only {name} logs: {line}")
         if len(only) > _MAX_SHOWN:
             yield Difference("unreported", f"Only {name} logs {len(only) - _MAX_SHOWN} further lines")
 
 
-def _lines(folder: Path, launch: Launch) -> dict[str, None]:
-    """Masked, in their order, and each once. Empty if a log is gone."""
+def _lines(folder: Path, launch: Launch) -> dict[str, int]:
+    """Each masked line, with its place among them. Empty if a log is gone."""
+    places: dict[str, int] = {}
     try:
-        paths = [folder / Path(name).name for name in launch.logs]
-        return {line: None for path in paths for line in _read(path, path.stat().st_mtime_ns)}
+        for name in launch.logs:
+            path = folder / Path(name).name
+            for line in _read(path, path.stat().st_mtime_ns):
+                places.setdefault(line, len(places))
     except (OSError, InputError):
         return {}
+    return places
 
 
 @lru_cache(maxsize=4 * _MAX_LAUNCHES)

@@ -7,14 +7,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from tunegate.claims.accuracy import Agrees, Matches
-from tunegate.claims.base import Open
+from tunegate.claims.base import UNDECIDED, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import judge
 from tunegate.experiment.arms import DRIFT_LIMIT, MARGIN
-from tunegate.model.findings import Finding, Verdict
+from tunegate.model.findings import Figures, Finding, Verdict
+from tunegate.model.reasons import Other
 from tunegate.model.records import Answer
 from tunegate.stats.parity import total_variation
-from tunegate.studies.bisect.base import Bisects, Progress
+from tunegate.studies.bisect.base import Bisects, Progress, culprit
 
 # The chance that a launch answers more like the wrong end.
 _WILD = 0.02
@@ -57,10 +58,12 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
 
     def _probabilities(self, evidence: Evidence, usable: Sequence[str], priors: Sequence[int]) -> list[float]:
         """Each launch is a vote for the end that it answers more like."""
-        good, bad = (self._answers(evidence, arm) for arm in (usable[0], usable[-1]))
+        good, bad = self._answers(evidence, usable[0]), self._answers(evidence, usable[-1])
         masses, starts = np.array(priors, dtype=float), np.arange(1, len(usable))
         for place, arm in enumerate(usable):
-            for answers in filter(None, (self._answers(evidence, name) for name in tries(arm))):
+            for name in tries(arm):
+                if not (answers := self._answers(evidence, name)):
+                    continue
                 looks_bad = self._distance(answers, bad) < self._distance(answers, good)
                 masses *= np.where((starts <= place) == looks_bad, 1 - _WILD, _WILD)
                 masses /= masses.sum()
@@ -71,36 +74,36 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         if isinstance(ends, Open):
             return Progress(ends.so_far, ends.arms)
         if ends.verdict is not Verdict.FAIL:
-            first, last = self.builds[usable[0]], self.builds[usable[-1]]
-            note = f"{last} answers as well as {first}."
-            if ends.verdict is not Verdict.PASS:
-                note = f"These questions cannot tell whether {last} answers worse than {first}. Raise --questions."
-            notes = ends.notes if ends.verdict is Verdict.INVALID else [note, *ends.notes]
-            return Progress(replace(ends, notes=notes), ends=ends)
+            return Progress(self._without_a_change(ends, usable), ends=ends)
         probabilities = self._probabilities(evidence, usable, priors)
         place = 1 + int(np.argmax(probabilities))
         last_good, suspect, probability = usable[place - 1], usable[place], probabilities[place - 1]
-        finding, to_launch = Finding(verdict=Verdict.INCONCLUSIVE), []
-        if probability < _TO_CONFIRM:
-            to_launch = self._most_telling(evidence, usable, probabilities)
-        elif isinstance(fresh := self._compared(evidence, _to_confirm(last_good), _to_confirm(suspect)), Open):
-            to_launch = list(fresh.arms)
-        elif fresh.verdict is Verdict.FAIL and probability >= _TO_NAME:
-            finding = replace(fresh, winner=suspect, against=last_good)
-        elif probability < _TO_NAME:
-            to_launch = self._most_telling(evidence, usable, probabilities)
-        if not (to_launch or finding.winner):
-            note = "Asked afresh, no build answers clearly worse than the one before. The loss may come in steps."
-            finding = replace(finding, notes=[note])
-        return Progress(finding, to_launch, last_good, suspect, probability, ends)
+        progress = Progress(UNDECIDED, (), last_good, suspect, probability, ends)
+        if probability >= _TO_CONFIRM:
+            fresh = self._compared(evidence, _to_confirm(last_good), _to_confirm(suspect))
+            if isinstance(fresh, Open):
+                return replace(progress, to_launch=fresh.arms)
+            if isinstance(fresh, Figures) and fresh.verdict is Verdict.FAIL and probability >= _TO_NAME:
+                return replace(progress, finding=culprit(Verdict.FAIL, last_good, suspect, fresh))
+        if probability < _TO_NAME and (arm := self._most_telling(evidence, usable, probabilities)):
+            return replace(progress, to_launch=[arm])
+        reason = Other("Asked afresh, no build answers clearly worse than the one before. The loss may come in steps.")
+        return replace(progress, finding=UNDECIDED.undecided(reason))
 
-    def _most_telling(self, evidence: Evidence, usable: Sequence[str], probabilities: Sequence[float]) -> list[str]:
-        """The arm not yet asked whose build is nearest to being as likely bad as good. None if all are sure."""
-        chances = zip(usable[1:], np.cumsum(probabilities), strict=True)
-        unasked = [
-            (abs(chance - 0.5), name)
-            for arm, chance in chances
-            for name in tries(arm)[:-1]
-            if 4 * min(chance, 1 - chance) > 1 - _TO_NAME and not self._answers(evidence, name)
-        ]
-        return [min(unasked)[1]] if unasked else []
+    def _without_a_change(self, ends: Finding, usable: Sequence[str]) -> Finding:
+        ends = replace(ends, against=usable[0])
+        first, last = self.builds[usable[0]], self.builds[usable[-1]]
+        if ends.verdict is Verdict.PASS:
+            return replace(ends, notes=[f"{last} answers as well as {first}.", *ends.notes])
+        if ends.verdict is Verdict.INCONCLUSIVE:
+            why = f"These questions cannot tell whether {last} answers worse than {first}. Raise --questions."
+            return ends.undecided(Other(why))
+        return ends
+
+    def _most_telling(self, evidence: Evidence, usable: Sequence[str], probabilities: Sequence[float]) -> str:
+        """The arm not yet asked whose build is nearest to being as likely bad as good. Empty if all are sure."""
+        unasked = []
+        for arm, chance in zip(usable[1:], np.cumsum(probabilities), strict=True):
+            if 4 * min(chance, 1 - chance) > 1 - _TO_NAME:
+                unasked += [(abs(chance - 0.5), name) for name in tries(arm)[:-1] if not self._answers(evidence, name)]
+        return min(unasked)[1] if unasked else ""

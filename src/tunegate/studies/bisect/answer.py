@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from tunegate.claims import differences
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.findings import Finding, JudgedClaim
+from tunegate.model.findings import Finding, JudgedClaim, Ratio
 from tunegate.readers.builds import Listed
 from tunegate.report.bisection import Answer, Size
 from tunegate.report.claims import notes
@@ -21,7 +21,7 @@ def answer_of(
     try:
         progress = claim.progress(evidence)
     except InvalidError:  # the claim has the reason
-        progress = Progress(judged)
+        progress = Progress(judged.finding)
     names, order = claim.builds, list(claim.builds)
     suspects = []
     if progress.suspect:
@@ -33,7 +33,7 @@ def answer_of(
         suspects=[names[arm] for arm in suspects],
         probability=progress.probability,
         ends=_size(progress.ends),
-        ends_between=[names[arm] for arm in progress.span if arm],
+        ends_between=[names[arm] for arm in progress.span],
         launches=len(evidence.history) + len(evidence.set_aside),
         skipped={names[arm]: str(why) for arm, why in claim.skipped(evidence).items()},
         differences=[difference.text for difference in between[:_TOP_DIFFERENCES]],
@@ -43,7 +43,7 @@ def answer_of(
     if judged.winner:
         answer.confirmed = True
         answer.last_good = names[progress.last_good]
-        answer.change = _size(judged)
+        answer.change = _size(judged.figures)
     if judged.winner and len(suspects) == 1:
         build = listed[judged.winner]
         answer.first_bad, answer.first_bad_line, answer.subject = build.text, build.line, build.subject
@@ -51,6 +51,6 @@ def answer_of(
 
 
 def _size(finding: Finding) -> Size | None:
-    if finding.ratio is None or finding.low is None or finding.high is None:
+    if not isinstance(finding, Ratio) or finding.ratio is None or finding.low is None or finding.high is None:
         return None
     return Size(finding.ratio, finding.low, finding.high, finding.launches)

@@ -1,17 +1,17 @@
 """What a bisection is, whatever it looks for: a claim about a line of builds, and a planner of its pairs."""
 
-import dataclasses
 from collections.abc import Sequence
 from itertools import pairwise
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tunegate.claims.base import Claim, Open
+from tunegate.claims.base import UNDECIDED, Claim, Open
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.looks import undecided, with_notes
 from tunegate.experiment.planner import OUT_OF_TIME, Room, Stop, Wave, expected_seconds
-from tunegate.model.findings import Finding, Verdict
-from tunegate.model.reasons import UnfinishedSearch
+from tunegate.model.findings import Culprit, Figures, Finding, Verdict
+from tunegate.model.reasons import Other, Reason, SpoiledLaunch, UnfinishedSearch, UnlikeWork
+from tunegate.report.claims import notes_on
 from tunegate.stats.verdicts import Risk
 from tunegate.studies.bisect.breakage import Breakage
 
@@ -19,17 +19,33 @@ from tunegate.studies.bisect.breakage import Breakage
 _MOST_FAILURES_AT_FIRST = 6
 
 
-@dataclasses.dataclass(frozen=True)
-class Progress:
+class Progress(Struct, frozen=True):
     """How far a bisection has come. Builds go by their arms."""
 
-    finding: Finding  # with a `winner` once one is confirmed
+    finding: Finding  # a `Culprit` once one is confirmed
     to_launch: Sequence[str] = ()  # empty once it is over
     last_good: str = ""
     suspect: str = ""
     probability: float | None = None  # that the change lies after the last good one, up to the suspect
-    ends: Finding = dataclasses.field(default_factory=lambda: Finding(verdict=Verdict.INCONCLUSIVE))
-    span: tuple[str, str] = ("", "")  # the builds that `ends` compares: the first and the last that worked
+    ends: Finding = UNDECIDED
+    span: Sequence[str] = ()  # the builds that `ends` compares: the first and the last that worked
+
+    @property
+    def found_nothing(self) -> bool:
+        return not (self.to_launch or isinstance(self.finding, Culprit))
+
+
+def culprit(verdict: Verdict, last_good: str, first_bad: str, step: Figures) -> Culprit:
+    """`step` compares the two builds on fresh blocks."""
+    return Culprit(
+        verdict=verdict,
+        winner=first_bad,
+        against=last_good,
+        step=step,
+        launches=step.launches,
+        notes=step.notes,
+        warning=step.warning,
+    )
 
 
 class Bisects(Claim, kw_only=True, frozen=True):
@@ -45,66 +61,58 @@ class Bisects(Claim, kw_only=True, frozen=True):
         """The arms that stand for a build. The last is for a confirmation."""
         return [arm]
 
-    def skipped(self, evidence: Evidence) -> dict[str, str]:
+    def skipped(self, evidence: Evidence) -> dict[str, Reason]:
         """Why, by arm."""
-        return self._faults(evidence) | self._unlike_work(evidence)
-
-    def _faults(self, evidence: Evidence) -> dict[str, str]:
         tried = {launch.arm for launch in evidence.history}
-        faults = {}
+        reasons: dict[str, Reason] = {}
         for arm in self.builds:
             for name in self.tries(arm):
                 if name in tried and (fault := evidence.fault(name, self.part)):
-                    faults[arm] = fault
-        return faults
-
-    def _unlike_work(self, evidence: Evidence) -> dict[str, str]:
-        """How the work of a build differs from the first one's, by arm."""
-        return {}
+                    reasons[arm] = SpoiledLaunch(name, fault)
+        return reasons
 
     def progress(self, evidence: Evidence) -> Progress:
         skipped = self.skipped(evidence)
-        tries = {arm: self.tries(arm) for arm in self.builds}
-        breakage = Breakage(evidence, tries, skipped, self._unlike_work(evidence))
+        breakage = Breakage(evidence, {arm: self.tries(arm) for arm in self.builds}, skipped)
         if to_launch := breakage.to_launch():
-            note = f"The last build cannot be compared with the first. {skipped[breakage.first_broken]}"
-            return Progress(Finding(verdict=Verdict.INCONCLUSIVE, notes=[note]), to_launch)
+            reason = Other(f"The last build cannot be compared with the first. {skipped[breakage.first_broken]}")
+            return Progress(Finding(verdict=Verdict.INCONCLUSIVE, reasons=[reason]), to_launch)
         left_out = {*skipped, *breakage.tail}
         usable = [arm for arm in self.builds if arm not in left_out]
         none_works = all(launch.all_problems() for launch in evidence.history)
         if len(usable) < 2 and breakage.tail:
-            return self._with_breakage(Progress(Finding(verdict=Verdict.INCONCLUSIVE)), breakage, skipped)
+            return self._with_breakage(Progress(UNDECIDED), breakage, skipped[breakage.first_broken])
         if len(usable) < 2 or (none_works and len(skipped) >= _MOST_FAILURES_AT_FIRST):
-            reason = (
-                f"{len(skipped)} of the builds did not work, so there are no two to compare. "
-                f"{next(iter(skipped.values()))}"
-            )
-            return Progress(Finding(verdict=Verdict.INVALID, notes=[reason]))
+            first, *_ = skipped.values()
+            reason = Other(f"{len(skipped)} of the builds did not work, so there are no two to compare. {first}")
+            return Progress(Finding(verdict=Verdict.INVALID, reasons=[reason]))
         places = {arm: place for place, arm in enumerate(self.builds)}
         progress = self._search(evidence, usable, [places[new] - places[old] for old, new in pairwise(usable)])
-        progress = dataclasses.replace(progress, span=(usable[0], usable[-1]))
+        progress = replace(progress, span=(usable[0], usable[-1]))
         if breakage.tail:
-            return self._with_breakage(progress, breakage, skipped)
-        lost_ends = [self.builds[arm] for arm in skipped if places[arm] in (0, len(places) - 1)]
-        if lost_ends and not (progress.to_launch or progress.finding.winner):
-            note = f"{' and '.join(lost_ends)}, at an end of the list, did not work. A change there cannot be seen."
-            finding = replace(progress.finding, verdict=Verdict.INCONCLUSIVE, notes=[note, *progress.finding.notes])
-            return Progress(finding, ends=progress.ends, span=progress.span)
+            return self._with_breakage(progress, breakage, skipped[breakage.first_broken])
+        lost_ends = " and ".join(self.builds[arm] for arm in skipped if places[arm] in (0, len(places) - 1))
+        if lost_ends and progress.found_nothing:
+            reason = Other(f"{lost_ends}, at an end of the list, did not work. A change there cannot be seen.")
+            return Progress(progress.finding.undecided(reason), ends=progress.ends, span=progress.span)
         return progress
 
-    def _with_breakage(self, before: Progress, breakage: Breakage, skipped: dict[str, str]) -> Progress:
+    def _with_breakage(self, before: Progress, breakage: Breakage, why: Reason) -> Progress:
         """`before` is the search among the builds that work. A change that it finds came first."""
         last_good, first = breakage.last_working, breakage.first_broken
-        how = "whose work differs" if first in breakage.unlike else "that fails"
-        note = f"{self.builds[first]} is the first build {how}, after {self.builds[last_good]}. {skipped[first]}"
-        if before.to_launch or before.finding.winner:
-            return dataclasses.replace(before, finding=with_notes(before.finding, note))
-        finding = Finding(verdict=Verdict.INCONCLUSIVE, notes=[note, *before.finding.notes])
-        if first in breakage.unlike:
-            finding = replace(finding, verdict=Verdict.INVALID)
-        elif self._seeks_a_loss and breakage.is_confirmed():
-            verdict = Verdict.FAIL if breakage.came_up() else Verdict.INCONCLUSIVE
-            finding = replace(finding, verdict=verdict, winner=first, against=last_good)
+        how = "whose work differs" if isinstance(why, UnlikeWork) else "that fails"
+        note = f"{self.builds[first]} is the first build {how}, after {self.builds[last_good]}. {why}"
+        if not before.found_nothing:
+            return replace(before, finding=before.finding.noting(note))
+        if isinstance(why, UnlikeWork):
+            finding = Finding(verdict=Verdict.INVALID, reasons=[Other(note)])
+        elif not (self._seeks_a_loss and breakage.is_confirmed()):
+            finding = Finding(verdict=Verdict.INCONCLUSIVE, reasons=[Other(note)])
+        elif breakage.came_up():
+            finding = Culprit(verdict=Verdict.FAIL, winner=first, against=last_good, notes=[note])
+        else:
+            finding = Culprit(verdict=Verdict.INCONCLUSIVE, winner=first, against=last_good, reasons=[Other(note)])
+        finding = finding.noting(*notes_on(before.finding))
         return Progress(finding, (), last_good, first, None, before.ends, before.span)
 
     @property
@@ -119,12 +127,14 @@ class Bisects(Claim, kw_only=True, frozen=True):
         progress = self.progress(evidence)
         if not progress.to_launch:
             return progress.finding
-        if len({launch.block for launch in evidence.history}) < self.limit:
+        if len(evidence.block_numbers()) < self.limit:
             return Open(progress.to_launch, so_far=progress.finding)
-        return undecided(progress.finding, UnfinishedSearch(self.limit))
+        return progress.finding.undecided(UnfinishedSearch(self.limit))
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
-        return finding.winner, finding.against
+        if isinstance(finding, Culprit):
+            return finding.winner, finding.against
+        return "", ""
 
 
 class BisectPlanner:
@@ -132,5 +142,5 @@ class BisectPlanner:
         (search,) = open_claims
         if expected_seconds(search.arms, evidence) >= room.seconds:
             return OUT_OF_TIME
-        is_odd = len({launch.block for launch in evidence.history}) % 2
+        is_odd = len(evidence.block_numbers()) % 2
         return [list(reversed(search.arms) if is_odd else search.arms)]

@@ -1,9 +1,10 @@
 """Finds the first of the broken builds with which a list ends. They fail, or do other work, and so give no figure."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from tunegate.claims.evidence import Evidence
+from tunegate.model.reasons import Reason, UnlikeWork
 from tunegate.model.records import Launch, Setback
 
 # Of one build, while the build before it is given the chance to work beside it.
@@ -11,16 +12,9 @@ _MOST_FAILURES = 5
 
 
 class Breakage:
-    """`tries` has each build's arms, oldest first. `unlike` are those of the `skipped` that did other work."""
-
-    def __init__(
-        self,
-        evidence: Evidence,
-        tries: Mapping[str, list[str]],
-        skipped: Collection[str],
-        unlike: Collection[str],
-    ) -> None:
-        self._tries, self._skipped, self.unlike = tries, skipped, unlike
+    def __init__(self, evidence: Evidence, tries: Mapping[str, list[str]], skipped: Mapping[str, Reason]) -> None:
+        """`tries` has each build's arms, oldest first."""
+        self._tries, self._skipped = tries, skipped
         self._worked: dict[str, list[Launch]] = defaultdict(list)
         self._failed: dict[str, list[Launch]] = defaultdict(list)
         builds = {name: build for build, names in tries.items() for name in names}
@@ -31,12 +25,15 @@ class Breakage:
                 self._failed[builds[launch.arm]].append(launch)
             else:
                 self._worked[builds[launch.arm]].append(launch)
+        self.last_working = self.first_broken = ""
+        self.tail: list[str] = []  # all that follow the last build that worked, if the list's last is broken
         order = list(tries)
-        working = [build for build in order if self._worked[build] and build not in unlike]
-        self.last_working = working[-1] if working else ""
-        # All that follow the last build that worked, if the list's last is broken.
-        self.tail = order[order.index(working[-1]) + 1 :] if working and order[-1] in skipped else []
-        self.first_broken = next((build for build in self.tail if build in skipped), "")
+        for build in order:
+            if self._worked[build] and not isinstance(skipped.get(build), UnlikeWork):
+                self.last_working = build
+        if self.last_working and order[-1] in skipped:
+            self.tail = order[order.index(self.last_working) + 1 :]
+            self.first_broken = next((build for build in self.tail if build in skipped), "")
 
     def to_launch(self) -> list[str]:
         """Empty once the first broken build is known, or if there is none."""
