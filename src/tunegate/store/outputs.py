@@ -7,9 +7,9 @@ import msgspec
 
 from tunegate.errors import InputError, StorageError
 from tunegate.model.baselines import Baseline
-from tunegate.store.records import json_in
 from tunegate.system import site
 from tunegate.system.files import write_atomically
+from tunegate.system.lines import json_in
 
 _OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json")
 _OF_THE_NIGHTS = ("history.csv", "reported.json")

@@ -1,7 +1,7 @@
 """Reads and writes records as JSON files."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ from tunegate.errors import InputError, StorageError
 from tunegate.model.versioned import FORMAT, Versioned
 from tunegate.store import format1
 from tunegate.system.files import write_all_or_none
-from tunegate.system.lines import text_pieces
+from tunegate.system.lines import json_in
 from tunegate.system.redaction import redact
 
 T = TypeVar("T", bound=Versioned)
@@ -75,20 +75,6 @@ def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list
         with _blaming(path, remedy):
             records[path] = msgspec.convert(migration.upgraded(path), kind, str_keys=True)
     return [records[path] for path in paths]
-
-
-def json_in(path: Path, max_bytes: int) -> bytes | str:
-    with suppress(OSError, UnicodeError):
-        if path.is_file() and path.stat().st_size <= max_bytes:
-            content = path.read_bytes()
-            if content.startswith(b"{\n"):
-                content.decode()  # msgspec would call text in another encoding damaged
-                return content
-    # An editor may have saved it in another way. This slower reader also says why a file cannot be read.
-    text = "".join(text_pieces(path, max_bytes=max_bytes))
-    if "\0" in text[:2] and text[:8].strip("\0"):  # a file of nothing but zeros is damaged
-        raise InputError(f"{path} is not UTF-8, or UTF-16 with its byte-order mark. Save it as UTF-8.")
-    return text
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import io
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import webencodings
@@ -28,6 +29,21 @@ def short_lines(path: Path, max_bytes: int) -> Iterator[str]:
         if len(text) >= _MAX_LINE:
             raise InputError(f"{path}, line {number} is over the limit of 1 MiB.")
         yield text
+
+
+def json_in(path: Path, max_bytes: int) -> bytes | str:
+    """For a file that tunegate wrote."""
+    with suppress(OSError, UnicodeError):
+        if path.is_file() and path.stat().st_size <= max_bytes:
+            content = path.read_bytes()
+            if content.startswith(b"{\n"):
+                content.decode()  # msgspec would call text in another encoding damaged
+                return content
+    # An editor may have saved it in another way. This slower reader also says why a file cannot be read.
+    text = "".join(text_pieces(path, max_bytes=max_bytes))
+    if "\0" in text[:2] and text[:8].strip("\0"):  # a file of nothing but zeros is damaged
+        raise InputError(f"{path} is not UTF-8, or UTF-16 with its byte-order mark. Save it as UTF-8.")
+    return text
 
 
 def lines_in(pieces: Iterable[str], cut_at: float = math.inf) -> Iterator[str]:
