@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import fakes
 from tests.support.simulation import simulated, speeds
-from tunegate.model.findings import JudgedClaim, LogLines, Ratio
+from tunegate.model.findings import Finding, JudgedClaim, LogLines, Ratio, Verdict
 from tunegate.model.reasons import (
     AtBlockLimit,
     MaybeUnlikeWork,
@@ -18,6 +18,7 @@ from tunegate.model.reasons import (
 )
 from tunegate.report.claims import figure_rows
 from tunegate.report.results import as_json
+from tunegate.system.redaction import learn, redact
 
 EQUAL = speeds(control=100, tuned=100)
 
@@ -105,3 +106,14 @@ def test_a_test_may_read_the_fields_of_any_shape(tmp_path):
     assert compared.difference is None
     with pytest.raises(AttributeError, match="no attribute 'ration'"):
         _ = compared.ration
+
+
+@pytest.mark.parametrize("secret", ["wrote", "hunter2"])
+def test_a_secret_leaves_a_stored_claim_readable_and_is_not_in_it(secret):
+    learn([secret])
+    reason = UnlikeWork("wrote", f"builds/{secret}", 80, "b", 800)
+    finding = Finding(verdict=Verdict.INVALID, reasons=[reason])
+    claim = JudgedClaim(case="c", kind="sweep", predicate="", finding=finding, log_paths=[f"runs/{secret}/a.log"])
+    stored = msgspec.json.encode(redact(msgspec.to_builtins(claim)))
+    assert secret.encode() not in stored
+    assert isinstance(msgspec.json.decode(stored, type=JudgedClaim).reason, UnlikeWork)

@@ -81,4 +81,4 @@ def _with_leads(judged: JudgedClaim, evidence: Evidence, arms: list[str]) -> Jud
             logs += [shown(evidence.folder / name) for name in last.logs]
             if reasons := differences.behaviour.throttling(last):
                 throttling[arm] = sorted(reasons)
-    return replace(judged, throttling=throttling, logs=logs)
+    return replace(judged, throttling=throttling, log_paths=logs)

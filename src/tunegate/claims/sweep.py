@@ -145,9 +145,10 @@ class Ranks(Claim, kw_only=True, frozen=True):
 
 def _may_work(launch: Launch) -> bool:
     """A search for capacity can end without a figure because the server was too fast for it."""
-    trials = [trial for measurement in launch.measurements.values() for trial in measurement.trials]
-    was_too_fast = any(trial.passed or trial.client_saturated for trial in trials)
-    return was_too_fast or not launch.all_problems() or launch.setback is Setback.PAUSE
+    for measurement in launch.measurements.values():
+        if any(trial.passed or trial.client_saturated for trial in measurement.trials):
+            return True
+    return not launch.all_problems() or launch.setback is Setback.PAUSE
 
 
 def _latency_costs(race: Race) -> list[str]:

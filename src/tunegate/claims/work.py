@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from statistics import fmean
-from typing import Literal
 
 from tunegate.model.reasons import UnlikeWork
 from tunegate.stats.student import Estimate, spread, typical
@@ -16,7 +15,7 @@ _SLACK = 0.02
 _FAR = 1.25
 _RISK = 0.005  # on each side
 _STANDARD_ERRORS = 4
-_VERBS: dict[str, Literal["read", "wrote"]] = {"input": "read", "output": "wrote"}
+_VERBS = {"input": "read", "output": "wrote"}
 
 Metrics = Mapping[str, float]
 

@@ -112,7 +112,7 @@ class JudgedClaim(Struct, kw_only=True, frozen=True, omit_defaults=True):
     # Where to look next, unless it passed.
     differences: list[str] = []  # the first lines of `tunegate explain`
     throttling: dict[str, list[str]] = {}  # NVML's reasons, by arm
-    logs: list[str] = []
+    log_paths: list[str] = []
 
     def __bool__(self) -> bool:
         return self.verdict is Verdict.PASS

@@ -1,7 +1,5 @@
 """Why a claim has no verdict. Code acts on a reason's type, and this is the one place that words it."""
 
-from typing import Literal
-
 from msgspec import Struct
 
 from tunegate.errors import InvalidError
@@ -82,8 +80,8 @@ class SameArms(_Reason, frozen=True):
 class UnlikeWork(_Reason, frozen=True):
     """Two arms read, or wrote, different numbers of tokens for each request."""
 
-    verb: Literal["read", "wrote"]
-    name: str
+    verb: str
+    one: str  # an arm, a build or a knob's value
     tokens: float
     other: str
     other_tokens: float
@@ -91,7 +89,7 @@ class UnlikeWork(_Reason, frozen=True):
     knob: str = ""  # if the two are values in a sweep
 
     def _amounts(self) -> str:
-        ours = f"{self.name} {self.verb} {figure(self.tokens)} tokens a request"
+        ours = f"{self.one} {self.verb} {figure(self.tokens)} tokens a request"
         return f"{ours}, and {self.other} {figure(self.other_tokens)}"
 
     def __str__(self) -> str:

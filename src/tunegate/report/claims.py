@@ -33,8 +33,8 @@ def notes(claim: JudgedClaim) -> list[str]:
     lines = notes_on(claim.finding)
     for arm, reasons in claim.throttling.items():
         lines.append(f"A GPU was throttled under {arm}: {', '.join(reasons)}.")
-    if claim.logs:
-        lines.append(f"Logs: {', '.join(claim.logs)}")
+    if claim.log_paths:
+        lines.append(f"Logs: {', '.join(claim.log_paths)}")
     return lines
 
 

@@ -8,19 +8,8 @@ from msgspec.structs import asdict
 from tunegate.model.findings import ClaimKind, Finding, JudgedClaim, LogLines, Ratio, Verdict
 from tunegate.report.claims import flips, notes
 
-# Stored, but public only as part of `statement`, `reason` and `notes`.
-_NOT_KEYS = (
-    "finding",
-    "step",
-    "type",
-    "verb",
-    "predicate",
-    "reasons",
-    "per_block",
-    "is_of_ratios",
-    "throttling",
-    "logs",
-)
+_STRUCTURE = {"finding", "step", "type"}
+_PUT_IN_WORDS = {"verb", "predicate", "reasons", "per_block", "is_of_ratios", "throttling", "log_paths"}
 
 
 class Result(JudgedClaim, frozen=True):
@@ -51,4 +40,4 @@ def as_json(claim: JudgedClaim) -> dict[str, Any]:
         keys["reason"] = msgspec.to_builtins(claim.reason)
     if words := notes(claim):
         keys["notes"] = words
-    return {name: value for name, value in keys.items() if name not in _NOT_KEYS}
+    return {name: value for name, value in keys.items() if name not in _STRUCTURE | _PUT_IN_WORDS}
