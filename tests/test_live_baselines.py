@@ -6,6 +6,7 @@ import pytest
 from tests.support import fakes
 from tests.support.simulation import baseline_of, simulated, speeds
 from tunegate import Arm
+from tunegate.claims.live import is_another
 from tunegate.engines import engine_named
 from tunegate.engines.builds import cache
 from tunegate.engines.builds.contents import build_of, scripts_digest
@@ -139,11 +140,11 @@ def test_two_venvs_on_one_python_are_two_builds_and_an_upgrade_in_place_shows(tm
     engine, arm = engine_named("custom"), case_in("old").arms["tuned"]
     fakes.venv_with(tmp_path / "old", "only", "1.0")
     fakes.venv_with(tmp_path / "new", "only", "2.0")
-    before, stamp = build_of(engine, arm), engine.build_stamp(arm)
+    before = build_of(engine, arm)
     store(tmp_path, case_in("old"), before)
     assert TWIN in with_live_twin(case_in("new"), tmp_path)[0].arms
     assert "at the same path" in with_live_twin(case_in("old"), tmp_path)[1]
     shutil.rmtree(tmp_path / "old")
     fakes.venv_with(tmp_path / "old", "only", "1.1")
     assert (before.packages, build_of(engine, arm).packages) == ({"only": "1.0"}, {"only": "1.1"})
-    assert engine.build_stamp(arm) != stamp
+    assert is_another(before, build_of(engine, arm))

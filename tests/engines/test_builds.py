@@ -77,56 +77,6 @@ def test_a_tag_that_has_moved_is_another_build(repository, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("command", "hider"),
-    [
-        ("python -m app", "app.py"),
-        ("python -P -m uvicorn app:api", "app/__init__.py"),
-        ("wrapper", "app/__init__.py"),
-        ("wrapper", "src/app.py"),
-        ("python bin/serve.py", "bin/app/__init__.py"),
-        ("python -m spread.server", "spread/server.py"),
-    ],
-)
-def test_code_that_hides_the_builds_package_is_refused(tmp_path, monkeypatch, command, hider):
-    def write(name):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch(0o755)
-
-    monkeypatch.chdir(tmp_path)
-    fakes.venv_with(tmp_path / "env", "app", "1.0")
-    packages = next(tmp_path.glob("env/lib/*/site-packages"))
-    for name in ("bin/serve.py", "own.py", "app/notes.py", "env/bin/wrapper", packages / "spread/server.py"):
-        write(name)
-    arm = Arm("custom", "m", command=f"{command} {{server.port}}", install="env/", env={"PYTHONPATH": "src"})
-    engine_named("custom").check_install(arm)
-    write(hider)
-    with pytest.raises(TunegateError, match="may hide the build's own"):
-        engine_named("custom").check_install(arm)
-
-
-def test_pythonpath_may_not_hide_an_installed_engine(tmp_path, monkeypatch):
-    monkeypatch.setenv("TUNEGATE_CACHE", str(tmp_path / "cache"))
-    arm = Arm("sglang", "m", install="pypi:sglang==1.0")
-    fakes.venv_with(folder := cache.folder_of(recipe_in(arm.install)), "sglang", "1.0")
-    (folder / "bin/sglang").touch(0o755)
-    entries.Entry(folder.parent).finish(arm.install, "")
-    (tmp_path / "sglang.py").touch()
-    engine_named("sglang").check_install(arm)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    with pytest.raises(TunegateError, match="may hide the build's own sglang"):
-        engine_named("sglang").check_install(arm)
-
-
-def test_a_prefix_does_not_let_hidden_code_through(real_loop, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    fakes.venv_with(tmp_path / "env", "app", "1.0")
-    (tmp_path / "app.py").touch()
-    arm = Arm("custom", "m", command="python -m app {server.port}", install="env/", prefix="nice")
-    with pytest.raises(TunegateError, match="may hide the build's own app"):
-        real_loop(fakes.case(arms={"tuned": arm})).check()
-
-
-@pytest.mark.parametrize(
     ("own", "kept"), [({}, ["/shell"]), ({"PYTHONPATH": "/own"}, ["/own"]), ({"PYTHONPATH": ""}, [])]
 )
 def test_a_tuned_arm_gets_only_the_pythonpath_that_was_checked(tmp_path, monkeypatch, own, kept):
@@ -136,63 +86,12 @@ def test_a_tuned_arm_gets_only_the_pythonpath_that_was_checked(tmp_path, monkeyp
     assert env["PYTHONPATH"].split(os.pathsep)[1:] == kept
 
 
-def test_an_inherited_pythonpath_may_not_hide_the_engine_that_an_arm_names(tmp_path, monkeypatch):
-    fakes.venv_with(folder := tmp_path / "env", "sglang", "1.0")
-    (folder / "bin/sglang").touch(0o755)
-    (next(folder.glob("lib/*/site-packages")) / "patched.py").touch()
-    (tmp_path / "patched.py").touch()
-    for variable in ("TUNEGATE_INSTALL_SGLANG", "TUNEGATE_INSTALL_NIGHTLY"):
-        monkeypatch.setenv(variable, str(folder))
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    check = engine_named("sglang").check_install
-    check(Arm("sglang", "m", install=str(folder)))
-    (tmp_path / "sglang.py").touch()
-    check(Arm("sglang", "m"))
-    check(Arm("sglang", "m", install=str(folder), env={"PYTHONPATH": str(tmp_path)}))
-    (wrapper := tmp_path / "wrapper").write_text(f'#!/bin/sh\nexec {folder}/bin/sglang "$@"\n')
-    wrapper.chmod(0o755)
-    for install in (str(folder), "nightly", str(wrapper)):
-        with pytest.raises(TunegateError, match=r"may hide the build's own sglang.*Take it out of PYTHONPATH"):
-            check(Arm("sglang", "m", install=install))
-    monkeypatch.setenv("PYTHONPATH", f"{next(folder.glob('lib/*/site-packages'))}:{tmp_path}")
-    check(Arm("sglang", "m", install=str(folder)))
-
-
-@pytest.mark.parametrize(
-    ("at_start", "cause"),
-    [
-        ("import os; os._exit(3)", "did not say which packages it has"),
-        ("import os; os._exit(0)", "did not say which packages it has"),
-        ("import sys; print('Welcome')", "may hide the build's own app"),
-    ],
-)
-def test_a_python_that_fails_or_talks_does_not_let_hidden_code_through(tmp_path, monkeypatch, at_start, cause):
-    monkeypatch.chdir(tmp_path)
-    fakes.venv_with(tmp_path / "env", "app", "1.0")
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "start.pth").write_text(at_start)
-    for name in ("about.py", "app.py"):
-        (tmp_path / name).touch()
-    with pytest.raises(TunegateError, match=cause):
-        engine_named("custom").check_install(Arm("custom", "m", command="python -m app {server.port}", install="env/"))
-
-
 def test_a_script_that_the_builds_commit_has_too_is_refused(cli, repository, tmp_path):
     (tmp_path / "engine/run").chmod(0o755)
     builds = [f"--control-install={repository[0]}", f"--tuned-install={repository[5]}"]
     result = cli("ab", *QUICK, *builds, "--command=llama-server engine/run --port {server.port}")
     assert result.status != 0
     assert "runs today's run, and the build's commit has its own" in " ".join((result.out + result.err).split())
-
-
-def test_only_an_edit_to_a_script_ends_a_resume(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (script := tmp_path / "serve.py").write_text("step = 1")
-    stamp = partial(engine_named("custom").build_stamp, Arm("custom", "m", command="sh serve.py {server.port}"))
-    before = stamp()
-    os.utime(script, (0, 0))
-    assert stamp() == before
-    script.write_text("step = 2")
-    assert stamp() != before
 
 
 def test_ab_compares_two_commits_builds_each_once_and_records_them(cli, repository, tmp_path):

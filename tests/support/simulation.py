@@ -6,11 +6,13 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import asdict, replace
+
 from tunegate.claims.repeats import Repeats
 from tunegate.experiment.arms import Experiment
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.rigs import Bench, Obstacles
-from tunegate.experiment.rigs.describing import describe
+from tunegate.experiment.rigs.describing import changes_since, describe, describe_arm
 from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Lease, Node
 from tunegate.model.outcomes import RunRecord
@@ -43,6 +45,9 @@ class SimulatedRig:
     def preview(self, known):
         return self.hold(known).record
 
+    def changes_since(self, launches):
+        return changes_since(launches, self.case, self.builds.get(launches[0].arm))
+
     def hold(self, known):
         hardware = self.case.hardware
         gpus = [Gpu(f"GPU-{n}", f"NVIDIA {hardware.name.upper()}", "580", "") for n in range(hardware.gpus)]
@@ -59,7 +64,9 @@ class SimulatedRig:
             (self.folder / f"{arm}-{index}.log").write_text(log(index) if callable(log) else log)
             crashed = (arm, index) in self.crashes
             serves = not (crashed or self.case.arms[arm].resolve_only)
+            record = describe_arm(self.case, arm, self.builds.get(arm))
             yield Launch(
+                **asdict(replace(record, settings=self.settings.get(arm, {"arm": arm}))),
                 arm=arm,
                 index=index,
                 block=block.number,
@@ -68,11 +75,7 @@ class SimulatedRig:
                 rig=self.rig,
                 started=now(),
                 seconds=60 * self.case.launch_minutes,
-                engine=self.case.arms[arm].engine,
-                build=self.builds.get(arm),
-                version=self.builds[arm].version if arm in self.builds else "",
                 logs=[f"{arm}-{index}.log"],
-                settings=self.settings.get(arm, {"arm": arm}),
                 measurements=self._measure(arm, index, block.slot) if serves else {},
                 evaluations={task: self.answers[arm] for task in start.tasks if serves},
                 problems=["The engine exited with status 1."] if crashed else [],

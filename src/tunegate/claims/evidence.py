@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import structs
@@ -76,6 +77,9 @@ class Evidence:
                 return f"Launch {launch.index} of {arm} is invalid: {'; '.join(problems)}"
         if len(versions := {launch.version for launch in counted}) > 1:
             return f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}."
+        for earlier, later in pairwise(launch for launch in counted if launch.files):
+            if edited := earlier.edited_files(later):
+                return f"{edited[0]} was edited between launches {earlier.index} and {later.index} of {arm}."
         return ""
 
     def launches(self, arm: str, part: str = "") -> list[Launch]:
@@ -152,9 +156,9 @@ class Evidence:
             raise InvalidEvidenceError(structs.replace(unlike, workload=workload))
 
     def require_different(self, arm: str, other: str) -> None:
-        """Two arms that serve the same model must differ in their build or in a resolved setting."""
+        """Two arms that serve the same model must differ in what ran: build, words, variables or settings."""
         ours, theirs = self.launches(arm), self.launches(other)
-        if not ours or not theirs or _build(ours[0]) != _build(theirs[0]):
+        if not ours or not theirs or not ours[0].ran_as(theirs[0]):
             return
         # A setting that changes between launches of one arm is no difference between arms.
         restless = {
@@ -175,10 +179,6 @@ def _flattery(launch: Launch, workload: str) -> list[str]:
     if metrics.get("repeating_prompts") and "accept_length" in metrics:
         return ["it speculated on prompts that repeat the natural text, which is too easy. Give a longer text_file"]
     return []
-
-
-def _build(launch: Launch) -> tuple[str, str, str]:
-    return launch.engine, launch.version, launch.install
 
 
 def value_of(launch: Launch, workload: str, metric: str) -> float:

@@ -1,8 +1,10 @@
-"""How today's arms and a live twin stand to the builds that a baseline measured."""
+"""How today's arms and a live twin stand to those that a baseline or an earlier launch had."""
 
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
+from tunegate.model.arms import ArmRecord, Written
 from tunegate.model.builds import Build
+from tunegate.store import format1
 
 
 def change_since_baseline(evidence: Evidence, arm: str) -> str:
@@ -10,14 +12,26 @@ def change_since_baseline(evidence: Evidence, arm: str) -> str:
     baseline = evidence.baseline
     build = baseline.builds.get(arm)
     for launch in evidence.launches(arm):
-        if build and launch.build and is_another(build, launch.build):
+        if build and launch.build and launch.build.source and is_another(build, launch.build):
             return f"The build of {arm} has changed since the baseline"
         if not (launch.build and launch.build.is_identified):
             return f"Nothing shows which build {arm} runs"
         if not build or bool(build.code) != bool(launch.build.code):
             return f"The baseline does not record all of the build of {arm}"
-    then, now = baseline.setups.get(arm), evidence.case.setups.get(arm)
-    return f"{arm} has been edited since the baseline" if then and now and then != now else ""
+        if edited := edits(baseline.arms[arm], launch, with_install=False):
+            return f"{arm} has been edited since the baseline ({'; '.join(edited)})"
+    return ""
+
+
+def edits(
+    then: ArmRecord, now: ArmRecord, unredacted: Written | None = None, *, with_install: bool = True
+) -> list[str]:
+    """How what an arm was given has changed. `unredacted` is `now.written` with its secrets, where they are at hand."""
+    if not (format1.is_trace(then.written) or format1.is_trace(now.written)):
+        return then.edits_to(now, with_install=with_install)
+    if format1.agree(then.written, unredacted or now.written, with_install=with_install):
+        return []
+    return ["what it is given, which its record does not list"]
 
 
 def is_another(old: Build, new: Build) -> bool:

@@ -1,17 +1,24 @@
 """Claims about the server's log, in every launch of an arm."""
 
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from itertools import combinations
 
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
 from tunegate.model.findings import Finding, LogLines
+from tunegate.model.records import Launch
 from tunegate.readers.logs import log_lines
 from tunegate.stats.verdicts import Risk
 from tunegate.system.files import shown
-from tunegate.system.redaction import HIDDEN, known
+from tunegate.system.redaction import HIDDEN, known, without_named_secrets
 
 _MAX_EXCERPT = 400
+_ATOM = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]])*\]|.", re.DOTALL)  # of a pattern
+_MARKS = f"(?:{HIDDEN}(?:.*{HIDDEN})?)"
 
 
 class Logs(Claim, kw_only=True, frozen=True):
@@ -77,14 +84,37 @@ def _require_whole(evidence: Evidence, arms: list[str]) -> None:
 
 def _require_not_hidden(evidence: Evidence, arm: str, pattern: str) -> None:
     """A secret that is an everyday word is redacted wherever it stands, and perhaps in the very line."""
-    search, secrets = re.compile(pattern).search, known()
-    logs = [log for launch in evidence.launches(arm) for log in launch.logs] if secrets else []
-    for line in (line for log in logs for line in log_lines(evidence.folder / log) if HIDDEN in line):
-        if any(search(line.replace(HIDDEN, secret)) for secret in secrets):
-            raise InvalidError(
-                f"Redaction may hide a match in the log of {arm}, as a secret is part of the pattern. "
-                f"Use a secret that is no everyday word. The line: {line.strip()[:_MAX_EXCERPT]}"
-            )
+    search = re.compile(pattern).search
+    for launch in evidence.launches(arm):
+        for line in _redacted_lines(evidence, launch):
+            is_shown = any(search(line.replace(HIDDEN, secret)) for secret in known())
+            # The shell that judges a run again need not have the secrets of the one that made it.
+            if is_shown or _may_match(pattern, without_named_secrets(line), launch.hidden_words):
+                raise InvalidError(
+                    f"Redaction may hide a match in the log of {arm}, as a secret may be part of the pattern. "
+                    f"Use a secret that is no everyday word. The line: {line.strip()[:_MAX_EXCERPT]}"
+                )
+
+
+def _redacted_lines(evidence: Evidence, launch: Launch) -> Iterator[str]:
+    for log in launch.logs:
+        yield from (line for line in log_lines(evidence.folder / log) if HIDDEN in line)
+
+
+def _may_match(pattern: str, line: str, hidden_words: int) -> bool:
+    words = hidden_words * line.count(HIDDEN)
+    return any(variant.search(line) for variant in _with_a_part_hidden(pattern, words))
+
+
+@lru_cache(64)
+def _with_a_part_hidden(pattern: str, most_words: int) -> list[re.Pattern[str]]:
+    """The pattern as it would be with any stretch of up to so many words redacted."""
+    atoms, variants = _ATOM.findall(pattern), []
+    for start, end in combinations(range(len(atoms) + 1), 2):
+        if atoms[start:end].count(" ") < most_words:
+            with suppress(re.error):
+                variants.append(re.compile("".join([*atoms[:start], _MARKS, *atoms[end:]])))
+    return variants
 
 
 def _anywhere(evidence: Evidence, arm: str, pattern: str) -> re.Match[str] | None:

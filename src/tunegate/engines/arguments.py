@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunegate.model.records import Settings
+from tunegate.model.arms import Settings
 
 
 def flags(args: Sequence[str]) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,14 +13,14 @@ import httpx
 
 from tunegate.engines import installs
 from tunegate.engines.arguments import flags
-from tunegate.engines.builds import cache, hiding, installers
+from tunegate.engines.builds import cache, installers, isolation
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
 from tunegate.engines.scrapes import Scrape
 from tunegate.errors import InputError, InvalidError, UnavailableError
+from tunegate.model.arms import Settings
 from tunegate.model.builds import IMAGE, Recipe, recipe_in
 from tunegate.model.cases import Arm
-from tunegate.model.records import Settings
 from tunegate.readers.grammar import LogRule, LogSummary, summarise
 from tunegate.system import site
 
@@ -45,24 +45,17 @@ class Engine(ABC):
     kv_use_series: ClassVar[str] = ""
     counter_series: ClassVar[tuple[str, ...]] = ()  # prefixes of those that `load_metrics` reads
 
-    def configured_install(self, arm: Arm) -> tuple[str, str | None]:
-        """Where the arm's install is set, and its value."""
-        if arm.install and ("/" in arm.install or recipe_in(arm.install)):
-            return "The arm's install", arm.install
-        variable = site.install_variable(arm.install or self.name)
-        return variable, os.environ.get(variable) or None
-
     def source(self, arm: Arm) -> str:
         """The text that names the arm's build. Empty if that is left to PATH."""
-        return self.configured_install(arm)[1] or ""
+        return installs.configured(arm)[1] or ""
 
     def recipe(self, arm: Arm) -> Recipe | None:
         """For a build that is installed into the cache."""
-        return None if arm.url else recipe_in(self.configured_install(arm)[1])
+        return None if arm.url else recipe_in(installs.configured(arm)[1])
 
     def image(self, arm: Arm) -> str:
         """Empty unless the arm's install is docker://IMAGE."""
-        _, place = self.configured_install(arm)
+        _, place = installs.configured(arm)
         return place.removeprefix(IMAGE).rstrip("/") if place and place.startswith(IMAGE) else ""
 
     def prefix(self, arm: Arm, *, with_gpus: bool = False) -> list[str]:
@@ -78,7 +71,7 @@ class Engine(ABC):
 
     def executable(self, arm: Arm) -> str:
         program = self.program_of(arm)
-        _, place = self.configured_install(arm)
+        _, place = installs.configured(arm)
         if self.image(arm) or (place is None and arm.prefix):
             return program
         if place is None:
@@ -100,15 +93,10 @@ class Engine(ABC):
         """Files that the program runs, which are as much of the build as the program is."""
         return []
 
-    def build_stamp(self, arm: Arm) -> object:
-        """Changes when the engine is installed again, or the injected tuning is edited."""
-        program = Path(self.executable(arm))
-        written = program.stat().st_mtime_ns if program.is_absolute() and program.exists() else None
-        plugins = self.environment(arm).get("PYTHONPATH", "").partition(os.pathsep)[0]
-        edited = [installs.digest_of([script]) for script in self.scripts(arm)]
-        if recipe := self.recipe(arm):
-            return [str(cache.folder_of(recipe)), None, plugins, *edited]
-        return [self.image(arm) or str(program), written, plugins, *edited]
+    def clean_start(self, arm: Arm, others: Iterable[Arm] = ()) -> isolation.CleanStart:
+        """How to start it so that it runs its own code. Raises if that cannot be done."""
+        package = self.name if self.is_python_package else ""
+        return isolation.clean_start(arm, self.executable(arm), package, others)
 
     def checks(self, arm: Arm) -> list[Callable[[], None]]:
         """Each takes seconds at most, fetches nothing, and raises if the arm cannot start."""
@@ -150,7 +138,7 @@ class Engine(ABC):
         if recipe and not cache.is_installed(recipe, name):
             installers.check(cache.anchored(recipe))
             return
-        source, place = self.configured_install(arm)
+        source, place = installs.configured(arm)
         program = shutil.which(self.executable(arm))
         if recipe and not program:
             raise InputError(f"The build {place} gave no runnable {name} in {cache.folder_of(recipe) / 'bin'}.")
@@ -163,14 +151,7 @@ class Engine(ABC):
                 f"{self.name} was not found. Set {source} to its environment or program, or to {IMAGE}IMAGE."
             )
         if place and program:
-            self._check_not_hidden(arm, Path(program))
-
-    def _check_not_hidden(self, arm: Arm, program: Path) -> None:
-        if self.recipe(arm):
-            hiding.check_no_package_hidden(program, arm.env)
-        # An arm that sets PYTHONPATH itself, or names no install, may mean to run a checkout.
-        elif self.is_python_package and arm.install and "PYTHONPATH" not in arm.env:
-            hiding.check_engine_not_inherited(program, self.name)
+            self.clean_start(arm)
 
     def check_model(self, arm: Arm) -> None:
         check_model(site.model(arm.model))

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import httpx
 
-from tunegate.engines import installs, sources
+from tunegate.engines import installs, shells, sources
 from tunegate.engines.base import Engine
-from tunegate.engines.builds import cache, hiding
+from tunegate.engines.builds import cache
+from tunegate.errors import InputError
+from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm
 from tunegate.model.fields import require
-from tunegate.model.records import Settings
 
 
 class Custom(Engine):
@@ -23,7 +24,7 @@ class Custom(Engine):
         return arm.command[0] if arm.command else ""
 
     def checks(self, arm: Arm) -> list[Callable[[], None]]:
-        return [partial(_check_port, arm), *super().checks(arm)]
+        return [partial(_check_port, arm), partial(self._check_passed_on, arm), *super().checks(arm)]
 
     def check_model(self, arm: Arm) -> None:
         """The model is only a name here: the command says what to load."""
@@ -35,35 +36,37 @@ class Custom(Engine):
         return [Path(arm.model)] if arm.model.startswith("/") else []
 
     def scripts(self, arm: Arm) -> list[Path]:
-        _, install = self.configured_install(arm)
+        _, install = installs.configured(arm)
         # An install brings its own program, with all that it runs.
         program = None if install else Path(self.program_of(arm))
-        return sources.sources_of(_arguments(arm), program)
+        return sources.sources_of([*arm.command[1:], *arm.args], program)
 
-    def build_stamp(self, arm: Arm) -> object:
-        """An upgrade in place leaves an environment's `python` as it was."""
-        program = Path(self.executable(arm))
-        root = installs.environment_of(program)
-        is_python = program.is_absolute() and not self.recipe(arm) and installs.is_in_a_python_environment(program)
-        packages = sorted(path.name for path in root.glob("lib/*/site-packages/*.dist-info")) if is_python else []
-        return [super().build_stamp(arm), packages]
+    def _check_passed_on(self, arm: Arm) -> None:
+        for process in arm.processes:
+            if not process.command:
+                shells.check_passed_on([self.executable(arm), *arm.command[1:]], [*arm.args, *process.args])
 
-    def _check_not_hidden(self, arm: Arm, program: Path) -> None:
-        # Whatever the command is, since a wrapper or uvicorn also searches the working folder.
-        folders = [Path(), *(script.resolve().parent for script in sources.named_scripts(_arguments(arm)))]
-        hiding.check_no_package_hidden(program, arm.env, folders)
+    def check_install(self, arm: Arm) -> None:
+        super().check_install(arm)
         if (recipe := self.recipe(arm)) and recipe.kind == "git":
-            hiding.check_not_versioned(self.scripts(arm), cache.checkout_of(recipe))
+            _check_not_versioned(self.scripts(arm), cache.checkout_of(recipe))
 
     def command(self, arm: Arm, address: tuple[str, str] | None, served_name: str) -> list[str]:
-        return [self.executable(arm), *_arguments(arm)]
+        return shells.with_arguments([self.executable(arm), *arm.command[1:]], arm.args)
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:
         return "", {}
 
 
-def _arguments(arm: Arm) -> list[str]:
-    return [*arm.command[1:], *arm.args]
+def _check_not_versioned(scripts: list[Path], checkout: Path) -> None:
+    """`checkout` is the commit that a build was made from."""
+    for script in map(Path.resolve, scripts):
+        root = next((folder for folder in script.parents if (folder / ".git").exists()), None)
+        if root and root != checkout.resolve() and (checkout / script.relative_to(root)).is_file():
+            raise InputError(
+                f"The command runs today's {script.relative_to(root)}, and the build's commit has its own. "
+                f"Have the build install it and run that, or use a copy outside {root}."
+            )
 
 
 def _check_port(arm: Arm) -> None:

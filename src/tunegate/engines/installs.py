@@ -11,7 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from tunegate.system import children
+from tunegate.model.builds import recipe_in
+from tunegate.model.cases import Arm
+from tunegate.system import children, site
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
 _SCRIPTS = Path(__file__).with_name("scripts")
@@ -76,6 +78,14 @@ class Install:
                 f"{self.engine} compiles kernels as it starts, and {self.contents.python} has no Python.h. "
                 "Install its headers, such as Debian's python3-dev."
             )
+
+
+def configured(arm: Arm) -> tuple[str, str | None]:
+    """Where the arm's install is set, and its value."""
+    if arm.install and ("/" in arm.install or recipe_in(arm.install)):
+        return "The arm's install", arm.install
+    variable = site.install_variable(arm.install or arm.engine)
+    return variable, os.environ.get(variable) or None
 
 
 def contents_of(python: Sequence[str], env: Mapping[str, str] | None = None, seconds: float = 60) -> Contents | None:

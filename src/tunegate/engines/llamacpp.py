@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate.engines import builtin
+from tunegate.engines import builtin, installs
 from tunegate.engines.arguments import flags
 from tunegate.engines.base import Engine
 from tunegate.engines.builds.contents import conda_packages
 from tunegate.engines.logs.llamacpp import RULES
 from tunegate.errors import InputError
+from tunegate.model.arms import Settings
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Arm
-from tunegate.model.records import Settings
 from tunegate.system import site
 
 _SETTINGS = {
@@ -51,7 +51,7 @@ class LlamaCpp(Engine):
     running_series = "llamacpp:requests_processing"
 
     def _is_builtin(self, arm: Arm) -> bool:
-        place = self.configured_install(arm)[1]
+        place = installs.configured(arm)[1]
         return not (arm.prefix or arm.url) and (place == builtin.SOURCE or not (arm.install or place))
 
     def recipe(self, arm: Arm) -> Recipe | None:

@@ -18,8 +18,8 @@ from tunegate.engines.logs.sglang import RULES
 from tunegate.engines.scrapes import Scrape, growth
 from tunegate.engines.tunings import sglang_plugins
 from tunegate.errors import unknown
+from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm
-from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
 from tunegate.system import site
 

@@ -57,12 +57,12 @@ def _module_files(module: str, folder: Path) -> list[Path]:
 
 def _run_by(source: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
     if source.suffix == ".py":
-        for package, listed in _IMPORT.findall(_text_of(source)):
+        for package, listed in _IMPORT.findall(text_of(source)):
             for name in (package or listed).replace(",", " ").split():
                 for path in _module_files(name, folder):
                     yield path, folder
     elif source.suffix == ".sh":
-        words = _SHELL_WORD.findall(_text_of(source))
+        words = _SHELL_WORD.findall(text_of(source))
         # What is left of "$(dirname "$0")/serve.py" is a path from the script's own folder.
         beside = [f"{folder}/{word}" for word in words]
         for script in named_scripts([word for word in (*words, *beside) if word.endswith(SCRIPT_SUFFIXES)]):
@@ -71,7 +71,9 @@ def _run_by(source: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
             yield module, Path()
 
 
-def _text_of(source: Path) -> str:
-    with suppress(OSError), source.open("rb") as file:
-        return file.read(_MAX_READ_BYTES).decode("utf-8-sig", errors="replace")
+def text_of(source: Path) -> str:
+    with suppress(OSError):
+        if source.is_file():
+            with source.open("rb") as file:
+                return file.read(_MAX_READ_BYTES).decode("utf-8-sig", errors="replace")
     return ""

@@ -15,8 +15,8 @@ from tunegate.engines.logs.vllm import RULES
 from tunegate.engines.scrapes import Scrape, growth
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
+from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm
-from tunegate.model.records import Settings
 from tunegate.system import site
 from tunegate.system.redaction import holds_secret
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunegate.engines import engine_named
+from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import unknown
 from tunegate.hardware.leases import Node
 from tunegate.hardware.processes import Spec
+from tunegate.model.arms import Command
 from tunegate.model.cases import Arm, Process
-from tunegate.model.records import Command
 
 LOOPBACK = "127.0.0.1"
 _PLACEHOLDER = re.compile(r"\{([a-z]\w*\.\w+)\}")
@@ -43,7 +44,10 @@ def _bind_address(arm: Arm, process: Process, node: Node) -> str:
     return LOOPBACK if node.here and not called else node.address
 
 
-def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str, stem: Path) -> list[Member]:
+def members(
+    arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str, stem: Path, clean: CleanStart | None = None
+) -> list[Member]:
+    clean = clean or CleanStart()
     engine = engine_named(arm.engine)
     values: dict[str, str] = {}
     binds = {}
@@ -57,7 +61,7 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
         for name in _PLACEHOLDER.findall(text):
             if name not in values:
                 raise unknown("placeholder", name, values)
-        return _PLACEHOLDER.sub(lambda match: values[match[1]], text)
+        return _PLACEHOLDER.sub(lambda match: values[match[1]], clean.anchored(text))
 
     laid_out = []
     for process in arm.processes:
@@ -65,7 +69,7 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
         process_arm = replace(
             arm,
             args=[fill(arg) for arg in (*arm.args, *process.args)],
-            env={name: fill(value) for name, value in {**arm.env, **process.env}.items()},
+            env={name: fill(value) for name, value in {**clean.env, **arm.env, **process.env}.items()},
             command=[fill(word) for word in arm.command],
         )
         injected = engine.environment(process_arm)
@@ -81,9 +85,10 @@ def members(arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str,
             argv=argv,
             env=_site_environment(arm, node, nodes) | dict(process_arm.env) | injected,
             log=Path(f"{stem}.log" if len(arm.processes) == 1 else f"{stem}.{process.role}.log"),
-            prefix=engine.prefix(arm, with_gpus=bool(node.gpus)),
+            prefix=[clean.anchored(word) for word in engine.prefix(arm, with_gpus=bool(node.gpus))],
             folders=engine.folders(process_arm),
             search_path=engine.search_path(process_arm),
+            working_folder=clean.folder,
         )
         laid_out.append(Member(process, process_arm, spec, values[f"{process.role}.url"]))
     return laid_out

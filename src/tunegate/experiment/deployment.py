@@ -17,6 +17,7 @@ import httpx
 
 from tunegate.engines import adapter_at_work, engine_named
 from tunegate.engines.arguments import flags
+from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
@@ -52,10 +53,11 @@ class Deployment:
         progress: Callable[[str], None],
         cancelled: threading.Event,
         headers: Mapping[str, str] | None = None,
+        clean: CleanStart | None = None,
     ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
         self._lease, self._stem, self._cancelled = lease, stem, cancelled
-        self._headers = headers
+        self._headers, self._clean = headers, clean
         self._created = self.startup_seconds = 0.0
         self._group: Group | None = None
         self.members: list[Member] = []
@@ -98,7 +100,7 @@ class Deployment:
         self.model = self._served_name = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
         with adapter_at_work(self.engine, "command"):
-            self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem)
+            self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem, self._clean)
         self.url = self.members[0].url
         given_key = flags([*self.arm.command, *self.arm.args]).get("--api-key")
         keys = given_key or {**os.environ, **self.arm.env}.get(self.engine.key_variable)

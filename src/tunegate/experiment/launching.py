@@ -10,10 +10,12 @@ from threading import Barrier, Event
 from typing import Self
 
 import httpx
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from tunegate.accuracy.asker import Asker
+from tunegate.accuracy.asker import Asker, digest
+from tunegate.engines import given
 from tunegate.engines.builds.contents import with_version
+from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import CrashError, InputError, InvalidError, LaunchError
 from tunegate.experiment import jobs
 from tunegate.experiment.deployment import Deployment
@@ -21,6 +23,7 @@ from tunegate.experiment.encoding import PromptEncoder
 from tunegate.experiment.footprint import footprint
 from tunegate.experiment.monitor import Monitor
 from tunegate.experiment.readback import Resolved, read_printed, read_served
+from tunegate.experiment.rigs.describing import describe_arm
 from tunegate.hardware import gpus
 from tunegate.hardware.leases import Lease
 from tunegate.hardware.pauses import PauseWatch
@@ -28,12 +31,14 @@ from tunegate.hardware.slicing import Lane
 from tunegate.load import runner
 from tunegate.load.context import refuse_too_long
 from tunegate.load.job import Job
+from tunegate.model.arms import ArmRecord
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
 from tunegate.model.builds import Build
 from tunegate.model.cases import Case
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
 from tunegate.readers.workloads import Content
 from tunegate.store.runs import now
+from tunegate.system import redaction
 
 # A pause up to this share of a load's time is lost in the noise.
 _HARMLESS_PAUSE = 0.01
@@ -58,10 +63,10 @@ class Stage:
 class Launcher:
     """After a step has failed, the later ones do nothing, and the record has the problem."""
 
-    def __init__(self, stage: Stage, position: int, build: Build | None) -> None:
-        self._build = build
+    def __init__(self, stage: Stage, position: int, build: Build | None, clean: CleanStart | None) -> None:
         self._stage, self._position, self._start = stage, position, stage.block.starts[position]
         self.arm = self._start.arm
+        self._record = describe_arm(stage.case, self.arm, build)
         self.deployment = Deployment(
             stage.case.arms[self.arm],
             stage.lease,
@@ -70,6 +75,7 @@ class Launcher:
             stage.cancelled,
             # A server that demands a header demands it of untimed requests too.
             {name: value for load in stage.case.workloads.values() for name, value in load.headers.items()},
+            clean,
         )
         self._running = ExitStack()
         self._started, self._since, self._paused_before = "", 0.0, 0.0
@@ -88,6 +94,8 @@ class Launcher:
         self._running.close()
 
     def start(self) -> None:
+        # Again, since the launches before it in the block may have taken long.
+        self._record = replace(self._record, files=given.named_files(self.deployment.arm))
         with self.step():
             self._stage.lease.check_idle()
         self._started, self._since, self._paused_before = now(), time.monotonic(), self._stage.pauses.total()
@@ -213,7 +221,9 @@ class Launcher:
         journal = self._stage.folder / f"{self.arm}.{name}.replies.jsonl"
         with deployment.client() as client:
             try:
-                asker = Asker(client, fields, journal, concurrency, progress, PromptEncoder(deployment))
+                asker = Asker(
+                    client, fields, journal, concurrency, progress, PromptEncoder(deployment), digest(self._record)
+                )
                 return self._stage.tasks[name](asker)
             except LaunchError:
                 raise
@@ -230,6 +240,17 @@ class Launcher:
         except InvalidError as error:
             self.spoil(None, str(error))
 
+    def _what_ran(self) -> ArmRecord:
+        # A file that has changed meanwhile is one that the engine writes. After a failure, that cannot be told.
+        afterwards = [] if self.problems else given.named_files(self.deployment.arm)
+        return replace(
+            self._record,
+            files=[file for file in self._record.files if file in afterwards],
+            commands=[member.record() for member in self.deployment.members],
+            build=with_version(self._record.build or Build(source=""), self._resolved.version),
+            settings=self._resolved.settings,
+        )
+
     def finish(self, rig: RigName, note: str, seconds: float | None = None) -> Launch:
         """Stops the engine. `seconds` is the launch's share of time that it spent together with others."""
         self._running.close()
@@ -240,8 +261,8 @@ class Launcher:
         if not self.setback and ((paused and self.problems) or (paused > MAX_GAP_SECONDS and rig == "turns")):
             self._spoil_by_pause(paused, "during the launch")
         deployment, block = self.deployment, self._stage.block
-        arm = deployment.arm
         return Launch(
+            **asdict(self._what_ran()),
             arm=self.arm,
             index=self._start.index,
             block=block.number,
@@ -251,15 +272,10 @@ class Launcher:
             rig_note=note,
             started=self._started,
             seconds=round(time.monotonic() - self._since if seconds is None else seconds, 2),
-            engine=arm.engine,
-            version=self._resolved.version,
-            install=arm.url or " ".join([*deployment.engine.prefix(arm), str(Path(deployment.engine.executable(arm)))]),
-            build=self._build and with_version(self._build, self._resolved.version),
-            attached=bool(arm.url),
-            commands=[member.record() for member in deployment.members],
+            attached=bool(deployment.arm.url),
             logs=[member.spec.log.name for member in deployment.members],
             log_gap=deployment.log_gap(),
-            settings=self._resolved.settings,
+            hidden_words=redaction.most_everyday_words(),
             gpus=gpus.summarise(self._gpu_samples),
             measurements=self.measurements,
             evaluations=self._evaluations,

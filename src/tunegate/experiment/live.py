@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tunegate.claims.live import is_another
-from tunegate.engines import builtin, engine_named, installs
+from tunegate.claims.live import edits, is_another
+from tunegate.engines import builtin, engine_named, given, installs
 from tunegate.engines.builds import cache
 from tunegate.engines.builds.contents import build_of, conda_packages, scripts_digest, with_version
 from tunegate.errors import TunegateError
-from tunegate.experiment.rigs.describing import setup_of
 from tunegate.model import roles
+from tunegate.model.arms import ArmRecord
 from tunegate.model.baselines import Baseline
 from tunegate.model.builds import IMAGE, Build, Recipe, recipe_in
 from tunegate.model.cases import Arm, Case
@@ -43,11 +43,13 @@ def with_live_twin(
         reason = "the case has no single arm under test"
     elif name not in baseline.builds:
         reason = "the baseline does not record its build"
-    elif baseline.setups.get(name) != setup_of(case.arms[name]):
-        reason = f"{name} has been edited since, and a twin would share the edit"
     else:
         twin = replace(case.arms[name], install=_source_again(baseline.builds[name]))
-        if not (reason := _why_not_again(baseline.builds[name], twin, case.arms[name])):
+        reason = _why_not_again(baseline.builds[name], twin, case.arms[name])
+        edited = _edits_shared(baseline.arms[name], twin, case.arms[name])
+        if edited and not reason:
+            reason = f"{name} has been edited since ({'; '.join(edited)}), and a twin would share the edit"
+        if not reason:
             return replace(case, arms={**case.arms, roles.live_twin(name): twin}), ""
     return case, f"The baseline of {case.name} is not launched, and only its stored figures are used: {reason}."
 
@@ -76,6 +78,12 @@ def _wants_twin(
         return False
     # Only a running engine tells its version.
     return is_another(stored, with_version(build_of(engine, arm), stored.version))
+
+
+def _edits_shared(then: ArmRecord, twin: Arm, today: Arm) -> list[str]:
+    """Of both, since a twin's build spells its files by their whole paths, and today's as they were written."""
+    found = [edits(then, given.record_of(arm), given.written(arm), with_install=False) for arm in (twin, today)]
+    return list(dict.fromkeys(found[0] + found[1]))
 
 
 def _source_again(build: Build) -> str:

@@ -14,7 +14,8 @@ from tunegate.engines.scrapes import Scrape, total
 from tunegate.experiment.deployment import Deployment
 from tunegate.hardware import gpus
 from tunegate.hardware.slicing import Lane
-from tunegate.model.records import Measurement, Settings
+from tunegate.model.arms import Settings
+from tunegate.model.records import Measurement
 
 
 class Monitor:

@@ -2,16 +2,15 @@
 
 import json
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tunegate.engines import adapter_at_work
 from tunegate.engines.arguments import flatten, same_value
 from tunegate.errors import LaunchError
 from tunegate.experiment.deployment import Deployment
+from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm
-from tunegate.model.records import Settings
 from tunegate.readers.logs import log_lines
-from tunegate.system.redaction import holds_secret, learn_from
+from tunegate.system.redaction import learn_from
 
 
 @dataclass
@@ -44,13 +43,6 @@ def read_served(deployment: Deployment) -> Resolved:
             result.problems += _mismatches(arm, engine.asked(arm.args, arm.env, settings), settings)
         if log:
             result.problems += engine.log_problems(arm, log)
-        for name, value in deployment.arm.env.items():
-            if name not in settings and not holds_secret(name, value):
-                settings[f"env.{name}"] = value
-        if member and arm.command:
-            # As it was written, since the port differs between launches. An install may have replaced its program.
-            program = Path(engine.executable(arm)).name
-            settings["command"] = [program, *deployment.arm.command[1:], *deployment.arm.args, *member.process.args]
         prefix = f"{member.process.role}." if member and number else ""
         result.settings |= {prefix + name: value for name, value in settings.items()}
     return result

@@ -87,7 +87,7 @@ class Container:
     def standard_input(self, env: Mapping[str, str]) -> str:
         """The variables that must not show in a list of processes: secrets, and whatever the shell passes on."""
         public = {*env, *self._cache_variables()}
-        inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        inherited = {name: value for name, value in os.environ.items() if is_inherited(name)}
         private = {name: value for name, value in inherited.items() if name not in public}
         private |= {name: value for name, value in env.items() if holds_secret(name, value)}
         # A line break would start another variable.
@@ -158,6 +158,11 @@ class Container:
     def _cache_variables(self) -> dict[str, str]:
         folders = self._model_caches() | {name: self._compile_cache() / sub for name, sub in _COMPILE_CACHES.items()}
         return {name: str(folder) for name, folder in folders.items()}
+
+
+def is_inherited(variable: str) -> bool:
+    """Whether a container gets it from the shell."""
+    return bool(_INHERITED.fullmatch(variable))
 
 
 def _gpus_named(request: str) -> list[str]:

@@ -29,6 +29,7 @@ class Spec:
     prefix: Sequence[str] = ()
     folders: Sequence[Path] = ()  # what the engine reads, for a container to mount
     search_path: str | None = None
+    working_folder: Path | None = None
     token: str = field(default_factory=lambda: secrets.token_hex(4))
 
     @property
@@ -93,6 +94,7 @@ class Group:
             argv,
             {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},
             grace=GRACE_SECONDS,
+            cwd=spec.working_folder,
             log=spec.log,
             standard_input=container.standard_input(spec.env) if container else "",
             cleanup=cleanup,

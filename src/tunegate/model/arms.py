@@ -59,6 +59,13 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
         """What the engine saw of the variables that any arm of the case sets."""
         return self.inherited | self.env
 
+    def shown(self) -> Settings:
+        """Its settings, with its variables and its words among them, for a table or a claim by name."""
+        shown = {f"env.{name}": value for name, value in self.variables.items() if name not in self.settings}
+        if self.words:
+            shown["command"] = shlex.join(self.words)
+        return self.settings | shown
+
     def for_baseline(self) -> "ArmRecord":
         """Without what belongs to one launch or one shell."""
         return ArmRecord(engine=self.engine, written=self.written, seal=self.seal, files=self.files, build=self.build)
@@ -148,7 +155,7 @@ def guarded_digest(content: bytes) -> str:
 
 def _fields(written: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """As flat text, under names such as `args`, `env.NAME` and `router.command`."""
-    fields = {}
+    fields: dict[str, str] = {}
     for name, value in written.items():
         if isinstance(value, dict):
             fields |= {f"{prefix}{name}.{key}": shlex.quote(item) for key, item in value.items()}

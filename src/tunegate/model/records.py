@@ -6,14 +6,13 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from tunegate.model.builds import Build
+from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.cases import Hardware, Knob
 from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
 from tunegate.model.versioned import Versioned
 from tunegate.model.workloads import Workload
 
 RigName = Literal["turns", "slices"]
-Settings = dict[str, Any]
 Distribution = dict[str, float]  # token text to probability, for the likeliest tokens
 
 _RESULT_KEYS = (
@@ -94,13 +93,6 @@ class Evaluation(Struct, kw_only=True, frozen=True):
         return sum(graded) / max(1, len(graded))
 
 
-class Command(Struct, kw_only=True, frozen=True):
-    role: str
-    node: str = ""
-    argv: list[str]
-    env: dict[str, str] = {}  # only what was added to the inherited environment
-
-
 class Setback(StrEnum):
     """Why a launch does not count, where trying again may help."""
 
@@ -109,29 +101,24 @@ class Setback(StrEnum):
     RIG = "rig"  # time slices turned out not to suit the arms
 
 
-class Launch(Versioned, kw_only=True, frozen=True):
-    """One start of one arm. With `problems` it is invalid, and may have measured nothing."""
+class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
+    """One start of one arm: what ran, and what was measured. With `problems` it is invalid."""
 
     max_bytes: ClassVar[int] = 2**30  # it holds every reply, and every request's times
 
     arm: str
     index: int  # from 1, for each arm
-    block: int = 0  # 0 in files from before blocks were stored: see `in_blocks`
+    block: int = 0
     position: int = 0  # within the block
     slot: int = 0
     rig: RigName = "turns"
     rig_note: str = ""  # why a block on a CPU ran in turns, or what is wrong with slices that were forced
     started: str
     seconds: float = 0  # in time slices, its share of the block's time
-    engine: str
-    version: str = ""
-    install: str = ""
-    build: Build | None = None
     attached: bool = False
-    commands: list[Command] = []
     logs: list[str] = []  # file names in the case's folder
     log_gap: str = ""  # why a log is not whole
-    settings: Settings = {}
+    hidden_words: int = 0  # the most words in a secret that its logs hide, and that may be everyday text
     gpus: list[dict[str, Any]] = []  # clocks, throttling and memory, as sampled under load
     measurements: dict[str, Measurement] = {}  # by workload
     evaluations: dict[str, Evaluation] = {}  # by task
@@ -162,14 +149,13 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     name: str
     hardware: Hardware
     identity: Identity
-    fingerprint: str  # of the arms, so that a run is not resumed with other ones
-    digests: dict[str, str] = {}  # of each "arm NAME" and "task NAME" as written, to judge a run again
-    setups: dict[str, str] = {}  # as in a baseline
+    tasks: dict[str, Written] = {}
     hosts: list[str] = []
     gpu_uuids: list[str] = []
     driver: str = ""
     cautions: list[str] = []  # what `tunegate doctor` found that may skew the figures
     knob: Knob | None = None
+    former: dict[str, Any] = {}  # what store/format1.py needs to read the launches that an older format left here
 
     @property
     def machine(self) -> str:
@@ -179,9 +165,7 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
 
 def differing_settings(first: Launch, second: Launch) -> dict[str, tuple[Any, Any]]:
     """Resolved settings in which two launches of one engine differ."""
-    names = sorted(first.settings.keys() | second.settings.keys())
-    pairs = {name: (first.settings.get(name), second.settings.get(name)) for name in names}
-    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+    return differing(first.settings, second.settings)
 
 
 def rig_of(launches: Iterable[Launch]) -> RigName:

@@ -33,7 +33,7 @@ _UNLESS_AFTER = {
 _NO_VALUE = re.compile(r"(?i:none|null|true|false|on|off|yes|no)|-?\d{0,5}|TEXT|\*+|<\w+>|\$\{?[A-Z_]+\}?|\[|\{")
 # The names by which records refer to each other. A password that is an everyday word must not change them.
 _STRUCTURE = re.compile(
-    "against|arm|case|date|endpoint|engine|fingerprint|hardware|ids|kind|logs|left_out|marks|metric|mishap|name|part|"
+    "against|arm|case|date|endpoint|engine|hardware|ids|kind|logs|left_out|marks|metric|mishap|name|part|"
     "pending|prompt_kind|protocol|rig|setback|started|status|test|type|verdict|winner|workload"
 )
 
@@ -95,6 +95,21 @@ def known() -> list[str]:
     return sorted(_known, key=len, reverse=True)
 
 
+def most_everyday_words() -> int:
+    """In any known secret that a log might hold as ordinary text. A long one of letters and digits is no such text."""
+    counts = [0]
+    for secret in known():
+        if len(secret) < _DISTINCT or not (re.search(r"\d", secret) and re.search(r"[A-Za-z]", secret)):
+            counts.append(len(secret.split()))
+    return max(counts)
+
+
+def without_named_secrets(text: str) -> str:
+    """Leaves only those marks whose place does not show that a secret stood there."""
+    stand_in = "Zq0" * _DISTINCT
+    return _with_spans_hidden(text.replace(HIDDEN, stand_in)).replace(HIDDEN, "").replace(stand_in, HIDDEN)
+
+
 def learn(secrets: Iterable[str | None]) -> None:
     for secret in secrets:
         if secret and len(secret) >= _SHORTEST and _is_value(secret):
@@ -123,6 +138,10 @@ def learn_inherited() -> None:
 def redact_text(text: str) -> str:
     for secret in known():
         text = _without(secret, text)
+    return _with_spans_hidden(text)
+
+
+def _with_spans_hidden(text: str) -> str:
     pieces, done = [], 0
     for start, end in sorted(_secret_spans(text)):
         if start >= done:

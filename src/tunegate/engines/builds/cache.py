@@ -5,9 +5,10 @@ import os
 import random
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tunegate.engines import given
 from tunegate.engines.builds import git, limits
 from tunegate.engines.builds.entries import Entry, label_of, make_room
 from tunegate.engines.builds.installers import CHECKOUT, install
@@ -35,10 +36,9 @@ def build_scripts(recipe: Recipe) -> list[Path]:
 def _entry(recipe: Recipe) -> Entry:
     recipe = anchored(recipe)
     identity = hashlib.sha256(os.fsencode(str(recipe)))
-    for word in recipe.words[1:]:
-        # An edited build script makes another build.
-        with suppress(OSError):
-            identity.update(Path(word).read_bytes() if word.startswith("/") else b"")
+    # An edit to a file that its words name makes another build.
+    for file in given.files_of_build(recipe):
+        identity.update(file.digest.encode())
     return Entry(site.cache() / "builds" / f"{label_of(recipe)}-{identity.hexdigest()[:12]}")
 
 

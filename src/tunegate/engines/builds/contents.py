@@ -18,17 +18,26 @@ _COMMIT_IN_VERSION = re.compile(r"(?:[+.]g|^b\d+-)([0-9a-f]{7,40})\b")
 
 def build_of(engine: Engine, arm: Arm) -> Build:
     """All that is known before the engine starts."""
-    source = engine.source(arm)
-    if prefix := engine.prefix(arm):
-        image = f"{IMAGE}{engine.image(arm)}" if engine.image(arm) and not arm.prefix else ""
-        build = Build(source=image, digest=scripts_digest(engine, arm))
-        has_python = engine.image(arm) and engine.is_python_package
-        return _with_python(build, [*prefix, "python3"], engine) if has_python else build
+    prefix = engine.prefix(arm)
+    if not prefix:
+        return _on_this_machine(engine, arm)
+    build = Build(source="", digest=scripts_digest(engine, arm))
+    if engine.image(arm):
+        build = replace(build, source="" if arm.prefix else f"{IMAGE}{engine.image(arm)}")
+        return _with_python(build, [*prefix, "python3"], engine) if engine.is_python_package else build
+    if "/" not in engine.executable(arm):
+        return build
+    # A prefix may lead elsewhere, so this names no source. A change here is still a change.
+    here = _on_this_machine(engine, arm)
+    return replace(build, packages=here.packages, code=here.code or here.digest)
+
+
+def _on_this_machine(engine: Engine, arm: Arm) -> Build:
     program = Path(shutil.which(engine.executable(arm)) or engine.executable(arm))
     build = Build(source=str(program), packages=conda_packages(installs.environment_of(program)))
     if engine.is_python_package or installs.is_in_a_python_environment(program):
         build = _with_python(build, [installs.python_of(program)], engine)
-    if recipe := recipe_in(source):
+    if recipe := recipe_in(engine.source(arm)):
         commit = cache.commit_of(recipe) if recipe.kind == "git" else build.commit
         return replace(build, source=str(cache.anchored(recipe)), commit=commit, digest=scripts_digest(engine, arm))
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))

@@ -1,42 +1,40 @@
-"""The record of what a case is measured with, by which a run is resumed or judged again."""
+"""What a case and its arms are measured with, by which a run is resumed or judged again."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import replace
+import os
+from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from tunegate.accuracy.asker import digest
-from tunegate.engines import engine_named
+from tunegate.claims.differences.builds import between_builds
+from tunegate.claims.live import edits
+from tunegate.engines import engine_named, given
+from tunegate.engines.builds.contents import with_version
+from tunegate.hardware.containers import Container, is_inherited
 from tunegate.hardware.leases import Lease
+from tunegate.model.arms import ArmRecord, Written, differing
+from tunegate.model.builds import Build
 from tunegate.model.cases import Arm, Case
-from tunegate.model.records import ArmIdentity, CaseRecord, Identity
+from tunegate.model.records import ArmIdentity, CaseRecord, Identity, Launch
 from tunegate.readers.workloads import identities
+from tunegate.store import format1
 from tunegate.store.records import as_stored
-from tunegate.system.redaction import HIDDEN
-
-# Stored digests leave out the values of exactly these variables, so this cannot follow the rules of redaction.
-_LEFT_OUT = re.compile(
-    r"(api[-_]?keys?|access[-_]?key|secret|password|passwd|credential)|((?<!bos)(?<!eos)(?<!per)[-_]token$)",
-    re.IGNORECASE,
-)
+from tunegate.system.redaction import HIDDEN, redact
 
 
 def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -> CaseRecord:
     lease = slots[0]
     device, count = lease.device() if lease.nodes else ("attached server", 0)
-    arms, installs = {}, []
+    arms = {}
     for name, arm in case.arms.items():
         engine = engine_named(arm.engine)
         arms[name] = ArmIdentity(engine.name, engine.model_identity(arm))
-        installs.append(engine.build_stamp(arm))
     record = CaseRecord(
         name=case.name,
         hardware=case.hardware,
         identity=Identity(device=device, device_count=count, arms=arms, workloads=identities(case.workloads)),
-        fingerprint=digest([{name: _as_written(arm) for name, arm in case.arms.items()}, case.tasks, installs]),
-        digests=digests(case),
-        setups={name: setup_of(arm) for name, arm in case.arms.items()},
+        tasks=tasks_of(case),
         hosts=[node.name for node in lease.nodes],
         gpu_uuids=[gpu.uuid for slot in slots for gpu in slot.gpus],
         driver=lease.gpus[0].driver if lease.gpus else "",
@@ -46,26 +44,95 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
     return as_stored(record)
 
 
-def digests(case: Case) -> dict[str, str]:
-    """Of the arms and tasks as they are written, and so the same on a machine that has no engine."""
-    written: dict[str, object] = {f"arm {name}": _as_written(arm) for name, arm in case.arms.items()}
-    written |= {f"task {task.name}": task for task in case.tasks}
-    return {name: digest(_without_keys(msgspec.to_builtins(value))) for name, value in written.items()}
+def tasks_of(case: Case) -> dict[str, Written]:
+    return {task.name: msgspec.to_builtins(task) for task in case.tasks}
 
 
-def setup_of(arm: Arm) -> str:
-    return digest(_without_keys(_as_written(replace(arm, install=None))))
+def describe_arm(case: Case, name: str, build: Build | None) -> ArmRecord:
+    """All that is known of a launch before it starts."""
+    arm = case.arms[name]
+    inherited = _inherited(arm, case.arms.values())
+    return replace(given.record_of(arm), words=_words(arm), env=_variables(arm), inherited=inherited, build=build)
 
 
-def _as_written(arm: Arm) -> object:
-    """Stored digests of arms without a command do not have that field."""
-    fields = msgspec.to_builtins(arm)
-    if not arm.command:
-        del fields["command"]
-    return fields
+def _words(arm: Arm) -> list[str]:
+    if arm.url:
+        return [arm.url]
+    program = engine_named(arm.engine).executable(arm)
+    words = [*arm.prefix, program] if arm.prefix else []
+    for process in arm.processes:
+        if process.command:
+            words += process.command
+        elif arm.command:
+            # An install may have replaced the program, and the build has its path.
+            words += [Path(program).name, *arm.command[1:], *arm.args, *process.args]
+    return words
 
 
-def _without_keys(data: object) -> object:
-    if isinstance(data, dict):
-        return {name: HIDDEN if item and _LEFT_OUT.search(name) else _without_keys(item) for name, item in data.items()}
-    return list(map(_without_keys, data)) if isinstance(data, list | tuple) else data
+def _variables(arm: Arm) -> dict[str, str]:
+    first, *others = arm.processes
+    variables = {**arm.env, **first.env}
+    for process in others:
+        for name, value in process.env.items():
+            if value != variables.get(name, os.environ.get(name)):
+                variables[f"{process.role}.{name}"] = value
+    return variables
+
+
+def _inherited(arm: Arm, arms: Collection[Arm]) -> dict[str, str]:
+    """Only what another arm sets. The rest of the shell's environment is the same for all, and is not ours to keep."""
+    if arm.url:
+        return {}
+    names = {name for other in arms for name in _variables(other)} - _variables(arm).keys()
+    if Container.started_by(engine_named(arm.engine).prefix(arm)):
+        names = set(filter(is_inherited, names))
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+
+
+def changed_parts(known: CaseRecord, identity: Identity, tasks: dict[str, Written]) -> list[str]:
+    """The names of the workloads and tasks that a run had, and that are others now."""
+    changed = [name for name, new in identity.workloads.items() if known.identity.workloads.get(name, new) != new]
+    for name, new in tasks.items():
+        old = known.tasks.get(name, new)
+        if not (format1.agree(old, new) if format1.is_trace(old) else old == new):
+            changed.append(name)
+    return changed
+
+
+def changes_of_case(known: CaseRecord, record: CaseRecord) -> list[str]:
+    """Comparisons stay within blocks, so a run may go on with other GPUs of the same kind."""
+    changes = changed_parts(known, record.identity, record.tasks)
+    changes += sorted(known.identity.workloads.keys() ^ record.identity.workloads.keys())
+    changes += sorted(known.tasks.keys() - record.tasks.keys())
+    changes += [f"the arm {name}" for name in differing(known.identity.arms, record.identity.arms)]
+    facts = {
+        "the hardware": (known.hardware, record.hardware),
+        "the device": (known.machine, record.machine),
+        "the host": (known.hosts, record.hosts),
+        "the knob": (known.knob, record.knob),
+        "the definitions of the metrics": (known.identity.metric_definitions, record.identity.metric_definitions),
+    }
+    return changes + [name for name, (old, new) in facts.items() if old != new]
+
+
+def edits_since(launches: Sequence[Launch], arm: Arm) -> list[str]:
+    """Of what an arm was given. Every launch is asked, since one that crashed does not know all of its files."""
+    now = given.record_of(arm)
+    return list(dict.fromkeys(edit for launch in launches for edit in edits(launch, now, given.written(arm))))
+
+
+def changes_since(launches: Sequence[Launch], case: Case, build: Build | None) -> list[str]:
+    """Why more launches of an arm would not be like these."""
+    name = launches[0].arm
+    changes = edits_since(launches, case.arms[name])
+    inherited = redact(_inherited(case.arms[name], case.arms.values()))
+    for variable, (old, new) in differing(launches[-1].inherited, inherited).items():
+        if HIDDEN not in f"{old} {new}":
+            changes.append(f"the shell's {variable} {old or 'unset'} -> {new or 'unset'}")
+    for then in [launch.build for launch in launches if launch.build][-1:]:
+        if build and (then.source or then.code) and not changes:
+            now = msgspec.convert(redact(msgspec.to_builtins(with_version(build, then.version))), Build)
+            # A path has a digest of its program, and so may move.
+            differences = between_builds(then, now, with_source=not then.source.startswith("/"))
+            changes += [difference.text for difference in differences]
+    return [f"{name} ({'; '.join(changes)})"] if changes else []

@@ -1,27 +1,28 @@
 """The rig for real engines: it checks and leases what a case needs, and runs each block in turns or in slices."""
 
 import time
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from enum import StrEnum
 from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tunegate import accuracy
 from tunegate.accuracy.asker import Asker
-from tunegate.engines import engine_named
+from tunegate.engines import engine_named, given
 from tunegate.engines.builds import cache, limits
-from tunegate.engines.builds.contents import build_of
+from tunegate.engines.builds.contents import build_of, scripts_digest
+from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import InputError, InvalidError, StorageError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
 from tunegate.experiment.planner import OUT_OF_TIME
 from tunegate.experiment.rigs import Bench, Obstacles
-from tunegate.experiment.rigs.describing import describe
+from tunegate.experiment.rigs.describing import changes_since, describe
 from tunegate.experiment.rigs.slices import Slices
 from tunegate.experiment.rigs.turns import in_turns
 from tunegate.hardware import leases
@@ -64,6 +65,7 @@ class EngineRig:
         """
         self._lazy = lazy
         self._builds: dict[str, Build] = {}  # by arm
+        self._clean_starts: dict[str, CleanStart] = {}
         self._case, self._context, self._choice, self._most_slots = case, context, choice, slots
         self._uncaptured = uncaptured
         self._tasks: dict[str, Callable[[Asker], Evaluation]] = {}
@@ -88,6 +90,21 @@ class EngineRig:
             self._case,
             [leases.sketch(self._case.hardware, known.identity.device) if self._starts_engines else Lease([])],
         )
+
+    def changes_since(self, launches: Sequence[Launch]) -> list[str]:
+        name, then = launches[-1].arm, launches[-1].build
+        arm = self._case.arms[name]
+        engine = engine_named(arm.engine)
+        if arm.url or name in self._builds:
+            return changes_since(launches, self._case, self._builds.get(name))
+        recipe = engine.recipe(arm)
+        if then and recipe and not cache.is_installed(recipe, Path(engine.program_of(arm)).name):
+            # Until it is installed again, only its words tell.
+            named = replace(
+                then, source=then.source and str(cache.anchored(recipe)), digest=scripts_digest(engine, arm)
+            )
+            return changes_since(launches, self._case, named)
+        return changes_since(launches, self._case, build_of(engine, arm))
 
     def hold(self, known: CaseRecord | None) -> Bench:
         cautions = self._cautions
@@ -148,18 +165,20 @@ class EngineRig:
                 is_new |= in_use.enter_context(cache.in_use(recipe, Path(engine.program_of(arm)).name, self._say))
                 engine.check_install(arm)
         if is_new:
+            if not Container.started_by(engine.prefix(arm)):
+                self._clean_starts[name] = engine.clean_start(arm, self._case.arms.values())
             self._builds[name] = build_of(engine, arm)
 
     def _never_started(self, block: Block, position: int, error: TunegateError) -> Launch:
         start = block.starts[position]
         return Launch(
+            **asdict(replace(given.record_of(self._case.arms[start.arm]), files=[])),
             arm=start.arm,
             index=start.index,
             block=block.number,
             position=position,
             slot=block.slot,
             started=now(),
-            engine=self._case.arms[start.arm].engine,
             problems=[str(error)],
         )
 
@@ -168,7 +187,9 @@ class EngineRig:
         arms = [start.arm for start in block.starts]
         with PauseWatch() as pauses:
             stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled, self._contents)
-            launchers = [Launcher(stage, position, self._builds.get(arm)) for position, arm in enumerate(arms)]
+            launchers = []
+            for position, arm in enumerate(arms):
+                launchers.append(Launcher(stage, position, self._builds.get(arm), self._clean_starts.get(arm)))
             timed = [arm for arm in arms if arm in self._case.serving_arms]
             if self._case.hardware.gpus or len(timed) < 2 or not block.workloads:
                 yield from in_turns(stage, launchers)

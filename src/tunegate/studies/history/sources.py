@@ -19,6 +19,9 @@ from tunegate.readers.dates import shown_time
 from tunegate.readers.series import Columns, check_not_versions, read_series
 from tunegate.store.runs import Run
 
+# A suite's case is one thing under its name, and an edit to it should show as a shift. These names say nothing.
+_COMMANDS_CASES = ("ab", "sweep", "bisect")
+
 
 def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = None) -> list[Reading]:
     """Each is a file, a run folder, or a folder of run folders. What two of them hold counts once.
@@ -77,12 +80,13 @@ def readings_of(run: Run, gaps: Gaps | None = None) -> Iterator[Reading]:
     for folder in cases:
         case, launches = folder.record(), folder.launches()
         arms = [arm for arm in case.identity.arms if not roles.is_live_twin(arm)]
+        asked = _arms_asked_for(arms, launches) if case.name in _COMMANDS_CASES else []
         for arm in arms:
             arm_launches = [launch for launch in launches if launch.arm == arm]
             arm_launches.sort(key=lambda launch: bool(launch.problems))
-            for workload, metric, value, setup in _figures(case, arm_launches):
+            for workload, metric, value, setup in _figures(case, arm_launches, asked):
                 stem = f"{case.hardware.name}/{case.name}/{workload}/{metric}"
-                build = arm_launches[0].build.label if arm_launches[0].build else arm_launches[0].version
+                build = arm_launches[0].build.label if arm_launches[0].build else ""
                 point = Point(seconds, shown_time(started), float(f"{value or 0:.6g}"), commit, build, seconds)
                 if value is None:
                     point.blank = "failed"
@@ -90,12 +94,22 @@ def readings_of(run: Run, gaps: Gaps | None = None) -> Iterator[Reading]:
                 yield Reading(f"{stem}/{arm}", point, setup, control)
 
 
-def _figures(case: CaseRecord, launches: Sequence[Launch]) -> Iterator[tuple[str, str, float | None, str]]:
+def _arms_asked_for(arms: Sequence[str], launches: Sequence[Launch]) -> list[str]:
+    """The same for all arms of a run, so that each series finds its control."""
+    by_arm = {}
+    for launch in sorted(launches, key=lambda launch: not launch.problems):
+        by_arm[launch.arm] = _digest(launch.over_time())
+    return list(dict.fromkeys(by_arm[arm] for arm in arms if arm in by_arm))
+
+
+def _figures(
+    case: CaseRecord, launches: Sequence[Launch], asked: Sequence[str]
+) -> Iterator[tuple[str, str, float | None, str]]:
     """None stands for work that was tried, and of which no launch was valid."""
     if not launches:
         return
     identity, arm = case.identity, launches[0].arm
-    machine = (identity.device, identity.device_count, identity.arms[arm], identity.metric_definitions)
+    machine = (identity.device, identity.device_count, identity.arms[arm], identity.metric_definitions, *asked)
     started = [launch for launch in launches if not launch.problems]
     for name, workload in identity.workloads.items():
         # Its repr leaves out the defaults, so that a new field starts no new series.

@@ -1,0 +1,71 @@
+"""An arm's arguments reach a server that a shell starts, or the arm is refused."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import fakes
+from tunegate import Arm, TunegateError
+from tunegate.engines import engine_named
+
+SCRIPTS = {"deaf.sh": "echo", "passes.sh": 'echo "$@"', "first.sh": "echo $1", "bare": "#!/usr/bin/env bash\necho"}
+
+
+@pytest.fixture(autouse=True)
+def _scripts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in SCRIPTS.items():
+        Path(name).write_text(text)
+        Path(name).chmod(0o755)
+
+
+def printed_by(command, args):
+    engine, arm = engine_named("custom"), Arm("custom", "m", args, command=command, env={"PORT": "{server.port}"})
+    for check in engine.checks(arm):
+        check()
+    return subprocess.check_output(engine.command(arm, None, ""), text=True).strip()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sh -c 'echo \"$@\"'",
+        "sh -c 'echo \"$@\"' sh",
+        'sh -c \'echo "$0" "$@"\'',
+        "env A=1 bash -ec 'echo $1 $2'",
+        "sh passes.sh",
+    ],
+)
+def test_every_argument_arrives(command):
+    assert printed_by(command, "--batch 8") == "--batch 8"
+
+
+@pytest.mark.parametrize(
+    ("command", "args"),
+    [
+        ("sh -c echo", "--batch 8"),
+        ("sh -c echo", "--fast"),
+        ("sh -c echo --fast", ""),
+        ("env A=1 /bin/bash -lc echo name", "--fast"),
+        ("sh -c 'echo $1'", "--batch 8"),
+        ("sh deaf.sh", "--fast"),
+        ("sh first.sh 80", "--fast"),
+        ("./bare", "--fast"),
+    ],
+)
+def test_a_script_that_drops_them_is_refused(command, args):
+    with pytest.raises(TunegateError, match="would never reach the server"):
+        printed_by(command, args)
+
+
+@pytest.mark.parametrize("command", ["sh -c 'echo up'", "sh first.sh up"])
+def test_a_script_needs_none_where_the_arm_has_none(command):
+    assert printed_by(command, "") == "up"
+
+
+def test_ab_refuses_before_it_launches(cli):
+    command = f"sh -c '{fakes.ROOT}/tests/support/plain_server.py --port {{server.port}}'"
+    result = cli("ab", "--command", command, "--tuned=--step-ms 60", "--output-len=2", "--launches=2")
+    assert result.status == 2
+    assert 'Put "$@"' in result.err
