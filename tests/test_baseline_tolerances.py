@@ -24,7 +24,7 @@ UPGRADES = {
     "package": msgspec.structs.replace(OLD, packages={"torch": "2.10"}),
     "files": msgspec.structs.replace(OLD, code="dddd"),
 }
-QUOTED = {"history": [Revision(date="2026", kind="quoted")], "blocks": {}, "builds": {}, "setups": {}}
+QUOTED = {"history": [Revision(date="2026", kind="quoted")], "blocks": {}, "arms": {}}
 
 
 def both(build):
@@ -102,9 +102,9 @@ def test_noise_does_not_hide_a_fall_after_an_upgrade(tmp_path):
     assert "pass" not in [held(tmp_path, 67, 133, seed=seed, **world).verdict for seed in range(10)]
 
 
-@pytest.mark.parametrize("builds", [{}, both(msgspec.structs.replace(OLD, code=""))])
-def test_a_baseline_that_lacks_a_part_of_the_build_puts_no_fall_down_to_the_machine(tmp_path, builds):
-    store(tmp_path, builds=builds)
+@pytest.mark.parametrize("lacking", [{"arms": {}}, {"build": msgspec.structs.replace(OLD, code="")}])
+def test_a_baseline_that_lacks_a_part_of_the_build_puts_no_fall_down_to_the_machine(tmp_path, lacking):
+    store(tmp_path, **lacking)
     assert held(tmp_path, 67, 133).verdict == "inconclusive"
     assert held(tmp_path, 100, 200).verdict == "pass"
 

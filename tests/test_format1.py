@@ -29,6 +29,7 @@ RUNS |= {"first-run": STORED / "run", "first-sweep": STORED / "sweep"}
 KINDS = {"run.json": RunRecord, "case.json": CaseRecord, "*.launch.json": Launch, "baselines/*/*.json": Baseline}
 # Keys whose values have another place now. The reports and the resumed runs below show that they arrive there.
 MOVED = {"format", "command", "strict", "smoke", "rejudged", "reproduce", "claims", "figures"}
+MOVED |= {"fingerprint", "digests", "setups", "builds", "version", "install"}
 
 
 def lost(new, old, ignoring=(), place=""):

@@ -51,10 +51,11 @@ class Asker:
     concurrency: int
     progress: Callable[[int, int], None]
     encode: Encode = str
+    respondent: str = ""  # stands for the arm. What the journal has from another one is asked again
 
     def ask(self, requests: Sequence[dict[str, Any]]) -> list[Reply]:
         requests = [self._encoded(request) for request in requests]
-        keys = [digest([number, request]) for number, request in enumerate(requests)]
+        keys = [digest([number, request, self.respondent]) for number, request in enumerate(requests)]
         replies = self._journalled()
         unasked = [(key, request) for key, request in zip(keys, requests, strict=True) if key not in replies]
         pending = len(unasked)

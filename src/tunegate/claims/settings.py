@@ -59,18 +59,19 @@ class Raises(Claim, kw_only=True, frozen=True):
 
 def setting_of(launch: Launch, name: str) -> Any:
     """By its whole name, or by the end of a dotted one."""
-    if name in launch.settings:
-        return launch.settings[name]
+    settings = launch.shown()
+    if name in settings:
+        return settings[name]
     if launch.attached and not launch.settings:
         raise UnavailableError(f"The attached server of {launch.arm} does not show its settings.")
-    if all(key == "command" or key.startswith("env.") for key in launch.settings):
+    if not launch.settings:
         raise UnavailableError(
             f"The {launch.engine} engine of {launch.arm} does not report its settings. "
             "Claim a line of its log instead, or write an adapter."
         )
-    matches = [key for key in launch.settings if key.endswith(f".{name}")]
+    matches = [key for key in settings if key.endswith(f".{name}")]
     if len(matches) > 1:
         raise InputError(f"The setting {name!r} could be any of {', '.join(matches)}.")
     if not matches:
         raise unknown(f"setting of {launch.engine}", name, launch.settings)
-    return launch.settings[matches[0]]
+    return settings[matches[0]]

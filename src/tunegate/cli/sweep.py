@@ -15,8 +15,9 @@ from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_tr
 from tunegate.cli.vary import Grid
 from tunegate.engines import engine_named
 from tunegate.experiment.rigs.engines import RigChoice
+from tunegate.model.arms import Settings
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob
-from tunegate.model.records import Launch, Settings
+from tunegate.model.records import Launch
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.claims import notes
@@ -116,5 +117,5 @@ def _read_back(varied: Arm, switches: list[str], launch: Launch) -> Settings:
     for switch in switches:
         setting = switch.lstrip("-").replace("-", "_").removeprefix("no_")
         asked += [name for name in launch.settings if name.rpartition(".")[2] in (setting, switch)]
-    build = {"build": launch.install} if varied.install else {}
+    build = {"build": launch.build.source} if varied.install and launch.build else {}
     return build | {name: launch.settings[name] for name in asked if name in launch.settings}

@@ -18,6 +18,7 @@ from tunegate.claims.judging import conclude, judge
 from tunegate.errors import InputError, StorageError, UnavailableError
 from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
+from tunegate.experiment.rigs.describing import changes_of_case
 from tunegate.experiment.threads import side_by_side
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
@@ -145,28 +146,38 @@ class Loop:
         """Raises as `hold` would for a folder of other arms or hardware. It takes nothing, and changes nothing."""
         if self.folder.record_path.exists() and self._has_evidence():
             known = self.folder.record()
-            if not _is_same(self._rig.preview(known), known):
-                raise self._not_resumable()
+            if changes := self._changes(known, self._rig.preview(known)):
+                raise self._not_resumable(changes)
+
+    def _changes(self, known: CaseRecord, record: CaseRecord) -> list[str]:
+        changes = changes_of_case(known, record)
+        launches = self.folder.launches()
+        launches += [launch for launch in self.folder.set_aside() if not launch.problems]
+        for arm in self.case.arms:
+            if made := [launch for launch in launches if launch.arm == arm]:
+                changes += self._rig.changes_since(made)
+        return changes
 
     def _has_evidence(self) -> bool:
         return any(not launch.problems for launch in (*self.folder.launches(), *self.folder.set_aside()))
 
-    def _not_resumable(self) -> InputError:
+    def _not_resumable(self, changes: Sequence[str]) -> InputError:
         return InputError(
             f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
-            f"{self.case.name} has now, so it cannot be resumed. Start a new run."
+            f"{self.case.name} has now, so it cannot be resumed. Changed: {', '.join(changes)}. Start a new run."
         )
 
     def _keep_record(self, record: CaseRecord, known: CaseRecord | None) -> None:
-        if known and not _is_same(record, known):
+        if known and (changes := self._changes(known, record)):
             if self._has_evidence():
-                raise self._not_resumable()
+                raise self._not_resumable(changes)
             self.folder.start_over()
         elif known:
             record = replace(
                 record,
                 gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])),
                 cautions=list(dict.fromkeys([*known.cautions, *record.cautions])),
+                former=known.former,
             )
         if record != known:
             write_record(self.folder.record_path, record)
@@ -245,12 +256,6 @@ def _time_left(block_seconds: float, elapsed: float, most_blocks: float, budget:
     if most_blocks <= 1:
         return left
     return f"{left}, and at most {spoken_time(min(budget, most_blocks * block_seconds - elapsed))} to a verdict"
-
-
-def _is_same(record: CaseRecord, known: CaseRecord) -> bool:
-    # Comparisons stay within blocks, so a run may go on with other GPUs of the same kind.
-    may_change = {name: getattr(known, name) for name in ("driver", "gpu_uuids", "digests", "setups", "cautions")}
-    return replace(record, **may_change) == known
 
 
 def _answering_slot(arm: str, wave: Wave) -> int:

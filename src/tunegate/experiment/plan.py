@@ -13,8 +13,8 @@ from tunegate.experiment.planner import LIKELY_BLOCKS, Range
 from tunegate.experiment.smoke import shrunk
 from tunegate.hardware.gpus import Gpu
 from tunegate.hardware.leases import Node
+from tunegate.model.arms import Command
 from tunegate.model.cases import Case, Hardware
-from tunegate.model.records import Command
 from tunegate.model.specs import RunSpec, Smoke
 from tunegate.system.redaction import redact
 

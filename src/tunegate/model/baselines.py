@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from tunegate.model import roles
+from tunegate.model.arms import ArmRecord
 from tunegate.model.builds import Build
 from tunegate.model.records import Answer, Evaluation, Identity, RigName
 from tunegate.model.versioned import Versioned
@@ -88,10 +89,15 @@ class Baseline(Versioned, kw_only=True, frozen=True):
     launches: dict[str, dict[str, dict[str, Samples]]]  # arm, workload, metric: one value for each launch
     blocks: dict[str, dict[str, list[int]]] = {}  # arm, workload: the block of each launch, unless it is quoted
     rig: RigName = "turns"
-    builds: dict[str, Build] = {}  # by arm
-    setups: dict[str, str] = {}  # by arm: a digest of all that it says, other than its build
+    arms: dict[str, ArmRecord] = {}  # of those that were measured
     answers: dict[str, dict[str, StoredAnswers]] = {}  # arm, then task
     history: Annotated[list[Revision], Meta(min_length=1)]  # oldest first; the last is this one
+
+    @property
+    def builds(self) -> dict[str, Build]:
+        """Of the arms that tell more of their build than its version."""
+        builds = {name: arm.build for name, arm in self.arms.items() if arm.build}
+        return {name: build for name, build in builds.items() if build.source or build.digest or build.code}
 
     @property
     def quoted(self) -> bool:

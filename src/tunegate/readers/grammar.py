@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from tunegate.errors import InvalidError
-from tunegate.model.records import Settings
+from tunegate.model.arms import Settings
 from tunegate.readers import reprs
 from tunegate.readers.logs import log_lines
 

@@ -7,10 +7,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tunegate.claims.evidence import Evidence
+from tunegate.model.arms import differing
 from tunegate.model.baselines import Revision
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
-from tunegate.model.records import CaseRecord, Launch, differing_settings
+from tunegate.model.records import CaseRecord, Launch
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.claims import notes
@@ -85,7 +86,7 @@ class Section(Struct, kw_only=True):
             (launch.arm, name, str(old), str(new))
             for launch in served[1:]
             if launch.engine == served[0].engine
-            for name, (old, new) in differing_settings(served[0], launch).items()
+            for name, (old, new) in differing(served[0].shown(), launch.shown()).items()
         ]
 
 

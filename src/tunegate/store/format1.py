@@ -4,11 +4,13 @@ Each step changes one record's plain JSON in place. Format 1 gained keys over ti
 absent. A resumed run holds files of both formats, so a step cannot count on the format of the files beside its own.
 """
 
+import hashlib
 import re
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,25 @@ from tunegate.model.blocks import MAX_GAP_SECONDS
 from tunegate.model.quantities import time_in
 from tunegate.model.specs import RunSpec, command_for, slots_in
 from tunegate.model.versioned import FORMAT, Versioned
+from tunegate.system.redaction import HIDDEN
 
 Json = dict[str, Any]
 
+_TRACE = "format1"
+# The fields of an arm that its digest covered, with their defaults.
+_ARM: Json = {"engine": "", "model": "", "env": {}, "install": None, "url": None, "resolve_only": False}
+_ARM |= dict.fromkeys(("args", "tunings", "prefix", "processes", "adjustable", "command"), ())
+# Digests left out the values of exactly these variables.
+_LEFT_OUT = re.compile(
+    r"(api[-_]?keys?|access[-_]?key|secret|password|passwd|credential)|((?<!bos)(?<!eos)(?<!per)[-_]token$)",
+    re.IGNORECASE,
+)
+_OWN_FLAGS = re.compile(
+    r" (-m|--model-path|--host|--port|--alias|--served-model-name|-lv) \S+"
+    r"| --(metrics|enable-metrics|enable-cache-report|enable-prompt-tokens-details)(?!\S)"
+)
+# An absolute path, a placeholder for an address, or a secret.
+_DIFFERS_BY_SITE = re.compile(rf'(?:^|[ "=])/|\{{[a-z]\w*\.\w+\}}|{HIDDEN}')
 _MARKER = re.compile(r"-[qsvx]*m=?(.+)")
 _TEST_FILE = re.compile(r"([^-].*?\.py)(::.*)?")
 _TOO_NOISY = re.compile(r"Too noisy to tell in (\d+) blocks\. Quieten the machine, or widen the tolerance\.")
@@ -164,11 +182,132 @@ def _reason(note: str) -> Json:
 
 
 def _case(case: Json, path: Path) -> None:
-    pass
+    """A task was kept as a digest, and before that only its answers were."""
+    digests = case.get("digests", {})
+    case["former"] = {"digests": digests, "setups": case.get("setups", {})}
+    case["tasks"] = {}
+    for key, digest in digests.items():
+        if key.startswith("task "):
+            case["tasks"][key.removeprefix("task ")] = {_TRACE: {"task": digest}}
+    for other in [] if digests else path.parent.glob("*.launch.json"):
+        for name, evaluation in _neighbour(other).get("evaluations", {}).items():
+            if not evaluation.get("problems"):
+                case["tasks"][name] = {_TRACE: {"answers": len(evaluation.get("answers", []))}}
 
 
 def _launch(launch: Json, path: Path) -> None:
-    pass
+    """An arm's variables and command stood among its settings, and its case had digests of what it was given."""
+    case = _neighbour(path.with_name("case.json"))
+    name, install, settings = launch["arm"], launch.get("install", ""), launch.setdefault("settings", {})
+    build = launch.get("build") or {"source": ""}
+    if launch.get("version"):
+        launch["build"] = build | {"version": launch["version"]}
+    launch["words"] = [] if build["source"] else install.split()
+    launch["env"] = {}
+    for key in list(settings):
+        if variable := re.fullmatch(r"(?:\w+\.)?env\.(.+)", key):
+            launch["env"][variable[1]] = settings.pop(key)
+        elif launch["engine"] == "custom":
+            launch["words"] += settings.pop(key)
+    former = case.get("former", case)  # a resume writes the case again
+    if digest := former.get("digests", {}).get(f"arm {name}"):
+        launch["seal"] = former.get("setups", {}).get(name, "")
+        launch["written"] = {_TRACE: {"arm": digest, "setup": launch["seal"]}}
+    else:
+        model = case.get("identity", {}).get("arms", {}).get(name, {}).get("model", "")
+        started = {"engine": launch["engine"], "model": model, "install": install, "env": list(launch["env"])}
+        launch["written"] = {_TRACE: started | {"commands": launch.get("commands", [])}}
+
+
+def _neighbour(path: Path) -> Json:
+    """Empty if it is damaged. Whoever reads it for its own sake says so."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Json)
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return {}
+
+
+def _baselines_arms(baseline: Json) -> None:
+    builds, setups = baseline.get("builds", {}), baseline.get("setups", {})
+    baseline["arms"] = {}
+    for name, arm in baseline["identity"]["arms"].items():
+        if name in builds or name in setups:
+            written = {_TRACE: {"setup": setups.get(name, "")}}
+            baseline["arms"][name] = {"engine": arm["engine"], "written": written, "build": builds.get(name)}
+
+
+def is_trace(written: Json) -> bool:
+    """Whether this stands in place of the fields of an arm or a task. Only `agree` can compare it."""
+    return _TRACE in written
+
+
+def agree(then: Json, now: Json, *, with_install: bool = True) -> bool:
+    """Whether two arms, or two tasks, were written alike. At least one is a trace."""
+    if not is_trace(then):
+        then, now = now, then
+    trace = then[_TRACE]
+    if is_trace(now):
+        return then == now or (not with_install and trace.get("setup") == (now[_TRACE].get("setup") or False))
+    if "answers" in trace:
+        return bool(now["name"] == "drift" or now["n"] == trace["answers"])  # the drift probe's questions are fixed
+    if "task" in trace:
+        return bool(trace["task"] == _digest(now))
+    arm = {name: now.get(name) or default for name, default in _ARM.items()}
+    if "commands" in trace:
+        return _was_started_as(trace, arm, with_install)
+    if not arm["command"]:
+        del arm["command"]
+    if with_install:
+        return bool(trace.get("arm") == _digest(arm))
+    return bool(trace["setup"] == _digest(arm | {"install": None}))
+
+
+def _digest(fields: Json) -> str:
+    return hashlib.sha256(msgspec.json.encode(_without_keys(fields), order="sorted")).hexdigest()[:16]
+
+
+def _without_keys(data: object) -> object:
+    if isinstance(data, dict):
+        return {name: HIDDEN if item and _LEFT_OUT.search(name) else _without_keys(item) for name, item in data.items()}
+    if isinstance(data, list | tuple):
+        return [_without_keys(item) for item in data]
+    return data
+
+
+def _was_started_as(trace: Json, arm: Json, with_install: bool) -> bool:
+    """By its commands. Paths, addresses and secrets differ by site, and are left out."""
+    is_sites_gguf = trace["model"].endswith(".gguf") and not arm["model"].endswith(".gguf")
+    if trace["engine"] != arm["engine"] or not (is_sites_gguf or Path(trace["model"]).name == Path(arm["model"]).name):
+        return False
+    if arm["url"]:
+        return bool(arm["url"] == trace["install"])
+    prefix, _, program = trace["install"].rpartition(" ")
+    if prefix != " ".join(arm["prefix"]) and "--entrypoint=" not in prefix:
+        return False
+    is_a_path = with_install and re.fullmatch(r"[^:]*/[^:]*", arm["install"] or "")
+    if is_a_path and not program.startswith(str(Path(arm["install"]).absolute())):
+        return False
+    if set(trace["env"]) - set(arm["env"]) or len(trace["commands"]) != len(arm["processes"]):
+        return False
+    pairs = zip(arm["processes"], trace["commands"], strict=True)
+    return all(_is_same_command(arm, process, command, program) for process, command in pairs)
+
+
+def _is_same_command(arm: Json, process: Json, command: Json, program: str) -> bool:
+    words = process["command"] or [program, *arm["command"][1:], *arm["args"], *process["args"]]
+    # Slurm's and a container's own words stand before the program.
+    argv = list(dropwhile(lambda word: word != words[0] and "resolve_arguments" not in word, command["argv"]))
+    if not (arm["command"] or process["command"]):
+        argv[1:] = dropwhile(lambda word: not word.startswith("-"), argv[1:])  # such as `serve MODEL`
+    now, then = (_OWN_FLAGS.sub("", " ".join(["", *each[1:]])).split() for each in (words, argv))
+    if len(now) != len(then):
+        return False
+    variables = {**arm["env"], **process["env"]}
+    if not process["command"]:
+        variables["TUNEGATE_TUNINGS"] = ",".join(arm["tunings"])
+    pairs = list(zip(now, then, strict=True))
+    pairs += [(value, command.get("env", {}).get(name, "")) for name, value in variables.items()]
+    return all(new == old or _DIFFERS_BY_SITE.search(f"{new} {old}") for new, old in pairs)
 
 
 def _number_blocks(launches: Iterable[Json]) -> None:
@@ -196,6 +335,7 @@ def _follows(first: Json, second: Json) -> bool:
 
 def _baseline(baseline: Json, path: Path) -> None:
     _history(baseline["history"])
+    _baselines_arms(baseline)
     if baseline["history"][-1]["kind"] == "quoted":
         return
     # Where no blocks were stored, the arms alternated, so launches with the same index are the nearest in time.

@@ -53,8 +53,7 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
         launches=samples,
         blocks=blocks,
         rig=rig_of(launches),
-        builds={launch.arm: launch.build for launch in launches if launch.build and launch.arm in samples},
-        setups={arm: setup for arm, setup in case.setups.items() if arm in samples},
+        arms={launch.arm: launch.for_baseline() for launch in launches if launch.arm in samples},
         answers=answers,
         history=_followed_by(old, revision),
     )

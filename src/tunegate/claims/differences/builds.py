@@ -17,14 +17,10 @@ def between_launches(case: CaseRecord, old: Launch, new: Launch) -> list[Differe
         differences.append(Difference("build", change("Engine:", before.engine, after.engine)))
     if before.model != after.model:
         differences.append(Difference("build", change("Model:", before.model, after.model)))
-    return [*differences, *between_builds(_build(old), _build(new))]
-
-
-def _build(launch: Launch) -> Build:
-    """An attached server has none."""
-    if launch.build and launch.build.source:
-        return launch.build
-    return Build(source=launch.install, version=launch.version)
+    if old.build and new.build and old.build.source and new.build.source:
+        return [*differences, *between_builds(old.build, new.build)]
+    # Behind a prefix or a url, only the version is sure.
+    return [*differences, *between_builds(Build(source="", version=old.version), Build(source="", version=new.version))]
 
 
 def between_builds(old: Build, new: Build, *, with_source: bool = True) -> list[Difference]:

@@ -1,14 +1,13 @@
 """Differences in the settings that the engines resolved."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from difflib import SequenceMatcher
 
 from tunegate.claims.differences.base import Difference, change, listed
 from tunegate.engines import engine_named
 from tunegate.engines.arguments import flags
 from tunegate.errors import InputError
+from tunegate.model.arms import changed_words, differing_variables
 from tunegate.model.records import Launch, differing_settings
 
 _POOL = "kv_cache_tokens"
@@ -19,14 +18,16 @@ _POOL_WOBBLE = 0.01
 def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference]:
     if old[0].engine != new[0].engine:
         return
+    if words := list(changed_words(old[0].words, new[0].words)):
+        yield Difference("given", f"Command: {listed(words)}")
+    for name, (was, now) in differing_variables(old[0], new[0]).items():
+        yield Difference("given", f"Setting: {change(f'env.{name}', was, now)}")
     given, is_one_version = _given(old[0]) | _given(new[0]), old[0].version == new[0].version
     others, unreported = [], []
     for name, (was, now) in differing_settings(old[0], new[0]).items():
         if not _is_steady(name, old, new):
             continue
-        if name == "command" and isinstance(was, list) and isinstance(now, list):
-            yield Difference("given", f"Command: {listed(list(_changed_words(was, now)))}")
-        elif name in given or name.startswith("env."):
+        if name in given:
             yield Difference("given", f"Setting: {change(name, was, now)}")
         elif is_one_version or None not in (was, now):
             others.append(change(name, was, now))
@@ -36,14 +37,6 @@ def between(old: Sequence[Launch], new: Sequence[Launch]) -> Iterator[Difference
         yield Difference("settings", f"Settings that the engine resolved: {listed(others)}")
     if unreported:
         yield Difference("unreported", f"Settings that only one build reports: {listed(unreported)}")
-
-
-def _changed_words(old: list[str], new: list[str]) -> Iterator[str]:
-    """Each change with the word before it, which is often its flag."""
-    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(a=old, b=new).get_opcodes():
-        if kind != "equal":
-            was, now = old[max(0, old_start - 1) : old_end], new[max(0, new_start - 1) : new_end]
-            yield f"{shlex.join(was)} -> {shlex.join(now)}"
 
 
 def _given(launch: Launch) -> set[str]:

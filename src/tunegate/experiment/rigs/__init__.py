@@ -1,6 +1,6 @@
 """A rig runs blocks: on real engines, or not at all. It is the one seam that tests replace."""
 
-from collections.abc import Callable, Collection, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Protocol
@@ -34,6 +34,9 @@ class Rig(Protocol):
 
     def preview(self, known: CaseRecord) -> CaseRecord:
         """The record that `hold` would give, without taking the hardware."""
+
+    def changes_since(self, launches: Sequence[Launch]) -> list[str]:
+        """Why more launches of one arm would not be like these. Empty if they would."""
 
     def hold(self, known: CaseRecord | None) -> Bench:
         """Take the hardware until `release`. `known` is what the run has used so far."""
