@@ -37,6 +37,7 @@ from tunegate.model.builds import Build
 from tunegate.model.cases import Case
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
 from tunegate.readers.workloads import Content
+from tunegate.store.records import as_stored
 from tunegate.store.runs import now
 from tunegate.system import redaction
 
@@ -219,11 +220,10 @@ class Launcher:
         concurrency = next(task.concurrency for task in self._stage.case.tasks if task.name == name)
         fields = {"model": deployment.model, **deployment.engine.request_fields}
         journal = self._stage.folder / f"{self.arm}.{name}.replies.jsonl"
+        respondent = digest(as_stored(self._record))  # without its secrets, which this digest would not guard
         with deployment.client() as client:
             try:
-                asker = Asker(
-                    client, fields, journal, concurrency, progress, PromptEncoder(deployment), digest(self._record)
-                )
+                asker = Asker(client, fields, journal, concurrency, progress, PromptEncoder(deployment), respondent)
                 return self._stage.tasks[name](asker)
             except LaunchError:
                 raise
