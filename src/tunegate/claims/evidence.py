@@ -128,9 +128,6 @@ class Evidence:
     def work_done(self, arm: str, workload: str) -> list[work.Metrics]:
         return [launch.measurements[workload].metrics for launch in self.launches(arm, workload)]
 
-    def work_difference(self, arm: str, other: str, workload: str, least: work.Sureness) -> str:
-        return work.difference(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
-
     def unlike_work(self, arm: str, other: str, workload: str, least: work.Sureness) -> UnlikeWork | None:
         return work.unlike(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
 
