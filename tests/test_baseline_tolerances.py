@@ -45,7 +45,8 @@ def held(folder, control, tuned, case=CASE, claim=lambda arm: arm.holds_baseline
 
 
 @pytest.mark.parametrize(
-    ("stored", "rig"), [({}, "turns"), ({"rig": "turns"}, "slices"), ({"rig": "turns", "blocks": {}}, "turns")]
+    ("stored", "rig"),
+    [({}, "turns"), ({"rig": "turns"}, "slices"), ({"format": 1, "rig": "turns", "blocks": {}}, "turns")],
 )
 @pytest.mark.parametrize(
     "claim", [lambda arm: arm.holds_baseline(ratio_tolerance=0.2), lambda arm: arm.holds_gap(to="control")]

@@ -157,6 +157,8 @@ def test_an_interrupted_run_is_resumed_and_then_holds_both_formats(suite, cli):
     assert {path: path.read_bytes() for path in launches} == launches
     assert {json.loads(path.read_text())["format"] for path in folder.glob("*.launch.json")} == {1, 2}
     assert cli("report", "runs/interrupted").status == 0
+    again = suite("claims.py", "-m", "h100", "-k", "good", "--tunegate-strict", "--tunegate-resume=runs/interrupted")
+    assert "Verdict: pass (14 pass)." in again.text
 
 
 @pytest.mark.parametrize(("name", "status"), [("ab-interrupted", 0), ("sweep", 0), ("bisect", 1)])

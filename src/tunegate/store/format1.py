@@ -19,8 +19,10 @@ import msgspec
 from tunegate.errors import InputError
 from tunegate.model.blocks import MAX_GAP_SECONDS
 from tunegate.model.quantities import time_in
+from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import RunSpec, command_for, slots_in
 from tunegate.model.versioned import FORMAT, Versioned
+from tunegate.system.lines import json_in
 from tunegate.system.redaction import HIDDEN
 
 Json = dict[str, Any]
@@ -190,14 +192,14 @@ def _case(case: Json, path: Path) -> None:
         if key.startswith("task "):
             case["tasks"][key.removeprefix("task ")] = {_TRACE: {"task": digest}}
     for other in [] if digests else path.parent.glob("*.launch.json"):
-        for name, evaluation in _neighbour(other).get("evaluations", {}).items():
+        for name, evaluation in _neighbour(other, Launch.max_bytes).get("evaluations", {}).items():
             if not evaluation.get("problems"):
                 case["tasks"][name] = {_TRACE: {"answers": len(evaluation.get("answers", []))}}
 
 
 def _launch(launch: Json, path: Path) -> None:
     """An arm's variables and command stood among its settings, and its case had digests of what it was given."""
-    case = _neighbour(path.with_name("case.json"))
+    case = _neighbour(path.with_name("case.json"), CaseRecord.max_bytes)
     name, install, settings = launch["arm"], launch.get("install", ""), launch.setdefault("settings", {})
     build = launch.get("build") or {"source": ""}
     if launch.get("version"):
@@ -219,11 +221,11 @@ def _launch(launch: Json, path: Path) -> None:
         launch["written"] = {_TRACE: started | {"commands": launch.get("commands", [])}}
 
 
-def _neighbour(path: Path) -> Json:
+def _neighbour(path: Path, max_bytes: int) -> Json:
     """Empty if it is damaged. Whoever reads it for its own sake says so."""
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Json)
-    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(json_in(path, max_bytes), type=Json)
+    except (InputError, msgspec.DecodeError, UnicodeError, RecursionError):
         return {}
 
 
