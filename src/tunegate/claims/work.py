@@ -38,13 +38,6 @@ class Sureness(IntEnum):
     FAR = 3  # one launch of each is enough
 
 
-def difference(
-    name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics], least: Sureness = Sureness.SHOWN
-) -> str:
-    found = unlike(name, launches, other_name, others, least)
-    return found._amounts() if found else ""
-
-
 def unlike(
     name: str, launches: Sequence[Metrics], other_name: str, others: Sequence[Metrics], least: Sureness = Sureness.SHOWN
 ) -> UnlikeWork | None:
