@@ -14,7 +14,6 @@ import msgspec
 
 from tunegate.errors import InputError
 from tunegate.load.capacity import find_capacity
-from tunegate.load.checks import remedy
 from tunegate.load.job import Job, Result
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
@@ -46,7 +45,7 @@ def run(
     try:
         return find_capacity(job, load) if job.workload.capacity else summarise(job, load(job))
     except WarmupError as error:
-        return failure(job.requests, f"a warm-up request failed: {error}{remedy(job, str(error))}")
+        return failure(job.requests, f"a warm-up request failed: {error}")
 
 
 def failure(requests: int | None, problem: str) -> Measurement:
