@@ -15,6 +15,7 @@ from tests.support.stored import nights
 from tunegate.errors import InputError
 from tunegate.gate import config
 from tunegate.model.baselines import Baseline
+from tunegate.model.builds import Build
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import Rejudge, RunSpec, Smoke
@@ -118,6 +119,12 @@ def test_a_run_keeps_its_verdict(cli, name, form):
 def test_baselines_are_shown_as_they_were(cli, monkeypatch, where, folder, name):
     monkeypatch.chdir(where)
     assert cli("baseline", "show", "--baselines", folder).out == (LAST / "printed" / f"{name}.txt").read_text()
+
+
+def test_launches_and_baselines_keep_their_builds():
+    build = Build(source="docker://engine:1", version="1.0", packages={"torch": "2.9"})
+    assert baselines.load(LAST / "baselines/h100/broken.json").builds == {"control": build, "tuned": build}
+    assert Run(RUNS["passed"]).case("measured").launches()[0].build == build
 
 
 def test_launches_of_a_baseline_without_blocks_pair_by_their_order():

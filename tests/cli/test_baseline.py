@@ -98,7 +98,8 @@ def test_replacing_a_baseline_keeps_its_history_and_marks_the_break(cli, refresh
     stored.write_text(stored.read_text().replace('"input_len": 8', '"input_len": 9'))
     assert refresh("--replace", tuned=150, noise=0).status == 0
     first, second = baselines.load(stored).history
-    assert (first.figures["load"]["output_throughput"], "input_len is 9" in second.fresh_start) == (200, True)
+    assert first.figure("tuned", "load", "output_throughput") == 200
+    assert "input_len is 9" in second.fresh_start
     shown = cli("baseline", "show").out
     assert ("a break" in shown, "-25.0%" in shown) == (True, False)
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from tunegate.model import roles
 from tunegate.model.arms import ArmRecord
 from tunegate.model.builds import Build
 from tunegate.model.records import Answer, Evaluation, Identity, RigName
@@ -40,11 +39,6 @@ class Revision(Struct, kw_only=True, frozen=True):
     fresh_start: str = ""  # why the revisions before this one are not comparable with it
     provenance: dict[str, str] = {}  # engine versions, driver, host, commit; `source` if quoted
     arms: dict[str, Figures] = {}
-
-    @property
-    def figures(self) -> Figures:
-        """Of the arm under test."""
-        return self.arms.get(roles.subject(list(self.arms)), {})
 
     def figure(self, arm: str, workload: str, metric: str) -> float | None:
         return self.arms.get(arm, {}).get(workload, {}).get(metric)

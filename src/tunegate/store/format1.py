@@ -2,6 +2,9 @@
 
 Each step changes one record's plain JSON in place. Format 1 gained keys over time, so any but the first ones may be
 absent. A resumed run holds files of both formats, so a step cannot count on the format of the files beside its own.
+
+Format 1 did not keep how an arm or a task was written, only a digest or the commands that came of it. That is kept as
+a trace in place of the fields, and `agree` compares it with today's.
 """
 
 import hashlib
@@ -17,7 +20,9 @@ from typing import Any
 import msgspec
 
 from tunegate.errors import InputError
+from tunegate.model.baselines import Baseline
 from tunegate.model.blocks import MAX_GAP_SECONDS
+from tunegate.model.outcomes import RunRecord
 from tunegate.model.quantities import time_in
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import RunSpec, command_for, slots_in
@@ -52,8 +57,8 @@ class Migration:
     """Of records that are read together, such as a case's launches."""
 
     def __init__(self, kind: type[Versioned], records: dict[Path, Json]) -> None:
-        self._step, self._records = _STEPS.get(kind.__name__), records
-        if self._step is _launch:
+        self._step, self._records = _STEPS.get(kind), records
+        if kind is Launch:
             _number_blocks(records.values())
 
     def upgraded(self, path: Path) -> Json:
@@ -191,7 +196,9 @@ def _case(case: Json, path: Path) -> None:
     for key, digest in digests.items():
         if key.startswith("task "):
             case["tasks"][key.removeprefix("task ")] = {_TRACE: {"task": digest}}
-    for other in [] if digests else path.parent.glob("*.launch.json"):
+    if digests:
+        return
+    for other in path.parent.glob("*.launch.json"):
         for name, evaluation in _neighbour(other, Launch.max_bytes).get("evaluations", {}).items():
             if not evaluation.get("problems"):
                 case["tasks"][name] = {_TRACE: {"answers": len(evaluation.get("answers", []))}}
@@ -229,6 +236,42 @@ def _neighbour(path: Path, max_bytes: int) -> Json:
         return {}
 
 
+def _number_blocks(launches: Iterable[Json]) -> None:
+    """Launches without a block share one if they have the same index and ran one straight after the other."""
+    loose = [launch for launch in launches if not launch.get("block")]
+    blocks: list[list[Json]] = []
+    for launch in sorted(loose, key=lambda launch: str(launch.get("started"))):
+        if blocks and _follows(blocks[-1][-1], launch):
+            blocks[-1].append(launch)
+        else:
+            blocks.append([launch])
+    # Below zero, so that they come first and meet no stored number.
+    for number, block in enumerate(blocks, -len(blocks)):
+        for position, launch in enumerate(block):
+            launch |= {"block": number, "position": position}
+
+
+def _follows(first: Json, second: Json) -> bool:
+    try:
+        latest = datetime.fromisoformat(first["started"]) + timedelta(seconds=first.get("seconds", 0) + MAX_GAP_SECONDS)
+        return first["index"] == second["index"] and datetime.fromisoformat(second["started"]) <= latest
+    except (KeyError, ValueError, TypeError, OverflowError):
+        return False  # an uploaded run folder can hold anything
+
+
+def _baseline(baseline: Json, path: Path) -> None:
+    _history(baseline["history"])
+    _baselines_arms(baseline)
+    if baseline["history"][-1]["kind"] == "quoted":
+        return
+    # Where no blocks were stored, the arms alternated, so launches with the same index are the nearest in time.
+    for arm, workloads in baseline["launches"].items():
+        blocks = baseline.setdefault("blocks", {}).setdefault(arm, {})
+        for workload, metrics in workloads.items():
+            count = max(map(len, metrics.values()), default=0)
+            blocks.setdefault(workload, list(range(1, count + 1)))
+
+
 def _baselines_arms(baseline: Json) -> None:
     builds, setups = baseline.get("builds", {}), baseline.get("setups", {})
     baseline["arms"] = {}
@@ -236,6 +279,21 @@ def _baselines_arms(baseline: Json) -> None:
         if name in builds or name in setups:
             written = {_TRACE: {"setup": setups.get(name, "")}}
             baseline["arms"][name] = {"engine": arm["engine"], "written": written, "build": builds.get(name)}
+
+
+def _history(revisions: list[Json]) -> None:
+    """At first only the arm named `tuned` had its figures kept."""
+    for revision in revisions:
+        if not revision.get("arms"):
+            revision["arms"] = {"tuned": revision.get("figures", {})}
+
+
+_STEPS: dict[type[Versioned], Callable[[Json, Path], None]] = {
+    RunRecord: _run,
+    CaseRecord: _case,
+    Launch: _launch,
+    Baseline: _baseline,
+}
 
 
 def is_trace(written: Json) -> bool:
@@ -310,54 +368,3 @@ def _is_same_command(arm: Json, process: Json, command: Json, program: str) -> b
     pairs = list(zip(now, then, strict=True))
     pairs += [(value, command.get("env", {}).get(name, "")) for name, value in variables.items()]
     return all(new == old or _DIFFERS_BY_SITE.search(f"{new} {old}") for new, old in pairs)
-
-
-def _number_blocks(launches: Iterable[Json]) -> None:
-    """Launches without a block share one if they have the same index and ran one straight after the other."""
-    loose = [launch for launch in launches if not launch.get("block")]
-    blocks: list[list[Json]] = []
-    for launch in sorted(loose, key=lambda launch: str(launch.get("started"))):
-        if blocks and _follows(blocks[-1][-1], launch):
-            blocks[-1].append(launch)
-        else:
-            blocks.append([launch])
-    # Below zero, so that they come first and meet no stored number.
-    for number, block in enumerate(blocks, -len(blocks)):
-        for position, launch in enumerate(block):
-            launch |= {"block": number, "position": position}
-
-
-def _follows(first: Json, second: Json) -> bool:
-    try:
-        latest = datetime.fromisoformat(first["started"]) + timedelta(seconds=first.get("seconds", 0) + MAX_GAP_SECONDS)
-        return first["index"] == second["index"] and datetime.fromisoformat(second["started"]) <= latest
-    except (KeyError, ValueError, TypeError, OverflowError):
-        return False  # an uploaded run folder can hold anything
-
-
-def _baseline(baseline: Json, path: Path) -> None:
-    _history(baseline["history"])
-    _baselines_arms(baseline)
-    if baseline["history"][-1]["kind"] == "quoted":
-        return
-    # Where no blocks were stored, the arms alternated, so launches with the same index are the nearest in time.
-    for arm, workloads in baseline["launches"].items():
-        blocks = baseline.setdefault("blocks", {}).setdefault(arm, {})
-        for workload, metrics in workloads.items():
-            count = max(map(len, metrics.values()), default=0)
-            blocks.setdefault(workload, list(range(1, count + 1)))
-
-
-def _history(revisions: list[Json]) -> None:
-    """At first only the arm named `tuned` had its figures kept."""
-    for revision in revisions:
-        if not revision.get("arms"):
-            revision["arms"] = {"tuned": revision.get("figures", {})}
-
-
-_STEPS: dict[str, Callable[[Json, Path], None]] = {
-    "RunRecord": _run,
-    "CaseRecord": _case,
-    "Launch": _launch,
-    "Baseline": _baseline,
-}
