@@ -14,6 +14,7 @@ import pytest
 from tests.support import fakes
 from tunegate import Workload
 from tunegate.claims.repeats import Repeats
+from tunegate.experiment.rigs import hidden_waits
 from tunegate.hardware.cores import Thread, cpu_seconds, queued_seconds, waking_on
 from tunegate.model.records import Measurement
 from tunegate.report.launches import rigs_used
@@ -113,6 +114,17 @@ def test_each_arm_of_a_larger_block_is_checked(real_loop):
     loop.settle([Repeats(arms=list(arms), count=1)])
     assert "late waits on something other than the CPU" in rigs_used(loop.folder.launches())
     assert metrics_of(loop.folder.launches(), "late")["median_ttft_ms"] > 420
+
+
+def test_arms_that_are_equally_short_of_cores_get_no_allowance(real_loop, monkeypatch):
+    # Each arm seems to have waited for a core fifty times as long as it ran.
+    monkeypatch.setattr(hidden_waits, "queued_seconds", lambda pids: 50 * cpu_seconds(pids))
+    seen = []
+    monkeypatch.setattr(
+        hidden_waits, "find_change", lambda usual, other, harmless: next(usual) and seen.append(harmless())
+    )
+    block(real_loop, {"control": COMPUTES, "tuned": COMPUTES})
+    assert 1.12 not in seen[0]["", "median_ttft_ms"]
 
 
 def test_time_without_a_core_is_told_from_time_on_one():

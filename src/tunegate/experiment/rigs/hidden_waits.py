@@ -89,14 +89,14 @@ class _Trials:
         self._latencies = self._measured_latencies()
         self._load = self._short_load()
         self._numbers = count(1)
-        self._stretch = _LEAST_CHANGE  # the largest so far, of an arm that was never stopped
+        self._unfairness = _LEAST_CHANGE  # the largest ratio of the two arms' stretches, without stops
 
     def objection(self) -> Objection | None:
         arms = [launcher.arm for launcher in self._pair]
 
         def harmless_without_stops() -> dict[tuple[str, str], Harmless]:
             # One arm may meet a busier core than the other for many trials running, and that is no wait of its own.
-            ratios = {("", name): Harmless.within(self._stretch) for name in self._latencies}
+            ratios = {("", name): Harmless.within(self._unfairness) for name in self._latencies}
             return {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)} | ratios
 
         def harmless_with_long_stops() -> dict[tuple[str, str], Harmless]:
@@ -147,7 +147,8 @@ class _Trials:
 
     def _unstopped_trials(self) -> Iterator[_Figures]:
         for figures in self._trials(self._unstopped):
-            self._stretch = max(self._stretch, *(figures[launcher.arm, _STRETCH] for launcher in self._pair))
+            less, more = sorted(figures[launcher.arm, _STRETCH] for launcher in self._pair)
+            self._unfairness = max(self._unfairness, more / less)
             yield figures
 
     def _unstopped(self, serve: _Serve) -> None:
