@@ -181,3 +181,17 @@ def test_a_builds_output_is_passed_on_without_its_secrets(capfd, monkeypatch):
     monkeypatch.setenv("DEPLOY_PASSWORD", KEY)
     assert children.run(["sh", "-c", 'echo "using $DEPLOY_PASSWORD" >&2; exit 3'], redacted=True) == 3
     assert capfd.readouterr().out == f"using {HIDDEN}\n"
+
+
+@pytest.mark.parametrize("runner", ["su me -c", "ssh host"])
+def test_init_keeps_the_command_that_another_program_runs(cli, tmp_path, runner):
+    assert cli("init", "--command", f"{runner} 'HF_TOKEN=abcd1234 serve --port {{server.port}}'").status == 0
+    written = (tmp_path / "perf_tests/test_tunegate_defaults.py").read_text()
+    assert "HF_TOKEN=${ENGINE_SECRET} serve --port {server.port}" in written
+
+
+def test_init_refuses_to_hide_a_command_with_its_secret(cli, tmp_path):
+    result = cli("init", "--command", "launcher 'HF_TOKEN=abcd1234 serve --port {server.port}'")
+    assert result.status == 2
+    assert "cannot be told from the command" in result.err
+    assert "abcd1234" not in result.err

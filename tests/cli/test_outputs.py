@@ -1,6 +1,8 @@
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -76,3 +78,10 @@ def test_a_stream_that_leads_to_a_file_keeps_its_earlier_lines(cli, stored):
         cli("report", "run", "-o", f"/dev/fd/{log.fileno()}")
     assert Path("log.txt").read_text().startswith("earlier\n")
     assert "llamacpp_ubatch" in Path("log.txt").read_text()
+
+
+def test_a_page_on_the_standard_output_is_not_overwritten_by_the_summary(cli):
+    Path("h.csv").write_text("time,series,value\n" + "".join(f"{night},tok/s,100\n" for night in range(12)))
+    with Path("page.html").open("w") as page:
+        subprocess.run([sys.executable, "-m", "tunegate", "history", "h.csv", "-o", "/dev/stdout"], stdout=page)
+    assert "<!doctype html>" in Path("page.html").read_text().lower()

@@ -48,3 +48,31 @@ def test_an_edit_of_an_editable_install_is_another_build(tmp_path, packages, bui
     before = build()
     (source / "kernels.py").write_text("size = 128\n")
     assert is_another(before, build())
+
+
+@pytest.mark.parametrize("name", ["sizes.json", "attention.cu", "libkernels.so.12", "_C.so"])
+@pytest.mark.parametrize("is_editable", [False, True])
+def test_any_file_of_a_package_counts_even_if_its_size_stays(tmp_path, packages, build, name, is_editable):
+    root = tmp_path / "source" if is_editable else packages
+    (file := root / "kernels/data" / name).parent.mkdir(parents=True)
+    (root / "kernels/__init__.py").touch()
+    if is_editable:
+        origin = {"url": root.as_uri(), "dir_info": {"editable": True}}
+        (packages / "served-1.0.dist-info/direct_url.json").write_text(json.dumps(origin))
+    else:
+        record = packages / "served-1.0.dist-info/RECORD"
+        record.write_text(f"kernels/data/{name},sha256=one,3\n{record.read_text()}")
+        os.utime(record, (0, 0))
+    file.write_text("512")
+    before = build()
+    file.write_text("128")
+    assert is_another(before, build())
+
+
+@pytest.mark.parametrize("command", ["{}/serve.sh", "sh {}/serve.sh", "env A=1 {}/venv/bin/python -m served"])
+def test_a_wrapper_does_not_show_which_build_runs(tmp_path, build, command):
+    (tmp_path / "serve.sh").write_text(f'#!/bin/sh\nexec {tmp_path}/venv/bin/python -m served "$@"\n')
+    (tmp_path / "serve.sh").chmod(0o755)
+    arm = Arm("custom", "model", command=f"{command.format(tmp_path)} --port {{server.port}}")
+    assert not build_of(engine_named("custom"), arm).is_identified
+    assert build().is_identified

@@ -339,3 +339,10 @@ def test_a_paced_workload_is_followed_by_its_latency(cli, tmp_path):
         write_record(folder.record_path, case)
         remeasure(run, metrics={"output_throughput": 16, "mean_e2el_ms": 100 if night < 4 else 300})
     assert ("cpu/fake/load/mean_e2el_ms/tuned", 4, 3) in shifts(cli("history", "runs", "--json").json())
+
+
+@pytest.mark.parametrize("column", ["rps", "qps", "rate"])
+def test_a_measured_rate_does_not_split_the_figure_that_it_follows(history, column):
+    rows = [(night, "tok/s", value, f"{value / 10:.0f}") for night, value in enumerate(DROP)]
+    (shift,) = history(f"time,series,value,{column}", rows)["changes"]
+    assert shift["ratio"] == pytest.approx(0.8, abs=0.03)

@@ -80,7 +80,7 @@ def command(
     case_arm: Annotated[str | None, Option("--arm", help="With --case: the arm. Default: the one under test.")] = None,
     launches: Annotated[
         int | None,
-        Option(min=2, max=MAX_LAUNCHES, help="The most blocks. Default: 16. --same runs them all, or 8 by default."),
+        Option(min=2, max=MAX_LAUNCHES, help="The most blocks. Default: 16. --same runs them all, or else 8 to 16."),
     ] = None,
     rig: running.Rig = RigChoice.AUTO,
     slots: running.Slots = "1",

@@ -94,6 +94,10 @@ class _Secrets:
     def taken_from(self, words: Sequence[str]) -> list[str]:
         safe_words: list[str] = []
         for word, safe in zip(words, redact(words), strict=True):
+            require(
+                word.count(".port}") == safe.count(".port}"),
+                f"A secret cannot be told from the command around it, in: {safe}. Leave it out, and export it instead.",
+            )
             if safe != word and word not in self._by_word:
                 flag = safe_words[-1:] if safe == HIDDEN else []
                 self._by_word[word] = self._with_variables(safe, " ".join([*flag, safe]))

@@ -32,13 +32,14 @@ class Build(Struct, kw_only=True, frozen=True, omit_defaults=True):
     digest: str = ""  # of the scripts that build or run it, and of the program and its libraries if it is a path
     packages: dict[str, str] = {}  # versions, by name
     code: str = ""  # a digest of its Python packages' files, which can change while their versions do not
+    is_a_wrapper: bool = False  # its program only starts other code, of which nothing is known
 
     @property
     def is_identified(self) -> bool:
         """Whether another build in its place would look different. A prefix or an image's tag may lead anywhere."""
         if self.source.startswith(IMAGE):
             return bool(self.code) or "@sha256:" in self.source
-        return bool(self.source)
+        return bool(self.source) and not self.is_a_wrapper
 
     @property
     def label(self) -> str:

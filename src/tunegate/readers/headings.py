@@ -5,6 +5,7 @@ import re
 from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES
 from tunegate.readers.tables import without_unit
 
+_BARE_RATE = re.compile(r"((req|requests)_)?(rate|qps|rps)")
 _PACE = re.compile(r"((target|offered|fixed|arrival|req|requests?)_)?(rate|qps|rps)")
 _WORKLOAD = re.compile(
     r"(max_)?concurrency|conc|users|burstiness|num_prompts|isl|osl|test|workload|scenario"
@@ -37,6 +38,10 @@ def _is(kind: re.Pattern[str], heading: str) -> bool:
 
 def names_a_pace(heading: str) -> bool:
     return _is(_PACE, heading)
+
+
+def may_be_a_measured_rate(heading: str) -> bool:
+    return _is(_BARE_RATE, heading)
 
 
 def names_a_workload(heading: str) -> bool:

@@ -1,5 +1,6 @@
 """Files that a command writes where the user says. None may take the place of a measurement, or of an input."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -41,7 +42,9 @@ def write_output(path: Path, text: str) -> None:
         write_atomically(path.resolve(), text)
         return
     try:
-        with path.open("ab") as stream:
+        # Opened a second time, a file behind the standard output would be written at two offsets.
+        is_our_output = path.exists() and os.path.samestat(path.stat(), os.fstat(1))
+        with os.fdopen(os.dup(1), "ab") if is_our_output else path.open("ab") as stream:
             stream.write(text.encode())
     except OSError as error:
         raise StorageError(f"Cannot write {path}: {error.strerror}.") from error

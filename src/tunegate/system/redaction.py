@@ -58,7 +58,8 @@ _FLAG = re.compile(
     r"(?:-[A-Za-z]\d?|-[a-z]{2,5}(?:-[a-z]+)*|--[a-z]*|--[a-z]{1,4}\d{1,2}|--[a-z][a-z\d]*[-_][a-z\d_-]+)(?:[=.].*)?",
     re.DOTALL,
 )
-_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
+_SHELL = re.compile(r"(?:.*/)?(?:(?:ba|da|z|k|a)?sh|su|runuser)")
+_SSH = re.compile(r"(?:.*/)?ssh")
 _TAKES_A_COMMAND_LINE = re.compile(r"--(?:[a-z]+-)?(?:args|control|tuned|command)")
 _SHELL_WORD = re.compile(
     r"""[;&|\n]|(?:\\.|'[^']*'|"(?:\\.|[^"\\])*+"|`[^`]*`|\$\([^)]*\)|[^\s;&|'"\\])++""", re.DOTALL
@@ -169,7 +170,8 @@ def _is_a_command_line(args: Sequence[str], place: int) -> bool:
     """Anywhere else, all that follows `NAME=` in a word is the value, spaces included."""
     flag = args[place - 1] if place else ""
     is_a_script = re.fullmatch(r"-[a-z]{0,4}c[a-z]{0,4}", flag) and any(map(_SHELL.fullmatch, args[:place]))
-    return bool(is_a_script or _TAKES_A_COMMAND_LINE.fullmatch(flag))
+    is_remote = " " in args[place] and any(map(_SSH.fullmatch, args[:place]))
+    return bool(is_a_script or is_remote or _TAKES_A_COMMAND_LINE.fullmatch(flag))
 
 
 def _learn_from_line(line: str) -> bool:

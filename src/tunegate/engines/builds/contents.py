@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from tunegate.model.cases import Arm
 
 # As in 0.32.1.dev5+g1a2b3c4d5 and b9222-1a2b3c4.
 _COMMIT_IN_VERSION = re.compile(r"(?:[+.]g|^b\d+-)([0-9a-f]{7,40})\b")
+_LAUNCHER = re.compile(r"(ba|da|z|k|a)?sh|env|nice|numactl|taskset|chrt|stdbuf|sudo|su|ssh|timeout|uvx?|conda")
 
 
 def build_of(engine: Engine, arm: Arm) -> Build:
@@ -41,7 +43,15 @@ def _on_this_machine(engine: Engine, arm: Arm) -> Build:
         commit = cache.commit_of(recipe) if recipe.kind == "git" else build.commit
         return replace(build, source=str(cache.anchored(recipe)), commit=commit, digest=scripts_digest(engine, arm))
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
-    return replace(build, digest=installs.digest_of([program, *libraries, *engine.scripts(arm)]))
+    scripts = engine.scripts(arm)
+    is_a_wrapper = not build.code and bool(scripts or _LAUNCHER.fullmatch(program.name) or _is_a_script(program))
+    return replace(build, digest=installs.digest_of([program, *libraries, *scripts]), is_a_wrapper=is_a_wrapper)
+
+
+def _is_a_script(program: Path) -> bool:
+    with suppress(OSError), program.open("rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def _with_python(build: Build, python: list[str], engine: Engine) -> Build:

@@ -1,20 +1,28 @@
 """Run by an engine's own Python: prints a digest of the code that is installed there, whatever its versions say."""
 
+import base64
 import csv
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+# Scripts, metadata and compiled Python hold the environment's own path.
+_OF_THE_ENVIRONMENT = re.compile(r"^\.\.|^__editable__|\.dist-info/|\.pyc$|\.pth$")
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
+
 
 def content_of(path: Path) -> str:
-    """A library may have gigabytes, so its size stands for it."""
-    if path.suffix == ".py":
-        return hashlib.sha256(path.read_bytes()).hexdigest()
-    return str(path.stat().st_size)
+    """As an installer notes it."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return f"sha256={base64.urlsafe_b64encode(digest.digest()).decode().rstrip('=')}"
 
 
 def installed(package: Distribution) -> Iterator[str]:
@@ -27,8 +35,7 @@ def installed(package: Distribution) -> Iterator[str]:
     # An installer may write the record a moment before the last file.
     written = (root / record).stat().st_mtime + 1
     for name, noted, *_ in rows:
-        # Scripts and metadata hold the environment's own path.
-        if name.startswith("..") or not name.endswith((".py", ".so")) or name.startswith("__editable__"):
+        if _OF_THE_ENVIRONMENT.search(name):
             continue
         path = root / name
         if path.is_file():
@@ -40,11 +47,22 @@ def edited_in_place(package: Distribution) -> Iterator[str]:
     if not origin.get("dir_info", {}).get("editable"):
         return
     root = Path(unquote(urlsplit(origin["url"]).path))
+    in_packages = set()
     for parent, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if name[0] != "." and not Path(parent, name, "pyvenv.cfg").exists()]
-        for path in (Path(parent, name) for name in names if name.endswith((".py", ".so"))):
-            if path.is_file():
+        folders[:] = [name for name in folders if _may_hold_code(Path(parent, name))]
+        if "__init__.py" in names or Path(parent).parent in in_packages:
+            in_packages.add(Path(parent))
+        for name in names:
+            # A package's other files count too, such as the sources of kernels and their tuned sizes.
+            is_part = _CODE.search(name) or Path(parent) in in_packages
+            if is_part and (path := Path(parent, name)).is_file():
                 yield f"{path.relative_to(root)} {content_of(path)}"
+
+
+def _may_hold_code(folder: Path) -> bool:
+    if folder.name.startswith(".") or folder.name == "__pycache__":
+        return False
+    return not any((folder / mark).exists() for mark in ("pyvenv.cfg", "run.json"))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from itertools import pairwise, permutations
 from statistics import fmean
 
 from tunegate.model.series import Reading
-from tunegate.readers.headings import names_a_workload, names_the_work
+from tunegate.readers.headings import may_be_a_measured_rate, names_a_workload, names_the_work
 from tunegate.readers.numbers import any_number_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 
@@ -58,7 +58,9 @@ def _parts(rows: list[_Row], column: str) -> _Parts:
     filled.pop("", None)
     if len(filled) < 2 or len(filled) == len(rows):
         return {}
-    if names_a_workload(column) and LASTING * len(filled) <= len(rows):
+    # A measured rate falls with the figure, and a series for each of its values would hide that fall.
+    is_set = not may_be_a_measured_rate(column)
+    if is_set and names_a_workload(column) and LASTING * len(filled) <= len(rows):
         return parts
     by_night: dict[int, set[str]] = defaultdict(set)
     for (night, _), cell in zip(rows, cells, strict=True):
@@ -66,7 +68,7 @@ def _parts(rows: list[_Row], column: str) -> _Parts:
     nights = list(by_night.values())
     mixed = [night for night in nights if len(night) > 1]
     # Numbers may be measured, and then go with the figure without being its cause.
-    is_a_name = names_the_work(column) or not any(map(any_number_in, filled))
+    is_a_name = (is_set and names_the_work(column)) or not any(map(any_number_in, filled))
     if _is_regular(nights, mixed) or (is_a_name and (_mostly_recurs(mixed) or _moves_figure(rows, nights, filled))):
         firsts = _first_of_each_line(filled)
         return _grouped(rows, [firsts.get(cell, "") for cell in cells])
