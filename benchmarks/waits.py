@@ -14,8 +14,9 @@ from tunegate import Workload
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
-from tunegate.model.findings import JudgedClaim, Verdict
+from tunegate.model.findings import Verdict
 from tunegate.model.metrics import GUARDED
+from tunegate.report.results import Result, result_of
 from tunegate.store.runs import Run
 
 PREFILL_MS, STEP_MS, TOKENS = 80, 15, 8
@@ -23,7 +24,7 @@ COMPUTES = f"--works-by computing --prefill-ms {PREFILL_MS} --step-ms {STEP_MS}"
 LOAD = Workload(input_len=8, output_len=TOKENS, num_prompts=3, max_concurrency=1, warmup=0)
 
 
-def judge(arms: int, waits: str, rig: RigChoice, folder: Path) -> tuple[list[JudgedClaim], str]:
+def judge(arms: int, waits: str, rig: RigChoice, folder: Path) -> tuple[list[Result], str]:
     """The claims that the arm which waits does not regress, and the rig of their last block."""
     others = {f"other{number}": fakes.arm(f"{COMPUTES} -np {number + 5}") for number in range(arms - 2)}
     everyone = {"control": fakes.arm(f"{COMPUTES} -np 1"), "tuned": fakes.arm(f"{COMPUTES} {waits}"), **others}
@@ -34,7 +35,8 @@ def judge(arms: int, waits: str, rig: RigChoice, folder: Path) -> tuple[list[Jud
         claims = [claims_about(loop, "tuned")["load"].does_not_regress(metric) for metric in GUARDED]
         # Claims on the other arms keep them in the blocks.
         company = [claims_about(loop, name)["load"].does_not_regress(GUARDED[0]) for name in others]
-        return loop.settle([*claims, *company])[: len(claims)], loop.folder.launches()[-1].rig
+        judged = loop.settle([*claims, *company])[: len(claims)]
+        return list(map(result_of, judged)), loop.folder.launches()[-1].rig
 
 
 def main() -> None:

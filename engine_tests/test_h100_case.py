@@ -2,6 +2,7 @@ import pytest
 
 from engine_tests.scaled.cards import MIB_OF_80_GB, run_scaled
 from tunegate.model.records import series
+from tunegate.report.results import result_of
 
 
 @pytest.fixture(scope="module")
@@ -11,7 +12,7 @@ def run(tiny_models, tmp_path_factory):
 
 
 def claims(run, *kinds):
-    return [claim for claim in run.record().claims if claim.kind in kinds]
+    return [result_of(claim) for claim in run.record().claims if claim.kind in kinds]
 
 
 def test_every_launch_is_valid_and_every_test_is_judged(run):

@@ -156,6 +156,16 @@ def test_a_resume_under_pytest_keeps_the_marker_and_the_options_but_not_the_budg
     assert spec.budget is None
 
 
+@pytest.mark.parametrize("selection", [["test_it.py"], ["-k", "fake"]])
+def test_a_bare_resume_runs_no_test_that_was_never_selected(suite, tmp_path, selection):
+    (tmp_path / "test_more.py").write_text(
+        (tmp_path / "test_it.py").read_text().replace("case(max", "case(name='b', max")
+    )
+    pytest_here("-m", "cpu", *selection, "--tunegate-budget=1s", "--tunegate-run=run")
+    assert pytest_here("--tunegate-resume=run").status == 0
+    assert [folder.path.name for folder in Run(Path("run")).cases()] == ["fake"]
+
+
 def test_a_case_is_selected_by_its_whole_name(suite, tmp_path):
     cases = "fakes.case(name='np=1'), fakes.case(name='np=16')"
     write_suite(tmp_path, "def test_it(case):\n    assert holds(case)", cases)

@@ -250,7 +250,7 @@ def test_a_changed_secret_is_noticed_and_not_stored(monkeypatch, given_as):
     assert "hunter2" not in stored_text(run)
     in_a_new_shell(monkeypatch)
     assert_unchanged(case_of(fakes.arm(**given_as("hunter2"))), run)
-    assert_noticed(case_of(fakes.arm(**given_as("hunter3"))), run, "the value of a secret")
+    assert_noticed(case_of(fakes.arm(**given_as("hunter3"))), run, "the value of a secret or a variable")
 
 
 def test_a_word_that_only_one_shell_hides_is_no_edit(monkeypatch):
@@ -330,3 +330,21 @@ def test_a_run_under_slurm_that_has_only_its_commands_is_judged_again(args, is_j
         evidence = Loop(case, context, StoredRig(case, run, context.run)).evidence()
     assert bool(evidence.made("control")) == is_judged
     assert not evidence.made("tuned")
+
+
+def test_a_baseline_holds_no_value_of_a_variable_and_still_tells_a_change():
+    def record(hook):
+        return record_of(fakes.arm(env={"HOOK": f"https://hooks.example/{hook}"}))
+
+    kept = record("one").for_baseline()
+    assert "hooks.example" not in str(kept)
+    assert kept.edits_to(record("one")) == []
+    assert kept.edits_to(record("two")) == ["the value of a secret or a variable"]
+
+
+def test_a_launch_that_fails_stays_in_the_series_of_its_arm(real_loop):
+    Path("settings.yaml").write_text("fast")
+    arm = fakes.arm("--say settings.yaml --fault dies")
+    loop = real_loop(case_of(arm))
+    assert not loop.settle([Works(arm="tuned")])[0]
+    assert loop.folder.launches()[0].over_time() == record_of(arm).over_time()

@@ -35,6 +35,8 @@ def printed_by(command, args):
         'sh -c \'echo "$0" "$@"\'',
         "env A=1 bash -ec 'echo $1 $2'",
         "sh passes.sh",
+        "nice -n 0 bash passes.sh",
+        "bash -eo pipefail -c 'echo \"$@\"'",
     ],
 )
 def test_every_argument_arrives(command):
@@ -52,11 +54,18 @@ def test_every_argument_arrives(command):
         ("sh deaf.sh", "--fast"),
         ("sh first.sh 80", "--fast"),
         ("./bare", "--fast"),
+        ("nice -n 0 ./deaf.sh", "--fast"),
+        ("bash -c 'source /dev/null && echo'", "--fast"),
+        ("sh -c '. /dev/null; echo # no shift here'", "--fast"),
     ],
 )
 def test_a_script_that_drops_them_is_refused(command, args):
     with pytest.raises(TunegateError, match="would never reach the server"):
         printed_by(command, args)
+
+
+def test_a_flag_of_the_server_is_not_taken_for_the_shells():
+    assert printed_by("nice bash passes.sh -c 4096", "-ctk q8_0") == "-c 4096 -ctk q8_0"
 
 
 @pytest.mark.parametrize("command", ["sh -c 'echo up'", "sh first.sh up"])

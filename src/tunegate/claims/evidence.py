@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 from msgspec import structs
@@ -77,9 +76,12 @@ class Evidence:
                 return f"Launch {launch.index} of {arm} is invalid: {'; '.join(problems)}"
         if len(versions := {launch.version for launch in counted}) > 1:
             return f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}."
-        for earlier, later in pairwise(launch for launch in counted if launch.files):
-            if edited := earlier.edited_files(later):
-                return f"{edited[0]} was edited between launches {earlier.index} and {later.index} of {arm}."
+        # A launch leaves out a file that was edited while it ran.
+        fullest = max(counted, key=lambda launch: len(launch.files), default=None)
+        for launch in counted:
+            if fullest and (edited := fullest.edited_files(launch)):
+                earlier, later = sorted((fullest.index, launch.index))
+                return f"{edited[0]} was edited between launches {earlier} and {later} of {arm}."
         return ""
 
     def launches(self, arm: str, part: str = "") -> list[Launch]:

@@ -1,7 +1,9 @@
 """A shell passes no argument on unless its script says so."""
 
 import re
+import shutil
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from tunegate.engines.sources import text_of
@@ -10,8 +12,14 @@ from tunegate.errors import InputError
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
 _SHELL_LINE = re.compile(r"#![^\n]*[/ ](?:ba|da|z|k|a)?sh\b")
-_READS_ALL = re.compile(r"\$\{?[@*!]|\b(?:shift|getopts|source)\b|\bfor\s+\w+\s*[;\n]|(?:^|[;&\n])\s*\.\s")
+_LAUNCHER = re.compile(r"(?:.*/)?(?:env|nice|numactl|taskset|chrt|stdbuf|sudo|su|ssh|timeout|uvx?|conda)")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_READS_ALL = re.compile(r"\$\{?[@*!]|\b(?:shift|getopts)\b|\bfor\s+\w+\s*[;\n]")
 _READS_ONE = re.compile(r"\$\{?(\d)")
+
+
+def only_starts_another(program: str) -> bool:
+    return bool(_SHELL.fullmatch(program) or _LAUNCHER.fullmatch(program))
 
 
 def with_arguments(command: Sequence[str], args: Sequence[str]) -> list[str]:
@@ -33,6 +41,7 @@ def check_passed_on(command: Sequence[str], args: Sequence[str]) -> None:
         parameters, is_given_any = words[place:], bool(args)
     else:
         return
+    script = _COMMENT.sub("", script)
     last_read = max(map(int, _READS_ONE.findall(script)), default=-1)
     if is_given_any and not _READS_ALL.search(script) and last_read < len(parameters) - 1:
         raise InputError(
@@ -43,21 +52,26 @@ def check_passed_on(command: Sequence[str], args: Sequence[str]) -> None:
 
 def _place_of_inline_script(words: Sequence[str]) -> int:
     """0 if there is none."""
-    for place, word in enumerate(words[:-1]):
-        if _TAKES_A_SCRIPT.fullmatch(word) and any(map(_SHELL.fullmatch, words[:place])):
-            # After a script's file, -c is that script's own flag.
-            return 0 if _script_file(words[:place]) else place + 1
+    among_the_shells_options = False
+    for place, (word, following) in enumerate(pairwise(words)):
+        if _SHELL.fullmatch(word):
+            among_the_shells_options = True
+        elif among_the_shells_options and _TAKES_A_SCRIPT.fullmatch(word) and not following.startswith("-"):
+            return place + 1
+        elif among_the_shells_options and not (word.startswith("-") or words[place - 1].endswith("o")):
+            return 0  # a script's file, after which -c is that script's own flag
     return 0
 
 
 def _script_file(words: Sequence[str]) -> tuple[int, str] | None:
     """The place and the text of the shell script that the command starts."""
     for place, word in enumerate(words):
-        if word.startswith("-") or _SHELL.fullmatch(word):
+        if word.startswith("-") or only_starts_another(word):
             continue
         text = text_of(Path(word))
         if text and (word.endswith(".sh") or _SHELL_LINE.match(text)):
             return place, text
-        if not (Path(word).name == "env" or "=" in word):
+        # What is no program is a launcher's own, such as the cores of taskset.
+        if not place or shutil.which(word):
             break
     return None

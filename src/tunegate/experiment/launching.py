@@ -241,8 +241,8 @@ class Launcher:
             self.spoil(None, str(error))
 
     def _what_ran(self) -> ArmRecord:
-        # A file that has changed meanwhile is one that the engine writes. After a failure, that cannot be told.
-        afterwards = [] if self.problems else given.named_files(self.deployment.arm)
+        # A file that has changed meanwhile is one that the engine writes.
+        afterwards = given.named_files(self.deployment.arm)
         return replace(
             self._record,
             files=[file for file in self._record.files if file in afterwards],

@@ -67,8 +67,10 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
         return self.settings | shown
 
     def for_baseline(self) -> "ArmRecord":
-        """Without what belongs to one launch or one shell."""
-        return ArmRecord(engine=self.engine, written=self.written, seal=self.seal, files=self.files, build=self.build)
+        """Without what belongs to one launch or one shell. Baselines are public, so the seal stands for variables."""
+        written = _with_variables_hidden(self.written)
+        seal = self.seal if written == self.written else self._sealed()
+        return ArmRecord(engine=self.engine, written=written, seal=seal, files=self.files, build=self.build)
 
     def ran_as(self, other: "ArmRecord") -> bool:
         """Whether the same build was started in the same way. Only their resolved settings can then differ."""
@@ -93,7 +95,7 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
             if not (_may_be_one(old, new) or _may_be_one(self._by_content(old), now._by_content(new))):
                 edits.append(f"{name} {old or 'unset'} -> {new or 'unset'}")
         if not edits and (self.seal or now.seal) and self._sealed() != now._sealed():
-            edits.append("the value of a secret")
+            edits.append("the value of a secret or a variable")
         return edits + [f"the content of {path}" for path in self.edited_files(now)]
 
     def over_time(self) -> list[object]:
@@ -116,6 +118,15 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
 
     def _sealed(self) -> str:
         return self.seal or seal_of(self.written)
+
+
+def _with_variables_hidden(written: Written) -> Written:
+    hidden = dict(written)
+    if "env" in written:
+        hidden["env"] = dict.fromkeys(written["env"], HIDDEN)
+    if "processes" in written:
+        hidden["processes"] = [_with_variables_hidden(process) for process in written["processes"]]
+    return hidden
 
 
 def differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

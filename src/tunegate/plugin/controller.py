@@ -49,6 +49,7 @@ class Controller:
         node.workerinput["tunegate"] = {
             "run": str(self._run.path),
             "deadline": self._options.deadline,
+            "tests": sorted(self._options.only_tests),
             "grouped": self._config.option.dist == "loadgroup",
         }
 

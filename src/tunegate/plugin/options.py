@@ -33,6 +33,7 @@ class Options:
     deadline: float | None
     plan: bool
     resume: bool
+    only_tests: frozenset[str]  # of a resumed run that is given no selection. Otherwise empty
 
 
 def options_of(config: pytest.Config) -> Options:
@@ -46,12 +47,18 @@ def options_of(config: pytest.Config) -> Options:
     root = config.rootpath if config.inipath else site.suite_root()
     run = _run(config, root)
     spec = _spec(config, run)
-    option.markexpr = spec.marker
     deadline = None if spec.budget is None else time.time() + spec.budget
+    only_tests: frozenset[str] = frozenset()
+    if option.tunegate_resume and not option.markexpr:
+        record = run.record()
+        only_tests = frozenset([*record.pending, *(outcome.test for outcome in record.outcomes)])
+        option.markexpr = spec.marker
     if shared := getattr(config, "workerinput", {}).get("tunegate"):
-        deadline, option.loadgroup = shared["deadline"], shared["grouped"]
+        deadline, only_tests, option.loadgroup = shared["deadline"], frozenset(shared["tests"]), shared["grouped"]
+    if only_tests and spec.files and config.args_source is not config.ArgsSource.ARGS:
+        config.args = list(spec.files)
     baselines = Path(spec.baselines or site.baselines(root)).absolute()
-    return Options(spec, run, baselines, deadline, option.tunegate_plan, bool(option.tunegate_resume))
+    return Options(spec, run, baselines, deadline, option.tunegate_plan, bool(option.tunegate_resume), only_tests)
 
 
 def _run(config: pytest.Config, root: Path) -> Run:
@@ -86,7 +93,8 @@ def _spec(config: pytest.Config, run: Run) -> RunSpec:
         baselines=str(option.tunegate_baselines or earlier.baselines),
         gate=shlex.split(option.tunegate_gate or ""),
     )
-    if option.tunegate_resume and (is_narrowed(config) or not spec.marker):
+    was_typed = bool(spec.marker) and not hasattr(config, "workerinput")
+    if option.tunegate_resume and (is_narrowed(config) or not was_typed):
         # The run's own selection is the one that would finish it.
         spec = replace(spec, words=earlier.words, files=earlier.files, marker=spec.marker or earlier.marker)
     return spec

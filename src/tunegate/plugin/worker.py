@@ -127,12 +127,11 @@ class Worker:
 
     def _select(self, collected: list[pytest.Item], selected: list[pytest.Item]) -> None:
         self.cases = selection.suite_of(collected)
-        if only := self._config.option.tunegate_case:
-            if only not in self.cases:
-                raise unknown("case", only, self.cases)
-            others = [item for item in selected if self.cases[only] not in cases_of(item)]
-            selected[:] = [item for item in selected if self.cases[only] in cases_of(item)]
-            self._config.hook.pytest_deselected(items=others)
+        only_case = self._config.option.tunegate_case
+        if only_case and only_case not in self.cases:
+            raise unknown("case", only_case, self.cases)
+        self._config.hook.pytest_deselected(items=[item for item in selected if not self._is_wanted(item)])
+        selected[:] = filter(self._is_wanted, selected)
         self.needs = selection.needs_of(selected)
         # A case's tests run together, so that it leases its hardware once.
         order = {name: place for place, name in enumerate(self.needs)}
@@ -145,6 +144,14 @@ class Worker:
                 self._loop(case).require_resumable()
             elif self._options.run.case(case.name).record_path.exists():
                 raise InputError(f"To resume {case.name}, add: -m {case.hardware.name}")
+
+    def _is_wanted(self, item: pytest.Item) -> bool:
+        only_case, only_tests = self._config.option.tunegate_case, self._options.only_tests
+        if only_case and self.cases[only_case] not in cases_of(item):
+            return False
+        # A file stands for its tests if it could not be collected.
+        test = name_of(item.nodeid)
+        return not only_tests or test in only_tests or test.partition("::")[0] in only_tests
 
     def _tell_controller(self, name: str, value: object) -> None:
         getattr(self._config, "workeroutput", {})[f"tunegate_{name}"] = value

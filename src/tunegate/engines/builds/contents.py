@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tunegate.engines import installs
+from tunegate.engines import installs, shells
 from tunegate.engines.base import Engine
 from tunegate.engines.builds import cache
 from tunegate.model.builds import IMAGE, Build, recipe_in
@@ -15,7 +15,6 @@ from tunegate.model.cases import Arm
 
 # As in 0.32.1.dev5+g1a2b3c4d5 and b9222-1a2b3c4.
 _COMMIT_IN_VERSION = re.compile(r"(?:[+.]g|^b\d+-)([0-9a-f]{7,40})\b")
-_LAUNCHER = re.compile(r"(ba|da|z|k|a)?sh|env|nice|numactl|taskset|chrt|stdbuf|sudo|su|ssh|timeout|uvx?|conda")
 
 
 def build_of(engine: Engine, arm: Arm) -> Build:
@@ -44,7 +43,7 @@ def _on_this_machine(engine: Engine, arm: Arm) -> Build:
         return replace(build, source=str(cache.anchored(recipe)), commit=commit, digest=scripts_digest(engine, arm))
     libraries = sorted(program.resolve().parent.glob("lib*.so*"))
     scripts = engine.scripts(arm)
-    is_a_wrapper = not build.code and bool(scripts or _LAUNCHER.fullmatch(program.name) or _is_a_script(program))
+    is_a_wrapper = not build.code and bool(scripts or shells.only_starts_another(program.name) or _is_a_script(program))
     return replace(build, digest=installs.digest_of([program, *libraries, *scripts]), is_a_wrapper=is_a_wrapper)
 
 

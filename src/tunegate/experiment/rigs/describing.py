@@ -116,9 +116,13 @@ def changes_of_case(known: CaseRecord, record: CaseRecord) -> list[str]:
 
 
 def edits_since(launches: Sequence[Launch], arm: Arm) -> list[str]:
-    """Of what an arm was given. Every launch is asked, since one that crashed does not know all of its files."""
-    now = given.record_of(arm)
-    return list(dict.fromkeys(edit for launch in launches for edit in edits(launch, now, given.written(arm))))
+    """Of what an arm was given."""
+    now, found = given.record_of(arm), []
+    for launch in launches:
+        # A launch that failed may not have come to write a file, which then looks like one that it reads.
+        then = replace(launch, files=[]) if launch.problems else launch
+        found += edits(then, now, given.written(arm))
+    return list(dict.fromkeys(found))
 
 
 def changes_since(launches: Sequence[Launch], case: Case, build: Build | None) -> list[str]:
