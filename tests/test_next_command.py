@@ -114,7 +114,7 @@ def test_no_advised_command_is_refused(cli, tmp_path, monkeypatch):
         result = execute(found[1], cli)
         assert not result.is_refused, f"{seed}: {found[1]}\n{result.text}"
         advised[kind_of(found[1])] += 1
-    assert set(advised) == {"pytest", "resume", "tail", "ab", "sweep", "bisect", "doctor", "explain", "report"}, advised
+    assert set(advised) >= {"pytest", "resume", "tail", "ab", "sweep", "bisect", "doctor", "explain"}, advised
 
 
 def kind_of(command):
@@ -137,6 +137,12 @@ def suite(tmp_path, monkeypatch):
 
 def test_a_smoke_run_advises_the_full_run_in_a_new_folder(suite):
     assert "Next: pytest -m cpu\n" in pytest_here("-m", "cpu", "--tunegate-smoke", "--tunegate-run", "first").text
+
+
+def test_a_failure_of_the_only_arm_that_ran_advises_its_report(suite, cli, tmp_path):
+    write_suite(tmp_path, "def test_it(case):\n    assert case.tuned.logs('never written', unlike=None)")
+    assert "Next: tunegate report run\n" in pytest_here("-m", "cpu", "--tunegate-run=run").text
+    assert not execute("tunegate report run", cli).is_refused
 
 
 def test_a_rejudging_that_lacks_launches_advises_a_measurement(suite, tmp_path):

@@ -11,6 +11,7 @@ from tunegate.claims.speed import Gains
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.experiment.arms import Experiment
 from tunegate.hardware import gpus, leases, processes
+from tunegate.model.reasons import AttachedServer
 from tunegate.readers.logs import failure_cause
 from tunegate.system import children
 
@@ -71,7 +72,8 @@ def test_an_attached_server_is_one_launch_without_a_log(one_arm):
             (repeated,) = attached.loop.settle(
                 [Gains(arm="tuned", against="tuned", part="load", metric="output_throughput", at_least=0, limit=2)]
             )
-            assert (repeated.verdict, "one launch only" in repeated.notes[0]) == ("inconclusive", True)
+            assert repeated.verdict == "inconclusive"
+            assert isinstance(repeated.reason, AttachedServer)
             with pytest.raises(UnavailableError, match="no log"):
                 Experiment(attached.loop).tuned.never_logs("error")
         finally:

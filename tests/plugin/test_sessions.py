@@ -47,18 +47,23 @@ def test_the_plan_gives_gpu_hours(session, options, bill):
 
 
 @pytest.mark.parametrize(
-    ("body", "args", "reason"),
+    ("body", "reason"),
     [
-        ("assert case.tuned['load'].holds_baseline()", [], "tunegate baseline refresh -m cpu"),
-        ("assert case.tuned['load'].does_not_regress()", ["--tunegate-budget=0s"], "budget is spent"),
-        ("pytest.skip('not today')", [], "not today"),
+        ("assert case.tuned['load'].holds_baseline()", "tunegate baseline refresh -m cpu"),
+        ("pytest.skip('not today')", "not today"),
     ],
 )
-def test_what_was_not_measured_fails_in_strict_mode(session, body, args, reason):
-    lenient, strict = (session(body, "-m", "cpu", "-rsx", *args, *mode) for mode in ([], ["--tunegate-strict"]))
+def test_what_was_not_measured_fails_in_strict_mode(session, body, reason):
+    lenient, strict = (session(body, "-m", "cpu", "-rsx", *mode) for mode in ([], ["--tunegate-strict"]))
     assert (lenient.ret, strict.ret) == (0, 1)
     assert reason in lenient.text
     assert reason in strict.text
+
+
+def test_a_spent_budget_fails_in_any_mode(session):
+    result = session("assert case.tuned['load'].does_not_regress()", "-m", "cpu", "--tunegate-budget=0s")
+    assert result.ret == 1
+    assert "budget is spent" in result.text
 
 
 def test_an_empty_selection_fails_in_strict_mode(pytester):
