@@ -9,15 +9,14 @@ from typer import Option
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
-from tunegate.cli import running
 from tunegate.cli.forms import fraction_option
-from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.output import print_json
+from tunegate.cli.running import Asked, running, with_run_options
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.planner import Range
-from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model import roles
 from tunegate.model.builds import as_install
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
@@ -37,7 +36,7 @@ from tunegate.system.files import shown
 _WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8
 # A case brings its own arms, hardware, workloads and tolerances.
-_ALLOWED_WITH_CASE = {"same", "case_reference", "case_arm", "launches", *running.RUN_OPTIONS}
+_ALLOWED_WITH_CASE = ("--same", "--case", "--arm", "--launches")
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 _Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
 _Command = Annotated[str, Option(help="In place of --command, for this arm.")]
@@ -45,8 +44,8 @@ _Url = Annotated[str | None, Option(help="Attach to this server, and start nothi
 
 
 @with_traffic
+@with_run_options
 def command(
-    context: typer.Context,
     *,
     control: shared.ControlArgs = "",
     tuned: shared.TunedArgs = "",
@@ -82,16 +81,9 @@ def command(
         int | None,
         Option(min=2, max=MAX_LAUNCHES, help="The most blocks. Default: 16. --same runs them all, or else 8 to 16."),
     ] = None,
-    rig: running.Rig = RigChoice.AUTO,
-    slots: running.Slots = "1",
-    budget: running.Budget = None,
-    resume: running.Resume = None,
-    plan: running.PlanFlag = False,
-    smoke: running.SmokeFlag = False,
-    as_json: JsonFlag = False,
+    asked: Asked,
 ) -> None:
     """Launch two arms in blocks, and judge throughput and latency."""
-    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
 
     def arm(own_args: str, own_env: list[str] | None, own_command: str, install: str | None, url: str | None) -> Arm:
         variables = [*(env or ()), *(own_env or ())]
@@ -100,7 +92,7 @@ def command(
         )
 
     if case_reference or case_arm:
-        _check_options_beside_case(context, same, case_reference)
+        _check_options_beside_case(asked, same, case_reference)
         case = _against_itself(shared.load_case(str(case_reference)), case_arm)
     else:
         arms = {
@@ -125,7 +117,7 @@ def command(
     noise: dict[str, Noise] = {}
     repeats = launches or min(_CALIBRATION_BLOCKS, case.max_launches)
     planned = Range(repeats, repeats, case.max_launches).times(2) if same else None
-    with running.running(case, asked, launches=planned, retry_invalid=True) as loop:
+    with running(case, asked, launches=planned, retry_invalid=True) as loop:
         claims = _claims(loop, metric, gains, expect_log or [])
         if same:
             loop.settle([Repeats(arms=list(case.arms), count=repeats)])
@@ -133,20 +125,19 @@ def command(
         if same:
             noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in case.workloads}
     run = loop.context.run
-    if as_json:
+    if asked.as_json:
         _print_json(run, noise)
     else:
         _print_text(run, noise)
     raise typer.Exit(run.record().verdict.exit_status)
 
 
-def _check_options_beside_case(context: typer.Context, same: bool, reference: str | None) -> None:
+def _check_options_beside_case(asked: Asked, same: bool, reference: str | None) -> None:
     if not (same and reference):
         raise InputError("To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest.")
-    given = running.given_options(context)
-    for parameter in context.command.params:
-        if parameter.name in given.keys() - _ALLOWED_WITH_CASE:
-            raise InputError(f"{parameter.opts[0]} does not go with --case, which has its own arms and workloads.")
+    for flag in asked.flags:
+        if flag not in _ALLOWED_WITH_CASE:
+            raise InputError(f"{flag} does not go with --case, which has its own arms and workloads.")
 
 
 def _against_itself(case: Case, name: str | None) -> Case:

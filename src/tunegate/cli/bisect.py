@@ -8,12 +8,11 @@ import typer
 from typer import Option
 
 from tunegate.cli import launching as shared
-from tunegate.cli import running
 from tunegate.cli.forms import fraction_option
-from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.output import print_json
+from tunegate.cli.running import Asked, running, with_run_options
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.engines.builds import git
-from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
@@ -32,8 +31,8 @@ _WORKLOAD = "load"
 
 
 @with_traffic
+@with_run_options
 def command(
-    context: typer.Context,
     *,
     builds: Annotated[Path | None, Option(help="A file with one build on each line, oldest first.")] = None,
     commits: Annotated[str | None, Option(help="GOOD..BAD, in place of --builds.")] = None,
@@ -56,16 +55,9 @@ def command(
     launches: Annotated[
         int, Option(min=2, max=MAX_BISECT_BLOCKS, help="The most blocks, each of two launches.")
     ] = DEFAULT_BLOCKS,
-    rig: running.Rig = RigChoice.AUTO,
-    slots: running.Slots = "1",
-    budget: running.Budget = None,
-    resume: running.Resume = None,
-    plan: running.PlanFlag = False,
-    smoke: running.SmokeFlag = False,
-    as_json: JsonFlag = False,
+    asked: Asked,
 ) -> None:
     """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
-    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
     listed = {f"build{number}": build for number, build in enumerate(_listed(builds, commits, repo, build_command), 1)}
     base = shared.arm(engine, model, args, env, program)
     arms = {name: replace(base, install=build.install) for name, build in listed.items()}
@@ -89,9 +81,9 @@ def command(
         )
     planner = BisectPlanner(len(listed), launches)
     planned = planner.launches()
-    with running.running(case, asked, planner=planner, launches=planned, retry_invalid=True, lazy=True) as loop:
+    with running(case, asked, planner=planner, launches=planned, retry_invalid=True, lazy=True) as loop:
         answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
-    if as_json:
+    if asked.as_json:
         print_json(answer)
     else:
         print(as_text(answer))

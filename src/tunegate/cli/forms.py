@@ -1,7 +1,8 @@
 """The forms that options take, the same in every command."""
 
-from collections.abc import Callable
-from functools import partial
+import inspect
+from collections.abc import Callable, Collection
+from functools import partial, wraps
 from typing import Any
 
 import typer
@@ -27,6 +28,25 @@ def _parser(parse: Callable[[str], float]) -> Callable[[str | float], float]:
             raise typer.BadParameter(f"it {error}.") from error
 
     return parsed
+
+
+def with_options(
+    command: Callable[..., None], name: str, options: Collection[inspect.Parameter], combine: Callable[..., object]
+) -> Callable[..., None]:
+    """Puts the options in the place of the command's parameter `name`, which gets what `combine` makes of them."""
+
+    @wraps(command)
+    def spliced(**given: Any) -> None:
+        given[name] = combine(**{option.name: given.pop(option.name) for option in options})
+        command(**given)
+
+    parameters = []
+    for parameter in inspect.signature(command).parameters.values():
+        for each in options if parameter.name == name else [parameter]:
+            parameters.append(each.replace(kind=each.KEYWORD_ONLY))
+    spliced.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spliced.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spliced
 
 
 def column_names(given: list[str] | None) -> list[str]:

@@ -1,9 +1,10 @@
 """A run outside pytest, for `ab`, `sweep` and `bisect`: the options that say how to run, and the run itself."""
 
+import inspect
 import shlex
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +13,8 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer import Option
 
-from tunegate.cli.forms import time_option
-from tunegate.cli.output import print_json
+from tunegate.cli.forms import time_option, with_options
+from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.plan import as_lines, plan_for
@@ -38,7 +39,7 @@ from tunegate.system.files import shown
 from tunegate.system.redaction import HIDDEN
 
 # These have fields in the spec, or are about one session only.
-RUN_OPTIONS = {"rig", "slots", "budget", "resume", "plan", "smoke", "as_json"}
+_RUN_OPTIONS = {"rig", "slots", "budget", "resume", "plan", "smoke", "wants_json"}
 
 
 def _default_to_the_runs_options(context: typer.Context, folder: Path | None) -> Path | None:
@@ -48,15 +49,15 @@ def _default_to_the_runs_options(context: typer.Context, folder: Path | None) ->
     return folder
 
 
-Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
 Slots = Annotated[str, Option(metavar="N|auto", help="Run blocks side by side on up to N sets of GPUs.")]
 Budget = Annotated[float | None, time_option("m", "Stop launching within 90m, 2h or 45s. A bare number is minutes.")]
-Resume = Annotated[
+_Resume = Annotated[
     Path | None,
     Option(is_eager=True, callback=_default_to_the_runs_options, help="Go on with this run folder, and its options."),
 ]
-PlanFlag = Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")]
-SmokeFlag = Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")]
+_Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
+_Plan = Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")]
+_Smoke = Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")]
 
 
 @dataclass(frozen=True)
@@ -65,17 +66,23 @@ class Asked:
     resume: Path | None = None
     plan: bool = False
     as_json: bool = False
+    flags: Collection[str] = ()  # of the options among the spec's words
 
 
-def asked(
+def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command's parameter `asked` gets what the options say."""
+    return with_options(command, "asked", inspect.signature(_asked).parameters.values(), _asked)
+
+
+def _asked(
     context: typer.Context,
-    rig: RigChoice,
-    slots: str,
-    budget: float | None,
-    resume: Path | None,
-    plan: bool,
-    smoke: bool,
-    wants_json: bool,
+    rig: _Rig = RigChoice.AUTO,
+    slots: Slots = "1",
+    budget: Budget = None,
+    resume: _Resume = None,
+    plan: _Plan = False,
+    smoke: _Smoke = False,
+    wants_json: JsonFlag = False,
 ) -> Asked:
     require(not (smoke and resume), "--smoke starts each arm once and proves nothing, so it takes no --resume.")
     spec = RunSpec(
@@ -86,7 +93,9 @@ def asked(
         slots=slots_in(slots, "--slots"),
         rig=rig.value,
     )
-    return Asked(spec, resume, plan, wants_json)
+    given = _given_options(context).keys() - _RUN_OPTIONS
+    flags = [parameter.opts[0] for parameter in context.command.params if parameter.name in given]
+    return Asked(spec, resume, plan, wants_json, flags)
 
 
 def _parsed(context: typer.Context, words: list[str]) -> dict[str, Any]:
@@ -95,7 +104,7 @@ def _parsed(context: typer.Context, words: list[str]) -> dict[str, Any]:
     return dict(options)
 
 
-def given_options(context: typer.Context) -> dict[str, Any]:
+def _given_options(context: typer.Context) -> dict[str, Any]:
     """Those that were typed, and those that a resumed run had."""
     args: list[str] = context.obj
     typed = _parsed(context, args[args.index(context.info_name or "") + 1 :])
@@ -108,9 +117,9 @@ def given_options(context: typer.Context) -> dict[str, Any]:
 
 
 def typed_words(context: typer.Context, without: Collection[str] = ()) -> list[str]:
-    given, words = given_options(context), []
+    given, words = _given_options(context), []
     for parameter in context.command.params:
-        if parameter.name not in given or parameter.name in (*RUN_OPTIONS, *without):
+        if parameter.name not in given or parameter.name in (*_RUN_OPTIONS, *without):
             continue
         flag, value = parameter.opts[0], given[parameter.name]
         if value is True:

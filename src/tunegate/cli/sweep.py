@@ -9,12 +9,11 @@ from typer import Option
 from tunegate.claims.ranking import Race
 from tunegate.claims.sweep import Ranks
 from tunegate.cli import launching as shared
-from tunegate.cli import running
-from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.output import print_json
+from tunegate.cli.running import Asked, running, with_run_options
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
 from tunegate.cli.vary import Grid
 from tunegate.engines import engine_named
-from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.model.arms import Settings
 from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob
 from tunegate.model.records import Launch
@@ -27,8 +26,8 @@ from tunegate.system.files import shown
 
 
 @with_traffic
+@with_run_options
 def command(
-    context: typer.Context,
     *,
     vary: Annotated[list[str], Option(help="-ub=32,64, NAME=1,2, or a switch alone, for off and on. Repeat it.")],
     args: shared.SharedArgs = "",
@@ -45,16 +44,9 @@ def command(
         int, Option(min=2, max=MAX_LAUNCHES, help="The most blocks for the race, and again to confirm its leader.")
     ] = 5,
     seed: Annotated[int, Option(help="For the order of launches.")] = 0,
-    rig: running.Rig = RigChoice.AUTO,
-    slots: running.Slots = "1",
-    budget: running.Budget = None,
-    resume: running.Resume = None,
-    plan: running.PlanFlag = False,
-    smoke: running.SmokeFlag = False,
-    as_json: JsonFlag = False,
+    asked: Asked,
 ) -> None:
     """Launch every combination of the values, rank them, and confirm the winner."""
-    asked = running.asked(context, rig, slots, budget, resume, plan, smoke, as_json)
     base = shared.arm(engine, model, args, env, program)
     grid = Grid(vary)
     varied = {arm: grid.varied(base, arm) for arm in grid.arms}
@@ -70,7 +62,7 @@ def command(
         max_launches=launches,
     )
     planner = SweepPlanner(seed, launches)
-    with running.running(case, asked, planner=planner, launches=planner.launches(len(values))) as loop:
+    with running(case, asked, planner=planner, launches=planner.launches(len(values))) as loop:
         loop.ask([Ranks(knob=knob, limit=launches)])
         evidence = loop.evidence()
     run, made = loop.context.run, evidence.history
@@ -79,7 +71,7 @@ def command(
     read_back: dict[str, Settings] = {}
     for launch in made:
         read_back.setdefault(knob.values[launch.arm], {}).update(_read_back(varied[launch.arm], grid.switches, launch))
-    if as_json:
+    if asked.as_json:
         standings = Race(knob, evidence, ranking.winner).standings().values()
         print_json(
             {

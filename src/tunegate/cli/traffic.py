@@ -5,14 +5,13 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
 from typer import Option
 
-from tunegate.cli.forms import fraction_option, time_option
+from tunegate.cli.forms import fraction_option, time_option, with_options
 from tunegate.errors import InputError
 from tunegate.model.fields import fits_a_header, require
 from tunegate.model.metrics import higher_is_better
@@ -68,22 +67,8 @@ _OTHER_FORMS: dict[str, tuple[Any, Any]] = {
 
 
 def with_traffic(command: Callable[..., None]) -> Callable[..., None]:
-    """Puts the options in the place of the command's parameter `traffic`, which gets their fields."""
-
-    @wraps(command)
-    def spliced(**given: Any) -> None:
-        traffic = _as_fields({name: given.pop(name) for name in _OPTIONS})
-        command(traffic=traffic, **given)
-
-    parameters: list[inspect.Parameter] = []
-    for parameter in inspect.signature(command).parameters.values():
-        if parameter.name == "traffic":
-            parameters += map(_parameter, _OPTIONS)
-        else:
-            parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
-    spliced.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    spliced.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return spliced
+    """The command's parameter `traffic` gets the fields that the options give."""
+    return with_options(command, "traffic", list(map(_parameter, _OPTIONS)), _as_fields)
 
 
 def _parameter(name: str) -> inspect.Parameter:
@@ -92,7 +77,7 @@ def _parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _as_fields(given: Fields) -> Fields:
+def _as_fields(**given: Any) -> Fields:
     if given["text_file"]:
         conflict = "--text-file gives natural prompts, so it does not go with --prompt-kind random."
         require(given["prompt_kind"] != "random", conflict)

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
-from tunegate.model.findings import ClaimKind, Finding, JudgedClaim, LogLines, Ratio, Verdict
+from tunegate.model.findings import JudgedClaim, LogLines, Ratio
 from tunegate.report.claims import flips, notes
 
 _STRUCTURE = {"finding", "step", "type"}
@@ -25,10 +25,6 @@ class Result(JudgedClaim, frozen=True):
 
 def result_of(judged: JudgedClaim) -> Result:
     return Result(**asdict(judged))
-
-
-def unjudged(case: str, kind: ClaimKind, why: str) -> Result:
-    return Result(case=case, kind=kind, predicate=why, finding=Finding(verdict=Verdict.INCONCLUSIVE))
 
 
 def as_json(claim: JudgedClaim) -> dict[str, Any]:
