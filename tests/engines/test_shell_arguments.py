@@ -54,6 +54,8 @@ def test_every_argument_arrives(command):
         ("sh deaf.sh", "--fast"),
         ("sh first.sh 80", "--fast"),
         ("./bare", "--fast"),
+        ("bash -c -e echo", "--fast"),
+        ("bash -c -o pipefail echo", "--fast"),
         ("nice -n 0 ./deaf.sh", "--fast"),
         ("bash -c 'source /dev/null && echo'", "--fast"),
         ("sh -c '. /dev/null; echo # no shift here'", "--fast"),

@@ -3,7 +3,6 @@
 import re
 import shutil
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from tunegate.engines.sources import text_of
@@ -52,14 +51,15 @@ def check_passed_on(command: Sequence[str], args: Sequence[str]) -> None:
 
 def _place_of_inline_script(words: Sequence[str]) -> int:
     """0 if there is none."""
-    among_the_shells_options = False
-    for place, (word, following) in enumerate(pairwise(words)):
-        if _SHELL.fullmatch(word):
-            among_the_shells_options = True
-        elif among_the_shells_options and _TAKES_A_SCRIPT.fullmatch(word) and not following.startswith("-"):
-            return place + 1
-        elif among_the_shells_options and not (word.startswith("-") or words[place - 1].endswith("o")):
-            return 0  # a script's file, after which -c is that script's own flag
+    is_after_a_shell = takes_a_script = False
+    for place, word in enumerate(words):
+        if _SHELL.fullmatch(word) and not takes_a_script:
+            is_after_a_shell = True
+        elif is_after_a_shell and word.startswith("-"):
+            takes_a_script |= bool(_TAKES_A_SCRIPT.fullmatch(word))
+        elif is_after_a_shell and not words[place - 1].endswith("o"):
+            # The shell's options end here. After a script's file, -c is that script's own flag.
+            return place if takes_a_script else 0
     return 0
 
 
