@@ -83,7 +83,7 @@ def test_scancel_leaves_nothing(cluster, tmp_path):
     assert job.run.record().verdict == "invalid"
 
 
-COUNT_GPUS = "from tunegate.hardware import slurm; print([len(slurm.gpus_of(node)) for node in slurm.addresses()])"
+COUNT_GPUS = "from tunegate.hosts import slurm; print([len(slurm.gpus_of(node)) for node in slurm.addresses()])"
 
 
 @pytest.mark.parametrize(

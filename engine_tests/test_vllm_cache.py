@@ -15,7 +15,7 @@ import pytest
 
 from cases.llamacpp import MODEL
 from tunegate.engines.models import download
-from tunegate.hardware.processes import free_ports
+from tunegate.hosts.processes import free_ports
 
 ON_CPU = ["--max-model-len=2048", "--dtype=float32", "--enforce-eager", "--enable-prompt-tokens-details"]
 TRACE = [

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tunegate import Hardware
-from tunegate.hardware import leases, processes
+from tunegate.hosts import leases, processes
 
 (lease,) = leases.lease(Hardware("gpu", gpus=1), [], lambda: None)
 tenant = processes.Spec(

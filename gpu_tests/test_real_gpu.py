@@ -12,7 +12,7 @@ import pytest
 from tests.support.fakes import eventually
 from tunegate import Hardware
 from tunegate.errors import InvalidError, UnavailableError
-from tunegate.hardware import gpus, leases
+from tunegate.hosts import gpus, leases
 
 ONE_GPU = Hardware("gpu", gpus=1)
 HERE = Path(__file__).parent

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from tunegate import Hardware
-from tunegate.hardware import leases
+from tunegate.hosts import leases
 from tunegate.store.runs import Run
 
 HERE = Path(__file__).parent

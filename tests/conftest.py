@@ -100,7 +100,7 @@ def real_loop(tmp_path, monkeypatch):
     from tests.support import fakes
     from tunegate.experiment.loop import Context, Loop
     from tunegate.experiment.rigs.engines import EngineRig, RigChoice
-    from tunegate.hardware import processes
+    from tunegate.hosts import processes
     from tunegate.store.runs import Run
 
     monkeypatch.setattr(processes, "GRACE_SECONDS", 0.5)

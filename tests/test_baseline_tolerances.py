@@ -8,7 +8,7 @@ import pytest
 from tests.support import fakes
 from tests.support.simulation import baseline_of, launches_of, simulated, speeds
 from tunegate import Arm
-from tunegate.engines.builds import cache
+from tunegate.builds import cache
 from tunegate.experiment.live import with_live_twin
 from tunegate.model.baselines import Revision
 from tunegate.model.builds import Build, recipe_in

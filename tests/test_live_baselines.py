@@ -6,10 +6,10 @@ import pytest
 from tests.support import fakes
 from tests.support.simulation import baseline_of, simulated, speeds
 from tunegate import Arm
+from tunegate.builds import cache
+from tunegate.builds.contents import build_of, scripts_digest
 from tunegate.claims.live import is_another
 from tunegate.engines import engine_named
-from tunegate.engines.builds import cache
-from tunegate.engines.builds.contents import build_of, scripts_digest
 from tunegate.experiment.live import with_live_twin
 from tunegate.model.builds import Build, recipe_in
 from tunegate.store.baselines import path_of

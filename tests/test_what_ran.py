@@ -14,8 +14,8 @@ from tests.support import fakes
 from tests.support.simulation import baseline_of, simulated, speeds
 from tests.support.stored import run_folder
 from tunegate import Arm, Process, TunegateError
+from tunegate.builds import cache
 from tunegate.claims.repeats import Works
-from tunegate.engines.builds import cache
 from tunegate.engines.given import record_of
 from tunegate.experiment.arms import Experiment
 from tunegate.experiment.live import with_live_twin

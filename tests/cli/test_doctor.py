@@ -10,7 +10,7 @@ from tests.support.sessions import H100, HEAD, IN_EFFECT
 from tunegate import Arm, Hardware
 from tunegate.engines import engine_named, models
 from tunegate.errors import InputError
-from tunegate.hardware import host, memory
+from tunegate.hosts import machine, memory
 
 PAIR = Hardware("h100", gpus=2)
 KERNELS = dict.fromkeys(["flashinfer-python", "flashinfer-cubin", "flashinfer-jit-cache"], "0.6")
@@ -164,13 +164,13 @@ def test_a_models_folder_must_hold_all_of_its_weights(tmp_path):
 
 
 def test_a_small_host_is_named_with_its_remedies(monkeypatch, tmp_path):
-    monkeypatch.setattr(memory, "available", lambda: 4 * host.GIB)
+    monkeypatch.setattr(memory, "available", lambda: 4 * machine.GIB)
     monkeypatch.setattr(host, "_free_space", lambda folder: 64 * 2**20)
     monkeypatch.setattr(resource, "getrlimit", lambda limit: (1024, 1024))
     found = [
-        *host.memory_cautions(PAIR),
-        *host.limit_cautions(PAIR),
-        *host.disk_cautions(tmp_path, 60 * host.GIB, "the weights", "HF_HOME"),
+        *machine.memory_cautions(PAIR),
+        *machine.limit_cautions(PAIR),
+        *machine.disk_cautions(tmp_path, 60 * machine.GIB, "the weights", "HF_HOME"),
     ]
     for words in ("4.0 GiB of memory", "--ipc=host", "open files is 1024", "ulimit -u", "ulimit -v", "set HF_HOME"):
         assert sum(words in caution for caution in found) == 1

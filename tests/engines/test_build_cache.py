@@ -13,8 +13,8 @@ import pytest
 from tests.engines.test_builds import QUICK, git_in
 from tests.support import fakes
 from tunegate import Arm, TunegateError
+from tunegate.builds import cache
 from tunegate.engines import builtin, engine_named
-from tunegate.engines.builds import cache
 from tunegate.model.builds import recipe_in
 from tunegate.system import locks, site
 

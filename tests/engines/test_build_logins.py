@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.engines.test_builds import QUICK, git_in
 from tests.support import fakes
-from tunegate.engines.builds import git
+from tunegate.builds import git
 from tunegate.system import site
 
 SECRET = "correct-horse-battery"
@@ -44,7 +44,7 @@ HEADERS = {"CONTENT_TYPE": "Content-Type", "GIT_PROTOCOL": "Git-Protocol", "HTTP
 def host(tmp_path, monkeypatch):
     """It serves `engine`, whose program lies in a submodule, at the tag v1."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("tunegate.engines.builds.git.pinned", git.pinned.__wrapped__)
+    monkeypatch.setattr("tunegate.builds.git.pinned", git.pinned.__wrapped__)
     for name in ("part", "engine"):
         git_in(tmp_path, "init", "-q", name)
         git_in(tmp_path / name, "config", "uploadpack.allowFilter", "true")

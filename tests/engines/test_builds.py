@@ -9,8 +9,8 @@ import pytest
 
 from tests.support import fakes
 from tunegate import Arm, TunegateError
+from tunegate.builds import cache, entries, git
 from tunegate.engines import engine_named
-from tunegate.engines.builds import cache, entries, git
 from tunegate.model.builds import recipe_in
 from tunegate.store.runs import Run
 from tunegate.system import locks

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support import fakes
 from tunegate import Arm
+from tunegate.builds.contents import build_of
 from tunegate.claims.live import is_another
 from tunegate.engines import engine_named
-from tunegate.engines.builds.contents import build_of
 
 
 @pytest.fixture

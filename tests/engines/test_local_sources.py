@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tunegate import Arm
+from tunegate.builds.contents import scripts_digest
 from tunegate.engines import engine_named
-from tunegate.engines.builds.contents import scripts_digest
 
 FILES = {
     "app/serve.py": "import os, batching as b\n\ndef main():\n    from kernels.attention import attend\n",

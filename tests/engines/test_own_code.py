@@ -9,10 +9,10 @@ import pytest
 
 from tests.support import fakes
 from tunegate import Arm, TunegateError
+from tunegate.builds import cache, entries
 from tunegate.engines import engine_named
-from tunegate.engines.builds import cache, entries
 from tunegate.experiment.commands import members
-from tunegate.hardware.leases import Node
+from tunegate.hosts.leases import Node
 from tunegate.model.builds import recipe_in
 
 SERVER = (fakes.ROOT / "tests/support/plain_server.py").read_text()

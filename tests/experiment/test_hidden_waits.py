@@ -15,7 +15,7 @@ from tests.support import fakes
 from tunegate import Workload
 from tunegate.claims.repeats import Repeats
 from tunegate.experiment.rigs import hidden_waits
-from tunegate.hardware.cores import Thread, cpu_seconds, queued_seconds, waking_on
+from tunegate.hosts.cores import Thread, cpu_seconds, queued_seconds, waking_on
 from tunegate.model.records import Measurement
 from tunegate.report.launches import rigs_used
 from tunegate.system.clocks import ArmClock

@@ -10,7 +10,7 @@ from tunegate.claims.repeats import Repeats
 from tunegate.claims.speed import Gains
 from tunegate.errors import InputError, InvalidError, UnavailableError
 from tunegate.experiment.arms import Experiment
-from tunegate.hardware import gpus, leases, processes
+from tunegate.hosts import gpus, leases, processes
 from tunegate.model.reasons import AttachedServer
 from tunegate.readers.logs import failure_cause
 from tunegate.system import children

@@ -15,8 +15,8 @@ import pytest
 from tests.support import fakes
 from tunegate import Hardware, TunegateError, Workload
 from tunegate.claims.repeats import Repeats
-from tunegate.hardware import memory
-from tunegate.hardware.slicing import sliced
+from tunegate.hosts import memory
+from tunegate.hosts.slicing import sliced
 from tunegate.report.launches import rigs_used
 from tunegate.store.runs import Run
 

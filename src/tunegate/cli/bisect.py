@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from tunegate.builds import git
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import print_json
 from tunegate.cli.running import Asked, running, with_run_options
 from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
-from tunegate.engines.builds import git
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require

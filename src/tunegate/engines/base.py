@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 
 import httpx
 
+from tunegate.builds import cache, installers, isolation
 from tunegate.engines import installs
 from tunegate.engines.arguments import flags
-from tunegate.engines.builds import cache, installers, isolation
 from tunegate.engines.installs import Install
 from tunegate.engines.models import check_model, folders_of
 from tunegate.engines.scrapes import Scrape

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import httpx
 
+from tunegate.builds import cache
 from tunegate.engines import installs, shells, sources
 from tunegate.engines.base import Engine
-from tunegate.engines.builds import cache
 from tunegate.errors import InputError
 from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm

@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import httpx
 
+from tunegate.builds.contents import conda_packages
 from tunegate.engines import builtin, installs
 from tunegate.engines.arguments import flags
 from tunegate.engines.base import Engine
-from tunegate.engines.builds.contents import conda_packages
 from tunegate.engines.logs.llamacpp import RULES
 from tunegate.errors import InputError
 from tunegate.model.arms import Settings

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tunegate.builds.isolation import CleanStart
 from tunegate.engines import engine_named
-from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import unknown
-from tunegate.hardware.leases import Node
-from tunegate.hardware.processes import Spec
+from tunegate.hosts.leases import Node
+from tunegate.hosts.processes import Spec
 from tunegate.model.arms import Command
 from tunegate.model.cases import Arm, Process
 

@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from tunegate.builds.isolation import CleanStart
 from tunegate.engines import adapter_at_work, engine_named
 from tunegate.engines.arguments import flags
-from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
-from tunegate.hardware.leases import Lease
-from tunegate.hardware.processes import Group, free_ports, listeners_on
+from tunegate.hosts.leases import Lease
+from tunegate.hosts.processes import Group, free_ports, listeners_on
 from tunegate.load.client import client_for
 from tunegate.load.stream import server_words
 from tunegate.model.cases import Arm

@@ -19,9 +19,9 @@ from tunegate.engines import engine_named, models
 from tunegate.engines.installs import SCRIPT_SUFFIXES
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import describe
-from tunegate.hardware import host, leases
-from tunegate.hardware.containers import Container
-from tunegate.hardware.gpus import Gpu
+from tunegate.hosts import leases, machine
+from tunegate.hosts.containers import Container
+from tunegate.hosts.gpus import Gpu
 from tunegate.model.cases import Arm, Case
 from tunegate.readers.workloads import identities
 from tunegate.store import baselines
@@ -29,8 +29,8 @@ from tunegate.system import site
 
 T = TypeVar("T")
 
-_COMPILE_CACHE_BYTES = 10 * host.GIB
-_RUN_BYTES = host.GIB
+_COMPILE_CACHE_BYTES = 10 * machine.GIB
+_RUN_BYTES = machine.GIB
 
 
 class Diagnosis(msgspec.Struct):
@@ -94,10 +94,10 @@ def cautions(case: Case, runs: Path) -> list[str]:
             partial(_tenant_cautions, gpus),
             *(partial(_install_cautions, arm, driver_cuda) for arm in serving),
             partial(_download_cautions, serving),
-            partial(host.disk_cautions, Path.home() / ".cache", _COMPILE_CACHE_BYTES, "compiled kernels", "HOME"),
-            partial(host.disk_cautions, runs, _RUN_BYTES, "run folders", "TUNEGATE_RUNS"),
-            partial(host.memory_cautions, case.hardware),
-            partial(host.limit_cautions, case.hardware),
+            partial(machine.disk_cautions, Path.home() / ".cache", _COMPILE_CACHE_BYTES, "compiled kernels", "HOME"),
+            partial(machine.disk_cautions, runs, _RUN_BYTES, "run folders", "TUNEGATE_RUNS"),
+            partial(machine.memory_cautions, case.hardware),
+            partial(machine.limit_cautions, case.hardware),
         ]
     return _distinct(_at_once([partial(_unless_obstructed, question) for question in questions]))
 
@@ -165,7 +165,7 @@ def _download_cautions(arms: Sequence[Arm]) -> Iterator[str]:
         else:
             yield f"The weights of {model} are not cached, and GPUs would wait for them. Run: hf download {model}"
     size = sum(_at_once([partial(models.download_size, model) for model in absent]))
-    yield from host.disk_cautions(models.hub_cache(), size, "the weights", "HF_HOME")
+    yield from machine.disk_cautions(models.hub_cache(), size, "the weights", "HF_HOME")
 
 
 def _at_once(questions: Sequence[Callable[[], T]]) -> list[T]:

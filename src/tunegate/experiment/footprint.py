@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from tunegate.experiment.deployment import Deployment
-from tunegate.hardware import gpus, memory
-from tunegate.hardware.leases import Lease
+from tunegate.hosts import gpus, memory
+from tunegate.hosts.leases import Lease
 
 
 def footprint(deployment: Deployment, lease: Lease, samples: Sequence[gpus.Sample]) -> dict[str, float]:

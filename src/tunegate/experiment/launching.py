@@ -13,9 +13,9 @@ import httpx
 from msgspec.structs import asdict, replace
 
 from tunegate.accuracy.asker import Asker, digest
+from tunegate.builds.contents import with_version
+from tunegate.builds.isolation import CleanStart
 from tunegate.engines import given
-from tunegate.engines.builds.contents import with_version
-from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import CrashError, InputError, InvalidError, LaunchError
 from tunegate.experiment import jobs
 from tunegate.experiment.deployment import Deployment
@@ -24,10 +24,10 @@ from tunegate.experiment.footprint import footprint
 from tunegate.experiment.monitor import Monitor
 from tunegate.experiment.readback import Resolved, read_printed, read_served
 from tunegate.experiment.rigs.describing import describe_arm
-from tunegate.hardware import gpus
-from tunegate.hardware.leases import Lease
-from tunegate.hardware.pauses import PauseWatch
-from tunegate.hardware.slicing import Lane
+from tunegate.hosts import gpus
+from tunegate.hosts.leases import Lease
+from tunegate.hosts.pauses import PauseWatch
+from tunegate.hosts.slicing import Lane
 from tunegate.load import runner
 from tunegate.load.context import refuse_too_long
 from tunegate.load.job import Job

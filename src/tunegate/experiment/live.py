@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tunegate.builds import cache
+from tunegate.builds.contents import build_of, conda_packages, scripts_digest, with_version
 from tunegate.claims.live import edits, is_another
 from tunegate.engines import builtin, engine_named, given, installs
-from tunegate.engines.builds import cache
-from tunegate.engines.builds.contents import build_of, conda_packages, scripts_digest, with_version
 from tunegate.errors import TunegateError
 from tunegate.model import roles
 from tunegate.model.arms import ArmRecord

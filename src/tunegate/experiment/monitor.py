@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tunegate.engines.scrapes import Scrape, total
 from tunegate.experiment.deployment import Deployment
-from tunegate.hardware import gpus
-from tunegate.hardware.slicing import Lane
+from tunegate.hosts import gpus
+from tunegate.hosts.slicing import Lane
 from tunegate.model.arms import Settings
 from tunegate.model.records import Measurement
 

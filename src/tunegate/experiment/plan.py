@@ -11,8 +11,8 @@ import msgspec
 from tunegate.experiment.commands import members
 from tunegate.experiment.planner import LIKELY_BLOCKS, Range
 from tunegate.experiment.smoke import shrunk
-from tunegate.hardware.gpus import Gpu
-from tunegate.hardware.leases import Node
+from tunegate.hosts.gpus import Gpu
+from tunegate.hosts.leases import Node
 from tunegate.model.arms import Command
 from tunegate.model.cases import Case, Hardware
 from tunegate.model.specs import RunSpec, Smoke

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 
-from tunegate.engines.builds import limits
-from tunegate.engines.builds.installers import from_conda_forge
+from tunegate.builds import limits
+from tunegate.builds.installers import from_conda_forge
 from tunegate.engines.models import check_model, download
 from tunegate.errors import InputError, TunegateError, UnavailableError
 from tunegate.system import children, locks, site

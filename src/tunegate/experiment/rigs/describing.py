@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from tunegate.builds.contents import with_version
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.live import edits
 from tunegate.engines import engine_named, given
-from tunegate.engines.builds.contents import with_version
-from tunegate.hardware.containers import Container, is_inherited
-from tunegate.hardware.leases import Lease
+from tunegate.hosts.containers import Container, is_inherited
+from tunegate.hosts.leases import Lease
 from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.builds import Build
 from tunegate.model.cases import Arm, Case

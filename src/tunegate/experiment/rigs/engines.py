@@ -12,10 +12,10 @@ from msgspec.structs import asdict, replace
 
 from tunegate import accuracy
 from tunegate.accuracy.asker import Asker
+from tunegate.builds import cache, limits
+from tunegate.builds.contents import build_of, scripts_digest
+from tunegate.builds.isolation import CleanStart
 from tunegate.engines import engine_named, given
-from tunegate.engines.builds import cache, limits
-from tunegate.engines.builds.contents import build_of, scripts_digest
-from tunegate.engines.builds.isolation import CleanStart
 from tunegate.errors import InputError, InvalidError, StorageError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
@@ -25,10 +25,10 @@ from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import changes_since, describe
 from tunegate.experiment.rigs.slices import Slices
 from tunegate.experiment.rigs.turns import in_turns
-from tunegate.hardware import leases
-from tunegate.hardware.containers import Container
-from tunegate.hardware.leases import Lease
-from tunegate.hardware.pauses import PauseWatch
+from tunegate.hosts import leases
+from tunegate.hosts.containers import Container
+from tunegate.hosts.leases import Lease
+from tunegate.hosts.pauses import PauseWatch
 from tunegate.model import roles
 from tunegate.model.blocks import Block
 from tunegate.model.builds import Build

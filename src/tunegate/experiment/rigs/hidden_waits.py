@@ -20,8 +20,8 @@ from msgspec.structs import replace
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.rigs.together import serve_together
-from tunegate.hardware.cores import cpu_seconds, queued_seconds
-from tunegate.hardware.slicing import SLICE_SECONDS, Lane, stopped
+from tunegate.hosts.cores import cpu_seconds, queued_seconds
+from tunegate.hosts.slicing import SLICE_SECONDS, Lane, stopped
 from tunegate.model.workloads import Workload
 from tunegate.stats.change import Harmless, find_change
 

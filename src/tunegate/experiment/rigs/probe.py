@@ -7,7 +7,7 @@ import math
 
 from tunegate.experiment.jobs import job_for
 from tunegate.experiment.launching import Launcher
-from tunegate.hardware.slicing import sliced
+from tunegate.hosts.slicing import sliced
 from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
 

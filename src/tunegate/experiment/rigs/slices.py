@@ -10,8 +10,8 @@ from tunegate.experiment.rigs import probe
 from tunegate.experiment.rigs.hidden_waits import WaitCheck
 from tunegate.experiment.rigs.together import serve_together
 from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
-from tunegate.hardware import memory
-from tunegate.hardware.slicing import stopped
+from tunegate.hosts import memory
+from tunegate.hosts.slicing import stopped
 from tunegate.model.records import Launch, Setback
 from tunegate.model.specs import Smoke
 

@@ -6,7 +6,7 @@ from threading import Barrier
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.threads import side_by_side
-from tunegate.hardware.slicing import SLICE_SECONDS, Lane, sliced
+from tunegate.hosts.slicing import SLICE_SECONDS, Lane, sliced
 
 
 def serve_together(

@@ -7,7 +7,7 @@ import time
 from functools import cache
 from pathlib import Path
 
-from tunegate.engines.builds import limits, logins
+from tunegate.builds import limits, logins
 from tunegate.errors import InputError
 from tunegate.system import children
 

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from tunegate.errors import InvalidError
-from tunegate.hardware.slicer import signal_groups
+from tunegate.hosts.slicer import signal_groups
 from tunegate.system.clocks import ArmClock
 
 # Long beside the cost of a switch, which is refilling the core's caches, and short beside the machine's moods.
@@ -59,7 +59,7 @@ def sliced(
         groups = [_groups_of(pids) for pids in arms]
         # In case the slicer is killed before it can do this itself.
         stack.callback(signal_groups, [group for arm_groups in groups for group in arm_groups], signal.SIGCONT)
-        command = [sys.executable, "-P", "-m", "tunegate.hardware.slicer"]
+        command = [sys.executable, "-P", "-m", "tunegate.hosts.slicer"]
         slicer = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
         stack.enter_context(slicer)
         orders = [

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tunegate.errors import InvalidError, UnavailableError
-from tunegate.hardware import gpus, slurm
-from tunegate.hardware.gpus import Gpu
+from tunegate.hosts import gpus, slurm
+from tunegate.hosts.gpus import Gpu
 from tunegate.model.cases import Hardware
 from tunegate.system import site
 from tunegate.system.locks import try_lock

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from tunegate.hardware import memory
+from tunegate.hosts import memory
 from tunegate.model.cases import Hardware
 
 GIB = 2**30

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from tunegate.engines.builds import git, limits, logins
+from tunegate.builds import git, limits, logins
 from tunegate.errors import InputError, UnavailableError
 from tunegate.model.builds import Recipe
 from tunegate.readers.logs import failure_cause

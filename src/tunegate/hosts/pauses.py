@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Self
 
-from tunegate.hardware.slicer import PAUSE_SECONDS
+from tunegate.hosts.slicer import PAUSE_SECONDS
 
 _TICK = 0.1
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tunegate.builds import git, limits
+from tunegate.builds.entries import Entry, label_of, make_room
+from tunegate.builds.installers import CHECKOUT, install
 from tunegate.engines import given
-from tunegate.engines.builds import git, limits
-from tunegate.engines.builds.entries import Entry, label_of, make_room
-from tunegate.engines.builds.installers import CHECKOUT, install
 from tunegate.errors import InputError, StorageError
 from tunegate.model.builds import Recipe
 from tunegate.system import locks, site

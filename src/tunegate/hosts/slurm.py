@@ -9,7 +9,7 @@ from functools import cache
 import msgspec
 
 from tunegate.errors import UnavailableError
-from tunegate.hardware.gpus import Gpu
+from tunegate.hosts.gpus import Gpu
 from tunegate.system import children
 
 # srun reads the job's own requests from these. They would bind a step to one GPU, or ask one node for the GPUs of all.
@@ -85,5 +85,5 @@ def addresses() -> dict[str, str]:
 
 
 def gpus_of(node: str) -> list[Gpu]:
-    listing = _output([*step(node), sys.executable, "-m", "tunegate.hardware.gpus"])
+    listing = _output([*step(node), sys.executable, "-m", "tunegate.hosts.gpus"])
     return msgspec.json.decode(listing.splitlines()[-1], type=list[Gpu])

@@ -11,8 +11,8 @@ from tests.support import fakes
 from tunegate import Arm
 from tunegate.claims.repeats import Works
 from tunegate.engines import engine_named
-from tunegate.hardware import containers
-from tunegate.hardware.containers import Container
+from tunegate.hosts import containers
+from tunegate.hosts.containers import Container
 
 
 @pytest.fixture

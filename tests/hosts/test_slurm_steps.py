@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunegate.hardware import slurm
+from tunegate.hosts import slurm
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import sys
 from itertools import chain
 from time import monotonic
 
-from tunegate.hardware.cores import Thread, core_of, threads_of, waking_on
+from tunegate.hosts.cores import Thread, core_of, threads_of, waking_on
 from tunegate.system.clocks import ArmClock
 
 # Longer than any scheduler or CPU quota keeps a process waiting.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunegate.engines.builds import logins
+from tunegate.builds import logins
 from tunegate.errors import InputError
 from tunegate.model.builds import Recipe, recipe_in
 from tunegate.model.versioned import Versioned

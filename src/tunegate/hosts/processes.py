@@ -11,9 +11,9 @@ from typing import Self
 
 import psutil
 
-from tunegate.hardware import slurm
-from tunegate.hardware.containers import Container
-from tunegate.hardware.leases import Node
+from tunegate.hosts import slurm
+from tunegate.hosts.containers import Container
+from tunegate.hosts.leases import Node
 from tunegate.system.children import Child
 
 GRACE_SECONDS = 10

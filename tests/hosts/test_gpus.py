@@ -6,7 +6,7 @@ from tests.support.fakes import ROOT
 from tests.support.sessions import H100
 from tunegate import Hardware
 from tunegate.errors import InvalidError, UnavailableError
-from tunegate.hardware import gpus, leases
+from tunegate.hosts import gpus, leases
 
 ONE_GPU = Hardware("gpu", gpus=1)
 

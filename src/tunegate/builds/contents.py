@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tunegate.builds import cache
 from tunegate.engines import installs, shells
 from tunegate.engines.base import Engine
-from tunegate.engines.builds import cache
 from tunegate.model.builds import IMAGE, Build, recipe_in
 from tunegate.model.cases import Arm
 
