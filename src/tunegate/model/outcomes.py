@@ -24,10 +24,16 @@ class Outcome(Struct, kw_only=True, frozen=True):
     test: str
     status: Status
     message: str = ""  # why it was skipped, or failed otherwise than by a claim
+    cause: str = ""  # the last line of pytest's traceback, if the message holds one
     mishap: Verdict | None = None  # what such a failure counts as, beside the claims
     reproduce: str = ""
     claims: list[JudgedClaim] = []
     asked: list[dict[str, Any]] = []  # the claims as values, to judge them again when later launches have come
+
+    @property
+    def summary(self) -> str:
+        """The message, for where a traceback would be too long."""
+        return self.cause or self.message.strip()
 
     @property
     def is_unjudged(self) -> bool:
@@ -143,7 +149,10 @@ def _objection(run: RunRecord, commit: str) -> str:
 
 def _tally(runs: Sequence[RunRecord]) -> str:
     counts = Counter(str(claim.verdict) for run in runs for claim in run.claims)
-    parts = [] if counts else ["nothing was measured"]
+    parts = []
+    if not counts:
+        # A run that was stopped may hold blocks.
+        parts.append("nothing was measured" if all(run.finished for run in runs) else "no claim was judged")
     counts.update("not judged" for run in runs for outcome in run.outcomes if outcome.is_unjudged)
     if counts:
         parts.append(", ".join(f"{count} {name}" for name, count in counts.items()))

@@ -123,6 +123,7 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     measurements: dict[str, Measurement] = {}  # by workload
     evaluations: dict[str, Evaluation] = {}  # by task
     problems: list[str] = []
+    cause: str = ""  # the first error in the engine's log, if that ended or never became ready
     setback: Setback | None = None
 
     def all_problems(self) -> list[str]:
