@@ -26,10 +26,7 @@ from tunegate.system.redaction import HIDDEN, redact
 def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -> CaseRecord:
     lease = slots[0]
     device, count = lease.device() if lease.nodes else ("attached server", 0)
-    arms = {}
-    for name, arm in case.arms.items():
-        engine = engine_named(arm.engine)
-        arms[name] = ArmIdentity(engine.name, engine.model_identity(arm))
+    arms = {name: identity_of(arm) for name, arm in case.arms.items()}
     record = CaseRecord(
         name=case.name,
         hardware=case.hardware,
@@ -42,6 +39,11 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         knob=case.knob,
     )
     return as_stored(record)
+
+
+def identity_of(arm: Arm) -> ArmIdentity:
+    engine = engine_named(arm.engine)
+    return ArmIdentity(engine.name, engine.model_identity(arm))
 
 
 def tasks_of(case: Case) -> dict[str, Written]:
