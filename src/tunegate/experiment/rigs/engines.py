@@ -64,6 +64,7 @@ class EngineRig:
         A `lazy` rig sets an arm up only when a block has it. If that fails, the arm gets a launch with the problem.
         """
         self._lazy = lazy
+        self._listed = list(case.arms)
         self._builds: dict[str, Build] = {}  # by arm
         self._clean_starts: dict[str, CleanStart] = {}
         self._case, self._context, self._choice, self._most_slots = case, context, choice, slots
@@ -84,6 +85,9 @@ class EngineRig:
             if task.name in parts and task.name not in self._tasks and task.name not in self._task_obstacles:
                 self._prepare_task(task)
         return Obstacles(arms, self._task_obstacles)
+
+    def extend(self, case: Case) -> None:
+        self._case = case
 
     def preview(self, known: CaseRecord) -> CaseRecord:
         return describe(
@@ -142,6 +146,8 @@ class EngineRig:
         with suppress(limits.BudgetError), ExitStack() as stack:
             for position, start in enumerate(block.starts):
                 try:
+                    if start.arm in self._arm_obstacles:
+                        raise self._arm_obstacles[start.arm]  # a build that failed is not built a second time
                     self._set_up(start.arm, stack)
                 except (StorageError, limits.BudgetError):
                     raise
@@ -232,7 +238,7 @@ class EngineRig:
     def _arm_obstacles(self) -> dict[str, TunegateError]:
         obstacles = {}
         with self._uncaptured():
-            for name in self._case.arms:
+            for name in [] if self._lazy else self._listed:
                 try:
                     with ExitStack() as in_use:
                         self._set_up(name, in_use)
