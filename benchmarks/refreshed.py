@@ -66,7 +66,7 @@ def session(suite: Suite, folder: Path, seed: int, world: dict, **options: objec
         return SimpleNamespace(
             verdict=Verdict.worst([*verdicts, *(claim.verdict for claim in claims)]),
             launches=sum(bool(launch.measurements) for launch in launches_of(experiment)),
-            evidence=experiment._loop.evidence(),
+            evidence=experiment.loop.evidence(),
         )
 
 

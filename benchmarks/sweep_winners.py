@@ -25,7 +25,7 @@ def sweep(values: int, lead: float, machine: machines.Machine, seed: int) -> Fin
     figures = speeds(**dict.fromkeys(arms, 100) | {LEADER: 100 * (1 + lead)})
     world = {"planner": SweepPlanner(seed), **on_each_figure(machine, seed)}
     with tempfile.TemporaryDirectory() as folder, simulated(case, figures, Path(folder), **world) as (experiment, _):
-        return experiment._loop.ask([Ranks(knob=knob, limit=5)])[0]
+        return experiment.loop.ask([Ranks(knob=knob, limit=5)])[0]
 
 
 def main() -> None:

@@ -175,7 +175,7 @@ def test_a_run_that_is_taken_up_keeps_the_arms_that_it_had(tmp_path):
     store(tmp_path, on("pypi:vllm==1.0"), build=Build(source="pypi:vllm==1.0"))
     case = on("pypi:vllm==1.1")
     with simulated(case, {}, tmp_path) as (experiment, _):
-        known = experiment._loop.evidence().case
+        known = experiment.loop.evidence().case
     assert with_live_twin(case, tmp_path, known) == (case, "")
 
 

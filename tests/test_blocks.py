@@ -127,7 +127,7 @@ def test_a_crash_does_not_hand_a_sweep_to_the_slower_value(tmp_path, crashes, ve
     knob = Knob("-x", {"slow": "slow", "fast": "fast"}, "load")
     world = {"planner": SweepPlanner(0), "crashes": {("fast", index) for index in crashes}}
     with simulated(case_of("slow", "fast", knob=knob), speeds(slow=80, fast=100), tmp_path, **world) as (case, _):
-        (claim,) = case._loop.ask([Ranks(knob=knob, limit=5)])
+        (claim,) = case.loop.ask([Ranks(knob=knob, limit=5)])
     assert (claim.verdict, claim.statement) == (verdict, f"-x is best at {best}")
 
 
@@ -135,8 +135,8 @@ def test_a_value_that_dropped_out_does_not_win_because_the_machine_slowed_later(
     knob = Knob("-x", {arm: arm for arm in "abc"}, "load")
     world = {"planner": SweepPlanner(0), "machine": lambda slot, nth: 1 if nth < 8 else 0.3, "noise": 0.005}
     with simulated(case_of(*"abc", knob=knob), speeds(a=70, b=100, c=100), tmp_path, **world) as (case, _):
-        case._loop.ask([Ranks(knob=knob, limit=8)])
-        race = Race(knob, case._loop.evidence())
+        case.loop.ask([Ranks(knob=knob, limit=8)])
+        race = Race(knob, case.loop.evidence())
     assert race.standing("a").ratio == pytest.approx(0.7, rel=0.02)
     assert choose({"here": race.throughputs()}).value != "a"
 
@@ -184,7 +184,7 @@ def test_each_figure_is_shown_under_its_own_arm(tmp_path):
 def test_a_refresh_sees_a_halving_of_any_arm(cli, tmp_path, halved):
     def refresh(**figures):
         with simulated(case_of("base", "head"), speeds(**figures), tmp_path / "runs", noise=0) as (case, claims):
-            run = case._loop.context.run
+            run = case.loop.context.run
             run.start(RunSpec())
             assert case.head["load"].gains(at_least=0.1)
         run.update(finished=True, outcomes=[Outcome(test="t", status="passed", claims=claims)])
@@ -238,7 +238,7 @@ def test_a_ratio_that_cannot_be_checked_is_not_passed(tmp_path):
     with simulated(case_of(*figures), figures, tmp_path, baselines=tmp_path) as (case, _):
         with pytest.raises(UnavailableError, match="too few launches of tuned beside other"):
             case.tuned["load"].holds_baseline(against="other")
-        case._loop._rig.check = lambda parts: Obstacles({"control": UnavailableError("not installed")})
+        case.rig.check = lambda parts: Obstacles({"control": UnavailableError("not installed")})
         with pytest.raises(UnavailableError, match="control, which cannot run"):
             case.tuned["load"].holds_baseline()
 
@@ -267,7 +267,7 @@ def test_a_long_first_block_ends_at_a_pair_once_the_budget_is_spent(tmp_path):
         case,
         _,
     ):
-        (claim,) = case._loop.ask([Ranks(knob=knob, limit=5)])
+        (claim,) = case.loop.ask([Ranks(knob=knob, limit=5)])
     assert (claim.verdict, claim.launches) == ("inconclusive", 2)
 
 

@@ -152,7 +152,7 @@ def test_a_sweep_stops_launching_values_that_are_clearly_behind(tmp_path):
     knob = Knob("-x", {arm: arm for arm in figures}, "load")
     swept = fakes.case(arms={arm: fakes.arm() for arm in figures}, knob=knob)
     with simulated(swept, figures, tmp_path, planner=SweepPlanner(seed=0)) as (case, claims):
-        case._loop.ask([Ranks(knob=knob, limit=8)])
+        case.loop.ask([Ranks(knob=knob, limit=8)])
         blocks = order_of(case).split()
         assert [sum(launch.arm == arm for launch in launches_of(case)) for arm in "abcd"] == [2, 10, 10, 2]
     assert blocks[1] == blocks[0][::-1]

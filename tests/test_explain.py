@@ -21,9 +21,9 @@ def explain(cli, tmp_path):
     def run(tuned=None, blocks=6, **world):
         figures = {"control": {"load": USUAL}, "tuned": {"load": USUAL | (tuned or {})}}
         with simulated(fakes.case(), figures, tmp_path, **{"settings": SAME, **world}) as (experiment, _):
-            experiment._loop.context.run.start(RunSpec())
-            experiment._loop.settle([Repeats(arms=["control", "tuned"], count=blocks)])
-        (comparison,) = cli("explain", experiment._loop.context.run.path, "--json").json()["comparisons"]
+            experiment.loop.context.run.start(RunSpec())
+            experiment.loop.settle([Repeats(arms=["control", "tuned"], count=blocks)])
+        (comparison,) = cli("explain", experiment.loop.context.run.path, "--json").json()["comparisons"]
         return [difference["text"] for difference in comparison["differences"]]
 
     return run
@@ -73,8 +73,8 @@ def test_a_line_in_only_some_launches_is_no_difference(explain):
 def test_preemptions_that_start_from_none_and_gpu_clocks(tmp_path):
     figures = {"control": {"load": {"preemptions": 0}}, "tuned": {"load": {"preemptions": 40}}}
     with simulated(fakes.case(), figures, tmp_path, noise=0) as (experiment, _):
-        experiment._loop.settle([Repeats(arms=["control", "tuned"], count=4)])
-        evidence = experiment._loop.evidence()
+        experiment.loop.settle([Repeats(arms=["control", "tuned"], count=4)])
+        evidence = experiment.loop.evidence()
     gpus = {"control": {"min_sm_clock_mhz": 1980}, "tuned": {"min_sm_clock_mhz": 1410, "throttling": ["power cap"]}}
     history = [replace(each, gpus=[gpus[each.arm]]) for each in evidence.history]
     found = between_arms(dataclasses.replace(evidence, history=history), "tuned", "control")

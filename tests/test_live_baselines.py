@@ -69,7 +69,7 @@ def test_a_twin_that_is_not_the_baselines_build_excuses_nothing(tmp_path, world,
 def test_a_refresh_leaves_the_twin_out(tmp_path):
     _, experiment = judged(tmp_path, machine=1, engine=1)
     baseline = baseline_of(experiment, 2)
-    experiment._loop.release()
+    experiment.loop.release()
     assert [list(part) for part in (baseline.launches, baseline.identity.arms)] == [["control", "tuned"]] * 2
     assert baseline.builds["tuned"] == NEW
 

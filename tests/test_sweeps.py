@@ -16,7 +16,7 @@ def sweep(folder, figures, metric=None, limits=None, **world):
     knob = Knob("-x", {arm: arm for arm in figures}, "load", metric or main_metric(workload))
     case = fakes.case(arms={arm: fakes.arm() for arm in figures}, knob=knob, workloads={"load": workload})
     with simulated(case, figures, folder, planner=SweepPlanner(world.get("seed", 0)), **world) as (experiment, _):
-        (claim,) = experiment._loop.ask([Ranks(knob=knob, limit=5)])
+        (claim,) = experiment.loop.ask([Ranks(knob=knob, limit=5)])
         return result_of(claim), [set(block) for block in order_of(experiment).split()]
 
 
@@ -91,9 +91,9 @@ def test_a_value_that_was_too_fast_to_measure_leaves_the_best_unknown(tmp_path, 
     too_short = Measurement(
         metrics={}, problems=["too short"], trials=[Trial(rate=9, requests=9, share_within_limits=1)]
     )
-    measure = SimulatedRig._measure
+    measure = SimulatedRig.measure
     monkeypatch.setattr(
-        SimulatedRig, "_measure", lambda rig, arm, *more: measure(rig, arm, *more) or {"load": too_short}
+        SimulatedRig, "measure", lambda rig, arm, *more: measure(rig, arm, *more) or {"load": too_short}
     )
     claim, _ = sweep(tmp_path, speeds(a=50, b=100) | {"c": {}}, noise=0.003)
     assert (claim.verdict, claim.winner, "the best is unknown" in claim.notes[0]) == ("invalid", "", True)

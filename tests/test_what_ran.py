@@ -44,7 +44,7 @@ def case_of(tuned, **fields):
 def measured(case, run=None, **world):
     with simulated(case, FIGURES, "runs", run=run, noise=0.001, **world) as (experiment, _):
         verdict = experiment.tuned["load"].gains(at_least=0.2).verdict
-    return experiment._loop.context.run, verdict
+    return experiment.loop.context.run, verdict
 
 
 def rejudged(case, run, claim=lambda tuned: tuned["load"].gains(at_least=0.2)):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import fakes
-from tests.support.simulation import baseline_of, launches_of, simulated
+from tests.support.simulation import baseline_of, simulated
 from tunegate import Workload
 from tunegate.experiment import jobs
 from tunegate.experiment.arms import Experiment
@@ -20,7 +20,8 @@ def test_both_arms_get_the_same_requests_of_each_kind(real_loop, tmp_path):
         "trace": Workload(trace=tmp_path / "trace", warmup=0),
         "file": Workload(prompts_file=tmp_path / "prompts", warmup=0),
     }
-    case = Experiment(real_loop(fakes.case(workloads=workloads), "turns"))
+    loop = real_loop(fakes.case(workloads=workloads), "turns")
+    case = Experiment(loop)
     for arm in (case.control, case.tuned):
         assert arm["plain"].measures("share_within_limits", at_least=1)
     control, tuned = ([request | {"model": ""} for request in launch[1:]] for launch in fakes.requests())
@@ -31,7 +32,7 @@ def test_both_arms_get_the_same_requests_of_each_kind(real_loop, tmp_path):
     ]
     # Or one workload would warm the cache for another.
     assert len({tuple(each["prompt"][:4]) for each in (tuned[0], tuned[2], tuned[6])}) == 3
-    assert str(tmp_path) not in repr(case._loop.evidence().case.identity.workloads)
+    assert str(tmp_path) not in repr(loop.evidence().case.identity.workloads)
 
 
 def test_a_cache_that_cannot_be_flushed_gets_prompts_that_it_has_not_seen():
@@ -48,11 +49,12 @@ def test_a_cache_that_cannot_be_flushed_gets_prompts_that_it_has_not_seen():
 
 
 def test_start_up_time_and_memory_are_measured(real_loop):
-    case = Experiment(real_loop(fakes.case(tuned="--hold-mib 200 --start-seconds 0.5"), "turns"))
+    loop = real_loop(fakes.case(tuned="--hold-mib 200 --start-seconds 0.5"), "turns")
+    case = Experiment(loop)
     assert case.tuned["load"].measures("startup_seconds", at_least=0.5)
     assert case.tuned["load"].measures("peak_host_memory_mib", at_least=200, at_most=300)
     assert case.control["load"].measures("peak_host_memory_mib", at_most=100)
-    assert all("peak_gpu_memory_mib" not in launch.measurements["load"].metrics for launch in launches_of(case))
+    assert all("peak_gpu_memory_mib" not in launch.measurements["load"].metrics for launch in loop.evidence().history)
 
 
 @pytest.mark.parametrize(

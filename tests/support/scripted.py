@@ -31,4 +31,4 @@ def play(monkeypatch, script):
             return {"load": Measurement(metrics={}, problems=[given])}
         return {"load": Measurement(metrics=given)}
 
-    monkeypatch.setattr(SimulatedRig, "_measure", measure)
+    monkeypatch.setattr(SimulatedRig, "measure", measure)

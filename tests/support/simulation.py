@@ -42,6 +42,9 @@ class SimulatedRig:
     def check(self, parts):
         return Obstacles()
 
+    def extend(self, case):
+        self.case = case
+
     def preview(self, known):
         return self.hold(known).record
 
@@ -76,13 +79,13 @@ class SimulatedRig:
                 started=now(),
                 seconds=60 * self.case.launch_minutes,
                 logs=[f"{arm}-{index}.log"],
-                measurements=self._measure(arm, index, block.slot) if serves else {},
+                measurements=self.measure(arm, index, block.slot) if serves else {},
                 evaluations={task: self.answers[arm] for task in start.tasks if serves},
                 problems=["The engine exited with status 1."] if crashed else [],
                 setback=Setback.CRASH if crashed else None,
             )
 
-    def _measure(self, arm, index, slot):
+    def measure(self, arm, index, slot):
         if arm not in self.figures:
             return {}
         # Seeded for each launch, since slots run in threads.
@@ -99,21 +102,30 @@ class SimulatedRig:
         }
 
 
+class SimulatedExperiment(Experiment):
+    """It also gives a test the loop and the rig that it was made of."""
+
+    def __init__(self, loop, rig, for_baseline):
+        super().__init__(loop, for_baseline=for_baseline)
+        self.loop, self.rig = loop, rig
+
+
 @contextmanager
 def simulated(case, figures, folder, *, baselines=None, deadline=None, planner=None, run=None, **world):
     """Yields the experiment, and the list that its judged claims go into."""
     for_baseline = world.pop("for_baseline", False)
     claims, run = [], run or Run.new(Path(folder))
     context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(result_of(judged)))
-    loop = Loop(case, context, SimulatedRig(case, run.case(case.name).path, figures, **world), planner=planner)
+    rig = SimulatedRig(case, run.case(case.name).path, figures, **world)
+    loop = Loop(case, context, rig, planner=planner)
     try:
-        yield Experiment(loop, for_baseline=for_baseline), claims
+        yield SimulatedExperiment(loop, rig, for_baseline), claims
     finally:
         loop.release()
 
 
 def launches_of(experiment):
-    return experiment._loop.evidence().history
+    return experiment.loop.evidence().history
 
 
 def order_of(experiment):
@@ -125,7 +137,7 @@ def order_of(experiment):
 
 
 def baseline_of(experiment, blocks):
-    loop = experiment._loop
+    loop = experiment.loop
     loop.settle([Repeats(arms=loop.usable_arms(), count=blocks)])
     run = RunRecord(started="2026", tunegate_version="", finished=True)
     return revisions.from_run(run, loop.evidence().case, list(launches_of(experiment)), None, "")

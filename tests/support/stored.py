@@ -13,7 +13,7 @@ def run_folder(parent, tuned=200, control=100, *, noise=0.001, log="tuned it\n",
         experiment,
         claims,
     ):
-        run = experiment._loop.context.run
+        run = experiment.loop.context.run
         run.start(RunSpec(words=["-m", "cpu"], marker="cpu", strict=strict))
         experiment.tuned["load"].gains(at_least=0.2)
         experiment.tuned.logs("(?P<line>tuned.*)")
