@@ -156,6 +156,33 @@ def test_a_run_is_judged_again_with_the_same_figures(suite, cli):
     assert quoted == quoted_then | {"verdict": "inconclusive"}
 
 
+def test_a_quoted_claim_passes_again_once_its_case_gives_the_tolerance_that_it_had(suite, cli):
+    world = Path("world.py")
+    world.write_text(
+        world.read_text().replace(
+            'case("quoted", "control", "tuned"', 'case("quoted", "control", "tuned", quoted_tolerance=0.15'
+        )
+    )
+    suite("claims.py", "-m", "h100", "-k", "published", "--tunegate-rejudge=runs/mixed", "--tunegate-run=again")
+    assert (
+        figures_of(cli("report", "again", "--format=json").json())
+        == figures_of(printed("mixed-again")["document"])[-1:]
+    )
+
+
+def test_the_first_sweep_shows_its_winner_and_why_a_value_failed(cli):
+    report = cli("report", RUNS["first-sweep"]).out
+    assert "| best |" in report
+    assert "unconfirmed" not in report
+    assert "failed: fake_engine.py: error: argument --step-ms: invalid float value: 'many'" in report
+
+
+def test_a_stopped_run_does_not_deny_its_blocks(cli):
+    report = cli("report", RUNS["ab-interrupted"]).out
+    assert "no claim was judged; a run did not finish" in report
+    assert "Rig: 1 block" in report
+
+
 def test_an_interrupted_run_is_resumed_and_then_holds_both_formats(suite, cli):
     folder = Path("runs/interrupted/measured")
     launches = {path: path.read_bytes() for path in folder.glob("*.launch.json")}
@@ -164,6 +191,7 @@ def test_an_interrupted_run_is_resumed_and_then_holds_both_formats(suite, cli):
     assert {path: path.read_bytes() for path in launches} == launches
     assert {json.loads(path.read_text())["format"] for path in folder.glob("*.launch.json")} == {1, 2}
     assert cli("report", "runs/interrupted").status == 0
+    assert CaseFolder(folder).launches()[0] == CaseFolder(RUNS["interrupted"] / "measured").launches()[0]
     again = suite("claims.py", "-m", "h100", "-k", "good", "--tunegate-strict", "--tunegate-resume=runs/interrupted")
     assert "Verdict: pass (14 pass)." in again.text
 

@@ -1,10 +1,9 @@
-"""How today's arms and a live twin stand to those that a baseline or an earlier launch had."""
+"""How today's arms and a live twin stand to those that a baseline had."""
 
 from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
-from tunegate.model.arms import ArmRecord, Written
 from tunegate.model.builds import Build
-from tunegate.store import format1
+from tunegate.store.records import edits as edits
 
 
 def change_since_baseline(evidence: Evidence, arm: str) -> str:
@@ -21,17 +20,6 @@ def change_since_baseline(evidence: Evidence, arm: str) -> str:
         if edited := edits(baseline.arms[arm], launch, with_install=False):
             return f"{arm} has been edited since the baseline ({'; '.join(edited)})"
     return ""
-
-
-def edits(
-    then: ArmRecord, now: ArmRecord, unredacted: Written | None = None, *, with_install: bool = True
-) -> list[str]:
-    """How what an arm was given has changed. `unredacted` is `now.written` with its secrets, where they are at hand."""
-    if not (format1.is_trace(then.written) or format1.is_trace(now.written)):
-        return then.edits_to(now, with_install=with_install)
-    if format1.agree(then.written, unredacted or now.written, with_install=with_install):
-        return []
-    return ["what it is given, which its record does not list"]
 
 
 def is_another(old: Build, new: Build) -> bool:

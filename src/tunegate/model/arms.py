@@ -101,7 +101,7 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
     def over_time(self) -> list[object]:
         """What must stay for figures to be one series. Builds, addresses and secrets come and go."""
         if "engine" not in self.written:
-            return [self.seal]
+            return [self.seal]  # its fields were not kept
         fields = {}
         for name, text in _fields(self.written).items():
             if name not in ("model", "install", "url"):

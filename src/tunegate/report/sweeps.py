@@ -6,6 +6,8 @@ from tunegate.model.cases import Knob
 from tunegate.model.metrics import LATENCIES, figure, higher_is_better
 from tunegate.report.changes import in_words
 
+_MAX_CAUSE = 160
+
 
 def header(knob: Knob | None) -> list[str]:
     if knob is None:
@@ -19,8 +21,8 @@ def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
     for arm, standing in race.standings().items():
         share = "-" if arm == race.leader else _against_the_best(knob.metric, standing)
         if arm in race.faults:
-            # The log's first error is on the line after the one that names the log.
-            result = f"failed: {race.faults[arm].splitlines()[:2][-1].strip()[:160]}"
+            cause = evidence.made(arm)[-1].cause or race.faults[arm]
+            result = f"failed: {cause[:_MAX_CAUSE]}"
         elif arm in race.scoreless:
             result = f"out: {knob.metric} was 0 in every launch"
         elif standing.ratio is None:

@@ -4,13 +4,13 @@ Each step changes one record's plain JSON in place. Format 1 gained keys over ti
 absent. A resumed run holds files of both formats, so a step cannot count on the format of the files beside its own.
 
 Format 1 did not keep how an arm or a task was written, only a digest or the commands that came of it. That is kept as
-a trace in place of the fields, and `agree` compares it with today's.
+a trace in place of the fields, and `edits` compares it with today's.
 """
 
 import hashlib
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import dropwhile
@@ -27,12 +27,17 @@ from tunegate.model.quantities import time_in
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import RunSpec, command_for, slots_in
 from tunegate.model.versioned import FORMAT, Versioned
+from tunegate.system.files import write_atomically
 from tunegate.system.lines import json_in
 from tunegate.system.redaction import HIDDEN
 
 Json = dict[str, Any]
 
 _TRACE = "format1"
+_KEPT_CASE = "first.case.json"
+_SWITCHES = ("json", "for-baseline", "strict", "smoke")
+_OF_A_COMMAND = ("json", "resume", "rig", "budget")
+_OF_PYTEST = (*_SWITCHES, *_OF_A_COMMAND, "baselines", "launches", "slots", "run", "rejudge")
 # The fields of an arm that its digest covered, with their defaults.
 _ARM: Json = {"engine": "", "model": "", "env": {}, "install": None, "url": None, "resolve_only": False}
 _ARM |= dict.fromkeys(("args", "tunings", "prefix", "processes", "adjustable", "command"), ())
@@ -53,24 +58,27 @@ _TOO_NOISY = re.compile(r"Too noisy to tell in (\d+) blocks\. Quieten the machin
 _UNSETTLED = re.compile(r"(\d+) blocks did not settle it\. Raise --launches, and resume\.")
 
 
-class Migration:
-    """Of records that are read together, such as a case's launches."""
+def upgraded(kind: type[Versioned], path: Path, together: dict[Path, Json]) -> Json:
+    """One of the records that are read together, such as a case's launches."""
+    steps = {RunRecord: _run, CaseRecord: _case, Launch: _launch, Baseline: _baseline}
+    if kind is Launch:
+        _number_blocks(together.values())
+    try:
+        if kind in steps:
+            steps[kind](together[path], path)
+    except KeyError as error:
+        raise msgspec.ValidationError(f"it lacks the key {error}") from error
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise msgspec.ValidationError(f"a value is of the wrong kind ({error})") from error
+    return together[path] | {"format": FORMAT}
 
-    def __init__(self, kind: type[Versioned], records: dict[Path, Json]) -> None:
-        self._step, self._records = _STEPS.get(kind), records
-        if kind is Launch:
-            _number_blocks(records.values())
 
-    def upgraded(self, path: Path) -> Json:
-        record = self._records[path]
-        try:
-            if self._step:
-                self._step(record, path)
-        except KeyError as error:
-            raise msgspec.ValidationError(f"it lacks the key {error}") from error
-        except (AttributeError, IndexError, TypeError, ValueError) as error:
-            raise msgspec.ValidationError(f"a value is of the wrong kind ({error})") from error
-        return record | {"format": FORMAT}
+def before_replacing(path: Path) -> None:
+    """A resume writes its case again. The launches beside it still need the digests in the old file."""
+    if path.name == "case.json":
+        case = _neighbour(path)
+        if "digests" in case or case.get("former"):
+            write_atomically(path.with_name(_KEPT_CASE), msgspec.json.encode(case))
 
 
 def _run(run: Json, path: Path) -> None:
@@ -83,8 +91,9 @@ def _run(run: Json, path: Path) -> None:
     for outcome in run.get("outcomes", []):
         if outcome.get("reproduce") == command:
             outcome["reproduce"] = command_for(msgspec.convert(run["spec"], RunSpec))
+        outcome["cause"] = outcome.get("message", "").strip().rpartition("\n")[2]
         for claim in outcome.get("claims", []):
-            _claim(claim)
+            _claim(claim, path)
     for history in run.get("history", {}).values():
         _history(history)
 
@@ -95,36 +104,43 @@ def _spec(command: str) -> Json:
         words = shlex.split(command)
     except ValueError:
         words = command.split()  # a hidden secret may have taken a quote with it
-    spec: Json
     if words[:1] == ["tunegate"]:
-        spec, prefix = {"program": words[1]}, "--"
-        words = words[2:]
-        _take_switch(words, "--json")
+        options, others = _taken_out(words[2:], "--", _OF_A_COMMAND)
+        spec: Json = {"program": words[1]}
     else:
-        words = words[1:]
-        spec, prefix = _pytest_options(words), "--tunegate-"
-    _take_value(words, f"{prefix}resume")
-    if (rig := _take_value(words, f"{prefix}rig")) in ("turns", "slices"):
-        spec["rig"] = rig
+        options, others = _taken_out(words[1:], "--tunegate-", _OF_PYTEST)
+        spec = _selection(others)
+    if options.get("rig") in ("turns", "slices"):
+        spec["rig"] = options["rig"]
     with suppress(InputError):
-        spec["budget"] = 60 * time_in("m", _take_value(words, f"{prefix}budget"))
-    return spec | {"words": words}
-
-
-def _pytest_options(words: list[str]) -> Json:
-    spec: Json = {
-        "for_baseline": _take_switch(words, "--tunegate-for-baseline"),
-        "baselines": _take_value(words, "--tunegate-baselines"),
-    }
+        spec["budget"] = 60 * time_in("m", options.get("budget", ""))
     with suppress(ValueError):
-        spec["launches"] = int(_take_value(words, "--tunegate-launches"))
+        spec["launches"] = int(options.get("launches", ""))
     with suppress(InputError):
-        spec["slots"] = slots_in(_take_value(words, "--tunegate-slots"), "")
-    _take_switch(words, "--tunegate-strict")
-    _take_switch(words, "--tunegate-smoke")
-    _take_value(words, "--tunegate-run")
-    _take_value(words, "--tunegate-rejudge")
-    spec["files"] = []
+        spec["slots"] = slots_in(options.get("slots", ""), "")
+    return spec | {
+        "words": others,
+        "for_baseline": "for-baseline" in options,
+        "baselines": options.get("baselines", ""),
+    }
+
+
+def _taken_out(words: list[str], prefix: str, names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+    """The values of the options with these names, and all other words."""
+    options, others, remaining = {}, [], iter(words)
+    for word in remaining:
+        name, equals, value = word.removeprefix(prefix).partition("=")
+        if not word.startswith(prefix) or name not in names:
+            others.append(word)
+        elif equals or name in _SWITCHES:
+            options[name] = value
+        else:
+            options[name] = next(remaining, "")
+    return options, others
+
+
+def _selection(words: list[str]) -> Json:
+    spec: Json = {"files": []}
     for before, word in zip(["", *words], words, strict=False):
         if before == "-m":
             spec["marker"] = word
@@ -135,47 +151,29 @@ def _pytest_options(words: list[str]) -> Json:
     return spec
 
 
-def _take_switch(words: list[str], switch: str) -> bool:
-    was_given = switch in words
-    words[:] = [word for word in words if word != switch]
-    return was_given
-
-
-def _take_value(words: list[str], option: str) -> str:
-    """Empty if the option was not given."""
-    value, others, remaining = "", [], iter(words)
-    for word in remaining:
-        if word == option:
-            value = next(remaining, "")
-        elif word.startswith(f"{option}="):
-            value = word.removeprefix(f"{option}=")
-        else:
-            others.append(word)
-    words[:] = others
-    return value
-
-
-def _claim(claim: Json) -> None:
+def _claim(claim: Json, path: Path) -> None:
     """One flat record held the claim and all that was found, and its first note said why there was no verdict."""
-    finding = claim | {"type": _shape(claim)}
+    finding = claim | {"type": "Score" if "difference" in claim else "Ratio"}
     if "control" in claim:
         finding.setdefault("against", "control")
     if claim["verdict"] in ("inconclusive", "invalid") and claim.get("notes"):
         first, *rest = claim["notes"]
         finding |= {"reasons": [_reason(first)], "notes": rest}
-    if claim.get("winner") and claim["kind"] == "bisect":
+    if claim["kind"] == "log":
+        finding["type"] = "LogLines"
+    elif claim["kind"] == "bisect" and claim.get("winner"):
         finding |= {"type": "Culprit", "step": finding.copy()}
+    elif claim["kind"] == "sweep":
+        # At first only the statement named the winner.
+        knob = _neighbour(path.parent / "sweep/case.json").get("knob") or {}
+        for arm, value in knob.get("values", {}).items():
+            if claim["statement"] == f"{knob['name']} is best at {value}":
+                finding.setdefault("winner", arm)
+        if finding.get("winner"):
+            finding["type"] = "Winner"
     claim["finding"], claim["predicate"] = finding, claim["statement"].removeprefix("is ")
     if claim["predicate"] != claim["statement"]:
         claim["verb"] = "is"
-
-
-def _shape(claim: Json) -> str:
-    if claim["kind"] == "log":
-        return "LogLines"
-    if claim["kind"] == "sweep" and claim.get("winner"):
-        return "Winner"
-    return "Score" if "difference" in claim else "Ratio"
 
 
 def _reason(note: str) -> Json:
@@ -191,7 +189,6 @@ def _reason(note: str) -> Json:
 def _case(case: Json, path: Path) -> None:
     """A task was kept as a digest, and before that only its answers were."""
     digests = case.get("digests", {})
-    case["former"] = {"digests": digests, "setups": case.get("setups", {})}
     case["tasks"] = {}
     for key, digest in digests.items():
         if key.startswith("task "):
@@ -199,14 +196,14 @@ def _case(case: Json, path: Path) -> None:
     if digests:
         return
     for other in path.parent.glob("*.launch.json"):
-        for name, evaluation in _neighbour(other, Launch.max_bytes).get("evaluations", {}).items():
+        for name, evaluation in _neighbour(other, Launch).get("evaluations", {}).items():
             if not evaluation.get("problems"):
                 case["tasks"][name] = {_TRACE: {"answers": len(evaluation.get("answers", []))}}
 
 
 def _launch(launch: Json, path: Path) -> None:
     """An arm's variables and command stood among its settings, and its case had digests of what it was given."""
-    case = _neighbour(path.with_name("case.json"), CaseRecord.max_bytes)
+    case = _neighbour(path.with_name(_KEPT_CASE)) or _neighbour(path.with_name("case.json"))
     name, install, settings = launch["arm"], launch.get("install", ""), launch.setdefault("settings", {})
     build = launch.get("build") or {"source": ""}
     if launch.get("version"):
@@ -218,7 +215,10 @@ def _launch(launch: Json, path: Path) -> None:
             launch["env"][variable[1]] = settings.pop(key)
         elif launch["engine"] == "custom":
             launch["words"] += settings.pop(key)
-    former = case.get("former", case)  # a resume writes the case again
+    # The first error of the log stood on the line after the log's name.
+    for problem in launch.get("problems", [])[:1]:
+        launch["cause"] = "".join(problem.splitlines()[1:2]).strip()
+    former = case.get("former", case)  # where an early resume in format 2 put the digests
     if digest := former.get("digests", {}).get(f"arm {name}"):
         launch["seal"] = former.get("setups", {}).get(name, "")
         launch["written"] = {_TRACE: {"arm": digest, "setup": launch["seal"]}}
@@ -228,10 +228,10 @@ def _launch(launch: Json, path: Path) -> None:
         launch["written"] = {_TRACE: started | {"commands": launch.get("commands", [])}}
 
 
-def _neighbour(path: Path, max_bytes: int) -> Json:
+def _neighbour(path: Path, kind: type[Versioned] = CaseRecord) -> Json:
     """Empty if it is damaged. Whoever reads it for its own sake says so."""
     try:
-        return msgspec.json.decode(json_in(path, max_bytes), type=Json)
+        return msgspec.json.decode(json_in(path, kind.max_bytes), type=Json)
     except (InputError, msgspec.DecodeError, UnicodeError, RecursionError):
         return {}
 
@@ -261,7 +261,12 @@ def _follows(first: Json, second: Json) -> bool:
 
 def _baseline(baseline: Json, path: Path) -> None:
     _history(baseline["history"])
-    _baselines_arms(baseline)
+    builds, setups = baseline.get("builds", {}), baseline.get("setups", {})
+    baseline["arms"] = {}
+    for name, arm in baseline["identity"]["arms"].items():
+        if name in builds or name in setups:
+            written = {_TRACE: {"setup": setups.get(name, "")}}
+            baseline["arms"][name] = {"engine": arm["engine"], "written": written, "build": builds.get(name)}
     if baseline["history"][-1]["kind"] == "quoted":
         return
     # Where no blocks were stored, the arms alternated, so launches with the same index are the nearest in time.
@@ -272,15 +277,6 @@ def _baseline(baseline: Json, path: Path) -> None:
             blocks.setdefault(workload, list(range(1, count + 1)))
 
 
-def _baselines_arms(baseline: Json) -> None:
-    builds, setups = baseline.get("builds", {}), baseline.get("setups", {})
-    baseline["arms"] = {}
-    for name, arm in baseline["identity"]["arms"].items():
-        if name in builds or name in setups:
-            written = {_TRACE: {"setup": setups.get(name, "")}}
-            baseline["arms"][name] = {"engine": arm["engine"], "written": written, "build": builds.get(name)}
-
-
 def _history(revisions: list[Json]) -> None:
     """At first only the arm named `tuned` had its figures kept."""
     for revision in revisions:
@@ -288,26 +284,20 @@ def _history(revisions: list[Json]) -> None:
             revision["arms"] = {"tuned": revision.get("figures", {})}
 
 
-_STEPS: dict[type[Versioned], Callable[[Json, Path], None]] = {
-    RunRecord: _run,
-    CaseRecord: _case,
-    Launch: _launch,
-    Baseline: _baseline,
-}
-
-
-def is_trace(written: Json) -> bool:
-    """Whether this stands in place of the fields of an arm or a task. Only `agree` can compare it."""
-    return _TRACE in written
-
-
-def agree(then: Json, now: Json, *, with_install: bool = True) -> bool:
-    """Whether two arms, or two tasks, were written alike. At least one is a trace."""
-    if not is_trace(then):
+def edits(then: Json, now: Json, *, with_install: bool = True) -> list[str] | None:
+    """Between two arms or two tasks, as they were written. None if neither is a trace."""
+    if _TRACE not in then:
         then, now = now, then
-    trace = then[_TRACE]
-    if is_trace(now):
-        return then == now or (not with_install and trace.get("setup") == (now[_TRACE].get("setup") or False))
+    if _TRACE not in then:
+        return None
+    if _agrees(then[_TRACE], now, with_install):
+        return []
+    return ["what it is given, which its record does not list"]
+
+
+def _agrees(trace: Json, now: Json, with_install: bool) -> bool:
+    if other := now.get(_TRACE):
+        return bool(trace == other or (not with_install and trace.get("setup") == (other.get("setup") or False)))
     if "answers" in trace:
         return bool(now["name"] == "drift" or now["n"] == trace["answers"])  # the drift probe's questions are fixed
     if "task" in trace:

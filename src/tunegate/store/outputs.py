@@ -12,7 +12,7 @@ from tunegate.system import site
 from tunegate.system.files import write_atomically
 from tunegate.system.lines import json_in
 
-_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json")
+_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json", ".case.json")
 _OF_THE_NIGHTS = ("history.csv", "reported.json")
 
 

@@ -1,4 +1,4 @@
-"""Reads and writes records as JSON files."""
+"""Reads and writes records as JSON files, and compares what was read with what is asked for today."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from tunegate.errors import InputError, StorageError
+from tunegate.model.arms import ArmRecord, Written
 from tunegate.model.versioned import FORMAT, Versioned
 from tunegate.store import format1
 from tunegate.system.files import write_all_or_none
@@ -46,6 +47,7 @@ def write_records(records: Mapping[Path, T]) -> dict[Path, T]:
             stored[path] = msgspec.json.decode(contents[path], type=type(record))
         except msgspec.ValidationError as error:
             raise StorageError(f"{path} was not written, since it could not be read again: {error}.") from error
+        format1.before_replacing(path)
     write_all_or_none(contents)
     return stored
 
@@ -70,10 +72,9 @@ def read_records(paths: Iterable[Path], kind: type[T], remedy: str = "") -> list
                 records[path] = msgspec.json.decode(content, type=kind)
             else:
                 older[path] = msgspec.json.decode(content)
-    migration = format1.Migration(kind, older)
     for path in older:
         with _blaming(path, remedy):
-            records[path] = msgspec.convert(migration.upgraded(path), kind, str_keys=True)
+            records[path] = msgspec.convert(format1.upgraded(kind, path, older), kind, str_keys=True)
     return [records[path] for path in paths]
 
 
@@ -83,3 +84,15 @@ def _blaming(path: Path, remedy: str) -> Iterator[None]:
         yield
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path} is damaged: {error}. {remedy}".strip()) from error
+
+
+def edits(
+    then: ArmRecord, now: ArmRecord, unredacted: Written | None = None, *, with_install: bool = True
+) -> list[str]:
+    """How what an arm was given has changed. `unredacted` is `now.written` with its secrets, where they are at hand."""
+    found = format1.edits(then.written, unredacted or now.written, with_install=with_install)
+    return then.edits_to(now, with_install=with_install) if found is None else found
+
+
+def is_same_task(then: Written, now: Written) -> bool:
+    return then == now or format1.edits(then, now) == []

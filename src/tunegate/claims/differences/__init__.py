@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tunegate.claims.differences import behaviour, builds, logs, settings
-from tunegate.claims.differences.base import Difference
+from tunegate.claims.differences.base import Difference as Difference
 from tunegate.claims.evidence import Evidence
 
 

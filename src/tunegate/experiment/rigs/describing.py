@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from tunegate.builds.contents import with_version
 from tunegate.claims.differences.builds import between_builds
-from tunegate.claims.live import edits
 from tunegate.engines import engine_named, given
 from tunegate.hosts.containers import Container, is_inherited
 from tunegate.hosts.leases import Lease
@@ -18,8 +17,7 @@ from tunegate.model.builds import Build
 from tunegate.model.cases import Arm, Case
 from tunegate.model.records import ArmIdentity, CaseRecord, Identity, Launch
 from tunegate.readers.workloads import identities
-from tunegate.store import format1
-from tunegate.store.records import as_stored
+from tunegate.store.records import as_stored, edits, is_same_task
 from tunegate.system.redaction import HIDDEN, redact
 
 
@@ -94,11 +92,7 @@ def _inherited(arm: Arm, arms: Collection[Arm]) -> dict[str, str]:
 def changed_parts(known: CaseRecord, identity: Identity, tasks: dict[str, Written]) -> list[str]:
     """The names of the workloads and tasks that a run had, and that are others now."""
     changed = [name for name, new in identity.workloads.items() if known.identity.workloads.get(name, new) != new]
-    for name, new in tasks.items():
-        old = known.tasks.get(name, new)
-        if not (format1.agree(old, new) if format1.is_trace(old) else old == new):
-            changed.append(name)
-    return changed
+    return changed + [name for name, new in tasks.items() if not is_same_task(known.tasks.get(name, new), new)]
 
 
 def changes_of_case(known: CaseRecord, record: CaseRecord) -> list[str]:
