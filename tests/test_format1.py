@@ -158,16 +158,11 @@ def test_a_run_is_judged_again_with_the_same_figures(suite, cli):
 
 def test_a_quoted_claim_passes_again_once_its_case_gives_the_tolerance_that_it_had(suite, cli):
     world = Path("world.py")
-    world.write_text(
-        world.read_text().replace(
-            'case("quoted", "control", "tuned"', 'case("quoted", "control", "tuned", quoted_tolerance=0.15'
-        )
-    )
+    case = '"quoted", "control", "tuned"'
+    world.write_text(world.read_text().replace(case, f"{case}, quoted_tolerance=0.15"))
     suite("claims.py", "-m", "h100", "-k", "published", "--tunegate-rejudge=runs/mixed", "--tunegate-run=again")
-    assert (
-        figures_of(cli("report", "again", "--format=json").json())
-        == figures_of(printed("mixed-again")["document"])[-1:]
-    )
+    (quoted,) = figures_of(cli("report", "again", "--format=json").json())
+    assert quoted == figures_of(printed("mixed-again")["document"])[-1]
 
 
 def test_the_first_sweep_shows_its_winner_and_why_a_value_failed(cli):

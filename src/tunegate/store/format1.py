@@ -88,6 +88,8 @@ def _run(run: Json, path: Path) -> None:
         run["spec"]["purpose"] = {"type": "smoke"}
     elif run.get("rejudged"):
         run["spec"]["purpose"] = {"type": "rejudge", "source": run["rejudged"]}
+    if "pending" not in run and not run.get("finished"):
+        run["pending"] = ["the tests of the first session"]  # it kept no list of them
     for outcome in run.get("outcomes", []):
         if outcome.get("reproduce") == command:
             outcome["reproduce"] = command_for(msgspec.convert(run["spec"], RunSpec))
@@ -118,11 +120,9 @@ def _spec(command: str) -> Json:
         spec["launches"] = int(options.get("launches", ""))
     with suppress(InputError):
         spec["slots"] = slots_in(options.get("slots", ""), "")
-    return spec | {
-        "words": others,
-        "for_baseline": "for-baseline" in options,
-        "baselines": options.get("baselines", ""),
-    }
+    spec["for_baseline"] = "for-baseline" in options
+    spec["baselines"] = options.get("baselines", "")
+    return spec | {"words": others}
 
 
 def _taken_out(words: list[str], prefix: str, names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
