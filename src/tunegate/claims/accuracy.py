@@ -31,13 +31,14 @@ class _AnswersClaim(Claim, kw_only=True, frozen=True):
             return Open(unasked)
         if self.against in self.must_differ_from:
             evidence.require_different(self.arm, self.against)
-        evaluations = [launches[arm][0].evaluations[self.part] for arm in self.needs()]
-        if len({evaluation.protocol for evaluation in evaluations}) > 1:
+        ours = launches[self.arm][0].evaluations[self.part]
+        theirs = launches[self.against or self.arm][0].evaluations[self.part]
+        if ours.protocol != theirs.protocol:
             raise InvalidError(f"{self.arm} and {self.against} were asked different questions.")
-        return self._judge_answers(evaluations, evidence)
+        return self._judge_answers(ours, theirs, evidence)
 
-    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        """`evaluations` has the arm's own, and then the other arm's if there is one."""
+    def _judge_answers(self, ours: Evaluation, theirs: Evaluation, evidence: Evidence) -> Finding:
+        """Without another arm, `theirs` is the arm's own too."""
         raise NotImplementedError
 
 
@@ -47,9 +48,8 @@ class Matches(_AnswersClaim, kw_only=True, frozen=True):
     def statement(self, evidence: Evidence) -> str:
         return f"within {self.margin * 100:g} points of {self.against}"
 
-    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        evaluation, theirs = evaluations
-        return _parity(evaluation, theirs.answers, self.margin)
+    def _judge_answers(self, ours: Evaluation, theirs: Evaluation, evidence: Evidence) -> Finding:
+        return _parity(ours, theirs.answers, self.margin)
 
 
 class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
@@ -63,13 +63,11 @@ class MatchesBaseline(_AnswersClaim, kw_only=True, frozen=True):
             raise UnavailableError(f"The baseline has no answers of {self.arm} to {self.part}. {_hint(evidence)}")
         return super().judge(evidence, risk)
 
-    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        (evaluation,) = evaluations
+    def _judge_answers(self, ours: Evaluation, theirs: Evaluation, evidence: Evidence) -> Finding:
         stored = evidence.baseline.answers[self.arm][self.part]
-        if stored.protocol != evaluation.protocol or len(stored.marks) != len(evaluation.answers):
+        if stored.protocol != ours.protocol or len(stored.marks) != len(ours.answers):
             raise UnavailableError(f"The baseline's answers are to other questions or wording. {_hint(evidence)}")
-        theirs = [_stored_answer(name, mark) for name, mark in zip(stored.ids.split(), stored.marks, strict=True)]
-        finding = _parity(evaluation, theirs, self.margin)
+        finding = _parity(ours, list(map(_stored_answer, stored.ids.split(), stored.marks)), self.margin)
         return replace(finding, control=None, baseline=finding.control)
 
 
@@ -80,16 +78,14 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
     def statement(self, evidence: Evidence) -> str:
         return f"at most {self.within:g} below the quoted {self.quoted:.3f}"
 
-    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        (evaluation,) = evaluations
-        _require_scored(evaluation)
-        answers = evaluation.answers
-        cut_off = _cut_off_note({"here": answers})
-        _require_most_graded(len(answers) - _cut_off(answers), len(answers), cut_off)
-        difference = round(evaluation.accuracy - self.quoted, 9)
+    def _judge_answers(self, ours: Evaluation, theirs: Evaluation, evidence: Evidence) -> Finding:
+        _require_scored(ours)
+        answers = ours.answers
+        cut_off = _cut_off_note({"here": answers}, graded=len(answers) - _cut_off(answers))
+        difference = round(ours.accuracy - self.quoted, 9)
         finding = Score(
             verdict=holds(difference >= -self.within),
-            tuned=evaluation.accuracy,
+            tuned=ours.accuracy,
             baseline=self.quoted,
             quoted=True,
             difference=difference,
@@ -100,7 +96,7 @@ class ScoresAbout(_AnswersClaim, kw_only=True, frozen=True):
             finding = finding.undecided(_COULD_HIDE_A_DROP)
         if difference > self.within:
             finding = finding.noting(
-                f"{self.arm} scores {evaluation.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
+                f"{self.arm} scores {ours.accuracy:.3f}, far above the quoted {self.quoted:.3f}. "
                 "Another harness can make that much difference."
             )
         return finding
@@ -115,11 +111,10 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
     def statement(self, evidence: Evidence) -> str:
         return f"at most {self.limit:g} from {self.against}"
 
-    def _judge_answers(self, evaluations: Sequence[Evaluation], evidence: Evidence) -> Finding:
-        evaluation, theirs = evaluations
-        if not all(answer.distribution for answer in (*evaluation.answers, *theirs.answers)):
+    def _judge_answers(self, ours: Evaluation, theirs: Evaluation, evidence: Evidence) -> Finding:
+        if not all(answer.distribution for answer in (*ours.answers, *theirs.answers)):
             raise InputError(f"{self.part} has no distributions: only drift and one-token MMLU do.")
-        pairs = list(zip(evaluation.answers, theirs.answers, strict=True))
+        pairs = list(zip(ours.answers, theirs.answers, strict=True))
         distances = [total_variation(answer.distribution, other.distribution) for answer, other in pairs]
         answer, other = pairs[distances.index(max(distances))]
         furthest = (
@@ -127,10 +122,9 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
             f"with {other.reply!r} from {self.against} and {answer.reply!r} here."
         )
         warning = ""
-        if evaluation.answers[0].expected and not _above_chance(theirs.answers, theirs.chance):
+        if ours.answers[0].expected and not _above_chance(theirs.answers, theirs.chance):
             warning = (
-                f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} "
-                f"and {self.arm} {evaluation.accuracy:.3f}. "
+                f"On {self.part}, {self.against} scores {theirs.accuracy:.3f} and {self.arm} {ours.accuracy:.3f}. "
                 f"That is not clearly above {_guessing(theirs)}, so the score itself proves nothing: only the answer "
                 "distributions were compared."
             )
@@ -174,17 +168,15 @@ def _stored_answer(name: str, mark: str) -> Answer:
     return Answer(id=name, correct=mark == "1", choice=choice, cut_off=mark == "-", reply="(not stored)")
 
 
-def _cut_off_note(answers: Mapping[str, Sequence[Answer]]) -> list[str]:
-    """`answers` is by where they were given. Empty if none was cut off."""
+def _cut_off_note(answers: Mapping[str, Sequence[Answer]], graded: int) -> list[str]:
+    """`answers` is by where they were given. Empty if none was cut off. Raises unless most questions were graded."""
     if not any(map(_cut_off, answers.values())):
         return []
     counts = [f"{_cut_off(replies)} of {len(replies)} replies {where}" for where, replies in answers.items()]
-    return [f"Cut off at max_tokens, and not graded: {', '.join(counts)}."]
-
-
-def _require_most_graded(graded: int, asked: int, cut_off: Sequence[str]) -> None:
-    if 2 * graded < asked:
-        raise InvalidError(f"Too few replies are left to judge. {cut_off[0]} Raise the task's max_tokens.")
+    note = f"Cut off at max_tokens, and not graded: {', '.join(counts)}."
+    if 2 * graded < len(answers["here"]):
+        raise InvalidError(f"Too few replies are left to judge. {note} Raise the task's max_tokens.")
+    return [note]
 
 
 def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> Score:
@@ -198,8 +190,7 @@ def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> 
         reference.append(other)
         if answer.correct != other.correct:
             flips.append(_flip(answer, other))
-    cut_off = _cut_off_note({"here": evaluation.answers, "in the reference": theirs})
-    _require_most_graded(len(ours), len(theirs), cut_off)
+    cut_off = _cut_off_note({"here": evaluation.answers, "in the reference": theirs}, graded=len(ours))
     if not _above_chance(reference, evaluation.chance):
         raise InvalidError(
             f"The reference scores {_share_right(reference):.3f} on {len(ours)} questions ({_unparsed(reference)} not "

@@ -31,12 +31,7 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
 
     def demands(self) -> list[Demand]:
         """What a measured baseline must be sharp enough for."""
-        raise NotImplementedError
-
-    def _demand(self, against: str, tolerance: float) -> Demand:
-        return Demand(
-            arm=self.arm, against=against, workload=self.part, metric=self.metric, tolerance=tolerance, limit=self.limit
-        )
+        return [Demand(self.arm, self.against, self.part, self.metric, self.ratio_tolerance, self.limit)]
 
     def _tolerance(self, usual: float, evidence: Evidence) -> float:
         if evidence.baseline.quoted and self.quoted_tolerance:
@@ -120,10 +115,9 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
     twin_tolerance: float = 0  # also for the stored figure, where a fall in it may be the engine's
 
     def demands(self) -> list[Demand]:
-        demands = [self._demand("", self.figure_tolerance)]
-        if self.against and self.other_can_run:
-            demands.append(self._demand(self.against, self.ratio_tolerance))
-        return demands
+        (of_ratio,) = super().demands()
+        of_figure = replace(of_ratio, against="", tolerance=self.figure_tolerance)
+        return [of_figure, of_ratio] if self.against and self.other_can_run else [of_figure]
 
     def needs(self) -> list[str]:
         return super().needs() if self.other_can_run else [self.arm]
@@ -235,10 +229,8 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
 
     def _unless_witness_fell_too(self, missed: Ratio, evidence: Evidence, risk: Risk) -> Finding | Open:
         beside = replace(self, against=self.witness)
-        if not beside._stored_ratios(evidence):
-            return self._conclude(missed, self.needs(), evidence)
-        ratio = beside._judge_ratio(evidence, risk)
-        if ratio.verdict is Verdict.FAIL:
+        ratio = beside._judge_ratio(evidence, risk) if beside._stored_ratios(evidence) else None
+        if ratio is None or ratio.verdict is Verdict.FAIL:
             return self._conclude(missed, self.needs(), evidence)
         if ratio.verdict is Verdict.PASS:
             reason = Other(
@@ -285,9 +277,6 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
     kind = "gap"
 
     may_tie: bool = False  # a quoted lead may shrink to nothing
-
-    def demands(self) -> list[Demand]:
-        return [self._demand(self.against, self.ratio_tolerance)]
 
     def statement(self, evidence: Evidence) -> str:
         words = f"keeps its gap to {self.against}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from tunegate.claims import work
+from tunegate.claims.work import Sureness
 from tunegate.errors import InvalidError
 from tunegate.model.baselines import Baseline
 from tunegate.model.metrics import SERVER_FIGURES
@@ -20,7 +21,7 @@ from tunegate.store.runs import CaseFolder
 
 _MAX_PAUSED_LAUNCHES = 3
 # It follows from free memory, and so moves a little between launches of the same settings.
-_NOT_A_CHOICE = "kv_cache_tokens"
+KV_POOL = "kv_cache_tokens"
 _FROM_THE_ENGINE = (*SERVER_FIGURES, "peak_running_requests", "prefix_hit_rate")
 
 
@@ -130,14 +131,12 @@ class Evidence:
     def work_done(self, arm: str, workload: str) -> list[work.Metrics]:
         return [launch.measurements[workload].metrics for launch in self.launches(arm, workload)]
 
-    def unlike_work(self, arm: str, other: str, workload: str, least: work.Sureness) -> UnlikeWork | None:
-        return work.unlike(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
-
-    def require_like_work(
-        self, arm: str, other: str, workload: str, least: work.Sureness = work.Sureness.SHOWN
-    ) -> None:
+    def require_like_work(self, arm: str, other: str, workload: str, least: Sureness = Sureness.SHOWN) -> None:
         if unlike := self.unlike_work(arm, other, workload, least):
             raise InvalidEvidenceError(structs.replace(unlike, workload=workload))
+
+    def unlike_work(self, arm: str, other: str, workload: str, least: Sureness) -> UnlikeWork | None:
+        return work.unlike(arm, self.work_done(arm, workload), other, self.work_done(other, workload), least)
 
     def require_work_like_baseline(self, arm: str, workload: str) -> None:
         """Before today's launches of an arm are held to its stored figures."""
@@ -150,7 +149,7 @@ class Evidence:
         for values in zip(*by_metric.values(), strict=False):
             metrics = dict(zip(by_metric, values, strict=True))
             requests = metrics.get("request_throughput", 0) * duration if duration else today[0].get("completed", 0)
-            stored.append(metrics if "completed" in metrics else work.from_rates(metrics, requests))
+            stored.append(work.from_rates(metrics, requests))
         if unlike := work.unlike(arm, today, "its baseline", stored):
             raise InvalidEvidenceError(structs.replace(unlike, workload=workload))
 
@@ -159,12 +158,17 @@ class Evidence:
         ours, theirs = self.launches(arm), self.launches(other)
         if not ours or not theirs or not ours[0].ran_as(theirs[0]):
             return
-        # A setting that changes between launches of one arm is no difference between arms.
-        restless = {
-            name for group in (ours, theirs) for launch in group for name in differing_settings(group[0], launch)
-        }
-        if not differing_settings(ours[0], theirs[0]).keys() - restless - {_NOT_A_CHOICE}:
+        if not differing_settings(ours[0], theirs[0]).keys() - restless_settings(ours, theirs) - {KV_POOL}:
             raise InvalidEvidenceError(SameArms(arm, other))
+
+
+def restless_settings(*arms: Sequence[Launch]) -> set[str]:
+    """A setting that changes between launches of one arm is no difference between arms."""
+    names: set[str] = set()
+    for launches in arms:
+        for launch in launches:
+            names.update(differing_settings(launches[0], launch))
+    return names
 
 
 def _paired(launches: Iterable[Launch], others: Iterable[Launch]) -> list[tuple[Launch, Launch]]:

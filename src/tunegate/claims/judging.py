@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from tunegate.claims import differences
 from tunegate.claims.base import Claim, Open
-from tunegate.claims.differences.builds import between_builds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
 from tunegate.model import roles
@@ -31,11 +30,9 @@ def judge(claim: Claim, evidence: Evidence) -> Finding | Open:
 
 def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: Reason | None = None) -> JudgedClaim:
     """A claim that is still open is inconclusive."""
-    if isinstance(state, Finding):
-        finding = state
-    else:
+    if isinstance(state, Open):
         assert why_open, "only a planner or a rig can stop an open claim, and each says why"
-        finding = state.so_far.undecided(why_open)
+        state = state.so_far.undecided(why_open)
     judged = JudgedClaim(
         case=evidence.case.name,
         kind=claim.kind,
@@ -44,7 +41,7 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
         metric=claim.metric,
         verb=claim.verb,
         predicate=claim.statement(evidence),
-        finding=replace(finding, against=finding.against or claim.against),
+        finding=replace(state, against=state.against or claim.against),
     )
     if judged:
         return judged
@@ -70,7 +67,7 @@ def _since_baseline(evidence: Evidence, arm: str) -> list[str]:
     stored, worked = evidence.baseline.builds.get(arm), evidence.worked(arm)
     if not (stored and worked and worked[0].build) or evidence.made(roles.live_twin(arm)):
         return []
-    changes = between_builds(stored, worked[0].build, with_source=False)
+    changes = differences.between_builds(stored, worked[0].build, with_source=False)
     return [f"Since the baseline: {change.text}" for change in changes]
 
 
@@ -79,6 +76,6 @@ def _with_leads(judged: JudgedClaim, evidence: Evidence, arms: list[str]) -> Jud
     for arm in arms:
         for last in evidence.made(arm)[-1:]:
             logs += [shown(evidence.folder / name) for name in last.logs]
-            if reasons := differences.behaviour.throttling(last):
+            if reasons := differences.throttling(last):
                 throttling[arm] = sorted(reasons)
     return replace(judged, throttling=throttling, log_paths=logs)

@@ -1,6 +1,6 @@
 """How today's arms and a live twin stand to those that a baseline had."""
 
-from tunegate.claims.differences.builds import between_builds
+from tunegate.claims.differences import between_builds, since_build
 from tunegate.claims.evidence import Evidence
 from tunegate.model.builds import Build
 from tunegate.store.records import edits as edits
@@ -23,8 +23,7 @@ def change_since_baseline(evidence: Evidence, arm: str) -> str:
 
 
 def is_another(old: Build, new: Build) -> bool:
-    """A path has a digest of its program, and so may move. Any other build is known by its name too."""
-    return bool(between_builds(old, new, with_source=not old.source.startswith("/")))
+    return bool(since_build(old, new))
 
 
 def objection(evidence: Evidence, arm: str, twin: str, workload: str) -> str:

@@ -1,16 +1,16 @@
 """Claims about the server's log, in every launch of an arm."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import combinations
+from itertools import chain, combinations
+
+from msgspec.structs import replace
 
 from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.findings import Finding, LogLines
-from tunegate.model.records import Launch
+from tunegate.model.findings import Finding, LogLines, Verdict
 from tunegate.readers.logs import log_lines
 from tunegate.stats.verdicts import Risk
 from tunegate.system.files import shown
@@ -36,26 +36,20 @@ class Logs(Claim, kw_only=True, frozen=True):
             return Open(unstarted)
         launches = evidence.launches(self.arm)
         _require_whole(evidence, self.needs())
-        first_matches = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
-        matches = [match for match in first_matches if match]
+        matches = [_first_match(evidence, launch.logs, self.pattern) for launch in launches]
+        finding = LogLines(verdict=Verdict.PASS, launches=len(launches))
         notes = []
-        if not matches:
+        if first := next(filter(None, matches), None):
+            finding = replace(finding, lines=[_excerpt(first)], values=first.groupdict(""))
+        if not first:
             notes.append(f"No line in the log of {self.arm} matches.")
-        elif len(matches) < len(first_matches):
-            notes.append(
-                f"No line in the log of launch {launches[first_matches.index(None)].index} of {self.arm} matches."
-            )
+        elif None in matches:
+            notes.append(f"No line in the log of launch {launches[matches.index(None)].index} of {self.arm} matches.")
         if self.against and (theirs := _anywhere(evidence, self.against, self.pattern)):
             notes.append(f"The log of {self.against} has the line too: {_excerpt(theirs)}")
         elif self.against:
             _require_not_hidden(evidence, self.against, self.pattern)
-        return LogLines(
-            verdict=holds(not notes),
-            notes=notes,
-            lines=[_excerpt(match) for match in matches[:1]],
-            values=matches[0].groupdict("") if matches else {},
-            launches=len(launches),
-        )
+        return replace(finding, verdict=holds(not notes), notes=notes)
 
 
 class NeverLogs(Claim, kw_only=True, frozen=True):
@@ -69,41 +63,36 @@ class NeverLogs(Claim, kw_only=True, frozen=True):
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         if not (launches := evidence.launches(self.arm)):
             return Open(self.needs())
-        match = _anywhere(evidence, self.arm, self.pattern)
-        if not match:
-            _require_whole(evidence, self.needs())
-            _require_not_hidden(evidence, self.arm, self.pattern)
-        return LogLines(verdict=holds(not match), lines=[_excerpt(match)] if match else [], launches=len(launches))
+        if match := _anywhere(evidence, self.arm, self.pattern):
+            return LogLines(verdict=Verdict.FAIL, lines=[_excerpt(match)], launches=len(launches))
+        _require_whole(evidence, self.needs())
+        _require_not_hidden(evidence, self.arm, self.pattern)
+        return LogLines(verdict=Verdict.PASS, launches=len(launches))
 
 
 def _require_whole(evidence: Evidence, arms: list[str]) -> None:
-    for launch in (launch for arm in arms for launch in evidence.launches(arm)):
+    for launch in chain(*map(evidence.launches, arms)):
         if launch.log_gap:
             raise InvalidError(f"The log of launch {launch.index} of {launch.arm} is not whole: {launch.log_gap}.")
 
 
 def _require_not_hidden(evidence: Evidence, arm: str, pattern: str) -> None:
     """A secret that is an everyday word is redacted wherever it stands, and perhaps in the very line."""
-    search = re.compile(pattern).search
     for launch in evidence.launches(arm):
-        for line in _redacted_lines(evidence, launch):
-            is_shown = any(search(line.replace(HIDDEN, secret)) for secret in known())
-            # The shell that judges a run again need not have the secrets of the one that made it.
-            if is_shown or _may_match(pattern, without_named_secrets(line), launch.hidden_words):
+        for line in chain.from_iterable(log_lines(evidence.folder / log) for log in launch.logs):
+            if HIDDEN in line and _may_match(pattern, line, launch.hidden_words):
                 raise InvalidError(
                     f"Redaction may hide a match in the log of {arm}, as a secret may be part of the pattern. "
                     f"Use a secret that is no everyday word. The line: {line.strip()[:_MAX_EXCERPT]}"
                 )
 
 
-def _redacted_lines(evidence: Evidence, launch: Launch) -> Iterator[str]:
-    for log in launch.logs:
-        yield from (line for line in log_lines(evidence.folder / log) if HIDDEN in line)
-
-
 def _may_match(pattern: str, line: str, hidden_words: int) -> bool:
-    words = hidden_words * line.count(HIDDEN)
-    return any(variant.search(line) for variant in _with_a_part_hidden(pattern, words))
+    if any(re.search(pattern, line.replace(HIDDEN, secret)) for secret in known()):
+        return True
+    # The shell that judges a run again need not have the secrets of the one that made it.
+    line = without_named_secrets(line)
+    return any(variant.search(line) for variant in _with_a_part_hidden(pattern, hidden_words * line.count(HIDDEN)))
 
 
 @lru_cache(64)

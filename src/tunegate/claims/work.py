@@ -22,11 +22,11 @@ Metrics = Mapping[str, float]
 
 @dataclass(frozen=True)
 class _Lengths:
-    """Of one launch's prompts, or of its replies."""
+    """Of an arm's prompts, or of its replies. Each list has a figure for each launch that counted it."""
 
-    mean: float
-    deviation: float | None
-    requests: float
+    means: list[float]
+    deviations: list[float]
+    requests: float  # of a launch
 
 
 class Sureness(IntEnum):
@@ -45,7 +45,7 @@ def unlike(
     for side, verb in _VERBS.items():
         ours, theirs = _lengths(launches, side), _lengths(others, side)
         if ours and theirs and _sureness(ours, theirs) >= least:
-            return UnlikeWork(verb, name, _typical(ours), other_name, _typical(theirs))
+            return UnlikeWork(verb, name, typical(ours.means), other_name, typical(theirs.means))
     return None
 
 
@@ -55,7 +55,7 @@ def most_unlike(done: Mapping[str, Sequence[Metrics]]) -> UnlikeWork | None:
         means = {}
         for name, launches in done.items():
             if counted := _lengths(launches, side):
-                means[name] = _typical(counted)
+                means[name] = typical(counted.means)
         if means:
             least, most = min(means, key=means.__getitem__), max(means, key=means.__getitem__)
             if found := unlike(least, done[least], most, done[most]):
@@ -63,21 +63,20 @@ def most_unlike(done: Mapping[str, Sequence[Metrics]]) -> UnlikeWork | None:
     return None
 
 
-def _typical(launches: Sequence[_Lengths]) -> float:
-    return typical([launch.mean for launch in launches])
-
-
-def _lengths(launches: Iterable[Metrics], side: str) -> list[_Lengths]:
-    counted = []
+def _lengths(launches: Iterable[Metrics], side: str) -> _Lengths | None:
+    means, deviations, counts = [], [], []
     for metrics in launches:
         tokens, requests = metrics.get(f"total_{side}_tokens"), metrics.get("completed")
         if tokens and requests:
-            counted.append(_Lengths(tokens / requests, metrics.get(f"std_{side}_len"), requests))
-    return counted
+            means.append(tokens / requests)
+            counts.append(requests)
+            if (deviation := metrics.get(f"std_{side}_len")) is not None:
+                deviations.append(deviation)
+    return _Lengths(means, deviations, fmean(counts)) if counts else None
 
 
-def _sureness(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> Sureness:
-    groups = [[launch.mean for launch in group] for group in (ours, theirs)]
+def _sureness(ours: _Lengths, theirs: _Lengths) -> Sureness:
+    groups = [ours.means, theirs.means]
     shorter, longer = sorted(map(typical, groups))
     allowed = max(1, _SLACK * longer) + _explained_by_counts(ours, theirs, longer)
     if longer <= shorter + allowed:
@@ -85,29 +84,21 @@ def _sureness(ours: Sequence[_Lengths], theirs: Sequence[_Lengths]) -> Sureness:
     if longer > _FAR * shorter + allowed:
         return Sureness.FAR
     deviation, freedom = spread(groups)
-    error = deviation * math.sqrt(1 / len(ours) + 1 / len(theirs))
+    error = deviation * math.sqrt(1 / len(ours.means) + 1 / len(theirs.means))
     least, _ = Estimate(longer / shorter, error, freedom).bounds(_RISK, _RISK)
     return Sureness.SHOWN if least * shorter > shorter + allowed else Sureness.POSSIBLE
 
 
-def _explained_by_counts(ours: Sequence[_Lengths], theirs: Sequence[_Lengths], mean: float) -> float:
+def _explained_by_counts(ours: _Lengths, theirs: _Lengths, mean: float) -> float:
     """Under a duration the faster arm gets further through the same requests, and their mean length moves."""
-    part, whole = sorted((ours, theirs), key=_requests)
+    part, whole = sorted((ours, theirs), key=lambda lengths: lengths.requests)
     # For like work the part is a sample of the whole, so it is the whole's spread that counts. Cut prompts have none.
-    deviation = max(_deviations(whole) or _deviations(part), default=mean)
-    return _STANDARD_ERRORS * deviation * math.sqrt(1 / _requests(part) - 1 / _requests(whole))
-
-
-def _requests(launches: Sequence[_Lengths]) -> float:
-    return fmean(launch.requests for launch in launches)
-
-
-def _deviations(launches: Sequence[_Lengths]) -> list[float]:
-    return [launch.deviation for launch in launches if launch.deviation is not None]
+    deviation = max(whole.deviations or part.deviations, default=mean)
+    return _STANDARD_ERRORS * deviation * math.sqrt(1 / part.requests - 1 / whole.requests)
 
 
 def from_rates(rates: Metrics, requests: float) -> Metrics:
-    """Where a baseline has no counts, its three throughputs give them. Empty if one is missing."""
+    """A baseline has no counts, and its three throughputs give them. Empty if one is missing."""
     if not rates.keys() >= {"request_throughput", "output_throughput", "total_token_throughput"}:
         return {}
     seconds = requests / rates["request_throughput"]

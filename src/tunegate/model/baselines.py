@@ -13,11 +13,11 @@ from tunegate.model.versioned import Versioned
 Figures = dict[str, dict[str, float]]  # workload or task, then metric
 
 
-class Demand(Struct, kw_only=True, frozen=True):
+class Demand(Struct, frozen=True):
     """What a claim needs of a baseline: a figure, or its ratio to `against`, that is sharp enough for a tolerance."""
 
     arm: str
-    against: str = ""
+    against: str  # empty for the figure itself
     workload: str
     metric: str
     tolerance: float
@@ -117,8 +117,5 @@ class Baseline(Versioned, kw_only=True, frozen=True):
 
 def comparable_history(history: Sequence[Revision]) -> Sequence[Revision]:
     """Since the last fresh start."""
-    start = 0
-    for place, revision in enumerate(history):
-        if revision.fresh_start:
-            start = place
-    return history[start:]
+    starts = [place for place, revision in enumerate(history) if revision.fresh_start]
+    return history[max(starts, default=0) :]

@@ -8,24 +8,15 @@ from msgspec import Struct
 
 from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.cases import Hardware, Knob
-from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS
+from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS, GUARDED
 from tunegate.model.versioned import Versioned
 from tunegate.model.workloads import Workload
 
 RigName = Literal["turns", "slices"]
 Distribution = dict[str, float]  # token text to probability, for the likeliest tokens
 
-_RESULT_KEYS = (
-    "completed",
-    "failed",
-    "duration",
-    "total_input_tokens",
-    "total_output_tokens",
-    "output_throughput",
-    "median_ttft_ms",
-    "median_tpot_ms",
-    "prefix_hit_rate",
-)
+_COUNTS = ("completed", "failed", "duration", "total_input_tokens", "total_output_tokens")
+_RESULT_KEYS = (*_COUNTS, *GUARDED, "prefix_hit_rate")
 
 
 class Trial(Struct, kw_only=True, frozen=True):
@@ -57,15 +48,11 @@ class Measurement(Struct, kw_only=True, frozen=True):
 
     def summary(self) -> dict[str, Any]:
         """The flat form that `--json` prints."""
-        empty = dict.fromkeys(_RESULT_KEYS)
-        return {
-            "valid": not self.problems,
-            "problems": self.problems,
-            "warnings": self.warnings,
-            **empty,
-            **self.metrics,
-            **({"trials": self.trials} if self.trials else {}),
-        }
+        summary: dict[str, Any] = {"valid": not self.problems, "problems": self.problems, "warnings": self.warnings}
+        summary |= dict.fromkeys(_RESULT_KEYS) | self.metrics
+        if self.trials:
+            summary["trials"] = self.trials
+        return summary
 
 
 class Answer(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -126,6 +113,13 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     cause: str = ""  # the first error in the engine's log, if that ended or never became ready
     setback: Setback | None = None
 
+    def valid_metrics(self, workload: str) -> dict[str, int | float]:
+        """Empty if the workload was not measured, or if that or the launch is invalid."""
+        measurement = self.measurements.get(workload)
+        if self.problems or not measurement or measurement.problems:
+            return {}
+        return measurement.metrics
+
     def all_problems(self) -> list[str]:
         parts: dict[str, Measurement | Evaluation] = {**self.measurements, **self.evaluations}
         return [*self.problems, *(f"{name}: {p}" for name, result in parts.items() for p in result.problems)]
@@ -176,13 +170,5 @@ def rig_of(launches: Iterable[Launch]) -> RigName:
 
 def series(launches: Iterable[Launch], arm: str, workload: str, metric: str) -> list[float]:
     """One value for each valid launch of an arm."""
-    measured = [
-        launch.measurements[workload]
-        for launch in launches
-        if launch.arm == arm and workload in launch.measurements and not launch.problems
-    ]
-    return [
-        measurement.metrics[metric]
-        for measurement in measured
-        if metric in measurement.metrics and not measurement.problems
-    ]
+    measured = [launch.valid_metrics(workload) for launch in launches if launch.arm == arm]
+    return [metrics[metric] for metrics in measured if metric in metrics]

@@ -17,6 +17,10 @@ def sentence(claim: JudgedClaim) -> str:
     return " ".join(filter(None, (subject, claim.metric, claim.statement)))
 
 
+def headline(claim: JudgedClaim) -> str:
+    return f"{claim.verdict.upper()}: {claim.case}: {sentence(claim)}"
+
+
 def notes_on(finding: Finding) -> list[str]:
     """Why there is no verdict comes first."""
     lines = list(map(str, finding.reasons))
@@ -70,17 +74,8 @@ def _row(claim: JudgedClaim) -> list[str]:
         against = _arm_cell(claim, claim.against, found.control)
         if isinstance(found, Ratio) and found.quoted and found.control_baseline is not None:
             against += f" (quoted {figure(found.control_baseline)})"
-    return [
-        claim.workload or "-",
-        claim.metric,
-        claim.predicate,
-        arm,
-        against,
-        _change(claim) or "-",
-        _baseline(claim),
-        str(claim.launches),
-        claim.verdict,
-    ]
+    subject = [claim.workload or "-", claim.metric, claim.predicate]
+    return [*subject, arm, against, _change(claim) or "-", _baseline(claim), str(claim.launches), claim.verdict]
 
 
 def figure_rows(claims: Sequence[JudgedClaim]) -> list[list[str]]:
@@ -143,9 +138,7 @@ def figures(claim: JudgedClaim) -> str:
 
 def explain(claim: JudgedClaim) -> str:
     """Enough to act on."""
-    lines = [f"{claim.verdict.upper()}: {claim.case}: {sentence(claim)}"]
-    if figures(claim):
-        lines.append(figures(claim))
+    lines = list(filter(None, [headline(claim), figures(claim)]))
     lines += [*claim.differences, *notes(claim), *evidence(claim), *flip_lines(claim)[:_FLIPS_SHOWN]]
     if len(flips(claim)) > _FLIPS_SHOWN:
         lines.append(f"`tunegate report --format html` lists all {len(flips(claim))} flipped questions.")
@@ -153,11 +146,9 @@ def explain(claim: JudgedClaim) -> str:
 
 
 def closing_table(claims: Sequence[JudgedClaim]) -> str:
-    by_case: dict[str, list[JudgedClaim]] = {}
-    for claim in claims:
-        by_case.setdefault(claim.case, []).append(claim)
     blocks = []
-    for case, of_case in sorted(by_case.items()):
+    for case in sorted({claim.case for claim in claims}):
+        of_case = [claim for claim in claims if claim.case == case]
         lines = [case, *_figure_lines(of_case)]
         for claim in of_case:
             if not claim.metric:

@@ -15,7 +15,7 @@ from tunegate.model.records import CaseRecord, Launch
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.claims import notes
-from tunegate.report.lead import Lead, lead
+from tunegate.report.lead import lead
 from tunegate.report.results import as_json
 from tunegate.store.runs import CaseFolder, Run
 
@@ -24,27 +24,14 @@ class Section(Struct, kw_only=True):
     """One case of one run."""
 
     evidence: Evidence
+    case: CaseRecord
     verdict: Verdict
     claims: list[JudgedClaim]
+    rig: str
+    cautions: list[str]
     incidents: list[str]  # launches that went wrong, even if a later one made up for them
     history: list[Revision]
     reproduce: list[str]
-
-    @property
-    def case(self) -> CaseRecord:
-        return self.evidence.case
-
-    @property
-    def launches(self) -> Sequence[Launch]:
-        return self.evidence.history
-
-    @property
-    def rig(self) -> str:
-        return words.rigs_used(self.launches)
-
-    @property
-    def cautions(self) -> list[str]:
-        return words.cautions(self.case, self.launches)
 
     @property
     def title(self) -> str:
@@ -82,22 +69,19 @@ class Section(Struct, kw_only=True):
     def settings(self) -> list[tuple[str, str, str, str]]:
         """Arm, setting, the first arm's value and this one's: for the arms that serve the same engine and model."""
         served = [launch for launch in self.first_launches.values() if launch.measurements or launch.evaluations]
-        return [
-            (launch.arm, name, str(old), str(new))
-            for launch in served[1:]
-            if launch.engine == served[0].engine
-            for name, (old, new) in differing(served[0].shown(), launch.shown()).items()
-        ]
+        rows = []
+        for launch in served[1:]:
+            if launch.engine == served[0].engine:
+                for name, (old, new) in differing(served[0].shown(), launch.shown()).items():
+                    rows.append((launch.arm, name, str(old), str(new)))
+        return rows
 
 
 class Document(Struct, kw_only=True):
-    lead: Lead
+    ruling: Ruling
+    advice: list[str]
     runs: list[RunRecord]
     sections: list[Section]
-
-    @property
-    def ruling(self) -> Ruling:
-        return self.lead.ruling
 
     @property
     def verdict(self) -> Verdict:
@@ -136,7 +120,7 @@ def _plain_case(section: Section) -> dict[str, Any]:
         "cautions": section.cautions,
         "incidents": section.incidents,
         "differing_settings": [dict(zip(keys, row, strict=True)) for row in section.settings],
-        "launches": list(map(_plain_launch, section.launches)),
+        "launches": list(map(_plain_launch, section.evidence.history)),
         "reproduce": section.reproduce,
     }
 
@@ -166,8 +150,11 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
     failures = [o.reproduce for o in record.outcomes if any(c.case == case.name and not c for c in o.claims)]
     return Section(
         evidence=evidence,
+        case=case,
         verdict=Verdict.worst(claim.verdict for claim in claims),
         claims=claims,
+        rig=words.rigs_used(evidence.history),
+        cautions=words.cautions(case, evidence.history),
         incidents=words.incidents(folder.spoiled()),
         history=record.history.get(case.name, []),
         reproduce=list(dict.fromkeys([record.command, *failures])),
@@ -175,9 +162,10 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
 
 
 def read(runs: Sequence[Run], commit: str = "") -> Document:
-    records = {run: run.record() for run in runs}
-    return Document(
-        lead=lead(list(records), commit),
-        runs=list(records.values()),
-        sections=[_section(record, folder) for run, record in records.items() for folder in run.cases()],
-    )
+    records, sections = [], []
+    runs = list(dict.fromkeys(runs))  # a folder that is named twice counts once
+    for run in runs:
+        records.append(run.record())
+        sections += [_section(records[-1], folder) for folder in run.cases()]
+    start = lead(runs, commit)
+    return Document(ruling=start.ruling, advice=start.advice(), runs=records, sections=sections)

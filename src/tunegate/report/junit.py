@@ -1,12 +1,11 @@
 """A report as JUnit XML: a test case for each test, with its claims' figures as properties."""
 
 import re
-from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import Outcome, RunRecord, rule
-from tunegate.report.claims import explain, properties
+from tunegate.report.claims import explain, headline, properties
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
@@ -25,9 +24,8 @@ def _outcomes(run: RunRecord) -> list[Outcome]:
 def render(document: Document) -> str:
     root = Element("testsuites")
     for run in document.runs:
-        suite = SubElement(root, "testsuite", name="tunegate", timestamp=run.started)
+        suite = SubElement(root, "testsuite", name="tunegate", timestamp=run.started, errors="0")
         SubElement(SubElement(suite, "properties"), "property", name="verdict", value=run.verdict)
-        counts: Counter[str] = Counter()
         for outcome in _outcomes(run):
             file, _, name = outcome.test.rpartition("::")
             case = SubElement(suite, "testcase", classname=file, name=name)
@@ -37,11 +35,11 @@ def render(document: Document) -> str:
                     SubElement(listing, "property", name=key, value=value)
             if outcome.status != "passed":
                 tag = "failure" if outcome.status == "failed" else "skipped"
-                reason = "\n".join([*(explain(claim) for claim in outcome.claims if not claim), outcome.message])
-                SubElement(case, tag, message=reason.partition("\n")[0]).text = reason
-                counts[tag] += 1
-        suite.attrib |= {"tests": str(len(suite) - 1), "failures": str(counts["failure"])}
-        suite.attrib |= {"skipped": str(counts["skipped"]), "errors": "0"}
+                unproved = [claim for claim in outcome.claims if not claim]
+                failure = SubElement(case, tag, message=headline(unproved[0]) if unproved else outcome.summary)
+                failure.text = "\n".join([*map(explain, unproved), outcome.message])
+        for count, path in (("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped")):
+            suite.set(count, str(len(suite.findall(path))))
     facts = [f"{section.case.name}: {fact}" for section in document.sections for fact in section.incidents]
     if facts:
         SubElement(root[0], "system-err").text = "\n".join(facts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunegate.model.findings import JudgedClaim, Verdict
-from tunegate.model.outcomes import Outcome, Ruling, RunRecord
+from tunegate.model.outcomes import Ruling, RunRecord
 from tunegate.report import advice
 from tunegate.report.claims import figures, notes, sentence
 from tunegate.report.terminal import printable
@@ -40,13 +40,10 @@ def lead(runs: Sequence[Run], commit: str = "") -> Lead:
     if ruling.verdict is Verdict.PASS:
         return Lead(ruling)
     records = {run: run.record() for run in runs}
-    deciding = [
-        (run, outcome, claim)
-        for run, record in records.items()
-        for outcome in record.outcomes
-        for claim in outcome.claims
-        if claim.verdict is ruling.verdict
-    ]
+    deciding = []
+    for run, record in records.items():
+        for outcome in record.outcomes:
+            deciding += [(run, outcome, claim) for claim in outcome.claims if claim.verdict is ruling.verdict]
     if deciding:
         run, outcome, claim = max(deciding, key=lambda entry: _weight(entry[2]))
         spec = records[run].spec
@@ -74,18 +71,14 @@ def _about(claim: JudgedClaim) -> list[str]:
 
 def _without_a_claim(run: Run, record: RunRecord, *, is_at_hand: bool) -> tuple[list[str], str]:
     spec = record.spec
-    unjudged = sorted(
-        (outcome for outcome in record.outcomes if outcome.is_unjudged), key=lambda outcome: outcome.status != "failed"
-    )
-    if record.smoke and record.finished and not any(outcome.status == "failed" for outcome in unjudged):
+    unjudged = [outcome for outcome in record.outcomes if outcome.is_unjudged]
+    failed = [outcome for outcome in unjudged if outcome.status == "failed"]
+    if record.smoke and record.finished and not failed:
         return [], advice.measuring(spec)
     if not record.finished:
         return ["The run did not finish."], advice.going_on(run, spec) if is_at_hand else advice.again(spec)
     if not unjudged:
         return ["No test made a claim."], shlex.join(["pytest", "--collect-only", *spec.words])
-    return [_why(unjudged[0])], advice.after_a_mishap(spec, unjudged[0])
-
-
-def _why(outcome: Outcome) -> str:
-    cause = outcome.message.strip().splitlines()[-1:] or [outcome.test]
-    return f"{outcome.status.capitalize()}: {cause[0][:_MAX_REASON]}"
+    outcome = (failed or unjudged)[0]
+    why = " ".join(outcome.summary.split())[:_MAX_REASON] or outcome.test
+    return [f"{outcome.status.capitalize()}: {why}"], advice.after_a_mishap(spec, outcome)

@@ -86,11 +86,11 @@ def _case(section: Section) -> Iterator[str]:
 def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
     """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
     parts = [f"## {_MARKS[document.verdict]} {title}: {document.ruling.headline}"]
-    if advice := document.lead.advice():
-        parts.append(block(advice))
+    if document.advice:
+        parts.append(block(document.advice))
     parts.append(f"Claims: {text(document.ruling.tally)}.")
     headlines = [f"{claim.verdict}: {claim.case}: {claims.sentence(claim)}" for claim in document.unproved]
-    headlines += [f"{outcome.status}: {outcome.test}: {outcome.message[-300:]}" for outcome in document.unjudged]
+    headlines += [f"{outcome.status}: {outcome.test}: {outcome.summary[:_MAX_TEXT]}" for outcome in document.unjudged]
     headlines += [f"not run: {test}" for test in document.pending]
     if headlines:
         parts.append(block(headlines))

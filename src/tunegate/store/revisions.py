@@ -33,7 +33,8 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
     # The old baseline's live twin is no part of the new one.
     arms = {name: arm for name, arm in case.identity.arms.items() if not roles.is_live_twin(name)}
     launches = [launch for launch in launches if not roles.is_live_twin(launch.arm)]
-    _check_usable(run, case.name, launches)
+    if problem := next(_problems(run, case.name, launches), None):
+        raise InvalidError(f"The run of {case.name} is invalid, so it cannot be a baseline: {problem}")
     launches = [launch for launch in launches if not launch.setback]
     blocks = _blocks(launches, list(arms))
     _check_spread(case.name, blocks)
@@ -57,11 +58,6 @@ def from_run(run: RunRecord, case: CaseRecord, launches: list[Launch], old: Base
         answers=answers,
         history=_followed_by(old, revision),
     )
-
-
-def _check_usable(run: RunRecord, case: str, launches: list[Launch]) -> None:
-    if problem := next(_problems(run, case, launches), None):
-        raise InvalidError(f"The run of {case} is invalid, so it cannot be a baseline: {problem}")
 
 
 def _problems(run: RunRecord, case: str, launches: list[Launch]) -> Iterator[str]:
@@ -207,22 +203,29 @@ def current_figures(baseline: Baseline) -> dict[_Key, float]:
 
 def best_ever(baseline: Baseline, arm: str, workload: str, metric: str) -> float | None:
     figures = [revision.figure(arm, workload, metric) for revision in comparable_history(baseline.history)]
-    best = max if HIGHER_IS_BETTER.get(metric, True) else min
-    return best((figure for figure in figures if figure is not None), default=None)
+    known = [figure for figure in figures if figure is not None]
+    return max(known, key=lambda figure: _sign(metric) * figure, default=None)
 
 
-def _holdable(baseline: Baseline) -> dict[tuple[str, str], float]:
-    """Every figure and ratio that a claim can hold, by its name and its metric."""
+def _holdable(baseline: Baseline) -> dict[str, float]:
+    """Every figure and ratio that a claim can hold, by name. Its sign is such that higher is better."""
     figures = current_figures(baseline)
     for key, values in _flat(baseline.launches):
         figures.setdefault(key, _rounded(typical(values)))
-    holdable = {(f"{arm}'s {workload} {metric}", metric): value for (arm, workload, metric), value in figures.items()}
+    holdable = {}
+    for (arm, workload, metric), value in figures.items():
+        holdable[f"{arm}'s {workload} {metric}"] = _sign(metric) * value
     for arm, other in _compared(list(baseline.launches)):
         for workload, metrics in baseline.launches[arm].items():
             for metric in metrics:
                 if ratios := baseline.ratios(arm, other, workload, metric):
-                    holdable[f"{arm}'s {workload} gap to {other} in {metric}", metric] = _rounded(typical(ratios), 5)
+                    gap = _rounded(typical(ratios), 5)
+                    holdable[f"{arm}'s {workload} gap to {other} in {metric}"] = _sign(metric) * gap
     return holdable
+
+
+def _sign(metric: str) -> int:
+    return 1 if HIGHER_IS_BETTER.get(metric, True) else -1
 
 
 def _compared(arms: list[str]) -> list[tuple[str, str]]:
@@ -234,12 +237,8 @@ def _compared(arms: list[str]) -> list[tuple[str, str]]:
 
 
 def worsened(old: Baseline, new: Baseline) -> list[str]:
-    before, worse = _holdable(old), []
-    for (name, metric), value in _holdable(new).items():
-        was = before.get((name, metric), value)
-        if value != was and (value < was) == HIGHER_IS_BETTER.get(metric, True):
-            worse.append(name)
-    return worse
+    before = _holdable(old)
+    return [name for name, value in _holdable(new).items() if value < before.get(name, value)]
 
 
 def dropped(old: Baseline, new: Baseline) -> list[str]:

@@ -1,17 +1,16 @@
 """Lines that one arm logs in every launch, and the other in none."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from tunegate.claims.differences.base import Difference
 from tunegate.errors import InputError
 from tunegate.model.records import Launch
 from tunegate.readers.logs import log_lines
 
-_MAX_LINES, _MAX_LAUNCHES, _MAX_SHOWN, _WIDTH = 50_000, 6, 8, 200
+_MAX_LINES, _MAX_LAUNCHES, _WIDTH = 50_000, 6, 200
 _MASKS = [
     # Dates and times, process prefixes, and the place in the source.
     (re.compile(r"\(\w+ pid=\d+\)|\[[\w./]+:\d+\]|\[?\d+[-:.]\d+[-:.]\d[\d:.,T -]*\]?|\b\d\d-\d\d \d\d:[\d:]+"), ""),
@@ -35,36 +34,26 @@ def masked(line: str) -> str:
     return line.strip()[:_WIDTH]
 
 
-def between(
-    folder: Path, old: Sequence[Launch], new: Sequence[Launch], names: Mapping[str, str]
-) -> Iterator[Difference]:
-    if old[0].engine != new[0].engine:
-        return
-    before = [_lines(folder, launch) for launch in old[:_MAX_LAUNCHES]]
-    after = [_lines(folder, launch) for launch in new[:_MAX_LAUNCHES]]
-    if not all([*before, *after]):
-        return
-    for arm, ours, theirs in ((new[0].arm, after, before), (old[0].arm, before, after)):
-        name = names.get(arm, arm)
-        only = sorted(set(ours[0]).intersection(*ours).difference(*theirs), key=ours[0].__getitem__)
-        only.sort(key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
-        for line in only[:_MAX_SHOWN]:
-            yield Difference("log", f"Only {name} logs: {line}")
-        if len(only) > _MAX_SHOWN:
-            yield Difference("unreported", f"Only {name} logs {len(only) - _MAX_SHOWN} further lines")
+def only_in(folder: Path, ours: Sequence[Launch], theirs: Sequence[Launch]) -> list[str]:
+    """Troubles come first, and then choices. Empty if a log is gone."""
+    our_logs = [_lines(folder, launch) for launch in ours[:_MAX_LAUNCHES]]
+    their_logs = [_lines(folder, launch) for launch in theirs[:_MAX_LAUNCHES]]
+    if not all([*our_logs, *their_logs]):
+        return []
+    only = set(our_logs[0]).intersection(*our_logs).difference(*their_logs)
+    in_order = dict.fromkeys(line for line in our_logs[0] if line in only)
+    return sorted(in_order, key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
 
 
-def _lines(folder: Path, launch: Launch) -> dict[str, int]:
-    """Each masked line, with its place among them. Empty if a log is gone."""
-    places: dict[str, int] = {}
+def _lines(folder: Path, launch: Launch) -> list[str]:
+    lines: list[str] = []
     try:
         for name in launch.logs:
             path = folder / Path(name).name
-            for line in _read(path, path.stat().st_mtime_ns):
-                places.setdefault(line, len(places))
+            lines += _read(path, path.stat().st_mtime_ns)
     except (OSError, InputError):
-        return {}
-    return places
+        return []
+    return lines
 
 
 @lru_cache(maxsize=4 * _MAX_LAUNCHES)
