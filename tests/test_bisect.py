@@ -7,9 +7,13 @@ from tests.support import fakes
 from tests.support.simulation import SimulatedRig, speeds
 from tunegate.model.records import Answer, Evaluation
 from tunegate.stats.bisection import Probe, first_bad_probabilities
-from tunegate.studies.bisect.accuracy import tries
+from tunegate.studies.bisect.accuracy import BisectsAnswers
 
 BUILDS = 16
+
+
+def tries(build):
+    return [build + suffix for suffix in BisectsAnswers.suffixes]
 
 
 @pytest.fixture

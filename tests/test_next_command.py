@@ -59,7 +59,7 @@ class Luck:
                         raise KeyboardInterrupt
                     yield launch
 
-        figures = {arm: {"load": METRICS} for arm in case.arms}
+        figures = {arm: {"load": METRICS} for arm in (*case.arms, "build2")}
         if "tuned" in figures:
             figures["tuned"] = {"load": METRICS | speeds(tuned=self.speed)["tuned"]["load"]}
         return Rig(case, context.run.case(case.name).path, figures, noise=0.002, crashes=self.crashes)

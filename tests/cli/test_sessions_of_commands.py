@@ -22,8 +22,9 @@ def command(cli, monkeypatch):
 
     def rig(case, context, choice, slots, *_, **__):
         figures = {}
-        for place, arm in enumerate(case.arms):
-            speed = 100 if place < len(case.arms) / 2 else 80
+        arms = [f"build{number}" for number in range(1, 17)] if case.name == "bisect" else case.arms
+        for place, arm in enumerate(arms):
+            speed = 100 if place < len(arms) / 2 else 80
             speed *= 1.1 if case.knob and not place else 1
             figures[arm] = {"load": {"output_throughput": speed, "median_ttft_ms": 100, "median_tpot_ms": 10}}
         return SimulatedRig(case, context.run.case(case.name).path, figures, slots=slots)

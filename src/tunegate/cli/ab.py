@@ -3,23 +3,20 @@
 from dataclasses import replace
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from tunegate.claims.base import Claim
 from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
-from tunegate.cli.output import print_json
-from tunegate.cli.running import Asked, running, with_run_options
-from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
+from tunegate.cli.running import Asked, running, typed_words, with_run_options
+from tunegate.cli.traffic import Fields, main_metric, small_workload_of
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.arms import claims_about
 from tunegate.experiment.loop import Loop
 from tunegate.experiment.planner import Range
 from tunegate.model import roles
-from tunegate.model.builds import as_install
-from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Cost
+from tunegate.model.cases import MAX_LAUNCHES, Case, Cost
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import LATENCIES
 from tunegate.model.quantities import fraction_in
@@ -28,36 +25,28 @@ from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.lead import lead
 from tunegate.report.results import as_json
-from tunegate.report.terminal import printable, table
+from tunegate.report.terminal import table
 from tunegate.store.runs import Run, ruling_on
 from tunegate.studies.noise import BLOCKS, Noise, noise_of
 from tunegate.system.files import shown
 
 _WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8
-# A case brings its own arms, hardware, workloads and tolerances.
-_ALLOWED_WITH_CASE = ("--same", "--case", "--arm", "--launches")
+_HOW_TO_CALIBRATE = "To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest."
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 _Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
 _Command = Annotated[str, Option(help="In place of --command, for this arm.")]
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
 
 
-@with_traffic
 @with_run_options
 def command(
     *,
     control: shared.ControlArgs = "",
     tuned: shared.TunedArgs = "",
-    args: shared.SharedArgs = "",
-    engine: shared.EngineName = None,
-    model: shared.Model = None,
-    program: shared.Command = "",
-    hardware: shared.HardwareName = "cpu",
-    gpus: shared.Gpus = None,
+    setup: shared.Setup,
     control_command: _Command = "",
     tuned_command: _Command = "",
-    env: shared.SharedEnv = None,
     control_env: _Env = None,
     tuned_env: _Env = None,
     control_install: _Install = None,
@@ -84,26 +73,23 @@ def command(
     asked: Asked,
 ) -> None:
     """Launch two arms in blocks, and judge throughput and latency."""
-
-    def arm(own_args: str, own_env: list[str] | None, own_command: str, install: str | None, url: str | None) -> Arm:
-        variables = [*(env or ()), *(own_env or ())]
-        return shared.arm(
-            engine, model, f"{args} {own_args}", variables, own_command or program, install and as_install(install), url
-        )
-
     if case_reference or case_arm:
-        _check_options_beside_case(asked, same, case_reference)
-        case = _against_itself(shared.load_case(str(case_reference)), case_arm)
+        if not (same and case_reference):
+            raise InputError(_HOW_TO_CALIBRATE)
+        # A case brings its own arms, hardware, workloads and tolerances.
+        if others := typed_words(asked.context, without=("same", "case_reference", "case_arm", "launches")):
+            raise InputError(f"{others[0]} does not go with --case, which has its own arms and workloads.")
+        case = _against_itself(shared.load_case(case_reference), case_arm)
     else:
         arms = {
-            "control": arm(control, control_env, control_command, control_install, control_url),
-            "tuned": arm(tuned, tuned_env, tuned_command, tuned_install, tuned_url),
+            "control": setup.arm(control, control_env, control_command, control_install, control_url),
+            "tuned": setup.arm(tuned, tuned_env, tuned_command, tuned_install, tuned_url),
         }
         if same != (arms["control"] == arms["tuned"]):
             raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
         case = Case(
             "ab",
-            hardware=shared.hardware(hardware, gpus),
+            hardware=setup.where,
             arms=arms,
             workloads={_WORKLOAD: small_workload_of(traffic, warmup)},
             costs=list(map(_cost, cost or ())),
@@ -125,19 +111,7 @@ def command(
         if same:
             noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in case.workloads}
     run = loop.context.run
-    if asked.as_json:
-        _print_json(run, noise)
-    else:
-        _print_text(run, noise)
-    raise typer.Exit(run.record().verdict.exit_status)
-
-
-def _check_options_beside_case(asked: Asked, same: bool, reference: str | None) -> None:
-    if not (same and reference):
-        raise InputError("To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest.")
-    for flag in asked.flags:
-        if flag not in _ALLOWED_WITH_CASE:
-            raise InputError(f"{flag} does not go with --case, which has its own arms and workloads.")
+    asked.end(run.record().verdict.exit_status, _as_document(run, noise), *_as_lines(run, noise))
 
 
 def _against_itself(case: Case, name: str | None) -> Case:
@@ -184,37 +158,31 @@ def _guards(workload: Workload) -> list[str]:
     return [rate, *latencies, *([workload.speed_metric] if workload.is_paced else [])]
 
 
-def _print_json(run: Run, noise: dict[str, Noise]) -> None:
+def _as_document(run: Run, noise: dict[str, Noise]) -> dict[str, object]:
     record, folder = run.record(), run.case("ab")
-    print_json(
-        {
-            "verdict": record.verdict,
-            "run": shown(run.path),
-            "claims": list(map(as_json, record.claims)),
-            "noise_by_workload": noise,
-            "rig": words.rigs_used(folder.launches()),
-            "incidents": words.incidents(folder.spoiled()),
-        }
-    )
+    return {
+        "verdict": record.verdict,
+        "run": shown(run.path),
+        "claims": list(map(as_json, record.claims)),
+        "noise_by_workload": noise,
+        "rig": words.rigs_used(folder.launches()),
+        "incidents": words.incidents(folder.spoiled()),
+    }
 
 
-def _print_text(run: Run, noise: dict[str, Noise]) -> None:
-    record = run.record()
-    unproved = [claim for claim in record.claims if not claim]
+def _as_lines(run: Run, noise: dict[str, Noise]) -> list[str]:
+    claims, lines = run.record().claims, [*lead([run]).lines(), ""]
     # An invalid launch makes every claim invalid for the same reason.
-    invalid = [claim for claim in unproved if claim.verdict is Verdict.INVALID]
-    print(
-        "\n".join(lead([run]).lines()), *map(explain, invalid[:1] or unproved), closing_table(record.claims), sep="\n\n"
-    )
-    rows = [
-        [workload, metric, *(f"{value:.1%}" if value < 10 else "none" for value in figures.values())]
-        for workload, metrics in noise.items()
-        for metric, figures in metrics.items()
-    ]
+    invalid = [claim for claim in claims if claim.verdict is Verdict.INVALID]
+    for claim in invalid[:1] or claims:
+        if not claim:
+            lines += [explain(claim), ""]
+    lines.append(closing_table(claims))
+    rows = []
+    for workload, metrics in noise.items():
+        for metric, figures in metrics.items():
+            rows.append([workload, metric, *(f"{value:.1%}" if value < 10 else "none" for value in figures.values())])
     if rows:
-        header = ["noise", *(f"at {blocks} blocks" for blocks in BLOCKS)]
-        print("\nThe noise of one launch, and the tolerance that it supports:")
-        print(table(["workload", "metric", *header], rows))
-    for line in words.account(run):
-        print(printable(line))
-    print(f"{ruling_on([run]).line} Run folder: {shown(run.path)}")
+        header = ["workload", "metric", "noise", *(f"at {blocks} blocks" for blocks in BLOCKS)]
+        lines += ["", "The noise of one launch, and the tolerance that it supports:", table(header, rows)]
+    return [*lines, *words.account(run), f"{ruling_on([run]).line} Run folder: {shown(run.path)}"]

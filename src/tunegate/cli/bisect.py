@@ -4,23 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from tunegate.builds import git
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
-from tunegate.cli.output import print_json
 from tunegate.cli.running import Asked, running, with_run_options
-from tunegate.cli.traffic import Fields, main_metric, small_workload_of, with_traffic
+from tunegate.cli.traffic import Fields, main_metric, small_workload_of
+from tunegate.errors import InputError
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
 from tunegate.model.specs import MAX_BISECT_BLOCKS
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
-from tunegate.report.bisection import as_text
+from tunegate.report.bisection import as_lines
 from tunegate.stats.bisection import DEFAULT_BLOCKS
-from tunegate.studies.bisect.accuracy import BisectsAnswers, tries
+from tunegate.studies.bisect.accuracy import BisectsAnswers
 from tunegate.studies.bisect.answer import answer_of
 from tunegate.studies.bisect.base import Bisects
 from tunegate.studies.bisect.planner import BisectPlanner
@@ -30,7 +29,6 @@ from tunegate.system.files import shown
 _WORKLOAD = "load"
 
 
-@with_traffic
 @with_run_options
 def command(
     *,
@@ -38,13 +36,7 @@ def command(
     commits: Annotated[str | None, Option(help="GOOD..BAD, in place of --builds.")] = None,
     repo: Annotated[str, Option(help="With --commits: a git repository's path or address.")] = ".",
     build_command: Annotated[str, Option(help="With --commits: it gets a checkout, and a folder to fill.")] = "",
-    args: shared.SharedArgs = "",
-    env: shared.SharedEnv = None,
-    engine: shared.EngineName = None,
-    model: shared.Model = None,
-    program: shared.Command = "",
-    hardware: shared.HardwareName = "cpu",
-    gpus: shared.Gpus = None,
+    setup: shared.Setup,
     traffic: Fields,
     warmup: shared.Warmup = 1,
     metric: shared.Metric = None,
@@ -59,35 +51,30 @@ def command(
 ) -> None:
     """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
     listed = {f"build{number}": build for number, build in enumerate(_listed(builds, commits, repo, build_command), 1)}
-    base = shared.arm(engine, model, args, env, program)
+    base = setup.arm()
     arms = {name: replace(base, install=build.install) for name, build in listed.items()}
     names = {name: build.text for name, build in listed.items()}
-    where = shared.hardware(hardware, gpus)
+    # The planner proposes the others.
+    first, *_, last = arms.items()
+    case = Case("bisect", hardware=setup.where, arms=dict([first, last]))
     claim: Bisects
     if task:
-        require(
-            not (metric or improvement), "--task looks for worse answers, so it takes no --metric or --improvement."
-        )
-        arms = {attempt: arm for name, arm in arms.items() for attempt in tries(name)}
-        case = Case("bisect", hardware=where, arms=arms, tasks=[Task(task, n=questions)])
+        if metric or improvement:
+            raise InputError("--task looks for worse answers, so it takes no --metric or --improvement.")
+        case = replace(case, tasks=[Task(task, n=questions)])
         claim = BisectsAnswers(builds=names, part=task, limit=launches)
     else:
         workload = small_workload_of(traffic, warmup)
         metric = main_metric(workload, metric)
         check_tolerance("--tolerance", tolerance, metric)
-        case = Case("bisect", hardware=where, arms=arms, workloads={_WORKLOAD: workload})
+        case = replace(case, workloads={_WORKLOAD: workload})
         claim = BisectsSpeed(
             builds=names, part=_WORKLOAD, metric=metric, tolerance=tolerance, improvement=improvement, limit=launches
         )
-    planner = BisectPlanner(len(listed), launches)
-    planned = planner.launches()
-    with running(case, asked, planner=planner, launches=planned, retry_invalid=True, lazy=True) as loop:
+    planner = BisectPlanner(claim, arms)
+    with running(case, asked, planner, planner.launches(), retry_invalid=True) as loop:
         answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
-    if asked.as_json:
-        print_json(answer)
-    else:
-        print(as_text(answer))
-    raise typer.Exit(answer.verdict.exit_status)
+    asked.end(answer.verdict.exit_status, answer, *as_lines(answer))
 
 
 def _listed(builds: Path | None, commits: str | None, repo: str, build_command: str) -> list[Listed]:

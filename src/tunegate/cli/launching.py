@@ -2,12 +2,14 @@
 
 import runpy
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from tunegate.errors import InputError
+from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm, Case, Hardware
 from tunegate.system import site
 from tunegate_tunings import DEFAULT_MODEL
@@ -23,7 +25,6 @@ Model = Annotated[str | None, Option(help="A hub name, a folder or a GGUF file. 
 Command = Annotated[
     str, Option("--command", help="Launch any OpenAI-compatible program: 'serve --port {server.port}'.")
 ]
-SharedEnv = Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")]
 Warmup = Annotated[int, Option(min=0, help="Untimed requests sent first.")]
 SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quotes.")]
 ControlArgs = Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")]
@@ -36,23 +37,47 @@ Metric = Annotated[
 ]
 
 
-def arm(
-    engine: str | None,
-    model: str | None,
-    args: str,
-    env: list[str] | None,
-    command: str,
-    install: str | None = None,
-    url: str | None = None,
-) -> Arm:
-    variables = dict(assignment(text, "An environment option") for text in env or ())
-    usual_engine, usual_model = ("custom", _NO_MODEL) if command else ("llamacpp", DEFAULT_MODEL)
-    model = usual_model if model is None else model
-    return Arm(engine or usual_engine, model, args, env=variables, install=install, url=url, command=command)
+@dataclass(frozen=True)
+class Setup:
+    """What all arms of a command share. Each field is an option."""
+
+    args: SharedArgs = ""
+    env: Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")] = None
+    engine: EngineName = None
+    model: Model = None
+    program: Command = ""
+    hardware: HardwareName = "cpu"
+    gpus: Gpus = None
+
+    @property
+    def where(self) -> Hardware:
+        return Hardware(self.hardware, gpus=self.gpus or int(self.hardware != "cpu"))
+
+    def arm(
+        self,
+        args: str = "",
+        env: list[str] | None = None,
+        command: str = "",
+        install: str | None = None,
+        url: str | None = None,
+    ) -> Arm:
+        """With what one arm has of its own."""
+        variables = dict(assignment(text, "An environment option") for text in (self.env or []) + (env or []))
+        command, engine, model = command or self.program, "llamacpp", DEFAULT_MODEL
+        if command:
+            engine, model = "custom", _NO_MODEL
+        if self.model is not None:
+            model = self.model
+        args, install = f"{self.args} {args}", install and as_install(install)
+        return Arm(self.engine or engine, model, args, env=variables, install=install, url=url, command=command)
+
+
+def arm(engine: str | None, model: str | None, args: str, env: list[str] | None, command: str) -> Arm:
+    return Setup(args, env, engine, model, command).arm()
 
 
 def hardware(name: str, gpus: int | None) -> Hardware:
-    return Hardware(name, gpus=gpus or int(name != "cpu"))
+    return Setup(hardware=name, gpus=gpus).where
 
 
 def assignment(text: str, option: str) -> tuple[str, str]:

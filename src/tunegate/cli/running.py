@@ -5,8 +5,8 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -14,16 +14,17 @@ import typer
 from typer import Option
 
 from tunegate.cli.forms import time_option, with_options
+from tunegate.cli.launching import Setup
 from tunegate.cli.output import JsonFlag, print_json
+from tunegate.cli.traffic import with_traffic
 from tunegate.errors import InputError
-from tunegate.experiment.loop import Context, Loop
+from tunegate.experiment.loop import Context, Loop, parts_of
 from tunegate.experiment.plan import as_lines, plan_for
 from tunegate.experiment.planner import Planner, Range
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.experiment.session import Session
 from tunegate.experiment.smoke import try_every_arm
 from tunegate.model.cases import Case
-from tunegate.model.fields import require
 from tunegate.model.findings import JudgedClaim
 from tunegate.model.outcomes import Outcome, Status
 from tunegate.model.specs import Measure, RunSpec, Smoke, slots_in
@@ -39,7 +40,7 @@ from tunegate.system.files import shown
 from tunegate.system.redaction import HIDDEN
 
 # These have fields in the spec, or are about one session only.
-_RUN_OPTIONS = {"rig", "slots", "budget", "resume", "plan", "smoke", "wants_json"}
+_RUN_OPTIONS = {"rig", "slots", "budget", "resume", "plan", "smoke", "as_json"}
 
 
 def _default_to_the_runs_options(context: typer.Context, folder: Path | None) -> Path | None:
@@ -56,46 +57,50 @@ _Resume = Annotated[
     Option(is_eager=True, callback=_default_to_the_runs_options, help="Go on with this run folder, and its options."),
 ]
 _Rig = Annotated[RigChoice, Option(help="How the arms share a CPU. auto: time slices, where they are right.")]
-_Plan = Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")]
-_Smoke = Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Asked:
-    spec: RunSpec
-    resume: Path | None = None
-    plan: bool = False
-    as_json: bool = False
-    flags: Collection[str] = ()  # of the options among the spec's words
+    """How a command is to run. Each field but the first is an option."""
+
+    context: typer.Context
+    rig: _Rig = RigChoice.AUTO
+    slots: Slots = "1"
+    budget: Budget = None
+    resume: _Resume = None
+    plan: Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")] = False
+    smoke: Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")] = False
+    as_json: JsonFlag = False
+
+    def __post_init__(self) -> None:
+        if self.smoke and self.resume:
+            raise InputError("--smoke starts each arm once and proves nothing, so it takes no --resume.")
+        self.spec = RunSpec(
+            program=self.context.command.name or "",
+            words=typed_words(self.context),
+            purpose=Smoke() if self.smoke else Measure(),
+            budget=self.budget and 60 * self.budget,
+            slots=slots_in(self.slots, "--slots"),
+            rig=self.rig.value,
+        )
+
+    def end(self, status: int, document: object, *lines: str) -> NoReturn:
+        """Print the result in the form that was asked for, and end the command."""
+        if self.as_json:
+            print_json(document)
+        else:
+            print(printable("\n".join(lines)))
+        raise typer.Exit(status)
+
+
+def with_setup(command: Callable[..., None]) -> Callable[..., None]:
+    """The command's parameter `setup` gets what the options say."""
+    return with_options(command, "setup", inspect.signature(Setup).parameters.values(), Setup)
 
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The command's parameter `asked` gets what the options say."""
-    return with_options(command, "asked", inspect.signature(_asked).parameters.values(), _asked)
-
-
-def _asked(
-    context: typer.Context,
-    rig: _Rig = RigChoice.AUTO,
-    slots: Slots = "1",
-    budget: Budget = None,
-    resume: _Resume = None,
-    plan: _Plan = False,
-    smoke: _Smoke = False,
-    wants_json: JsonFlag = False,
-) -> Asked:
-    require(not (smoke and resume), "--smoke starts each arm once and proves nothing, so it takes no --resume.")
-    spec = RunSpec(
-        program=context.command.name or "",
-        words=typed_words(context),
-        purpose=Smoke() if smoke else Measure(),
-        budget=None if budget is None else 60 * budget,
-        slots=slots_in(slots, "--slots"),
-        rig=rig.value,
-    )
-    given = _given_options(context).keys() - _RUN_OPTIONS
-    flags = [parameter.opts[0] for parameter in context.command.params if parameter.name in given]
-    return Asked(spec, resume, plan, wants_json, flags)
+    """The same for `setup`, `traffic` and `asked`."""
+    return with_options(with_setup(with_traffic(command)), "asked", inspect.signature(Asked).parameters.values(), Asked)
 
 
 def _parsed(context: typer.Context, words: list[str]) -> dict[str, Any]:
@@ -104,24 +109,17 @@ def _parsed(context: typer.Context, words: list[str]) -> dict[str, Any]:
     return dict(options)
 
 
-def _given_options(context: typer.Context) -> dict[str, Any]:
-    """Those that were typed, and those that a resumed run had."""
+def typed_words(context: typer.Context, without: Collection[str] = ()) -> list[str]:
+    """Of the options that were typed, and of those that a resumed run had."""
     args: list[str] = context.obj
     typed = _parsed(context, args[args.index(context.info_name or "") + 1 :])
-    stored = dict(context.default_map or {})
-    for parameter in context.command.params:
-        if parameter.name not in typed and HIDDEN in str(stored.get(parameter.name or "")):
-            flag = parameter.opts[0]
-            raise InputError(f"{flag} held a secret, which the run does not store. Give {flag} again.")
-    return stored | typed
-
-
-def typed_words(context: typer.Context, without: Collection[str] = ()) -> list[str]:
-    given, words = _given_options(context), []
+    given, words = {**(context.default_map or {}), **typed}, []
     for parameter in context.command.params:
         if parameter.name not in given or parameter.name in (*_RUN_OPTIONS, *without):
             continue
         flag, value = parameter.opts[0], given[parameter.name]
+        if parameter.name not in typed and HIDDEN in str(value):
+            raise InputError(f"{flag} held a secret, which the run does not store. Give {flag} again.")
         if value is True:
             words.append(flag)
         elif isinstance(value, list):
@@ -134,26 +132,29 @@ def typed_words(context: typer.Context, without: Collection[str] = ()) -> list[s
 
 @contextmanager
 def running(
-    case: Case,
-    asked: Asked,
-    *,
-    planner: Planner | None = None,
-    launches: Range | None = None,
-    retry_invalid: bool = False,
-    lazy: bool = False,
+    case: Case, asked: Asked, planner: Planner | None = None, launches: Range | None = None, retry_invalid: bool = False
 ) -> Iterator[Loop]:
     """A plan or a smoke run ends the command here. Otherwise the run is finished if the block ends without an error.
 
     `launches` is for the plan.
-    A `lazy` run launches few of its arms, so only the first and last are shown or tried.
     """
     site.check()
-    is_smoke = isinstance(asked.spec.purpose, Smoke)
-    if lazy and (asked.plan or is_smoke):
-        first, *_, last = case.arms.items()
-        case, lazy = replace(case, arms=dict([first, last])), False
     if asked.plan:
-        _end_with_the_plan(case, asked, launches)
+        plan = plan_for(asked.spec, case, parts_of(case), launches)
+        asked.end(0, plan, "\n".join(as_lines([plan])).strip())
+    if asked.smoke:
+        with _started(case, asked) as loop:
+            try_every_arm(loop)
+        _end_the_smoke_run(loop.context.run, asked)
+    with _started(case, asked, planner, retry_invalid) as loop:
+        if asked.spec.can_be_resumed:
+            going_on = shlex.join([*asked.spec.program_words, "--resume", shown(loop.context.run.path)])
+            print(f"If this is interrupted, go on with: {going_on}", file=sys.stderr)
+        yield loop
+
+
+@contextmanager
+def _started(case: Case, asked: Asked, planner: Planner | None = None, retry_invalid: bool = False) -> Iterator[Loop]:
     run = Run(asked.resume.absolute()) if asked.resume else Run.new(site.runs(site.suite_root()))
     claims: list[JudgedClaim] = []
     progress = Progress(sys.stderr)
@@ -164,45 +165,23 @@ def running(
         on_judged=lambda claim, judged: claims.append(judged),
         retry_invalid=retry_invalid,
     )
-    loop = Session(asked.spec, context, [case]).loop(case, planner=None if is_smoke else planner, lazy=lazy)
-    try:
+    loop = Session(asked.spec, context, [case]).loop(case, planner=planner)
+    with closing(progress), context.held:
         for error in loop.check().arms.values():
             raise error
         loop.hold()
         run.start(asked.spec)
         progress.close()  # an install may have left a line open
-        if is_smoke:
-            try_every_arm(loop)
-        else:
-            if asked.spec.can_be_resumed:
-                going_on = shlex.join([*asked.spec.program_words, "--resume", shown(run.path)])
-                print(f"If this is interrupted, go on with: {going_on}", file=sys.stderr)
-            yield loop
+        yield loop
         status: Status = "passed" if all(claims) else "failed"
         outcome = Outcome(test=f"tunegate {case.name}", status=status, reproduce=run.record().command, claims=claims)
         run.update(finished=True, outcomes=[outcome])
-    finally:
-        loop.release()
-        progress.close()
-    if is_smoke:
-        _end_the_smoke_run(run, asked)
-
-
-def _end_with_the_plan(case: Case, asked: Asked, launches: Range | None) -> NoReturn:
-    plan = plan_for(asked.spec, case, [*case.workloads, *(task.name for task in case.tasks)], launches)
-    if asked.as_json:
-        print_json(plan)
-    else:
-        print(printable("\n".join(as_lines([plan])).strip()))
-    raise typer.Exit
 
 
 def _end_the_smoke_run(run: Run, asked: Asked) -> NoReturn:
     """As under pytest, the status says whether anything broke, and the verdict is never a pass."""
     record = run.record()
-    if asked.as_json:
-        print_json({"verdict": record.verdict, "run": shown(run.path), "claims": list(map(as_json, record.claims))})
-    else:
-        print("\n".join(lead([run]).lines()), closing_table(record.claims), sep="\n\n")
-        print(printable("\n".join([*account(run), f"Run folder: {shown(run.path)}"])))
-    raise typer.Exit(0 if all(record.claims) else record.verdict.exit_status)
+    status = 0 if all(record.claims) else record.verdict.exit_status
+    document = {"verdict": record.verdict, "run": shown(run.path), "claims": list(map(as_json, record.claims))}
+    table = closing_table(record.claims)
+    asked.end(status, document, *lead([run]).lines(), "", table, *account(run), f"Run folder: {shown(run.path)}")

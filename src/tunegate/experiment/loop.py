@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -16,9 +17,9 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.errors import InputError, StorageError, UnavailableError
-from tunegate.experiment.planner import ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
+from tunegate.experiment.planner import OUT_OF_TIME, ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
-from tunegate.experiment.rigs.describing import changes_of_case
+from tunegate.experiment.rigs.describing import changes_of_case, identity_of
 from tunegate.experiment.threads import side_by_side
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
@@ -48,6 +49,10 @@ class Context:
     cautions: Sequence[str] = ()  # about the whole suite
 
 
+def parts_of(case: Case) -> list[str]:
+    return [*case.workloads, *(task.name for task in case.tasks)]
+
+
 @contextmanager
 def _naming_storage_errors() -> Iterator[None]:
     try:
@@ -69,8 +74,9 @@ class Loop:
         self.case, self.context = case, context
         self.folder = context.run.case(case.name)
         self._rig, self._planner = rig, planner or ClaimPlanner(case)
-        self._needs = {*case.workloads, *(task.name for task in case.tasks)} if needs is None else set(needs)
+        self._needs = set(parts_of(case) if needs is None else needs)
         self._bench: Bench | None = None
+        self._record: CaseRecord  # as it is stored, from the first `hold` on
         self._retry_invalid = context.retry_invalid
         self._launches: list[Launch] = []
         self._set_aside: list[Launch] = []
@@ -101,6 +107,8 @@ class Loop:
     def check(self) -> Obstacles:
         """Raises for missing hardware, and for a mistake in any arm."""
         obstacles = self._rig.check(self._needs)
+        if self._planner.skips_broken_arms:
+            return Obstacles(tasks=obstacles.tasks)
         for error in obstacles.arms.values():
             if not isinstance(error, UnavailableError):
                 raise error
@@ -111,28 +119,31 @@ class Loop:
         return [arm for arm in self.case.serving_arms if arm not in blocked and not roles.is_live_twin(arm)]
 
     def evidence(self) -> Evidence:
-        record = self.hold().record
-        return Evidence(record, tuple(self._launches), self.folder.path, self.context.baselines, self._set_aside)
+        self.hold()
+        return Evidence(self._record, tuple(self._launches), self.folder.path, self.context.baselines, self._set_aside)
 
     def hold(self) -> Bench:
         """Take the case's folder and its hardware, until `release` or until another case takes its own."""
-        if self._bench is None:
-            self.check()
-            self.context.held.close()
-            with _naming_storage_errors(), ExitStack() as stack:
-                self.folder.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(FileLock(self.folder.path / ".lock"))
-                known = self.folder.record() if self.folder.record_path.exists() else None
-                stack.callback(self._let_go)
-                bench = self._rig.hold(known)
-                self._keep_record(bench.record, known)
-                if self._retry_invalid:
-                    self.folder.set_aside_invalid()
-                    self._retry_invalid = False
-                self._launches, self._set_aside = self.folder.launches(), self.folder.set_aside()
-                self._bench = bench
-                self.context.held.push(stack.pop_all())
-        return self._bench
+        if self._bench is not None:
+            return self._bench
+        self.check()
+        self.context.held.close()
+        with _naming_storage_errors(), ExitStack() as stack:
+            self.folder.path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(self.folder.path / ".lock"))
+            known = self._take_up()
+            stack.callback(self._let_go)
+            bench = self._rig.hold(known)
+            self._record = self._continued(known, bench.record) if known else bench.record
+            if self._record != known:
+                write_record(self.folder.record_path, self._record)
+            if self._retry_invalid:
+                self.folder.set_aside_invalid()
+                self._retry_invalid = False
+            self._launches, self._set_aside = self.folder.launches(), self.folder.set_aside()
+            self._bench = bench
+            self.context.held.push(stack.pop_all())
+        return bench
 
     def release(self) -> None:
         if self._bench is not None:
@@ -144,43 +155,48 @@ class Loop:
 
     def require_resumable(self) -> None:
         """Raises as `hold` would for a folder of other arms or hardware. It takes nothing, and changes nothing."""
-        if self.folder.record_path.exists() and self._has_evidence():
-            known = self.folder.record()
-            if changes := self._changes(known, self._rig.preview(known)):
-                raise self._not_resumable(changes)
+        if self._has_evidence() and (known := self._take_up()):
+            self._must_start_over(known, self._rig.preview(known))
 
-    def _changes(self, known: CaseRecord, record: CaseRecord) -> list[str]:
+    def _take_up(self) -> CaseRecord | None:
+        """The record of an earlier session, if any. The case gets the arms that were proposed then."""
+        if not self.folder.record_path.exists():
+            return None
+        known = self.folder.record()
+        self._admit(known.identity.arms)
+        return known
+
+    def _admit(self, arms: Collection[str]) -> None:
+        self.case = self._planner.propose(self.case, arms)
+        self._rig.extend(self.case)
+
+    def _has_evidence(self) -> bool:
+        return any(not launch.problems for launch in (*self.folder.launches(), *self.folder.set_aside()))
+
+    def _must_start_over(self, known: CaseRecord, record: CaseRecord) -> bool:
+        """Whether the case has changed since `known`. Raises if starting over would lose evidence."""
         changes = changes_of_case(known, record)
         launches = self.folder.launches()
         launches += [launch for launch in self.folder.set_aside() if not launch.problems]
         for arm in self.case.arms:
             if made := [launch for launch in launches if launch.arm == arm]:
                 changes += self._rig.changes_since(made)
-        return changes
-
-    def _has_evidence(self) -> bool:
-        return any(not launch.problems for launch in (*self.folder.launches(), *self.folder.set_aside()))
-
-    def _not_resumable(self, changes: Sequence[str]) -> InputError:
-        return InputError(
-            f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
-            f"{self.case.name} has now, so it cannot be resumed. Changed: {', '.join(changes)}. Start a new run."
-        )
-
-    def _keep_record(self, record: CaseRecord, known: CaseRecord | None) -> None:
-        if known and (changes := self._changes(known, record)):
-            if self._has_evidence():
-                raise self._not_resumable(changes)
-            self.folder.start_over()
-        elif known:
-            record = replace(
-                record,
-                gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])),
-                cautions=list(dict.fromkeys([*known.cautions, *record.cautions])),
-                former=known.former,
+        if changes and self._has_evidence():
+            raise InputError(
+                f"{shown(self.folder.path)} was measured with other arms, builds, workloads or hardware than "
+                f"{self.case.name} has now, so it cannot be resumed. Changed: {', '.join(changes)}. Start a new run."
             )
-        if record != known:
-            write_record(self.folder.record_path, record)
+        return bool(changes)
+
+    def _continued(self, known: CaseRecord, record: CaseRecord) -> CaseRecord:
+        if self._must_start_over(known, record):
+            self.folder.start_over()
+            return record
+        return replace(
+            record,
+            gpu_uuids=list(dict.fromkeys([*known.gpu_uuids, *record.gpu_uuids])),
+            cautions=list(dict.fromkeys([*known.cautions, *record.cautions])),
+        )
 
     def _require(self, claim: Claim) -> None:
         if claim.part:
@@ -198,12 +214,26 @@ class Loop:
         bench = self.hold()
         if not bench.slots:
             return Stop(bench.why_no_slot)
-        return self._planner.next(open_claims, evidence, Room(self.usable_arms(), bench.slots, self._seconds_left()))
+        room = Room(self.usable_arms(), bench.slots, self._seconds_left())
+        step = self._planner.next(open_claims, evidence, room)
+        if isinstance(step, list) and expected_seconds(step[0], evidence) >= room.seconds:
+            return OUT_OF_TIME
+        return step
+
+    def _add_arms(self, proposed: Collection[str]) -> None:
+        """To the record before any launch, so that a resumed run finds them there."""
+        self._admit(proposed)
+        identity = self._record.identity
+        arms = {name: identity.arms.get(name) or identity_of(arm) for name, arm in self.case.arms.items()}
+        record = replace(self._record, identity=replace(identity, arms=arms), knob=self.case.knob)
+        self._record = write_record(self.folder.record_path, record)
 
     def _seconds_left(self) -> float:
         return math.inf if self.context.deadline is None else self.context.deadline - time.time()
 
     def _run(self, wave: Wave, most_blocks: int) -> None:
+        if proposed := set().union(*wave) - self.case.arms.keys():
+            self._add_arms(proposed)
         blocks, cancelled = self._blocks(wave), Event()
         first, last = blocks[0].number, blocks[-1].number
         which = f"block {first}" if first == last else f"blocks {first} to {last}"
@@ -227,12 +257,15 @@ class Loop:
             self._launches.sort(key=lambda launch: (launch.block, launch.position))
 
     def _blocks(self, wave: Wave) -> list[Block]:
-        earlier = [*self._launches, *self._set_aside]
-        first = 1 + max([0, *(launch.block for launch in earlier)])
-        indices = {arm: max([0, *(launch.index for launch in earlier if launch.arm == arm)]) for arm in self.case.arms}
-        answered = {
-            (launch.arm, task) for launch in self._launches if not launch.setback for task in launch.evaluations
-        }
+        last_block = 0
+        indices: Counter[str] = Counter()
+        for launch in (*self._launches, *self._set_aside):
+            last_block = max(last_block, launch.block)
+            indices[launch.arm] = max(indices[launch.arm], launch.index)
+        answered: defaultdict[str, set[str]] = defaultdict(set)
+        for launch in self._launches:
+            if not launch.setback:
+                answered[launch.arm].update(launch.evaluations)
         blocked = self.check().tasks
         tasks = [task.name for task in self.case.tasks if task.name in self._needs and task.name not in blocked]
         workloads = [name for name in self.case.workloads if name in self._needs]
@@ -241,10 +274,11 @@ class Loop:
             starts = []
             for arm in arms:
                 indices[arm] += 1
-                answers_here = slot == _answering_slot(arm, wave) and not roles.is_live_twin(arm)
-                unanswered = [task for task in tasks if answers_here and (arm, task) not in answered]
+                # Each arm answers its tasks once. The slots share that work, so that none waits for another.
+                answers_here = slot == wave[0].index(arm) % len(wave) and not roles.is_live_twin(arm)
+                unanswered = [task for task in tasks if answers_here and task not in answered[arm]]
                 starts.append(Start(arm, indices[arm], unanswered))
-            blocks.append(Block(first + slot, slot, starts, workloads))
+            blocks.append(Block(last_block + 1 + slot, slot, starts, workloads))
         return blocks
 
 
@@ -256,8 +290,3 @@ def _time_left(block_seconds: float, elapsed: float, most_blocks: float, budget:
     if most_blocks <= 1:
         return left
     return f"{left}, and at most {spoken_time(min(budget, most_blocks * block_seconds - elapsed))} to a verdict"
-
-
-def _answering_slot(arm: str, wave: Wave) -> int:
-    """Each arm answers its tasks once. The slots share that work, so that none waits for one that has it all."""
-    return wave[0].index(arm) % len(wave)

@@ -1,11 +1,10 @@
 """Which blocks come next, or why none does."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass
 from itertools import combinations
 from statistics import fmean
-from typing import Protocol
 
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
@@ -55,43 +54,57 @@ Wave = list[list[str]]
 OUT_OF_TIME = Stop(OutOfBudget())
 
 
-class Planner(Protocol):
-    def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop: ...
+class Planner:
+    # If so, an arm that cannot be set up ends no run. It gets a launch with the problem, as a proposed arm always does.
+    skips_broken_arms = False
+
+    def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop:
+        """The blocks may name arms that the case does not list, if `propose` can add them."""
+        raise NotImplementedError
+
+    def propose(self, case: Case, arms: Collection[str]) -> Case:
+        """The case, with those of the arms that this planner can make. A resumed run asks for all that it had."""
+        return case
 
 
 @dataclass(frozen=True)
-class ClaimPlanner:
+class ClaimPlanner(Planner):
     """Launches the arms that open claims ask for."""
 
     case: Case
 
     def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop:
-        used_up = [arm for arm, spec in self.case.arms.items() if spec.url and _counted(evidence, arm)]
-        helped = [claim for claim in open_claims if not set(claim.arms) & set(used_up)]
-        if not helped:
-            arm = next(arm for arm in open_claims[0].arms if arm in used_up)
-            return Stop(AttachedServer(arm))
-        wanted = [arm for arm in self.case.arms if any(arm in claim.arms for claim in helped)]
-        if expected_seconds(wanted, evidence) >= room.seconds:
-            return OUT_OF_TIME
-        blocks = max(claim.blocks for claim in helped)
-        arms = wanted
-        if blocks > 1 or any(evidence.made(arm) for arm in wanted):
+        # An attached server counts as one launch, however often it is asked.
+        attached = {name for name, arm in self.case.arms.items() if arm.url}
+        used_up = {launch.arm for launch in evidence.history if launch.arm in attached and not launch.setback}
+        wanted: set[str] = set()
+        blocks = 0
+        for claim in open_claims:
+            if used_up.isdisjoint(claim.arms):
+                wanted.update(claim.arms)
+                blocks = max(blocks, claim.blocks)
+        if not wanted:
+            return Stop(AttachedServer(next(arm for arm in open_claims[0].arms if arm in used_up)))
+        started = {launch.arm for launch in evidence.history}
+        if blocks > 1 or wanted & started:
             # An arm that cannot start should show before an hour is spent on the rest.
-            everyone = [arm for arm in self.case.arms if arm in wanted or (arm in room.arms and not evidence.made(arm))]
+            everyone = wanted | (set(room.arms) - started)
             if expected_seconds(everyone, evidence) < room.seconds:
-                arms = everyone
-        if any(self.case.arms[arm].url for arm in arms):
+                wanted = everyone
+        if wanted & attached:
             blocks = 1
-        order = _fairest_order(arms, evidence)
-        return [order[::-1] if number % 2 else order for number in range(min(blocks, room.slots))]
+        order = _fairest_order([arm for arm in self.case.arms if arm in wanted], evidence)
+        # Every arm starts once before any is repeated.
+        order.sort(key=started.__contains__)
+        return alternating(order, range(min(blocks, room.slots)))
 
 
-def _counted(evidence: Evidence, arm: str) -> bool:
-    return any(not launch.setback for launch in evidence.made(arm))
+def alternating(arms: Sequence[str], blocks: range) -> Wave:
+    """Odd blocks run backwards, so that drift falls on all arms alike."""
+    return [list(reversed(arms) if block % 2 else arms) for block in blocks]
 
 
-def expected_seconds(arms: Sequence[str], evidence: Evidence) -> float:
+def expected_seconds(arms: Collection[str], evidence: Evidence) -> float:
     """By each arm's last whole launch, or else by the other arms'. Before any launch, nothing is known."""
     last = {launch.arm: launch for launch in evidence.history if not launch.problems}
     served = [launch.seconds for launch in last.values() if launch.measurements or launch.evaluations]
@@ -100,13 +113,11 @@ def expected_seconds(arms: Sequence[str], evidence: Evidence) -> float:
 
 
 def _fairest_order(arms: list[str], evidence: Evidence) -> list[str]:
-    """Forwards or backwards, whichever these arms have run less, so that drift falls on all alike."""
+    """Forwards or backwards, whichever these arms have run less."""
     places = {(launch.block, launch.arm): launch.position for launch in evidence.history if not launch.setback}
     forwards: Counter[bool] = Counter()
-    for block in {block for block, _ in places}:
+    for block in evidence.block_numbers():
         for first, second in combinations(arms, 2):
             if (block, first) in places and (block, second) in places:
                 forwards[places[block, first] < places[block, second]] += 1
-    order = arms[::-1] if forwards[True] > forwards[False] else arms
-    # Every arm starts once before any is repeated.
-    return sorted(order, key=lambda arm: bool(evidence.made(arm)))
+    return arms[::-1] if forwards[True] > forwards[False] else arms

@@ -27,16 +27,18 @@ class Session:
     # Entered while a set-up shows its own progress bars.
     uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext
 
-    def loop(
-        self, case: Case, needs: Collection[str] | None = None, planner: Planner | None = None, *, lazy: bool = False
-    ) -> Loop:
-        """`needs` are the workloads and tasks that launches serve, by default all. `lazy` installs arms when needed."""
+    def loop(self, case: Case, needs: Collection[str] | None = None, planner: Planner | None = None) -> Loop:
+        """`needs` are the workloads and tasks that launches serve. The default is all."""
         context = replace(self.context, purpose=self.spec.purpose, cautions=unused_installs(self.suite))
         if isinstance(self.spec.purpose, Smoke):
             case = smoke.shrunk(case)
-        else:
-            case, context = self._with_live_twin(case, context)
-        return Loop(case, context, self._rig(case, context, lazy=lazy), needs, planner)
+        elif context.baselines:
+            folder = self.source.case(case.name)
+            known = folder.record() if folder.record_path.exists() else None
+            case, why_no_twin = with_live_twin(case, context.baselines, known, partial(self._install, case))
+            if why_no_twin:
+                context = replace(context, cautions=[*context.cautions, why_no_twin])
+        return Loop(case, context, self._rig(case, context), needs, planner)
 
     @property
     def source(self) -> Run:
@@ -45,16 +47,10 @@ class Session:
             return Run(Path(self.spec.purpose.source))
         return self.context.run
 
-    def _with_live_twin(self, case: Case, context: Context) -> tuple[Case, Context]:
-        folder = self.source.case(case.name)
-        known = folder.record() if folder.record_path.exists() else None
-        install = partial(self._rig(case, context).check, ())
-        case, why_no_twin = with_live_twin(case, context.baselines, known, install)
-        if why_no_twin:
-            context = replace(context, cautions=[*context.cautions, why_no_twin])
-        return case, context
+    def _install(self, case: Case) -> None:
+        self._rig(case, self.context).check(())
 
-    def _rig(self, case: Case, context: Context, *, lazy: bool = False) -> Rig:
+    def _rig(self, case: Case, context: Context) -> Rig:
         if isinstance(self.spec.purpose, Rejudge):
             return StoredRig(case, self.source, context.run)
-        return EngineRig(case, context, RigChoice(self.spec.rig), self.spec.slots, self.uncaptured, lazy=lazy)
+        return EngineRig(case, context, RigChoice(self.spec.rig), self.spec.slots, self.uncaptured)

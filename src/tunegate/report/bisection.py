@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from tunegate.model.findings import Verdict
 from tunegate.report.changes import in_words
-from tunegate.report.terminal import printable
 
 
 class Size(Struct, frozen=True):
@@ -39,7 +38,7 @@ class Answer(Struct, kw_only=True):
     run: str
 
 
-def as_text(answer: Answer) -> str:
+def as_lines(answer: Answer) -> list[str]:
     lines = [_headline(answer), *answer.notes]
     if answer.change:
         lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}.")
@@ -48,8 +47,7 @@ def as_text(answer: Answer) -> str:
     if answer.differences:
         lines += ["What differs from the build before it:", *(f"  {line}" for line in answer.differences)]
     lines += [f"Skipped {build}: {why}" for build, why in answer.skipped.items()]
-    lines.append(f"{answer.launches} launches. Run folder: {answer.run}")
-    return printable("\n".join(lines))
+    return [*lines, f"{answer.launches} launches. Run folder: {answer.run}"]
 
 
 def _headline(answer: Answer) -> str:

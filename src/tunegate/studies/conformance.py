@@ -25,6 +25,9 @@ class Check:
     name: str
     problem: str = ""  # empty if it holds
 
+    def __str__(self) -> str:
+        return f"fail: {self.name}: {self.problem}" if self.problem else f"pass: {self.name}"
+
 
 class Conforms(Claim, kw_only=True, frozen=True):
     kind = "launch"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from tunegate.claims import differences
-from tunegate.claims.differences.base import Difference
+from tunegate.claims.differences import Difference
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.model import roles

@@ -1,25 +1,23 @@
 """Races a knob's values: block after block in shuffled order, without those that are clearly behind."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from random import Random
 
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
-from tunegate.experiment.planner import LIKELY_BLOCKS, OUT_OF_TIME, Range, Room, Stop, Wave, expected_seconds
+from tunegate.experiment.planner import LIKELY_BLOCKS, Planner, Range, Room, Wave
 from tunegate.model.cases import MAX_LAUNCHES
 
 
 @dataclass(frozen=True)
-class SweepPlanner:
+class SweepPlanner(Planner):
     seed: int
     limit: int = MAX_LAUNCHES  # blocks for the race, and again for each of the two rounds that confirm its leader
 
-    def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop:
+    def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave:
         (race,) = open_claims
-        if expected_seconds(race.arms, evidence) >= room.seconds:
-            return OUT_OF_TIME
-        done = len({launch.block for launch in evidence.history})
+        done = len(evidence.block_numbers())
         return [self._order(race.arms, done + slot) for slot in range(min(room.slots, self.limit))]
 
     def launches(self, values: int) -> Range:
@@ -29,5 +27,4 @@ class SweepPlanner:
     def _order(self, arms: Sequence[str], block: int) -> list[str]:
         """Each order is followed by its reverse, so that drift falls on all values alike."""
         shuffle, backwards = divmod(block, 2)
-        places = {arm: random.Random(f"{self.seed} {shuffle} {arm}").random() for arm in arms}
-        return sorted(arms, key=places.__getitem__, reverse=bool(backwards))
+        return sorted(arms, key=lambda arm: Random(f"{self.seed} {shuffle} {arm}").random(), reverse=bool(backwards))

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tunegate.errors import TunegateError
 from tunegate.model.blocks import Block
+from tunegate.model.cases import Case
 from tunegate.model.reasons import Reason
 from tunegate.model.records import CaseRecord, Launch
 
@@ -31,6 +32,9 @@ class Bench:
 class Rig(Protocol):
     def check(self, parts: Collection[str]) -> Obstacles:
         """All that can be known in seconds about the arms, and the tasks in `parts`. Raises if hardware is missing."""
+
+    def extend(self, case: Case) -> None:
+        """`case` is the rig's own with more arms. `check` leaves those out, and `run` sets each up for its block."""
 
     def preview(self, known: CaseRecord) -> CaseRecord:
         """The record that `hold` would give, without taking the hardware."""

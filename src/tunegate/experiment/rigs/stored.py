@@ -27,6 +27,9 @@ class StoredRig:
     def check(self, parts: Collection[str]) -> Obstacles:
         return Obstacles()
 
+    def extend(self, case: Case) -> None:
+        self._case = case
+
     def preview(self, known: CaseRecord) -> CaseRecord:
         return known
 

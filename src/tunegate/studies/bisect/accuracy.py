@@ -22,24 +22,10 @@ _WILD = 0.02
 _TO_CONFIRM, _TO_NAME = 0.9, 0.99
 
 
-def tries(arm: str) -> list[str]:
-    """Enough to outvote a wild one."""
-    return [arm, f"{arm}.2", f"{arm}.3", _to_confirm(arm)]
-
-
-def _to_confirm(arm: str) -> str:
-    return f"{arm}.again"
-
-
 class BisectsAnswers(Bisects, kw_only=True, frozen=True):
+    suffixes = ("", ".2", ".3", ".again")  # enough to outvote a wild one
+
     metric: str = "accuracy"
-
-    def statement(self, evidence: Evidence) -> str:
-        first, *_, last = self.builds.values()
-        return f"gets worse with no build from {first} to {last}"
-
-    def tries(self, arm: str) -> list[str]:
-        return tries(arm)
 
     def _compared(self, evidence: Evidence, old: str, new: str) -> Finding | Open:
         if self.part == "drift":
@@ -61,7 +47,7 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         good, bad = self._answers(evidence, usable[0]), self._answers(evidence, usable[-1])
         masses, starts = np.array(priors, dtype=float), np.arange(1, len(usable))
         for place, arm in enumerate(usable):
-            for name in tries(arm):
+            for name in self.tries(arm):
                 if not (answers := self._answers(evidence, name)):
                     continue
                 looks_bad = self._distance(answers, bad) < self._distance(answers, good)
@@ -80,7 +66,7 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         last_good, suspect, probability = usable[place - 1], usable[place], probabilities[place - 1]
         progress = Progress(UNDECIDED, (), last_good, suspect, probability, ends)
         if probability >= _TO_CONFIRM:
-            fresh = self._compared(evidence, _to_confirm(last_good), _to_confirm(suspect))
+            fresh = self._compared(evidence, self.tries(last_good)[-1], self.tries(suspect)[-1])
             if isinstance(fresh, Open):
                 return replace(progress, to_launch=fresh.arms)
             if isinstance(fresh, Figures) and fresh.verdict is Verdict.FAIL and probability >= _TO_NAME:
@@ -105,5 +91,7 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
         unasked = []
         for arm, chance in zip(usable[1:], np.cumsum(probabilities), strict=True):
             if 4 * min(chance, 1 - chance) > 1 - _TO_NAME:
-                unasked += [(abs(chance - 0.5), name) for name in tries(arm)[:-1] if not self._answers(evidence, name)]
+                for name in self.tries(arm)[:-1]:
+                    if not self._answers(evidence, name):
+                        unasked.append((abs(chance - 0.5), name))
         return min(unasked)[1] if unasked else ""

@@ -1,14 +1,14 @@
-"""What a bisection is, whatever it looks for: a claim about a line of builds, and a planner of its pairs."""
+"""What a bisection is, whatever it looks for: a claim about a line of builds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tunegate.claims.base import UNDECIDED, Claim, Open
 from tunegate.claims.evidence import Evidence
-from tunegate.experiment.planner import OUT_OF_TIME, Room, Stop, Wave, expected_seconds
 from tunegate.model.findings import Culprit, Figures, Finding, Verdict
 from tunegate.model.reasons import Other, Reason, SpoiledLaunch, UnfinishedSearch, UnlikeWork
 from tunegate.report.claims import notes_on
@@ -50,25 +50,32 @@ def culprit(verdict: Verdict, last_good: str, first_bad: str, step: Figures) -> 
 
 class Bisects(Claim, kw_only=True, frozen=True):
     kind = "bisect"
+    # One for each arm that stands for a build. The last is for a confirmation.
+    suffixes: ClassVar[Sequence[str]] = ("",)
 
     builds: dict[str, str]  # as they are shown, by arm, oldest first
     limit: int  # blocks
+    improvement: bool = False  # the change that is looked for is for the better
 
-    def needs(self) -> list[str]:
-        return []
+    def statement(self, evidence: Evidence) -> str:
+        first, *_, last = self.builds.values()
+        return f"{'gets better with some' if self.improvement else 'gets worse with no'} build from {first} to {last}"
 
-    def tries(self, arm: str) -> list[str]:
-        """The arms that stand for a build. The last is for a confirmation."""
-        return [arm]
+    def tries(self, build: str) -> list[str]:
+        return [build + suffix for suffix in self.suffixes]
+
+    def _tried(self, evidence: Evidence, builds: Iterable[str]) -> list[str]:
+        """Of thousands of builds, few are ever launched."""
+        launched = {launch.arm for launch in evidence.history}
+        return [build for build in builds if launched.intersection(self.tries(build))]
 
     def skipped(self, evidence: Evidence) -> dict[str, Reason]:
-        """Why, by arm."""
-        tried = {launch.arm for launch in evidence.history}
+        """Why, by build."""
         reasons: dict[str, Reason] = {}
-        for arm in self.builds:
-            for name in self.tries(arm):
-                if name in tried and (fault := evidence.fault(name, self.part)):
-                    reasons[arm] = SpoiledLaunch(name, fault)
+        for build in self._tried(evidence, self.builds):
+            for arm in self.tries(build):
+                if fault := evidence.fault(arm, self.part):
+                    reasons[build] = SpoiledLaunch(arm, fault)
         return reasons
 
     def progress(self, evidence: Evidence) -> Progress:
@@ -106,7 +113,7 @@ class Bisects(Claim, kw_only=True, frozen=True):
             return replace(before, finding=before.finding.noting(note))
         if isinstance(why, UnlikeWork):
             finding = Finding(verdict=Verdict.INVALID, reasons=[Other(note)])
-        elif not (self._seeks_a_loss and breakage.is_confirmed()):
+        elif self.improvement or not breakage.is_confirmed():
             finding = Finding(verdict=Verdict.INCONCLUSIVE, reasons=[Other(note)])
         elif breakage.came_up():
             finding = Culprit(verdict=Verdict.FAIL, winner=first, against=last_good, notes=[note])
@@ -114,10 +121,6 @@ class Bisects(Claim, kw_only=True, frozen=True):
             finding = Culprit(verdict=Verdict.INCONCLUSIVE, winner=first, against=last_good, reasons=[Other(note)])
         finding = finding.noting(*notes_on(before.finding))
         return Progress(finding, (), last_good, first, None, before.ends, before.span)
-
-    @property
-    def _seeks_a_loss(self) -> bool:
-        return True
 
     def _search(self, evidence: Evidence, usable: Sequence[str], priors: Sequence[int]) -> Progress:
         """`priors` has, for each usable build after the first, how many builds it stands for."""
@@ -135,12 +138,3 @@ class Bisects(Claim, kw_only=True, frozen=True):
         if isinstance(finding, Culprit):
             return finding.winner, finding.against
         return "", ""
-
-
-class BisectPlanner:
-    def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave | Stop:
-        (search,) = open_claims
-        if expected_seconds(search.arms, evidence) >= room.seconds:
-            return OUT_OF_TIME
-        is_odd = len(evidence.block_numbers()) % 2
-        return [list(reversed(search.arms) if is_odd else search.arms)]

@@ -1,7 +1,7 @@
 """Bisects a change in any metric."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -22,20 +22,11 @@ _ZERO_IN_A_SEARCH = 0.01
 
 class BisectsSpeed(Bisects, kw_only=True, frozen=True):
     tolerance: float
-    improvement: bool = False  # the change that is looked for is for the better
-
-    def statement(self, evidence: Evidence) -> str:
-        first, *_, last = self.builds.values()
-        return f"{'gets better with some' if self.improvement else 'gets worse with no'} build from {first} to {last}"
 
     @property
     def _sign(self) -> int:
         """Of the log ratio of the change that is looked for."""
         return 1 if higher_is_better(self.metric) == self.improvement else -1
-
-    @property
-    def _seeks_a_loss(self) -> bool:
-        return not self.improvement
 
     def skipped(self, evidence: Evidence) -> dict[str, Reason]:
         """Also those whose work differs from the first one's."""
@@ -49,11 +40,6 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
             if unlike := work.unlike(self.builds[arm], launches, self.builds[first], done[first]):
                 reasons[arm] = unlike
         return reasons
-
-    def _tried(self, evidence: Evidence, arms: Iterable[str]) -> list[str]:
-        """Of thousands of builds, few are ever launched."""
-        launched = {launch.arm for launch in evidence.history}
-        return [arm for arm in arms if arm in launched]
 
     def _probes(self, evidence: Evidence, usable: Sequence[str]) -> Iterator[Probe]:
         for block in evidence.by_block(self._tried(evidence, usable), self.part):
