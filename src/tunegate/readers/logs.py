@@ -20,7 +20,7 @@ def log_lines(path: Path) -> Iterator[str]:
         yield _COLOUR.sub("", line.replace("\N{NO-BREAK SPACE}", " "))
 
 
-def failure_cause(path: Path) -> str:
+def failure_lines(path: Path) -> list[str]:
     """The first lines that look like errors, since later ones follow from them, and the last. Or else the tail."""
     causes: list[str] = []
     tail: deque[str] = deque(maxlen=10)
@@ -31,4 +31,8 @@ def failure_cause(path: Path) -> str:
             if _CAUSE.search(line) and not _NOT_A_CAUSE.search(line) and line not in causes:
                 causes.append(line)
                 del causes[2:-3]
-    return "    " + "\n    ".join(causes or tail or ["(the log is empty)"])
+    return causes or list(tail) or ["(the log is empty)"]
+
+
+def failure_cause(path: Path) -> str:
+    return "    " + "\n    ".join(failure_lines(path))
