@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.fuzz.targets import as_file
 from tunegate import TunegateError, Workload
-from tunegate.readers.traces import TraceFile, TraceRow
+from tunegate.readers.traces import TraceRow, read_trace
 from tunegate.readers.workloads import content_of, identities
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:59.5,4808,10\n2023-11-17 00:00:01.0,31,8\n"
@@ -17,8 +17,9 @@ MOONCAKE = '{"timestamp": 500, "input_length": 4808, "output_length": 10}\n'
 MOONCAKE += '{"timestamp": 2000, "input_length": 31, "output_length": 8}\n'
 
 
-def read_trace(path, start=0, end=None):
-    return TraceFile(path).window(start, end)
+def rows_of(path, start=0, end=None):
+    rows, _ = read_trace(path, start, end)
+    return rows
 
 
 @pytest.fixture
@@ -48,7 +49,7 @@ def save(tmp_path):
     ],
 )
 def test_a_trace_is_the_same_however_it_is_saved(save, text, encoding):
-    assert read_trace(save(text, encoding)) == ROWS
+    assert rows_of(save(text, encoding)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_trace_is_the_same_however_it_is_saved(save, text, encoding):
 )
 def test_a_trace_that_cannot_be_replayed_as_it_is_names_the_cause(save, text, cause):
     with pytest.raises(TunegateError, match=cause):
-        read_trace(save(text))
+        rows_of(save(text))
 
 
 @given(st.lists(st.tuples(st.integers(0, 10**8), st.integers(1, 10**6), st.integers(1, 999)), min_size=1), st.data())
@@ -80,7 +81,7 @@ def test_both_formats_give_the_rows_of_any_window(rows, data):
     mooncake = [json.dumps(dict(zip(("timestamp_ms", "input_length", "output_length"), r, strict=True))) for r in rows]
     for lines in ([AZURE.splitlines()[0], *azure], mooncake):
         with as_file("\n".join(lines).encode()) as path:
-            assert read_trace(path, start / 1000, (start + 60_000) / 1000) == expected
+            assert rows_of(path, start / 1000, (start + 60_000) / 1000) == expected
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_both_formats_give_the_rows_of_any_window(rows, data):
     [("mooncake_conversation_trace.jsonl", 12_031, 144_793_823), ("azure_2023_code.csv", 8819, 18_059_974)],
 )
 def test_the_published_traces(data, name, requests, tokens):
-    rows = read_trace(data / "outside/traces" / name)
+    rows = rows_of(data / "outside/traces" / name)
     assert (len(rows), sum(row.input_len for row in rows)) == (requests, tokens)
 
 

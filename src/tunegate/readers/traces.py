@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from itertools import pairwise
+from functools import lru_cache, partial
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,12 +31,7 @@ _GROUPED = re.compile(r"\d{1,3}([,. '\u2019\u00a0\u202f])\d{3}(\1\d{3})*")
 
 _DAY = 86_400
 _LONGEST_SILENCE_DAYS = 7
-# A time since 1970, from 2014 to 2039, shows its unit by its size.
-_EPOCH_SECONDS = (1.4e9, 2.2e9)
-_UNITS_PER_SECOND = (1, 1e3, 1e6, 1e9)
 _STATED_UNITS = {"timestamp_s": 1, "timestamp_ms": 1000}
-# Requests a second. Seconds that are read as milliseconds crowd together, and often have fractions.
-_MOST_LIKELY_RATE, _MOST_LIKELY_RATE_WITH_FRACTIONS = 100, 20
 _FEW_ROWS = 10
 # These would tie requests together or change them, and a replay cannot.
 _MOONCAKE_WORK = re.compile(r"session|delay|parent|turn|hash|text|messages|prompt|image|audio|video|tool")
@@ -60,65 +56,53 @@ class _MooncakeRow(msgspec.Struct):
 _Rows = Iterator[tuple[int, TraceRow]]  # each with the number of its line
 
 
-class TraceFile:
-    def __init__(self, path: Path) -> None:
-        require(path.is_file() or not path.exists(), f"{path} is not a regular file. A trace may be read twice.")
-        self._path = path
-        _, opening = next(_numbered_lines(path), (0, ""))
-        require(opening, f"{path} is empty.")
-        self._format = _Mooncake(path) if opening.lstrip().startswith("{") else _Azure(path)
+def read_trace(path: Path, start: float = 0, end: float | None = None) -> tuple[list[TraceRow], set[str]]:
+    """The rows from `start` seconds after the earliest and before `end`, in order. Also the columns left unused."""
+    require(path.is_file() or not path.exists(), f"{path} is not a regular file. A trace may be read twice.")
+    _, opening = next(_numbered_lines(path), (0, ""))
+    require(opening, f"{path} is empty.")
+    unused: set[str] = set()
+    read = partial(_mooncake_rows if opening.lstrip().startswith("{") else _azure_rows, path, unused)
+    first = next(read(), None)
+    if first is None:
+        raise InputError(f"{path} has a header, but no request.")
+    return _window(path, read, first[1].at, start, end or math.inf), unused
 
-    @property
-    def unused_columns(self) -> set[str]:
-        return self._format.unused
 
-    def window(self, start: float, end: float | None) -> list[TraceRow]:
-        """The rows from `start` seconds after the trace's first, and before `end`, in the order of their times."""
-        first = next(self._format.rows(), None)
-        if first is None:
-            raise InputError(f"{self._path} has a header, but no request.")
-        origin = first[1].at
-        kept, earliest, latest = self._between(origin, start, end)
-        if earliest < origin:
-            kept, earliest, latest = self._between(earliest, start, end)
-        if not kept:
-            raise InputError(f"The window holds no request of {self._path}, which lasts {latest - earliest:,.1f} s.")
-        return sorted(kept, key=lambda row: row.at)
+def _window(path: Path, read: Callable[[], _Rows], origin: float, start: float, end: float) -> list[TraceRow]:
+    """Times count from `origin`. If a row turns out to be earlier, the trace is read again from that one."""
+    kept: list[TraceRow] = []
+    earliest = latest = origin
+    lines_of_day: dict[float, int] = {}  # the first
+    rows_of_day: Counter[float] = Counter()
+    for line, row in read():
+        earliest, latest = min(earliest, row.at), max(latest, row.at)
+        day = row.at // _DAY
+        lines_of_day.setdefault(day, line)
+        rows_of_day[day] += 1
+        row.at = round(row.at - origin, 6)
+        if start <= row.at < end:
+            kept.append(row)
+        if len(kept) > MAX_ROWS:
+            raise InputError(f"{path} has over {MAX_ROWS:,} requests to replay. Pick a part with a window.")
+    _check_no_stray(path, lines_of_day, rows_of_day)
+    if earliest < origin:
+        return _window(path, read, earliest, start, end)
+    require(kept, f"The window holds no request of {path}, which lasts {latest - earliest:,.1f} s.")
+    return sorted(kept, key=lambda row: row.at)
 
-    def _between(self, origin: float, start: float, end: float | None) -> tuple[list[TraceRow], float, float]:
-        """With times counted from `origin`. Also the earliest and the latest time of all rows."""
-        kept: list[TraceRow] = []
-        earliest = latest = origin
-        lines_of_day: dict[float, int] = {}  # the first
-        rows_of_day: Counter[float] = Counter()
-        for line, row in self._format.rows():
-            earliest, latest = min(earliest, row.at), max(latest, row.at)
-            day = row.at // _DAY
-            lines_of_day.setdefault(day, line)
-            rows_of_day[day] += 1
-            row.at = round(row.at - origin, 6)
-            if start <= row.at < (end or math.inf):
-                kept.append(row)
-                if len(kept) > MAX_ROWS:
-                    raise InputError(
-                        f"{self._path} has over {MAX_ROWS:,} requests to replay. Pick a part with a window."
-                    )
-        self._check_no_stray(lines_of_day, rows_of_day)
-        if isinstance(self._format, _Mooncake):
-            self._format.check_unit(rows_of_day.total(), latest - earliest)
-        return kept, earliest, latest
 
-    def _check_no_stray(self, lines_of_day: dict[float, int], rows_of_day: Counter[float]) -> None:
-        """In the whole trace, since a window counts from its earliest row."""
-        rows_before = 0
-        for day, next_day in pairwise(sorted(rows_of_day)):
-            rows_before += rows_of_day[day]
-            if next_day - day > _LONGEST_SILENCE_DAYS:
-                stray, other = (day, next_day) if 2 * rows_before <= rows_of_day.total() else (next_day, day)
-                raise InputError(
-                    f"{self._path}, line {lines_of_day[stray]}: its time is about {next_day - day:,.0f} days from that "
-                    f"of line {lines_of_day[other]}, with no request between. Correct it or remove it."
-                )
+def _check_no_stray(path: Path, lines_of_day: dict[float, int], rows_of_day: Counter[float]) -> None:
+    """In the whole trace, since a window counts from its earliest row."""
+    rows_before = 0
+    for day, next_day in pairwise(sorted(rows_of_day)):
+        rows_before += rows_of_day[day]
+        if next_day - day > _LONGEST_SILENCE_DAYS:
+            stray, other = (day, next_day) if 2 * rows_before <= rows_of_day.total() else (next_day, day)
+            raise InputError(
+                f"{path}, line {lines_of_day[stray]}: its time is about {next_day - day:,.0f} days from that "
+                f"of line {lines_of_day[other]}, with no request between. Correct it or remove it."
+            )
 
 
 def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -127,111 +111,103 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-class _Mooncake:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.unused: set[str] = set()
-        self._key = ""  # of the time, in the first row
-        self._units_per_second = 0.0  # until the first row is read
-        self._is_unit_known = self._has_fractions = False
-
-    def rows(self) -> _Rows:
-        for number, text in _numbered_lines(self._path):
-            row = self._row(number, text)
-            self._has_fractions |= row.timestamp % 1 > 0
-            if not self._units_per_second:
-                self._take_unit_from(row.timestamp)
-            at = row.timestamp / self._units_per_second
-            yield number, TraceRow(at, row.input_length, row.output_length, row.hash_ids or [])
-
-    def _take_unit_from(self, timestamp: float) -> None:
-        self._units_per_second = _STATED_UNITS.get(self._key, 1000)
-        self._is_unit_known = self._key in _STATED_UNITS
-        for units in _UNITS_PER_SECOND:
-            if not self._is_unit_known and _EPOCH_SECONDS[0] < timestamp / units < _EPOCH_SECONDS[1]:
-                self._units_per_second, self._is_unit_known = units, True
-
-    def check_unit(self, count: int, seconds: float) -> None:
-        if self._is_unit_known or not seconds or (count < _FEW_ROWS and not self._has_fractions):
-            return
-        most = _MOST_LIKELY_RATE_WITH_FRACTIONS if self._has_fractions else _MOST_LIKELY_RATE
-        if round((count - 1) / seconds, 3) > most:
-            raise InputError(
-                f"{self._path} would send its {count:,} requests within {1000 * seconds:,.1f} ms, so its timestamps "
-                "may be seconds. Rename the key to timestamp_s if they are, or to timestamp_ms for milliseconds."
-            )
-
-    def _row(self, number: int, text: str) -> _MooncakeRow:
+def _mooncake_rows(path: Path, unused: set[str]) -> _Rows:
+    """The first row sets the key and the unit of all times."""
+    key, units_per_second = "", None
+    count, earliest, latest, has_fractions = 0, math.inf, 0.0, False
+    for line, text in _numbered_lines(path):
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
-            keys = [key for key in ("timestamp", *_STATED_UNITS) if key in fields]
-            if keys:
-                self._key = self._key or keys[0]
-                if self._key not in keys:
-                    raise InputError(
-                        f"{self._path}, line {number}: its time must be under {self._key}, as in the first row."
-                    )
-                fields["timestamp"] = fields.pop(self._key)
-            row = msgspec.convert(fields, _MooncakeRow, strict=False)
+            key = key or next(filter(fields.__contains__, ("timestamp", *_STATED_UNITS)), "timestamp")
+            row = _mooncake_row(fields, key, unused)
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(
-                f"{self._path}, line {number}: {error}. Each line of a Mooncake trace is one object with timestamp, "
+                f"{path}, line {line}: {error}. Each line of a Mooncake trace is one object with timestamp, "
                 "input_length, output_length and optionally hash_ids."
             ) from error
-        for key in fields.keys() - row.__struct_fields__ - self.unused:
-            if _MOONCAKE_WORK.search(key.lower()):
-                raise InputError(f"{self._path}, line {number}: a replay cannot honour {key[:100]}. Remove that key.")
-            self.unused.add(key)
-        blocks = math.ceil(row.input_length / BLOCK_TOKENS)
-        # The last block is partial, and some traces give it no id.
-        if row.hash_ids and not row.input_length // BLOCK_TOKENS <= len(row.hash_ids) <= blocks:
-            raise InputError(
-                f"{self._path}, line {number}: {row.input_length} tokens make {blocks} blocks of {BLOCK_TOKENS}, "
-                f"but there are {len(row.hash_ids)} hash_ids. A trace with another block size cannot be replayed."
-            )
-        return row
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from error
+        if not count:
+            units_per_second = _STATED_UNITS.get(key) or _unit_since_1970(row.timestamp)
+        at = row.timestamp / (units_per_second or 1000)
+        count, earliest, latest = count + 1, min(earliest, at), max(latest, at)
+        has_fractions |= row.timestamp % 1 > 0
+        yield line, TraceRow(at, row.input_length, row.output_length, row.hash_ids or [])
+    if not units_per_second and _may_be_seconds(count, latest - earliest, has_fractions):
+        raise InputError(
+            f"{path} would send its {count:,} requests within {1000 * (latest - earliest):,.1f} ms, so its timestamps "
+            "may be seconds. Rename the key to timestamp_s if they are, or to timestamp_ms for milliseconds."
+        )
 
 
-class _Azure:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.unused: set[str] = set()
-        self._first: tuple[datetime, datetime] | None = None
-
-    def rows(self) -> _Rows:
-        table = Table(self._path, _is_azure_header, max_bytes=MAX_BYTES, wanted=_AZURE_HEADER)
-        headings = None
-        for line, cells in table.rows():
-            if table.headings is not headings:
-                headings, names = table.headings, _bare(table.headings)
-                self.unused |= set(names) - {*_COLUMNS, ""}
-                date, read, written = map(names.index, _COLUMNS)
-            table.check_reaches(line, cells, max(date, read, written))
-            try:
-                yield line, TraceRow(self._seconds(cells[date]), _tokens(cells[read]), _tokens(cells[written]))
-            except (ValueError, OverflowError) as error:
-                raise table.error(line, str(error)[:300]) from error
-
-    def _seconds(self, text: str) -> float:
-        """Since the first row. Only differences matter, so a date may be ambiguous if they are not."""
-        if not re.search(r"\d:\d\d:\d\d", text):
-            raise ValueError(f"{text!r} is no date with hours, minutes and seconds. A spreadsheet may have cut it")
-        readings = readings_of(text)
-        self._first = self._first or readings
-        if (readings[0].tzinfo is None) != (self._first[0].tzinfo is None):
-            raise ValueError("some dates have a time zone and some have none. Give all of them one, or none")
-        since = readings[0] - self._first[0]
-        if since != readings[1] - self._first[1]:
-            raise ValueError(f"in {text}, the day and the month cannot be told apart. Write dates as 2023-11-16")
-        return since.total_seconds()
+def _mooncake_row(fields: dict[str, Any], key: str, unused: set[str]) -> _MooncakeRow:
+    require(key in fields, f"its time must be under {key}.")
+    fields["timestamp"] = fields.pop(key)
+    row = msgspec.convert(fields, _MooncakeRow, strict=False)
+    for name in fields.keys() - row.__struct_fields__ - unused:
+        require(not _MOONCAKE_WORK.search(name.lower()), f"a replay cannot honour {name[:100]}. Remove that key.")
+        unused.add(name)
+    blocks = math.ceil(row.input_length / BLOCK_TOKENS)
+    # The last block is partial, and some traces give it no id.
+    if row.hash_ids and not row.input_length // BLOCK_TOKENS <= len(row.hash_ids) <= blocks:
+        raise InputError(
+            f"{row.input_length} tokens make {blocks} blocks of {BLOCK_TOKENS}, "
+            f"but there are {len(row.hash_ids)} hash_ids. A trace with another block size cannot be replayed."
+        )
+    return row
 
 
-def _bare(headings: Sequence[str]) -> list[str]:
-    return [re.sub(r"[\W_]", "", heading).lower() for heading in headings]
+def _unit_since_1970(timestamp: float) -> float | None:
+    """In units to the second. Such a time, from 2014 to 2039, shows its unit by its size."""
+    for units in (1, 1e3, 1e6, 1e9):
+        if 1.4e9 < timestamp / units < 2.2e9:
+            return units
+    return None
+
+
+def _may_be_seconds(count: int, seconds: float, has_fractions: bool) -> bool:
+    """Seconds that are read as milliseconds crowd together, and often have fractions."""
+    if not seconds or (count < _FEW_ROWS and not has_fractions):
+        return False
+    rate = round((count - 1) / seconds, 3)
+    return rate > 100 or (rate > 20 and has_fractions)
+
+
+def _azure_rows(path: Path, unused: set[str]) -> _Rows:
+    table = Table(path, _is_azure_header, max_bytes=MAX_BYTES, wanted=_AZURE_HEADER)
+    first = None
+    for line, cells in table.rows():
+        row = dict(zip_longest(map(_bare, table.headings), cells, fillvalue=""))
+        date, read, written = map(row.pop, _COLUMNS)
+        unused.update(filter(None, row))
+        try:
+            if not re.search(r"\d:\d\d:\d\d", date):
+                raise ValueError(f"{date!r} is no date with hours, minutes and seconds. A spreadsheet may have cut it")
+            readings = readings_of(date)
+            first = first or readings
+            yield line, TraceRow(_seconds_between(first, readings, date), _tokens(read), _tokens(written))
+        except (ValueError, OverflowError) as error:
+            raise table.error(line, str(error)[:300]) from error
+
+
+def _seconds_between(first: Sequence[datetime], readings: Sequence[datetime], text: str) -> float:
+    """Only differences matter, so a date may be ambiguous if they are not."""
+    if (readings[0].tzinfo is None) != (first[0].tzinfo is None):
+        raise ValueError("some dates have a time zone and some have none. Give all of them one, or none")
+    since = readings[0] - first[0]
+    if since != readings[1] - first[1]:
+        raise ValueError(f"in {text}, the day and the month cannot be told apart. Write dates as 2023-11-16")
+    return since.total_seconds()
+
+
+@lru_cache(maxsize=256)
+def _bare(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).lower()
 
 
 def _is_azure_header(cells: Sequence[str]) -> bool:
-    return all(_bare(cells).count(column) == 1 for column in _COLUMNS)
+    names = list(map(_bare, cells))
+    return all(names.count(column) == 1 for column in _COLUMNS)
 
 
 def _tokens(cell: str) -> int:

@@ -14,7 +14,7 @@ from tunegate.model.fields import require
 from tunegate.model.workloads import MAX_REQUESTS, MIN_CAPACITY_REQUESTS, Workload
 from tunegate.readers.requests import RequestFile, Script
 from tunegate.readers.texts import read_text
-from tunegate.readers.traces import TraceFile, TraceRow
+from tunegate.readers.traces import TraceRow, read_trace
 from tunegate.system.redaction import redact
 
 _LONGEST_PAUSE = 3600  # seconds
@@ -50,8 +50,8 @@ def _of_trace(workload: Workload, path: Path) -> Content:
     rows: list[TraceRow] = []
     empty = long = 0
     seconds = workload.duration * workload.speed if workload.duration and not workload.request_rate else math.inf
-    file = TraceFile(path)
-    for row in file.window(workload.window_start, workload.window_end):
+    window, unused_columns = read_trace(path, workload.window_start, workload.window_end)
+    for row in window:
         if len(rows) == workload.num_prompts:
             break
         is_due = not rows or row.at - rows[0].at < seconds
@@ -69,8 +69,8 @@ def _of_trace(workload: Workload, path: Path) -> Content:
     if len(rows) < (workload.num_prompts or 1):
         asked = f", and {workload.num_prompts:,} were asked for" if workload.num_prompts else ""
         raise InputError(". ".join([f"{path} has {len(rows):,} requests to replay{asked}", *notes]) + ".")
-    if file.unused_columns:
-        names = ", ".join(name[:100] for name in sorted(file.unused_columns)[:20])
+    if unused_columns:
+        names = ", ".join(name[:100] for name in sorted(unused_columns)[:20])
         notes.append(f"Only times, lengths and shared blocks are replayed, and not these of {path.name}: {names}")
     origin = rows[0].at
     _check_no_long_pause(workload, path, [row.at for row in rows if row.at - origin < seconds])
