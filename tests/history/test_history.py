@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.history.test_shifts import noisy
 from tests.support.stored import nights
-from tunegate.model.series import Point, Reading, Series
+from tunegate.model.series import Point, Reading, direction_of
 from tunegate.readers.series import Columns, as_csv, read_series
 
 DAYS = [date(2026, 3, 1) + timedelta(night) for night in range(24)]
@@ -140,7 +140,7 @@ def test_figures_of_another_setup_start_a_new_series(history):
 def test_our_own_table_reads_back_and_holds_no_formula(tmp_path_factory, name, value):
     path = tmp_path_factory.getbasetemp() / "own.csv"
     path.write_text(as_csv([Reading(name, Point(0, "2026-03-01", value, name, name))]))
-    (reading,) = read_series(path, Columns())
+    (reading,) = read_series(path, Columns(), {})
     assert (reading.series, reading.point.build, reading.point.value) == (name, name, pytest.approx(value, rel=1e-5))
     assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(path.read_text().splitlines()) for cell in row)
 
@@ -214,4 +214,4 @@ def test_fractions_are_times(history, spelling):
     ],
 )
 def test_a_rate_that_names_the_load_gives_no_direction(name, higher_is_better):
-    assert Series(name=name, points=[]).higher_is_better is higher_is_better
+    assert direction_of(name) is higher_is_better

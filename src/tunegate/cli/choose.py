@@ -68,29 +68,22 @@ def _read(sources: list[Path], columns: Columns) -> tuple[Sweep, list[str]]:
         sweeps = tables[source].items() if source in tables else _from_run(source, swept)
         for hardware, sweep in sweeps:
             known = machines.setdefault(hardware, {})
-            is_copy = _is_copy(sweep, known)
-            if is_copy:
+            new, old = _figures(sweep), _figures(known)
+            # One must hold all of the other, since a single round figure may be the same by chance.
+            if is_copy := new and old and (new <= old or old <= new):
                 copies[source] = f"{shown(source)} repeats the figures of an earlier file. Each was counted once."
             for value, launches in sweep.items():
-                if value not in known:
-                    known[value] = list(launches)
-                elif not (launches and known[value]):  # it crashed here or there
-                    known[value] = []
-                elif is_copy:
-                    known[value] += [launch for launch in launches if launch not in known[value]]
-                else:
-                    known[value] += launches
+                earlier = known.setdefault(value, [])
+                earlier += [launch for launch in launches or [0] if not (is_copy and launch in earlier)]
+    for known in machines.values():
+        for launches in known.values():
+            if 0 in launches:  # a value that crashed once is never chosen
+                launches.clear()
     return machines, list(copies.values())
 
 
-def _is_copy(sweep: dict[str, list[float]], known: dict[str, list[float]]) -> bool:
-    """One holds all of the other. A single round figure may be the same by chance."""
-    new, old = _figures(sweep), _figures(known)
-    return bool(new and old) and (new <= old or old <= new)
-
-
 def _figures(sweep: dict[str, list[float]]) -> set[tuple[str, float]]:
-    return {(value, figure) for value, launches in sweep.items() for figure in launches}
+    return {(value, figure) for value, launches in sweep.items() for figure in launches if figure}
 
 
 def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[str, list[float]]]]:

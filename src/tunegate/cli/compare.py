@@ -1,5 +1,6 @@
 """`tunegate compare`: judge results that other tools stored."""
 
+from itertools import starmap
 from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from tunegate.cli.forms import fraction_option
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError
 from tunegate.model.cases import check_tolerance
+from tunegate.model.fields import require
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import GUARDED, figure, higher_is_better, is_latency
 from tunegate.readers.results import read_results
@@ -42,20 +44,23 @@ def command(
     if as_json:
         print_json({"verdict": verdict, "metrics": metrics, "problems": problems, "notes": notes})
     else:
-        _print_text(verdict, metrics, [*problems, *notes])
+        print(printable("\n".join([f"Verdict: {verdict}", *problems, *notes])))
+        if metrics:
+            print(table(("metric", "control", "tuned", "change", "verdict"), list(starmap(_row, metrics.items()))))
     raise typer.Exit(verdict.exit_status)
 
 
 def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdict, Judged, list[str]]:
     results, metrics, notes = control | tuned, {}, []
     for name in _guarded(results):
-        if judged := _judge([control, tuned], name, tolerance):
-            metrics[name] = judged
+        before = [result.measurement.metrics.get(name, 0) for result in control.values()]
+        after = [result.measurement.metrics.get(name, 0) for result in tuned.values()]
+        if all(before + after):
+            metrics[name] = _judge(name, before, after, tolerance)
         else:
             notes.append(f"{name} is in no result, and was not judged.")
     verdict = Verdict.worst(judged["verdict"] for judged in metrics.values())
-    shapes = map(Result.shape, results.values())
-    if any(None in (shape["mean_input_len"], shape["mean_output_len"]) for shape in shapes):
+    if any(None in (each.workload["mean_input_len"], each.workload["mean_output_len"]) for each in results.values()):
         notes.append("The results lack a total of tokens, so they may have had other lengths.")
     if _are_paced(results) and verdict is Verdict.PASS and not any(map(is_latency, metrics)):
         verdict = Verdict.INCONCLUSIVE
@@ -66,24 +71,19 @@ def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdic
 
 
 def _are_paced(results: Results) -> bool:
-    return any(result.stated["request_rate"] for result in results.values())
+    return any(result.workload["request_rate"] for result in results.values())
 
 
-def _print_text(verdict: Verdict, metrics: Judged, remarks: list[str]) -> None:
-    print(printable("\n".join([f"Verdict: {verdict}", *remarks])))
-    rows = []
-    for name, judged in metrics.items():
-        change = in_words(name, judged["ratio"], judged["low"], judged["high"])
-        rows.append([name, figure(judged["control"]), figure(judged["tuned"]), change, judged["verdict"]])
-    if rows:
-        print(table(("metric", "control", "tuned", "change", "verdict"), rows))
+def _row(metric: str, judged: dict[str, Any]) -> list[str]:
+    change = in_words(metric, judged["ratio"], judged["low"], judged["high"])
+    return [metric, figure(judged["control"]), figure(judged["tuned"]), change, judged["verdict"]]
 
 
 def _read(paths: list[Path]) -> Results:
     by_source: Results = {}
     for path in paths:
-        if not (results := read_results(path)):
-            raise InputError(f"{path} holds no result of {TOOLS}.")
+        results = read_results(path)
+        require(results, f"{path} holds no result of {TOOLS}.")
         for number, result in enumerate(results, 1):
             if twin := _twin(result, by_source):
                 raise InputError(f"{path} repeats {twin}. A copy is not another launch.")
@@ -127,10 +127,11 @@ def _guarded(results: Results) -> list[str]:
 
 
 def _problems(results: Results) -> list[str]:
-    if invalid := [f"{name}: {p}" for name, result in results.items() for p in result.measurement.problems]:
-        return invalid
-    if unlike := _unlike_workloads(results):
-        return unlike
+    problems = []
+    for name, result in results.items():
+        problems += [f"{name}: {problem}" for problem in result.measurement.problems]
+    if problems := problems or _unlike_workloads(results):
+        return problems
     for metric in _guarded(results):
         lacking = [name for name, result in results.items() if metric not in result.measurement.metrics]
         if 0 < len(lacking) < len(results):
@@ -144,18 +145,15 @@ def _unlike_workloads(results: Results) -> list[str]:
     unlike = []
     for name, result in results.items():
         for first in references.values():
-            if differences := shape_differences(results[first].shape(), result.shape()):
+            if differences := shape_differences(results[first].workload, result.workload):
                 unlike.append(f"{first} and {name} are unlike workloads: {'; '.join(differences)}")
                 break
         else:
-            references.setdefault(itemgetter("model", "dataset", "stated_lengths")(result.stated), name)
+            references.setdefault(itemgetter("model", "dataset", "stated_lengths")(result.workload), name)
     return unlike
 
 
-def _judge(arms: list[Results], metric: str, tolerance: float) -> dict[str, Any] | None:
-    control, tuned = ([result.measurement.metrics.get(metric, 0) for result in arm.values()] for arm in arms)
-    if not all([*control, *tuned]):
-        return None
+def _judge(metric: str, control: list[float], tuned: list[float], tolerance: float) -> dict[str, Any]:
     lines = verdicts.no_regression(tolerance, higher_is_better(metric))
     decision = verdicts.decide(estimate(tuned, control), lines, verdicts.UNPAIRED.shared_by(len(GUARDED)))
     bounded = min(len(control), len(tuned)) > 1

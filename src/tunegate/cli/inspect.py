@@ -39,17 +39,13 @@ def command(
         if not summary.ready:
             summary.notes.append(f"The log does not show the server ready. It ends with:\n{failure_cause(file)}")
     if as_json:
-        _print_json(summary, results)
+        document = msgspec.to_builtins(summary) or {}
+        if results:
+            document["results"] = [{**result.measurement.summary(), **result.workload} for result in results]
+        print_json(document)
     else:
         _print_text(summary, results)
     raise typer.Exit(3 if any(result.measurement.problems for result in results) else 0)
-
-
-def _print_json(summary: LogSummary | None, results: list[Result]) -> None:
-    document = msgspec.to_builtins(summary) if summary else {}
-    if results:
-        document["results"] = [{**result.measurement.summary(), **result.shape()} for result in results]
-    print_json(document)
 
 
 def _print_text(summary: LogSummary | None, results: list[Result]) -> None:
@@ -66,7 +62,7 @@ def _print_text(summary: LogSummary | None, results: list[Result]) -> None:
         if summary or number > 1:
             print()
         shape = []
-        for name, value in result.shape().items():
+        for name, value in result.workload.items():
             if value:
                 shape.append(f"{name} {value if isinstance(value, str) else figure(value)}")
         print(printable(f"Result {number} of {len(results)}: {', '.join(shape)}"))

@@ -69,7 +69,7 @@ class Event(Struct, kw_only=True, frozen=True):
     better: int
 
 
-class Creep(Struct, kw_only=True, frozen=True):
+class Creep(Struct, frozen=True):
     series: str
     start_index: int
     end_index: int

@@ -46,20 +46,19 @@ class Series(Struct, kw_only=True):
     points: list[Point]  # oldest first. Each is above 0, or part of a lasting fall to 0
     blanks: list[Point] = []  # the other nights without a figure
     control: str = ""
-    direction: bool | None = None  # whether higher is better, by its unit or its file
+    higher_is_better: bool | None = None
     has_other_setups: bool = False
 
     @property
     def values(self) -> list[float]:
         return [point.value for point in self.points]
 
-    @property
-    def higher_is_better(self) -> bool | None:
-        if self.direction is not None:
-            return self.direction
-        for word in re.findall(r"\w+", self.name):
-            if word in HIGHER_IS_BETTER:
-                return HIGHER_IS_BETTER[word]
-        name = _LOAD.sub(" ", _STREAMS.sub(" ", self.name.lower()))
-        lower, higher = (bool(pattern.search(name)) for pattern in (_LOWER, _HIGHER))
-        return None if lower == higher else higher
+
+def direction_of(name: str) -> bool | None:
+    """Whether higher is better for a figure of that name."""
+    for word in re.findall(r"\w+", name):
+        if word in HIGHER_IS_BETTER:
+            return HIGHER_IS_BETTER[word]
+    figure = _LOAD.sub(" ", _STREAMS.sub(" ", name.lower()))
+    lower, higher = bool(_LOWER.search(figure)), bool(_HIGHER.search(figure))
+    return None if lower == higher else higher

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -32,14 +33,6 @@ class _Commit(msgspec.Struct):
     id: str = ""
     timestamp: str | None = None
 
-    @property
-    def seconds(self) -> float | None:
-        try:
-            date = datetime.fromisoformat(self.timestamp or "")
-            return date.replace(tzinfo=date.tzinfo or UTC).astimezone(UTC).timestamp()
-        except (ValueError, OverflowError):
-            return None
-
 
 class _Entry(msgspec.Struct):
     date: Annotated[float, msgspec.Meta(ge=0, le=1e14)]  # of the measurement, in milliseconds
@@ -68,9 +61,11 @@ def action_readings(path: Path, text: str) -> list[Reading]:
 
 def _times(entries: list[_Entry]) -> list[float]:
     """When they were measured, unless an old commit was measured late. Then, when they were committed."""
-    committed = [seconds for entry in entries if (seconds := entry.commit.seconds) is not None]
-    if len(committed) == len(entries) and committed != sorted(committed):
-        return committed
+    with suppress(ValueError, OverflowError):  # a commit has no date
+        dates = [datetime.fromisoformat(entry.commit.timestamp or "") for entry in entries]
+        committed = [date.replace(tzinfo=date.tzinfo or UTC).astimezone(UTC).timestamp() for date in dates]
+        if committed != sorted(committed):
+            return committed
     return [entry.date / 1000 for entry in entries]
 
 

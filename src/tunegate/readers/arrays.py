@@ -22,7 +22,10 @@ def array_items(pieces: Iterator[str]) -> Iterator[str]:
             _, at = _DECODER.raw_decode(text, before.end())
         except json.JSONDecodeError:
             # The fault may only be the end of what was read. Reading as much again spares a large item many tries.
-            if not (more := _more_than(len(text) - at, pieces)):
+            more = ""
+            while len(more) <= len(text) - at and (piece := next(pieces, None)) is not None:
+                more += piece
+            if not more:
                 raise
             text, at = text[at:] + more, 0
         else:
@@ -30,12 +33,3 @@ def array_items(pieces: Iterator[str]) -> Iterator[str]:
             separator = _NEXT
     if text[before.end() :].strip() or any(map(str.strip, pieces)):
         raise json.JSONDecodeError("There is text after its end", text, at)
-
-
-def _more_than(length: int, pieces: Iterator[str]) -> str:
-    text = ""
-    for piece in pieces:
-        text += piece
-        if len(text) > length:
-            break
-    return text

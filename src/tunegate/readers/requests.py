@@ -113,10 +113,8 @@ class RequestFile:
             for number, text in enumerate(array_items(chain([opening], pieces)), 1):
                 yield f"item {number}", text
         except (json.JSONDecodeError, RecursionError) as error:
-            cause = getattr(error, "msg", "it is nested too deeply")
-            raise InputError(
-                f"{self.path} starts as a JSON array, but is none after {number} items: {cause}."
-            ) from error
+            cause = f"is none after {number} items: {getattr(error, 'msg', 'it is nested too deeply')}"
+            raise InputError(f"{self.path} starts as a JSON array, but {cause}.") from error
 
     def _script(self, item: dict[str, Any]) -> Script:
         keys = _unwrapped(item)

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Literal
 
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.model.history import Gaps, Unseen
-from tunegate.model.series import Point, Reading, Series
+from tunegate.model.series import Point, Reading, direction_of
 from tunegate.readers.actions import action_readings
 from tunegate.readers.dates import moments_of
-from tunegate.readers.headings import may_label_a_row, names_a_pace
+from tunegate.readers.headings import PACE, SOUNDS_MEASURED, WORK, is_of
 from tunegate.readers.numbers import CRASHED, NOT_MEASURED, any_number_in, decimal_mark, number_in
 from tunegate.readers.results.fit import FITTED, misfit_in_row
 from tunegate.readers.tables import Table, places_of
@@ -36,8 +37,6 @@ _MAY_BE_A_VERSION = re.compile(r"\d{1,9}(\.\d{1,9})?", re.ASCII)
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
 
 _Others = tuple[tuple[str, str], ...]
-_is_label = lru_cache(maxsize=1024)(may_label_a_row)
-_is_pace = lru_cache(maxsize=1024)(names_a_pace)
 
 
 @dataclass(frozen=True)
@@ -49,14 +48,13 @@ class Columns:
     build: str | None = None
 
 
-def read_series(path: Path, columns: Columns, gaps: Gaps | None = None) -> list[Reading]:
+def read_series(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     """A row whose figures contradict each other counts as failed. That is noted in `gaps`."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is not a regular file.")
+    require(path.is_file() or not path.exists(), f"{path} is not a regular file.")
     opening = "".join(islice(text_lines(path, max_bytes=MAX_BYTES, cut_at=1000), 20)).lstrip()
     if _DATA_JS.match(opening):
         return action_readings(path, "".join(text_pieces(path, max_bytes=MAX_BYTES)))
-    return _from_table(path, columns, {} if gaps is None else gaps)
+    return _from_table(path, columns, gaps)
 
 
 def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
@@ -66,7 +64,8 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
     table = Table(
         path, lambda cells: all(places_of(name, cells) for name in needed), max_bytes=MAX_BYTES, wanted=wanted
     )
-    readings, cells = [], []
+    readings = []
+    points, cells = [], []  # of the readings that have a figure
     times: dict[str, int] = {}  # the first line of each
     shared: dict[_Others, _Others] = {}  # to hold one copy of each
     rates: dict[str, Counter[str]] = defaultdict(Counter)  # by column, the rows that have each cell
@@ -74,8 +73,13 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
         series, commit, build, setup, control, unit = (_unquoted(row[fact]) for fact in facts)
         naming = {column: _unquoted(row[column]) for column in columns.series}
         name = " ".join(" ".join(naming.values() or [series]).split())
-        for column in filter(_is_pace, rest | naming):
-            rates[column][naming.get(column) or rest.get(column, "")] += 1
+        others = []
+        for column, cell in (rest | naming).items():
+            if is_of(PACE, column):
+                rates[column][cell] += 1
+            if column in rest and (is_of(WORK, column) or not is_of(SOUNDS_MEASURED, column)):
+                others.append((column, cell))
+        labels = shared.setdefault(tuple(others), tuple(others))
         if not (time := sys.intern(row[columns.time])):
             raise table.error(line, "the time is empty")
         if not name and (columns.series or places_of("series", table.headings)):
@@ -85,23 +89,21 @@ def _from_table(path: Path, columns: Columns, gaps: Gaps) -> list[Reading]:
         if not FITTED.isdisjoint(rest) and (contradiction := misfit_in_row(rest | figures)):
             gaps.setdefault(Unseen.MISFIT, []).append(f"{path}, line {line}: {contradiction}")
             figures = dict.fromkeys(figures, "failed")
-        others = tuple(entry for entry in rest.items() if _is_label(entry[0]))
-        others = shared.setdefault(others, others)
         for column, cell in figures.items():
             whole = name if name and column.lower() == "value" else f"{name} {column}".lstrip()
             point = Point(0, time, 0, commit, build, blank=_BLANKS.get(cell.lower(), ""))
-            readings.append(Reading(sys.intern(whole), point, setup, control, unit, others=others))
+            readings.append(Reading(sys.intern(whole), point, setup, control, unit, others=labels))
             if not point.blank:
+                points.append(point)
                 cells.append((line, cell))
     if any(starmap(_is_set_rate, rates.items())) and _are_throughputs(columns.values, readings):
         gaps.setdefault(Unseen.PACED, []).append(str(path))
     moments = moments_of(path, times)
-    mark, figures_left = decimal_mark(path, cells, table.delimiter, "value"), iter(cells)
     for reading in readings:
-        point = reading.point
-        point.order, point.time, point.measured = moments[point.time]
-        if not point.blank:
-            point.value = number_in(next(figures_left)[1], mark) or 0
+        reading.point.order, reading.point.time, reading.point.measured = moments[reading.point.time]
+    mark = decimal_mark(path, cells, table.delimiter, "value")
+    for point, (_, cell) in zip(points, cells, strict=True):
+        point.value = number_in(cell, mark) or 0
     return readings
 
 
@@ -116,27 +118,27 @@ def _unquoted(cell: str) -> str:
 
 
 def check_not_versions(readings: Iterable[Reading]) -> None:
-    times_of: dict[str, dict[str, None]] = {}
+    times_of: dict[str, dict[str, None]] = defaultdict(dict)
     for reading in readings:
         if _MAY_BE_A_VERSION.fullmatch(reading.point.time):
-            times_of.setdefault(reading.series, {})[reading.point.time] = None
+            times_of[reading.series][reading.point.time] = None
     for series, times in times_of.items():
-        _check_order(series, list(times))
+        if _may_be_versions(list(times)):
+            raise InputError(
+                f"The times of {series[:100]} come in one order as numbers, and in another as versions. "
+                "Give dates or whole numbers as the time, and name versions with --build."
+            )
 
 
-def _check_order(series: str, written: list[str]) -> None:
+def _may_be_versions(written: list[str]) -> bool:
     """1.10 comes after 1.9 as a version, and before it as a number. Their order and spelling may tell."""
     as_numbers = sorted(written, key=float)
     if as_numbers == sorted(written, key=lambda time: tuple(map(int, time.split(".")))):
-        return
+        return False
     # Numbers are padded with zeros to one width, or not at all.
     decimals = {time.partition(".")[2] for time in written} - {"", "0"}
     is_spelled_as_versions = len(set(map(len, decimals))) > 1 and any(digits.endswith("0") for digits in decimals)
-    if is_spelled_as_versions or as_numbers not in (written, written[::-1]):
-        raise InputError(
-            f"The times of {series[:100]} come in one order as numbers, and in another as versions. "
-            "Give dates or whole numbers as the time, and name versions with --build."
-        )
+    return is_spelled_as_versions or as_numbers not in (written, written[::-1])
 
 
 def _is_set_rate(column: str, cells: Counter[str]) -> bool:
@@ -146,11 +148,10 @@ def _is_set_rate(column: str, cells: Counter[str]) -> bool:
 
 def _are_throughputs(columns: Sequence[str], readings: Sequence[Reading]) -> bool:
     """By the columns' names or, where those do not tell, by the series'."""
-    return (_directions(columns) or _directions({reading.series for reading in readings})) == {True}
-
-
-def _directions(names: Iterable[str]) -> set[bool | None]:
-    return {Series(name=name, points=[]).higher_is_better for name in names} - {None}
+    for names in (columns, {reading.series for reading in readings}):
+        if directions := set(map(direction_of, names)) - {None}:
+            return directions == {True}
+    return False
 
 
 def as_csv(readings: Iterable[Reading]) -> str:

@@ -60,23 +60,16 @@ def _chart(anchor: str, series: Series, changes: Sequence[Change], creep: Sequen
     def up(value: float) -> float:
         return round(BOTTOM - min(1, max(0, (value - low) / (high - low))) * (BOTTOM - TOP), 1)
 
-    def slope(drift: Creep) -> str:
+    steady = slopes = dots = ""
+    for drift in creep:
         middle = median(values[drift.start_index : drift.end_index + 1])
-        start, end = middle / math.sqrt(drift.ratio), middle * math.sqrt(drift.ratio)
-        return f"M{across(drift.start_index)} {up(start)}L{across(drift.end_index)} {up(end)}"
-
-    steady = dots = ""
+        first, last = middle / math.sqrt(drift.ratio), middle * math.sqrt(drift.ratio)
+        slopes += f"M{across(drift.start_index)} {up(first)}L{across(drift.end_index)} {up(last)}"
     for (start, end), level in zip(spans, levels, strict=True):
         if not any(start < drift.end_index and drift.start_index < end - 1 for drift in creep):
             steady += f"M{across(start - 0.5)} {up(level)}H{across(end - 0.5)}"
     for index in range(0, len(values), math.ceil(len(values) / _MAX_DOTS)):
         dots += f"M{across(index)} {up(values[index])}h0"
-    return Chart(
-        anchor=anchor,
-        series=series,
-        dots=dots,
-        levels=steady,
-        slopes="".join(map(slope, creep)),
-        cuts=[(across(change.index - 0.5), change) for change in changes],
-        y_ticks=[(up(value), figure(value)) for value in (low, (low + high) / 2, high)],
-    )
+    cuts = [(across(change.index - 0.5), change) for change in changes]
+    y_ticks = [(up(value), figure(value)) for value in (low, (low + high) / 2, high)]
+    return Chart(anchor, series, dots, steady, slopes, cuts, y_ticks)

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from tunegate.errors import InputError
+from tunegate.model.fields import require
 from tunegate.readers.grammar import logged_message
 from tunegate.readers.logs import log_lines
 from tunegate.readers.results.printed import printed_records
@@ -16,7 +17,7 @@ from tunegate.system.lines import text_pieces
 
 MAX_JSON_BYTES = 512 * 2**20
 _OPENING_LINES = 200
-_BLANK = re.compile(r"\s*")
+_NOT_BLANK = re.compile(r"\S")
 _JSON_START = re.compile(r'\{\s*("|$)|\[\s*(\{|$)')
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~).*", re.MULTILINE)
 _SOUNDS_LIKE_A_RESULT = re.compile("throughput|_per_sec|avg_ts")
@@ -47,31 +48,26 @@ def _opening(path: Path) -> Iterator[str]:
 def json_records(path: Path) -> Iterator[Record]:
     """Those of a JSON file, or of the code blocks of a page in Markdown."""
     if is_json(path):
-        for item in _items(path, "".join(text_pieces(path, max_bytes=MAX_JSON_BYTES))):
-            if not (records := _records(path, item)):
-                raise InputError(f"{path} is JSON, but not a serving result of {TOOLS}.")
+        for records in _records_by_item(path, "".join(text_pieces(path, max_bytes=MAX_JSON_BYTES))):
+            require(records, f"{path} is JSON, but not a serving result of {TOOLS}.")
             yield from records
     elif any(map(_FENCE.match, _opening(path))):
         page = "".join(text_pieces(path, max_bytes=MAX_JSON_BYTES, errors="replace"))
         for block in map(str.strip, _FENCE.split(page)[1::2]):
             # Other blocks may hold settings, commands or a log.
             if _JSON_START.match(block) and _SOUNDS_LIKE_A_RESULT.search(block):
-                for item in _items(path, block):
-                    yield from _records(path, item)
+                yield from chain.from_iterable(_records_by_item(path, block))
 
 
-def _records(path: Path, item: object) -> list[Record]:
-    try:
-        return records_in(item)
-    except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} holds a result that lacks a part, or has a wrong one: {error}.") from error
-
-
-def _items(path: Path, text: str) -> Iterator[object]:
+def _records_by_item(path: Path, text: str) -> Iterator[list[Record]]:
+    """The text may hold several documents, and each may be an array."""
     decoder, position = json.JSONDecoder(), 0
-    while (blank := _BLANK.match(text, position)) and blank.end() < len(text):
+    while start := _NOT_BLANK.search(text, position):
         try:
-            document, position = decoder.raw_decode(text, blank.end())
+            document, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is cut short or is not valid JSON: {error}.") from error
-        yield from document if isinstance(document, list) else [document]
+        try:
+            yield from map(records_in, document if isinstance(document, list) else [document])
+        except (AttributeError, ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise InputError(f"{path} holds a result that lacks a part, or has a wrong one: {error}.") from error

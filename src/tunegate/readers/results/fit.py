@@ -34,7 +34,10 @@ def misfit(figures: Mapping[str, float], written: Mapping[str, Any]) -> str:
     if not spans:
         return ""
     shortest = min(spans, key=lambda span: span.most)
-    for span in [*spans, *_latencies(figures)]:
+    for name, value in figures.items():
+        if name.endswith("_ms"):  # no request outlasts its load
+            spans.append(_Span(value / 1000, math.inf, f"{name} is {value:.6g}"))
+    for span in spans:
         if span.least > shortest.most * _SLACK:
             return f"its figures do not fit each other: {span.source}, but {shortest.source}"
     return ""
@@ -74,13 +77,6 @@ def _spans(figures: Mapping[str, float], written: Mapping[str, Any]) -> Iterator
         seconds = f"{count / rate:.4g} s" if rate else "for ever"
         source = f"{' and '.join(parts)} of {count:.0f} at {name} {rate:.6g} take {seconds}"
         yield _Span(fewest / (rate + margin) - edges, longest + edges, source)
-
-
-def _latencies(figures: Mapping[str, float]) -> Iterator[_Span]:
-    """No request outlasts its load."""
-    for name, value in figures.items():
-        if name.endswith("_ms"):
-            yield _Span(value / 1000, math.inf, f"{name} is {value:.6g}")
 
 
 def _rounding(written: object) -> float:

@@ -69,10 +69,10 @@ def _announced(line: str) -> Record:
 
 def _figures(rows: list[re.Match[str]]) -> Record:
     """A word before a label makes it another label, such as "Peak", unless a logger puts it before every line."""
-    loggers_words = [_word_before(row) for row in rows if row["label"].lower() == "successful requests"]
+    loggers_word = next((_word_before(row) for row in rows if row["label"].lower() == "successful requests"), "")
     record: Record = {}
     for row in rows:
-        if _word_before(row) not in ("", *loggers_words[:1]):
+        if _word_before(row) not in ("", loggers_word):
             continue
         if row["latency"]:
             name = f"{row['statistic']}_{row['latency']}_ms".lower().replace("e2e latency", "e2el")

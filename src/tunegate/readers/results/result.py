@@ -22,7 +22,7 @@ _LEAST_RETOKENIZED = 0.1
 
 class Result(Struct, frozen=True):
     measurement: Measurement
-    stated: dict[str, Any]  # what the file says of its workload
+    workload: dict[str, Any]  # its count and lengths are from the totals, as file names and labels are often wrong
     misfit: str = ""  # the one of its problems that is a contradiction between its figures
 
     def is_same_launch(self, other: "Result") -> bool:
@@ -33,26 +33,7 @@ class Result(Struct, frozen=True):
         return self == other or (len(timed) > 1 and all(_prints_alike(ours[name], theirs[name]) for name in shared))
 
     def shape(self) -> dict[str, Any]:
-        """The workload, from the totals: file names and labels are often wrong."""
-        metrics = self.measurement.metrics
-        return {
-            "model": self.stated["model"],
-            "num_prompts": metrics["completed"] + metrics.get("failed", 0),
-            "mean_input_len": self._per_request("total_input_tokens"),
-            "mean_output_len": self._per_request("total_output_tokens"),
-            **self.stated,
-        }
-
-    def _per_request(self, total: str) -> float | None:
-        metrics = self.measurement.metrics
-        tokens = metrics.get(total)
-        if tokens is None and {"duration", "output_throughput"} <= metrics.keys():
-            # The rates still tell how much work it was.
-            if total == "total_output_tokens":
-                tokens = metrics["output_throughput"] * metrics["duration"]
-            elif "total_token_throughput" in metrics:
-                tokens = (metrics["total_token_throughput"] - metrics["output_throughput"]) * metrics["duration"]
-        return tokens / metrics["completed"] if metrics["completed"] and tokens is not None else None
+        return self.workload
 
 
 def _prints_alike(one: float, other: float) -> bool:
@@ -67,31 +48,26 @@ def result_of(path: Path, written: Record) -> Result:
         if name.startswith("p50_"):
             record.setdefault(name.replace("p50_", "median_"), value)
     try:
-        return _checked(record)
+        metrics = _metrics(record)
+        problems, contradiction = _problems(record, metrics), ""
+        if not problems and (contradiction := _misfit(record, metrics)):
+            problems.append(contradiction)
+        measurement = Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings"))
+        return Result(measurement, _workload(record, metrics), contradiction)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _checked(record: Record) -> Result:
-    metrics = _metrics(record)
-    require("completed" in metrics, "a result does not say how many requests succeeded.")
-    if (failed := _failed(record, metrics)) is not None:
-        metrics["failed"] = failed
-    problems = _problems(record, metrics)
-    contradiction = ""
-    if not problems and (contradiction := _misfit(record, metrics)):
-        problems.append(contradiction)
-    measurement = Measurement(metrics=metrics, problems=problems, warnings=_texts(record, "warnings"))
-    return Result(measurement, _stated(record, metrics), contradiction)
-
-
-def _stated(record: Record, metrics: dict[str, float]) -> dict[str, Any]:
+def _workload(record: Record, metrics: dict[str, float]) -> dict[str, Any]:
     rate = _number(record, "request_rate")
     read = record.get("random_input_len") or record.get("input_len")
     written = record.get("random_output_len") or record.get("output_len")
     has_totals = {"total_input_tokens", "total_output_tokens"} <= metrics.keys()
     return {
         "model": _text(record, "model_id"),
+        "num_prompts": metrics["completed"] + metrics.get("failed", 0),
+        "mean_input_len": _per_request(metrics, "total_input_tokens"),
+        "mean_output_len": _per_request(metrics, "total_output_tokens"),
         "max_concurrency": _number(record, "max_concurrency"),
         "request_rate": rate,
         "burstiness": _number(record, "burstiness") if rate else None,
@@ -99,6 +75,17 @@ def _stated(record: Record, metrics: dict[str, float]) -> dict[str, Any]:
         "dataset": _text(record, "dataset_name"),
         "stated_lengths": f"{read} in, {written} out"[:100] if (read or written) and not has_totals else None,
     }
+
+
+def _per_request(metrics: dict[str, float], total: str) -> float | None:
+    tokens = metrics.get(total)
+    if tokens is None and {"duration", "output_throughput"} <= metrics.keys():
+        # The rates still tell how much work it was.
+        if total == "total_output_tokens":
+            tokens = metrics["output_throughput"] * metrics["duration"]
+        elif "total_token_throughput" in metrics:
+            tokens = (metrics["total_token_throughput"] - metrics["output_throughput"]) * metrics["duration"]
+    return tokens / metrics["completed"] if metrics["completed"] and tokens is not None else None
 
 
 def _metrics(record: Record) -> dict[str, float]:
@@ -110,6 +97,17 @@ def _metrics(record: Record) -> dict[str, float]:
                 metrics[name] = time
         elif (number := _number(record, name)) is not None and number >= 0:
             metrics[name] = int(number) if name in _COUNTS else number
+    require("completed" in metrics, "a result does not say how many requests succeeded.")
+    # Each of these may tell of lost requests. With none of them, it is not known how many were sent.
+    failures = [metrics["failed"]] if "failed" in metrics else []
+    if asked := _number(record, "num_prompts"):
+        failures.append(max(0, int(asked) - metrics["completed"]))
+    if isinstance(errors := record.get("errors"), list):
+        failures.append(sum(map(bool, errors)))
+    if isinstance(lengths := record.get("output_lens"), list):
+        failures.append(lengths.count(0))
+    if failures:
+        metrics["failed"] = max(failures)
     return metrics
 
 
@@ -121,20 +119,6 @@ def _milliseconds(record: Record, name: str) -> float | None:
     if seconds > (_number(record, "duration") or math.inf):
         raise InputError(f"{in_seconds} has no unit, and in seconds it would outlast the load. Name it {name}.")
     return seconds * 1000
-
-
-def _failed(record: Record, metrics: dict[str, float]) -> float | None:
-    """None where nothing tells how many requests were sent."""
-    counts = []
-    if "failed" in metrics:
-        counts.append(metrics["failed"])
-    if asked := _number(record, "num_prompts"):
-        counts.append(max(0, int(asked) - metrics["completed"]))
-    if isinstance(errors := record.get("errors"), list):
-        counts.append(sum(map(bool, errors)))
-    if isinstance(lengths := record.get("output_lens"), list):
-        counts.append(lengths.count(0))
-    return max(counts, default=None)
 
 
 def _problems(record: Record, metrics: dict[str, float]) -> list[str]:

@@ -8,8 +8,6 @@ from typing import Any
 from tunegate.errors import InputError
 from tunegate.model.workloads import Workload
 
-# Clients' own tokenisers move a mean length by a token or two.
-_LENGTH_SLACK = 0.02
 _SNAPSHOT = re.compile(r"models--(?:[^/]+?--)?([^/]+)/snapshots/([^/]+)$")
 _ANY_MODELS_FOLDER = re.compile(r"hf|main|latest|final|merged|weights|model(\.\w+)?|checkpoint")
 _NUMBERED = re.compile(r"(checkpoint[-_]|v)?\d+")
@@ -47,10 +45,12 @@ def _shown(value: object) -> str:
 
 def _differ(name: str, first: dict[str, Any], second: dict[str, Any]) -> bool:
     one, other = first[name], second[name]
-    if name == "model":
-        # Printed blocks name no model.
-        return bool(one and other) and not _is_same_model(one, other)
-    if name in ("dataset", "stated_lengths"):
+    if name == "model" and one and other:
+        # Two copies of one model may differ.
+        (model, copy), (other_model, other_copy) = _name_and_copy(one), _name_and_copy(other)
+        return model != other_model or bool(copy and other_copy and copy != other_copy)
+    if name in ("model", "dataset", "stated_lengths"):
+        # Printed blocks name none of these.
         return bool(one and other and one != other)
     if name == "max_concurrency":
         # A limit that the prompts cannot reach is no limit.
@@ -60,18 +60,17 @@ def _differ(name: str, first: dict[str, Any], second: dict[str, Any]) -> bool:
         # A client that does not name it sends Poisson arrivals.
         return bool((one or 1) != (other or 1))
     if name.endswith("_len") and one and other:
-        return bool(abs(one - other) > max(1, _LENGTH_SLACK * one))
+        return not is_like_length(one, other)
     return bool(one != other)
 
 
-def _is_same_model(one: str, other: str) -> bool:
-    """One model goes by its hub name, a folder, and a snapshot in the hub's cache. Two copies of it may differ."""
-    (name, copy), (other_name, other_copy) = _name_and_copy(one), _name_and_copy(other)
-    return name == other_name and (copy == other_copy or not (copy and other_copy))
+def is_like_length(one: float, other: float) -> bool:
+    """Clients' own tokenisers move a mean length by a token or two."""
+    return abs(one - other) <= max(1, 0.02 * one)
 
 
 def _name_and_copy(model: str) -> tuple[str, str]:
-    """`/models/llama/v2/hf` is the copy `hf` of `llama/v2`."""
+    """Of a name on the hub, a snapshot in its cache, or a folder: `/models/llama/v2/hf` is `hf` of `llama/v2`."""
     path = PurePosixPath(model.casefold())
     if snapshot := _SNAPSHOT.search(str(path)):
         return snapshot[1], snapshot[2]

@@ -8,6 +8,7 @@ from tunegate.readers.results.result import Record
 TOOLS = "`vllm bench serve`, SGLang's client, AIPerf, GuideLLM, inference-perf, llama-bench or `tunegate bench`"
 
 _MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1, "sec": 1000, "s": 1000}
+_STATISTICS = {"mean": "mean", "avg": "mean", "median": "median", "p50": "median", "p90": "p90", "p99": "p99"}
 
 
 def records_in(document: Any) -> list[Record]:
@@ -40,12 +41,12 @@ def _at(document: Any, *path: str | int) -> Any:
     return document
 
 
-def _latency(name: str, figures: Any, factor: float, **places: tuple[str, ...]) -> Record:
-    """`places` says where a statistic is, if not under its own name."""
-    record = {}
-    for statistic in ("mean", "median", "p90", "p99"):
-        if (value := _at(figures, *places.get(statistic, (statistic,)))) is not None:
-            record[f"{statistic}_{name}_ms"] = float(value) * factor
+def _latency(name: str, figures: Any, factor: float) -> Record:
+    record: Record = {}
+    for spelling, statistic in _STATISTICS.items():
+        for value in (_at(figures, spelling), _at(figures, "percentiles", spelling)):
+            if value is not None:
+                record.setdefault(f"{statistic}_{name}_ms", float(value) * factor)
     return record
 
 
@@ -85,7 +86,7 @@ def _aiperf(document: Record) -> Record:
         record["problems"] = ["the run was cancelled, or did not end"]
     for name, key in (("ttft", "time_to_first_token"), ("tpot", "inter_token_latency"), ("e2el", "request_latency")):
         if figures := document.get(key) or document.get(name):
-            record |= _latency(name, figures, _MILLISECONDS[figures["unit"]], mean=("avg",), median=("p50",))
+            record |= _latency(name, figures, _MILLISECONDS[figures["unit"]])
     return record
 
 
@@ -128,13 +129,10 @@ def _guidellm(benchmark: Record) -> Record:
         # A request that crosses an edge of the window is whole in the totals, and cut in the rates.
         longest = successful("request_latency", "max") or successful("request_latency", "mean") or 0
         record["edge_seconds"] = 1.5 * float(longest)
+    record |= _latency("ttft", successful("time_to_first_token_ms"), 1)
     # Its own time per output token includes the first.
-    for name, key, factor in (
-        ("ttft", "time_to_first_token_ms", 1),
-        ("tpot", "inter_token_latency_ms", 1),
-        ("e2el", "request_latency", 1000),
-    ):
-        record |= _latency(name, successful(key), factor, p90=("percentiles", "p90"), p99=("percentiles", "p99"))
+    record |= _latency("tpot", successful("inter_token_latency_ms"), 1)
+    record |= _latency("e2el", successful("request_latency"), 1000)
     return record
 
 

@@ -4,10 +4,13 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.readers.headings import names_a_workload, varies_between_repeats
+from tunegate.readers.headings import PER_LAUNCH, WORKLOAD, is_of
+from tunegate.readers.numbers import number_in
+from tunegate.readers.results.shapes import is_like_length
 from tunegate.readers.tables import without_unit
 
 HARDWARE = ("hardware", "gpu_info", "cpu_info")
@@ -29,10 +32,6 @@ class Columns:
     def throughput_names(self) -> Sequence[str]:
         return [self.throughput] if self.throughput else THROUGHPUT
 
-    @property
-    def named(self) -> list[str]:
-        return list(filter(None, (self.hardware, *self.values, self.throughput, *self.workloads)))
-
 
 @dataclass
 class Row:
@@ -53,37 +52,32 @@ class Row:
         return f"{self.path}, line {self.line}"
 
 
-def _key_of(name: str, rows: Sequence[Row]) -> str:
-    """The heading that an option means."""
+def heading_for(rows: Sequence[Row], *names: str) -> str:
+    """The one that an option means. Of several names, the first that the rows have."""
     headings = _headings(rows)
-    for spelling in (name.lower(), without_unit(name)):
-        if spelling in headings:
-            return spelling
-    raise InputError(f"{rows[0].path} has no column {name}. Its columns are: {', '.join(headings[:60])}.")
+    for name in names:
+        for spelling in (name.lower(), without_unit(name)):
+            if spelling in headings:
+                return spelling
+    raise InputError(f"{rows[0].path} has no column {names[0]}. Its columns are: {', '.join(headings[:60])}.")
 
 
 def _headings(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(heading for row in rows for heading in row.cells))
 
 
-def throughput_key(rows: Sequence[Row], columns: Columns) -> str:
-    headings = _headings(rows)
-    present = [name for name in columns.throughput_names if name in headings]
-    return _key_of((present or columns.throughput_names)[0], rows)
-
-
 def place_rows(files: Sequence[Sequence[Row]], columns: Columns) -> None:
     """Gives each row its machine and its value. A column may hold still in each file, and differ between them."""
     all_rows = [row for rows in files for row in rows]
-    workloads = [_key_of(name, all_rows) for name in columns.workloads]
-    for heading in [_key_of(name, all_rows) for name in columns.ignored]:
+    workloads = [heading_for(all_rows, name) for name in columns.workloads]
+    for heading in [heading_for(all_rows, name) for name in columns.ignored]:
         for row in all_rows:
             row.cells.pop(heading, "")
     without_values = []
     for rows in files:
         _take_hardware(rows, columns)
         if columns.values or "value" in _headings(rows):
-            _take_values(rows, [_key_of(name, rows) for name in columns.values or ["value"]])
+            _take_values(rows, [heading_for(rows, name) for name in columns.values or ["value"]])
         else:
             without_values.append(rows)
     for rows in _by_machine(all_rows):
@@ -93,6 +87,9 @@ def place_rows(files: Sequence[Sequence[Row]], columns: Columns) -> None:
         _take_values(rows, [_only_setting(rows, varying)])
     for rows in _by_machine(all_rows):
         _check_nothing_else_varies(rows)
+    for total in ("total_input_tokens", "total_output_tokens"):
+        for rows in _by_machine(all_rows):
+            _split_by_length(rows, total)
 
 
 def _take_hardware(rows: Sequence[Row], columns: Columns) -> None:
@@ -100,7 +97,7 @@ def _take_hardware(rows: Sequence[Row], columns: Columns) -> None:
     headings = _headings(rows)
     hardware = [name for name in HARDWARE if name in headings]
     if columns.hardware:
-        hardware = [_key_of(columns.hardware, rows)]
+        hardware = [heading_for(rows, columns.hardware)]
     for row in rows:
         if not hardware:
             row.machine = row.cells.get(TITLE) or row.machine
@@ -115,7 +112,7 @@ def _split_by_workload(rows: Sequence[Row], named: Sequence[str]) -> None:
     headings = list(named)
     for name in _varying(rows):
         repeats_itself = len({row.cells.get(name) for row in rows}) < len(rows)
-        if names_a_workload(name) and repeats_itself and name not in named:
+        if is_of(WORKLOAD, name) and repeats_itself and name not in named:
             headings.append(name)
     for row in rows:
         for name in headings:
@@ -124,7 +121,7 @@ def _split_by_workload(rows: Sequence[Row], named: Sequence[str]) -> None:
 
 def _only_setting(rows: Sequence[Row], varying: set[str]) -> str:
     headings = _headings(rows)
-    settings = [name for name in headings if name in varying and name != TITLE and not names_a_workload(name)]
+    settings = [name for name in headings if name in varying and name != TITLE and not is_of(WORKLOAD, name)]
     if len(settings) == 1:
         return settings[0]
     choices = ", ".join((settings or list(_varying(rows)) or headings)[:60])
@@ -151,7 +148,7 @@ def _varying(rows: Sequence[Row]) -> dict[str, Row]:
     """By heading, the first row that differs from the very first. A column that a row lacks is empty in it."""
     differing = {}
     for heading in _headings(rows):
-        if varies_between_repeats(heading):
+        if is_of(PER_LAUNCH, heading):
             continue
         for row in rows:
             if row.cells.get(heading, "").casefold() != rows[0].cells.get(heading, "").casefold():
@@ -170,3 +167,28 @@ def _check_nothing_else_varies(rows: Sequence[Row]) -> None:
         f"{other.cells.get(heading, '')[:60]!r}. Add --workload {names} to keep such rows apart, or --ignore {names} "
         "if they are the same work. --hardware and --value name the machine and the swept setting."
     )
+
+
+def _split_by_length(rows: Sequence[Row], total: str) -> None:
+    """vLLM's results show their lengths only in their totals. A launch that crashed joins those nearest to it."""
+    lengths = []
+    kinds: dict[float, list[Row]] = {}  # by the length of the first
+    for row in rows:
+        tokens, requests = (number_in(row.cells.get(name, ""), row.mark) for name in (total, "completed"))
+        length = tokens / requests if tokens and requests else 0
+        lengths.append(length)
+        if row.throughput and length:
+            like = next(filter(partial(is_like_length, length), kinds), length)
+            kinds.setdefault(like, []).append(row)
+    if len(kinds) < 2:
+        return
+    for length, like_rows in kinds.items():
+        if len({row.value for row in like_rows}) == 1:
+            raise InputError(
+                f"{like_rows[0].place} has {length:.6g} of {total} for each request, and no other value was measured "
+                f"at that length. Measure all values at the same lengths, or add --ignore {total} if they are."
+            )
+    for row, length in zip(rows, lengths, strict=True):
+        if length or not row.throughput:
+            nearest = min(kinds, key=lambda kind: abs(kind - length))
+            row.machine += f", {total.split('_')[1]}_len {nearest:.0f}"

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from itertools import compress, pairwise
+from statistics import median
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +14,6 @@ from msgspec.structs import replace
 from tunegate.model.history import Cause, Change, Creep, Event, Gaps, History, Side, Unseen
 from tunegate.model.series import Point, Series
 from tunegate.stats import shifts
-from tunegate.studies.history.unseen import unseen_in
 
 LEAST_SHIFT = 0.02
 
@@ -32,15 +32,10 @@ def history_of(
         control = by_name.get(series.control.casefold())
         steps, slopes = _among_figures(series, least, control)
         own = sorted([*steps, *_falls_to_zero(series, control)], key=lambda change: change.index)
-        last_shift = 0
-        for change in own:
-            changes.append(change)
-            places.append(_orders_around(series, change.index))
-            last_shift = change.index
+        changes += own
+        places += [_orders_around(series, change.index) for change in own]
         creep += slopes
-        if series.points and len(series.points) < shifts.MIN_POINTS and not own:
-            unseen[Unseen.TOO_SHORT].append(series.name)
-        for reason in unseen_in(series, last_shift, latest, least):
+        for reason in _unseen_in(series, own, latest, least):
             unseen[reason].append(series.name)
     groups = sorted(_together(changes, places), key=lambda group: -sum(map(_size, group)))
     for number, group in enumerate(groups):
@@ -53,6 +48,32 @@ def history_of(
         events=list(map(_event, groups)),
         creep=sorted(creep, key=lambda drift: -abs(math.log(drift.ratio))),
     )
+
+
+def _unseen_in(series: Series, changes: Sequence[Change], latest: float, least: float) -> Iterator[Unseen]:
+    """Where a regression may be hiding that no shift shows. `latest` is the last time of any series."""
+    points = series.points
+    if series.has_other_setups:
+        yield Unseen.OTHER_SETUP
+    if not points:
+        yield Unseen.NO_FIGURE
+        return
+    if len(points) < shifts.MIN_POINTS and not changes:
+        yield Unseen.TOO_SHORT
+    pauses = [after.order - before.order for before, after in pairwise(points) if after.order > before.order]
+    if series.blanks and series.blanks[-1].order > points[-1].order:
+        yield Unseen.NO_FIGURE_LATELY
+    elif not series.has_other_setups and pauses and latest - points[-1].order >= shifts.LASTING * median(pauses):
+        yield Unseen.STOPPED
+    elif series.blanks:
+        yield Unseen.BLANKS
+    figures = list(filter(None, series.values))
+    if len(figures) >= shifts.MIN_POINTS:
+        last_shift = changes[-1].index if changes else 0
+        if shifts.is_too_noisy(figures):
+            yield Unseen.NOISY
+        elif points[-1].value and shifts.has_just_moved(figures, series.values[last_shift:], least):
+            yield Unseen.JUST_MOVED
 
 
 def _among_figures(series: Series, least: float, control: Series | None) -> tuple[list[Change], list[Creep]]:
@@ -68,7 +89,12 @@ def _among_figures(series: Series, least: float, control: Series | None) -> tupl
         if control:
             change.cause = _cause(figures, step, edges[number], edges[number + 2], _above_zero(control))
         changes.append(change)
-    return changes, [_creep(series, places[slope.start], places[slope.end], slope.ratio) for slope in slopes]
+    creep = []
+    for slope in slopes:
+        start, end = places[slope.start], places[slope.end]
+        sides = _side(series.points[start]), _side(series.points[end])
+        creep.append(Creep(series.name, start, end, slope.ratio, _is_worse(series, slope.ratio), *sides))
+    return changes, creep
 
 
 def _above_zero(series: Series) -> Series:
@@ -118,18 +144,6 @@ def _change(series: Series, shift: shifts.Shift) -> Change:
         worse=_is_worse(series, shift.ratio),
         before=_side(series.points[shift.index - 1]),
         after=_side(series.points[shift.index]),
-    )
-
-
-def _creep(series: Series, start: int, end: int, ratio: float) -> Creep:
-    return Creep(
-        series=series.name,
-        start_index=start,
-        end_index=end,
-        ratio=ratio,
-        worse=_is_worse(series, ratio),
-        start=_side(series.points[start]),
-        end=_side(series.points[end]),
     )
 
 

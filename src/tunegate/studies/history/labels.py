@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import pairwise, permutations
 from statistics import fmean
 
 from tunegate.model.series import Reading
-from tunegate.readers.headings import may_be_a_measured_rate, names_a_workload, names_the_work
+from tunegate.readers.headings import BARE_RATE, WORK, WORKLOAD, is_of
 from tunegate.readers.numbers import any_number_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 
@@ -23,63 +24,50 @@ _Parts = dict[str, list[_Row]]  # by the cell of one column
 def by_labels(nights: Sequence[Sequence[Reading]]) -> Iterator[tuple[str, list[Reading]]]:
     """Each group of like readings, with the ending that its name takes."""
     rows: list[_Row] = []
-    cells: dict[str, str] = {}
+    columns: dict[str, str] = {}
     for number, night in enumerate(nights):
         for reading in night:
             rows.append((number, reading))
-            cells.update(reading.others)
-    columns = list(cells)
-    for labels, like_rows in _split(rows, columns):
-        ending = "".join(f" {column}={labels[column]}" for column in columns if labels.get(column))
-        yield ending, [reading for _, reading in like_rows]
+            columns.update(reading.others)
+    for labels, readings in _split(rows, sorted(columns, key=partial(is_of, WORK), reverse=True)):
+        yield "".join(f" {column}={labels[column]}" for column in columns if labels.get(column)), readings
 
 
-def _split(rows: list[_Row], columns: Sequence[str]) -> Iterator[tuple[dict[str, str], list[_Row]]]:
+def _split(rows: list[_Row], columns: Sequence[str]) -> Iterator[tuple[dict[str, str], list[Reading]]]:
     """One column at a time, since a runner that is drawn for each job says nothing once the jobs are apart."""
-    choices = {}
-    for column in sorted(columns, key=names_the_work, reverse=True):
-        if len(parts := _parts(rows, column)) > 1:
-            choices[column] = parts
+    choices = {column: parts for column in columns if len(parts := _parts(rows, column)) > 1}
     if not choices:
-        yield {}, rows
+        yield {}, [reading for _, reading in rows]
         return
-    best = min(choices, key=lambda column: (not names_a_workload(column), _step_within(choices[column])))
+    best = min(choices, key=lambda column: (not is_of(WORKLOAD, column), _step_within(choices[column].values())))
     rest = [column for column in columns if column != best]
     for cell, part in choices[best].items():
-        for labels, like_rows in _split(part, rest):
-            yield {best: cell, **labels}, like_rows
+        for labels, readings in _split(part, rest):
+            yield {best: cell, **labels}, readings
 
 
 def _parts(rows: list[_Row], column: str) -> _Parts:
     """Empty unless the column's values run side by side or take turns, or are workloads, which never compare."""
-    cells = [dict(reading.others).get(column, "") for _, reading in rows]
-    parts = _grouped(rows, cells)
-    filled = dict(parts)
-    filled.pop("", None)
+    parts: _Parts = defaultdict(list)
+    by_night: dict[int, set[str]] = defaultdict(set)
+    for night, reading in rows:
+        cell = dict(reading.others).get(column, "")
+        parts[cell].append((night, reading))
+        by_night[night] |= {cell} - {""}
+    filled = {cell: part for cell, part in parts.items() if cell}
     if len(filled) < 2 or len(filled) == len(rows):
         return {}
     # A measured rate falls with the figure, and a series for each of its values would hide that fall.
-    is_set = not may_be_a_measured_rate(column)
-    if is_set and names_a_workload(column) and LASTING * len(filled) <= len(rows):
+    is_set = not is_of(BARE_RATE, column)
+    if is_set and is_of(WORKLOAD, column) and LASTING * len(filled) <= len(rows):
         return parts
-    by_night: dict[int, set[str]] = defaultdict(set)
-    for (night, _), cell in zip(rows, cells, strict=True):
-        by_night[night] |= {cell} - {""}
     nights = list(by_night.values())
     mixed = [night for night in nights if len(night) > 1]
     # Numbers may be measured, and then go with the figure without being its cause.
-    is_a_name = (is_set and names_the_work(column)) or not any(map(any_number_in, filled))
+    is_a_name = (is_set and is_of(WORK, column)) or not any(map(any_number_in, filled))
     if _is_regular(nights, mixed) or (is_a_name and (_mostly_recurs(mixed) or _moves_figure(rows, nights, filled))):
-        firsts = _first_of_each_line(filled)
-        return _grouped(rows, [firsts.get(cell, "") for cell in cells])
+        return _with_successors(rows, column, filled)
     return {}
-
-
-def _grouped(rows: list[_Row], cells: Sequence[str]) -> _Parts:
-    parts: _Parts = defaultdict(list)
-    for row, cell in zip(rows, cells, strict=True):
-        parts[cell].append(row)
-    return parts
 
 
 def _is_regular(nights: Sequence[set[str]], mixed: Sequence[set[str]]) -> bool:
@@ -103,19 +91,19 @@ def _moves_figure(rows: list[_Row], nights: Sequence[set[str]], parts: _Parts) -
     arrivals = sum(len(night - before) for before, night in pairwise([set(), *nights]))
     if arrivals - len(parts) < max(MIN_POINTS, len(parts)):
         return False
-    return _step_within({"": rows}) > max(_LEAST_STEP, 1.5 * _step_within(parts))
+    return _step_within([rows]) > max(_LEAST_STEP, 1.5 * _step_within(parts.values()))
 
 
-def _step_within(parts: _Parts) -> float:
+def _step_within(parts: Iterable[list[_Row]]) -> float:
     """The mean change from one figure to the next of its part, as a logarithm."""
     steps: list[float] = []
-    for part in parts.values():
+    for part in parts:
         logs = [math.log(reading.point.value) for _, reading in part if reading.point.value > 0]
         steps += [abs(after - before) for before, after in pairwise(logs)]
     return fmean(steps or [0])
 
 
-def _first_of_each_line(parts: Mapping[str, list[_Row]]) -> dict[str, str]:
+def _with_successors(rows: list[_Row], column: str, parts: _Parts) -> _Parts:
     """A value that starts as another ends, such as a new version, goes on in the series of that one."""
     nights = {cell: sorted({night for night, _ in part}) for cell, part in parts.items()}
     handovers = []
@@ -128,7 +116,10 @@ def _first_of_each_line(parts: Mapping[str, list[_Row]]) -> dict[str, str]:
     for *_, old, new in sorted(handovers):
         if new not in before and old not in before.values():
             before[new] = old
-    firsts: dict[str, str] = {}
-    for cell in parts:  # in the order of their first rows
-        firsts[cell] = firsts[before[cell]] if cell in before else cell
-    return firsts
+    joined: _Parts = defaultdict(list)
+    for night, reading in rows:
+        cell = dict(reading.others).get(column, "")
+        while cell in before:
+            cell = before[cell]
+        joined[cell].append((night, reading))
+    return joined

@@ -8,7 +8,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from tunegate.model.series import Point, Reading, Series
+from tunegate.model.series import Point, Reading, Series, direction_of
 from tunegate.readers.units import unit_in
 from tunegate.stats.shifts import LASTING, MIN_POINTS
 from tunegate.studies.history.labels import by_labels
@@ -19,6 +19,7 @@ _PAUSE, _LONGEST_NIGHT = 6 * _HOUR, 23 * _HOUR
 # Repeats of one launch seldom differ by more.
 _MOST_NOISE = 1.25
 _SANE = (1e-30, 1e30)
+_TUNED = re.compile(r"(?<![a-z])tuned(?![a-z])", re.IGNORECASE)
 
 _Night = list[Reading]
 
@@ -31,7 +32,7 @@ def in_series(readings: Iterable[Reading]) -> list[Series]:
     all_series: list[Series] = []
     for of_name in by_name.values():
         of_name.sort(key=lambda reading: (reading.point.order, reading.point.measured or 0))
-        for labels, of_work in by_labels(list(_nights(of_name))):
+        for labels, of_work in by_labels(_nights(of_name)):
             all_series += _by_setup(of_work, labels)
     return all_series
 
@@ -42,36 +43,37 @@ def _by_setup(readings: list[Reading], labels: str) -> Iterator[Series]:
         setups[reading.setup, unit_in(reading.unit).kind].append(reading)
     for number, of_setup in enumerate(setups.values(), 1):
         first, last = of_setup[0], of_setup[-1]
-        direction = unit_in(first.unit).higher_is_better
-        if direction is None:
-            direction = last.higher_is_better
-        control = last.control + labels if last.control else _control_by_name(first.series + labels)
+        control = ""
+        if last.control:
+            control = last.control + labels
+        elif _TUNED.search(first.series + labels):
+            control = _TUNED.sub("control", first.series + labels)
         for place, repeats in enumerate(_like_rows(list(_repeats(of_setup))), 1):
             ending = ""  # the first keeps its name when a second one turns up
             if number > 1:
                 ending += f" ({first.setup or first.unit or number})"
             if place > 1:
                 ending += f" #{place}"
+            name = first.series + labels + ending
+            directions = (unit_in(first.unit).higher_is_better, last.higher_is_better, direction_of(name))
             points, blanks = _without_lone_blanks([_as_one(rows, first.unit) for rows in repeats])
             yield Series(
-                name=first.series + labels + ending,
+                name=name,
                 points=points,
                 blanks=blanks,
                 control=control and control + ending,
-                direction=direction,
+                higher_is_better=next((told for told in directions if told is not None), None),
                 has_other_setups=len(setups) > 1,
             )
 
 
-def _nights(readings: Sequence[Reading]) -> Iterator[_Night]:
-    night = [readings[0]]
+def _nights(readings: Sequence[Reading]) -> list[_Night]:
+    nights = [[readings[0]]]
     for reading in readings[1:]:
-        if _is_same_night(night[0].point, night[-1].point, reading.point):
-            night.append(reading)
-        else:
-            yield night
-            night = [reading]
-    yield night
+        if not _is_same_night(nights[-1][0].point, nights[-1][-1].point, reading.point):
+            nights.append([])
+        nights[-1].append(reading)
+    return nights
 
 
 def _is_same_night(first: Point, last: Point, point: Point) -> bool:
@@ -82,7 +84,7 @@ def _is_same_night(first: Point, last: Point, point: Point) -> bool:
 
 def _repeats(readings: Sequence[Reading]) -> Iterator[_Night]:
     """Those of one build in one night share that night's luck, and together are worth one point."""
-    nights = list(_nights(readings))
+    nights = _nights(readings)
     if len(nights) < MIN_POINTS and _is_one_sitting(readings):
         nights = [list(same) for _, same in groupby(readings, lambda reading: reading.point.measured)]
     for night in nights:
@@ -143,8 +145,3 @@ def _without_lone_blanks(nights: list[Point]) -> tuple[list[Point], list[Point]]
         else:
             blanks += run
     return points, sorted(blanks, key=lambda point: point.order)
-
-
-def _control_by_name(name: str) -> str:
-    control = re.sub(r"(?<![A-Za-z])tuned(?![A-Za-z])", "control", name, flags=re.IGNORECASE)
-    return "" if control == name else control

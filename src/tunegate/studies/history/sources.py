@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 
@@ -11,6 +12,7 @@ import msgspec
 
 from tunegate.errors import InputError
 from tunegate.model import roles
+from tunegate.model.fields import require
 from tunegate.model.history import Gaps, Unseen
 from tunegate.model.metrics import HEADLINES
 from tunegate.model.records import CaseRecord, Launch, series
@@ -21,6 +23,7 @@ from tunegate.store.runs import Run
 
 # A suite's case is one thing under its name, and an edit to it should show as a shift. These names say nothing.
 _COMMANDS_CASES = ("ab", "sweep", "bisect")
+_identity = attrgetter("series", "point.time", "point.value", "others")
 
 
 def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = None) -> list[Reading]:
@@ -28,11 +31,23 @@ def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = No
 
     What is left out is noted in `gaps`. Without a place for that note, a damaged run is an error.
     """
-    readings: list[Reading] = []
-    groups = [group for path in dict.fromkeys(paths) for group in _groups_in(path, columns, gaps)]
+    notes: Gaps = {} if gaps is None else gaps
+    groups: list[list[Reading]] = []
+    for path in dict.fromkeys(paths):
+        if not path.is_dir():
+            groups.append(read_series(path, columns, notes))
+            continue
+        for run in _runs_in(path):
+            try:
+                groups.append(list(readings_of(run, notes)))
+            except InputError as error:
+                if gaps is None:
+                    raise
+                notes.setdefault(Unseen.DAMAGED, []).append(str(error).rstrip("."))
     check_not_versions(chain.from_iterable(groups))
     if len(groups) == 1:
         return groups[0]
+    readings: list[Reading] = []
     seen: set[tuple[object, ...]] = set()
     for group in groups:
         readings += [reading for reading in group if _identity(reading) not in seen]
@@ -40,38 +55,22 @@ def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = No
     return readings
 
 
-def _identity(reading: Reading) -> tuple[object, ...]:
-    return reading.series, reading.point.time, reading.point.value, reading.others
-
-
-def _groups_in(path: Path, columns: Columns, gaps: Gaps | None) -> Iterator[list[Reading]]:
-    notes = {} if gaps is None else gaps
-    if not path.is_dir():
-        yield read_series(path, columns, notes)
-        return
-    folders = [path]
-    if not Run(path).exists():
-        folders = sorted({record.parent for record in path.glob("*/run.json")})
-        if not folders:
-            raise InputError(f"{path} is no run folder, and holds none.")
-        folders += sorted({record.parents[1] for record in path.glob("*/*/case.json")} - {*folders})
-    for run in map(Run, folders):
-        try:
-            readings = list(readings_of(run, notes))
-        except InputError as error:
-            if gaps is None:
-                raise
-            notes.setdefault(Unseen.DAMAGED, []).append(str(error).rstrip("."))
-        else:
-            yield readings
+def _runs_in(path: Path) -> list[Run]:
+    """A run that has lost its own record counts too, so that it is named as damaged."""
+    if Run(path).exists():
+        return [Run(path)]
+    folders = sorted({record.parent for record in path.glob("*/run.json")})
+    require(folders, f"{path} is no run folder, and holds none.")
+    folders += sorted({record.parents[1] for record in path.glob("*/*/case.json")} - {*folders})
+    return list(map(Run, folders))
 
 
 def readings_of(run: Run, gaps: Gaps | None = None) -> Iterator[Reading]:
     """One for each arm, workload and metric: the median of its valid launches."""
-    record, notes = run.record(), {} if gaps is None else gaps
+    record = run.record()
     cases = [] if record.smoke or record.rejudged else run.cases()
-    if not cases:
-        notes.setdefault(Unseen.NOT_A_NIGHT, []).append(run.path.name)
+    if not cases and gaps is not None:
+        gaps.setdefault(Unseen.NOT_A_NIGHT, []).append(run.path.name)
     try:
         started = datetime.fromisoformat(record.started)
     except ValueError as error:
