@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import traceback
 from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,6 @@ import pytest
 from tunegate.plugin import markers
 
 if TYPE_CHECKING:
-    from tunegate.experiment.arms import Experiment
     from tunegate.model.cases import Case
 
 __all__ = ["case_fixture"]
@@ -32,10 +32,8 @@ def case_fixture(*cases: Case) -> Any:
     params = [pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name)) for case in cases]
 
     @pytest.fixture(params=params)
-    def experiment(request: pytest.FixtureRequest) -> Experiment:
-        from tunegate.plugin.worker import WORKER
-
-        return request.config.stash[WORKER].experiment(request.param)
+    def experiment(request: pytest.FixtureRequest) -> Any:
+        return request.config.pluginmanager.getplugin("tunegate-worker").experiment(request.param)
 
     return experiment
 
@@ -49,11 +47,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     # The words of the `tunegate gate measure` that started this session.
     add("--tunegate-gate", help=argparse.SUPPRESS)
     add("--tunegate-case", metavar="NAME", help="Run only the tests of this case.")
-    add(
-        "--tunegate-strict",
-        action="store_true",
-        help="Fail on a skip or an empty run too.",
-    )
+    add("--tunegate-strict", action="store_true", help="Fail on a skip or an empty run too.")
     add("--tunegate-budget", metavar="TIME", help="Stop launching within TIME: 90m, 2h or 45s.")
     add("--tunegate-resume", metavar="RUN", type=Path, help="Go on with a run folder, and its options.")
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
@@ -70,10 +64,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def _activate(config: pytest.Config) -> None:
-    if not config.pluginmanager.has_plugin("tunegate-worker"):
-        from tunegate.plugin.session import register
+    if config.pluginmanager.has_plugin("tunegate-worker"):
+        return
+    from tunegate.plugin.controller import Controller
+    from tunegate.plugin.options import options_of
+    from tunegate.plugin.worker import Worker
 
-        register(config)
+    worker = Worker(config, options_of(config))
+    config.pluginmanager.register(worker, "tunegate-worker")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(Controller(config, worker), "tunegate-controller")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,7 +81,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None]:
     config = session.config
     asked = any(value for name, value in vars(config.option).items() if name.startswith("tunegate_"))
     # xdist's controller collects nothing, so it cannot wait to see a case.
-    if asked or markers.declared or (markers.named_markers(config) and config.getoption("dist", "no") != "no"):
+    if asked or markers.declared or (config.option.markexpr and config.getoption("dist", "no") != "no"):
         with _as_usage_error():
             _activate(config)
     return (yield)
@@ -96,8 +96,9 @@ def pytest_load_initial_conftests() -> Generator[None]:
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if report.failed and (call := getattr(report, "call", None)) and call.excinfo:
-        report.longrepr = _mistake(call.excinfo.value) or report.longrepr
+    call = getattr(report, "call", None)
+    if report.failed and call and call.excinfo and (message := _mistake(call.excinfo.value)):
+        vars(report).update(longrepr=message, tunegate_worded=True)
     return report
 
 
@@ -111,12 +112,24 @@ def _as_usage_error() -> Generator[None]:
         raise
 
 
-def _mistake(error: BaseException) -> str:
-    if "tunegate.errors" not in sys.modules:
+def _mistake(error: BaseException | None) -> str:
+    """A bad case or variable that is met on import, as one message in place of a traceback. Otherwise empty."""
+    if not (errors := sys.modules.get("tunegate.errors")):
         return ""
-    from tunegate.plugin.mistakes import message_for
+    from tunegate.system.files import shown
+    from tunegate.system.redaction import redact_text
 
-    return message_for(error)
+    # pytest may have put an error of its own around it.
+    while error is not None and not isinstance(error, errors.TunegateError):
+        error = error.__cause__
+    if error is None:
+        return ""
+    # The user's line is the last to run at a module's top level, since the rest are calls that it made.
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if frame.name == "<module>":
+            place = f"{shown(Path(frame.filename))}:{frame.lineno}: "
+    return redact_text(f"{place}{error}")
 
 
 @pytest.hookimpl(wrapper=True)

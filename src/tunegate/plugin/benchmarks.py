@@ -1,5 +1,6 @@
 """Gives a run's measurements to pytest-benchmark, which stores and compares them but judges nothing."""
 
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -20,13 +21,11 @@ def hand_over(config: pytest.Config, run: Run) -> None:
 
     for folder in run.cases():
         case, launches = folder.record(), folder.launches()
-        for arm, workload in sorted({(launch.arm, name) for launch in launches for name in launch.measurements}):
-            names = {
-                m
-                for launch in launches
-                if workload in launch.measurements
-                for m in launch.measurements[workload].metrics
-            }
+        figures: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for launch in launches:
+            for workload, measurement in launch.measurements.items():
+                figures[launch.arm, workload].update(measurement.metrics)
+        for (arm, workload), names in sorted(figures.items()):
             metrics = {name: values for name in sorted(names) if (values := series(launches, arm, workload, name))}
             name = f"{case.name}[{workload}-{arm}]"
             fixture = SimpleNamespace(

@@ -1,7 +1,6 @@
 """How a test ends. Its claims decide, whether or not it asserted them, and in whichever phase it made them."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import pytest
@@ -35,36 +34,35 @@ class Carried(msgspec.Struct, kw_only=True):
         return msgspec.json.decode(text, type=cls) if text else None
 
 
-def conclude(
-    item: pytest.Item,
-    report: pytest.TestReport,
-    error: BaseException | None,
-    claims: Sequence[JudgedClaim],
-    reproduce: str,
-) -> Verdict | None:
-    """Rewrites the report. Gives what a failure counts as, where it is not a claim's."""
-    figures = [(redact_text(name), value) for claim in claims for name, value in properties(claim)]
+def conclude(item: pytest.Item, report: pytest.TestReport, error: BaseException | None, carried: Carried) -> None:
+    """Rewrites the report, and notes what a failure counts as where it is not a claim's."""
+    figures = [(redact_text(name), value) for claim in carried.claims for name, value in properties(claim)]
     item.user_properties += figures
     report.user_properties += figures
-    unproved = [claim for claim in claims if not claim]
-    text = "\n".join([*map(explain, unproved), f"  To reproduce: {reproduce}"])
+    unproved = [claim for claim in carried.claims if not claim]
     is_refuted = any(claim.verdict is not Verdict.INCONCLUSIVE for claim in unproved)
     if is_refuted or (unproved and (error is None or isinstance(error, _SAY_NO_MORE))):
-        _set(report, "failed", text)
+        _fail(report, "\n".join([*map(explain, unproved), f"  To reproduce: {carried.reproduce}"]))
     elif isinstance(error, UnavailableError):
-        _set(report, "skipped", (str(item.path), (item.location[1] or 0) + 1, str(error)))
+        report.outcome, report.longrepr = "skipped", (str(item.path), (item.location[1] or 0) + 1, str(error))
+        vars(report).pop("wasxfail", None)
     elif isinstance(error, TunegateError):
-        _set(report, "failed", str(error))
-        return Verdict.INVALID if isinstance(error, InvalidError) else Verdict.FAIL
+        _fail(report, str(error))
+        carried.mishap = Verdict.INVALID if isinstance(error, InvalidError) else Verdict.FAIL
     elif report.failed:
-        return Verdict.FAIL
-    return None
+        carried.mishap = Verdict.FAIL
 
 
-def forbid_skip(report: pytest.TestReport) -> None:
-    if report.skipped:
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.wasxfail or report.longreprtext
-        _set(report, "failed", f"Strict mode allows no skip: {reason.removeprefix('Skipped: ')}")
+def settle_skip(report: pytest.TestReport, error: BaseException | None, *, strict: bool) -> None:
+    if isinstance(report.longrepr, tuple):
+        file, line, reason = report.longrepr
+        if isinstance(error, pytest.skip.Exception):
+            reason = error.msg or reason  # as it was given, without the exception's name
+        report.longrepr = (file, line, reason)
+    else:
+        reason = getattr(report, "wasxfail", "") or report.longreprtext
+    if strict:
+        _fail(report, f"Strict mode allows no skip: {reason}")
 
 
 def hide_secrets(report: pytest.TestReport | pytest.CollectReport) -> None:
@@ -78,6 +76,16 @@ def hide_secrets(report: pytest.TestReport | pytest.CollectReport) -> None:
     report.sections = [(title, redact_text(text)) for title, text in report.sections]
 
 
-def _set(report: pytest.TestReport, outcome: Literal["failed", "skipped"], reason: str | tuple[str, int, str]) -> None:
-    report.outcome, report.longrepr = outcome, reason
+def _fail(report: pytest.TestReport, message: str) -> None:
+    vars(report).update(outcome="failed", longrepr=message, tunegate_worded=True)
     vars(report).pop("wasxfail", None)
+
+
+def words_of(report: pytest.TestReport | pytest.CollectReport) -> tuple[str, str]:
+    """An outcome's message and cause."""
+    if isinstance(report.longrepr, tuple):
+        return report.longrepr[2][-2000:], ""
+    message = report.longreprtext[-2000:]
+    if hasattr(report, "tunegate_worded"):
+        return message, ""
+    return message, message.rpartition("\n")[2]

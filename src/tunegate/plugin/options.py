@@ -1,5 +1,6 @@
 """The options of one pytest session."""
 
+import pickle
 import shlex
 import time
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from msgspec.structs import replace
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.fields import require
+from tunegate.model.outcomes import RunRecord
 from tunegate.model.quantities import time_in
 from tunegate.model.specs import Measure, Purpose, Rejudge, RunSpec, Smoke, slots_in
 from tunegate.store.runs import Run
-from tunegate.system import site
+from tunegate.system import redaction, site
 
 _PREFIX = "--tunegate-"
 # An option, why it excludes others, and those others.
@@ -31,60 +33,72 @@ class Options:
     run: Run
     baselines: Path
     deadline: float | None
-    plan: bool
-    resume: bool
     only_tests: frozenset[str]  # of a resumed run that is given no selection. Otherwise empty
 
 
 def options_of(config: pytest.Config) -> Options:
+    """It also gives pytest the selection of a resumed run."""
+    redaction.learn_inherited()
+    options: Options
+    if from_controller := getattr(config, "workerinput", {}).get("tunegate"):
+        options, config.option.loadgroup = pickle.loads(from_controller)
+    else:
+        _check(config)
+        options = _as_given(config)
+    config.option.markexpr = options.spec.marker
+    if options.only_tests and options.spec.files and config.args_source is not config.ArgsSource.ARGS:
+        config.args = list(options.spec.files)
+    return options
+
+
+def _check(config: pytest.Config) -> None:
     site.check()
-    option = config.option
     for name, why, others in _EXCLUDES:
         for other in others:
             if config.getoption(_PREFIX + name) and config.getoption(_PREFIX + other):
                 raise InputError(f"{_PREFIX}{name} {why}, so it takes no {_PREFIX}{other}.")
+    launches = config.option.tunegate_launches
+    require(0 <= launches <= MAX_LAUNCHES, f"{_PREFIX}launches takes a count from 0 to {MAX_LAUNCHES}.")
+
+
+def _as_given(config: pytest.Config) -> Options:
+    option = config.option
     # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
     root = config.rootpath if config.inipath else site.suite_root()
-    run = _run(config, root)
-    spec = _spec(config, run)
-    deadline = None if spec.budget is None else time.time() + spec.budget
     only_tests: frozenset[str] = frozenset()
-    if option.tunegate_resume and not option.markexpr:
-        record = run.record()
-        only_tests = frozenset([*record.pending, *(outcome.test for outcome in record.outcomes)])
-        option.markexpr = spec.marker
-    if shared := getattr(config, "workerinput", {}).get("tunegate"):
-        deadline, only_tests, option.loadgroup = shared["deadline"], frozenset(shared["tests"]), shared["grouped"]
-    if only_tests and spec.files and config.args_source is not config.ArgsSource.ARGS:
-        config.args = list(spec.files)
-    baselines = Path(spec.baselines or site.baselines(root)).absolute()
-    return Options(spec, run, baselines, deadline, option.tunegate_plan, bool(option.tunegate_resume), only_tests)
-
-
-def _run(config: pytest.Config, root: Path) -> Run:
-    option = config.option
-    if shared := getattr(config, "workerinput", {}).get("tunegate"):
-        return Run(Path(shared["run"]))
     if option.tunegate_resume:
-        return Run.to_resume(option.tunegate_resume, "pytest")
-    if not option.tunegate_run:
-        return Run.new(site.runs(root))
-    run = Run(option.tunegate_run.absolute())
-    require(not run.exists(), f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
-    return run
+        run = Run.to_resume(option.tunegate_resume, "pytest")
+        record = run.record()
+        spec = _spec(config, run, record.spec)
+        if is_narrowed(config) or not option.markexpr:
+            # The run's own selection is the one that would finish it.
+            spec = replace(spec, words=record.spec.words, files=record.spec.files)
+        if not option.markexpr:
+            only_tests = _tests_of(record)
+    else:
+        run = Run(option.tunegate_run.absolute()) if option.tunegate_run else Run.new(site.runs(root))
+        require(not run.exists(), f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
+        spec = _spec(config, run, RunSpec())
+    deadline = None if spec.budget is None else time.time() + spec.budget
+    return Options(spec, run, Path(spec.baselines or site.baselines(root)).absolute(), deadline, only_tests)
 
 
-def _spec(config: pytest.Config, run: Run) -> RunSpec:
+def _tests_of(record: RunRecord) -> frozenset[str]:
+    """Empty, which selects all, unless the run lists them one by one."""
+    if not all("::" in test for test in record.pending):
+        return frozenset()
+    return frozenset([*record.pending, *(outcome.test for outcome in record.outcomes)])
+
+
+def _spec(config: pytest.Config, run: Run, earlier: RunSpec) -> RunSpec:
     """A resumed run keeps what is not given anew, except its budget."""
     option = config.option
-    require(0 <= option.tunegate_launches <= MAX_LAUNCHES, f"{_PREFIX}launches takes a count from 0 to {MAX_LAUNCHES}.")
-    earlier = run.record().spec if option.tunegate_resume else RunSpec()
-    spec = RunSpec(
+    return RunSpec(
         words=_selecting_words(config),
-        marker=option.markexpr,
+        marker=option.markexpr or earlier.marker,
         files=[arg.partition("::")[0] for arg in config.args if config.args_source is config.ArgsSource.ARGS],
         purpose=_purpose(config, run),
-        budget=_seconds(option.tunegate_budget) if option.tunegate_budget else None,
+        budget=_seconds(option.tunegate_budget),
         slots=slots_in(option.tunegate_slots or str(earlier.slots), f"{_PREFIX}slots"),
         rig=option.tunegate_rig or earlier.rig,
         strict=option.tunegate_strict or earlier.strict,
@@ -93,11 +107,6 @@ def _spec(config: pytest.Config, run: Run) -> RunSpec:
         baselines=str(option.tunegate_baselines or earlier.baselines),
         gate=shlex.split(option.tunegate_gate or ""),
     )
-    was_typed = bool(spec.marker) and not hasattr(config, "workerinput")
-    if option.tunegate_resume and (is_narrowed(config) or not was_typed):
-        # The run's own selection is the one that would finish it.
-        spec = replace(spec, words=earlier.words, files=earlier.files, marker=spec.marker or earlier.marker)
-    return spec
 
 
 def is_narrowed(config: pytest.Config) -> bool:
@@ -128,8 +137,8 @@ def _purpose(config: pytest.Config, run: Run) -> Purpose:
     return Rejudge(str(source.path))
 
 
-def _seconds(budget: str) -> float:
+def _seconds(budget: str | None) -> float | None:
     try:
-        return 60 * time_in("m", budget)
+        return 60 * time_in("m", budget) if budget else None
     except InputError as error:
         raise InputError(f"--tunegate-budget {error}.") from error

@@ -23,14 +23,16 @@ def write_summary(terminal: pytest.TerminalReporter, outcomes: Collection[Outcom
     claims = [claim for outcome in outcomes for claim in outcome.claims]
     if claims:
         terminal.line(closing_table(claims) + "\n")
-    # pytest has said enough about the failure of a test that uses no case.
-    explained = [
-        outcome for outcome in outcomes if outcome.message.strip() and (outcome.reproduce or "::" not in outcome.test)
-    ]
-    for (status, message), count in Counter((outcome.status, outcome.message) for outcome in explained).items():
-        terminal.line(printable(f"{count} {status}: {message.strip().splitlines()[-1]}"), yellow=True)
+    causes: Counter[str] = Counter()
+    for outcome in outcomes:
+        # pytest has said enough about the failure of a test that uses no case.
+        if outcome.summary and (outcome.reproduce or "::" not in outcome.test):
+            causes[f"{outcome.status}: {outcome.summary}"] += 1
+    for cause, count in causes.items():
+        terminal.line(printable(f"{count} {cause}"), yellow=True)
     if not claims:
-        terminal.line("Nothing was measured.", red=True)
+        has_launches = run and any(folder.launches() for folder in run.cases())
+        terminal.line("No claim was judged." if has_launches else "Nothing was measured.", red=True)
     if run is None:
         return
     record, folder = run.record(), shown(run.path)
