@@ -2,9 +2,8 @@
 
 import json
 import os
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import typer
@@ -14,7 +13,7 @@ from tunegate.cli import running
 from tunegate.cli.output import print_document
 from tunegate.errors import InputError, InvalidError, unknown
 from tunegate.gate import config
-from tunegate.gate.decide import decide, jobs
+from tunegate.gate.decide import decide
 from tunegate.gate.github import GitHub, variable
 from tunegate.gate.measure import measure
 from tunegate.gate.nightly import keep
@@ -30,19 +29,7 @@ command = typer.Typer(no_args_is_help=True, help="The run-ci label gate. The Git
 
 _Config = Annotated[Path, Option("--config", help="The gate's settings.")]
 _CONFIG = Path("ci/gate.toml")
-
-
-class JobResult(StrEnum):
-    SUCCESS = "success"
-    FAILURE = "failure"
-    CANCELLED = "cancelled"
-    SKIPPED = "skipped"
-    NO_RUNNER = "no-runner"
-
-
-class _Started(msgspec.Struct):
-    marker: str
-    runner: list[str]
+_JobResult = Literal["success", "failure", "cancelled", "skipped", "no-runner"]
 
 
 def _event(*kinds: str) -> dict[str, Any]:
@@ -56,26 +43,27 @@ def _event(*kinds: str) -> dict[str, Any]:
     return event
 
 
-def _set_outputs(values: dict[str, Any]) -> None:
-    lines = "".join(f"{name}={v if isinstance(v, str) else json.dumps(v)}\n" for name, v in values.items())
+def _set_outputs(outputs: object) -> None:
+    lines = ""
+    for name, value in msgspec.to_builtins(outputs).items():
+        lines += f"{name}={value if isinstance(value, str) else json.dumps(value)}\n"
     print(lines, end="")
     if path := os.environ.get("GITHUB_OUTPUT"):
-        with Path(path).open("a") as outputs:
-            outputs.write(lines)
+        with Path(path).open("a") as file:
+            file.write(lines)
 
 
 @command.command("decide")
 def decide_command(path: _Config = _CONFIG) -> None:
     """Handle a pull request's event: record approvals, set statuses, and name the tiers to start and stop."""
     with GitHub() as github:
-        _set_outputs(msgspec.structs.asdict(decide(github, config.load(path), _event("pull_request", "merge_group"))))
+        _set_outputs(decide(github, config.load(path), _event("pull_request", "merge_group")))
 
 
 @command.command("jobs")
 def jobs_command(only: Annotated[str, Argument(help="A hardware marker.")] = "", path: _Config = _CONFIG) -> None:
     """Name the jobs of every tier, for a run that belongs to no pull request."""
-    settings = config.load(path)
-    by_marker = {job["marker"]: job for tier in settings.tiers for job in jobs(settings, tier)}
+    by_marker = {job.marker: job for tier in config.load(path).tiers.values() for job in tier.jobs}
     if only and only not in by_marker:
         raise unknown("hardware marker", only, by_marker)
     _set_outputs({"jobs": [by_marker[only]] if only else list(by_marker.values())})
@@ -89,17 +77,17 @@ def watch_command(
     """Wait until the measuring jobs have runners, and name the hardware markers that get none."""
     settings = config.load(path)
     try:
-        runners = {job.marker: job.runner for job in msgspec.json.decode(started, type=list[_Started])}
+        jobs = msgspec.json.decode(started, type=list[config.Job])
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"That is no list of jobs: {error}.") from error
     with GitHub() as github:
-        markers = unserved(github, runners, settings.runner_wait_minutes)
-    for marker in markers:
+        given_up = unserved(github, jobs, settings.runner_wait_minutes)
+    for job in given_up:
         print(
-            f"::error::No runner with the labels {', '.join(runners[marker])} took the job for {marker}. "
-            f"Start one, or else raise runner_wait_minutes or remove {marker} in {path}."
+            f"::error::No runner with the labels {', '.join(job.runner)} took the job for {job.marker}. "
+            f"Start one, or else raise runner_wait_minutes or remove {job.marker} in {path}."
         )
-    _set_outputs({"unserved": markers})
+    _set_outputs({"unserved": [job.marker for job in given_up]})
 
 
 @command.command("measure")
@@ -136,7 +124,7 @@ def publish_command(
     tier: Annotated[str, Argument(help="A tier of the settings.")],
     sha: Annotated[str, Option(help="The commit that was measured.")],
     results: Annotated[Path, Option(help="A folder with a run folder for each hardware marker.")],
-    job: Annotated[JobResult, Option(help="How the measuring jobs ended.")],
+    job: Annotated[_JobResult, Option(help="How the measuring jobs ended.")],
     path: _Config = _CONFIG,
 ) -> None:
     """Set a tier's status, and bring the comment up to date."""

@@ -19,9 +19,20 @@ WORD = r"^[a-z][a-z0-9_]*\Z"  # a tier, or a hardware marker
 _Word = Annotated[str, Meta(pattern=WORD)]
 
 
+class Job(Struct):
+    """A measuring job, as the workflows hand it on."""
+
+    marker: str
+    runner: list[str]  # its labels
+
+
 class Tier(Struct, frozen=True, forbid_unknown_fields=True):
     labels: _Labels  # all are needed
     runners: Annotated[dict[_Word, _Labels], Meta(min_length=1)]  # by hardware marker
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [Job(marker, runner) for marker, runner in self.runners.items()]
 
 
 class Config(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

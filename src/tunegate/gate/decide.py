@@ -1,7 +1,9 @@
 """What one pull-request event does: approvals, statuses, and which tiers start or stop."""
 
 import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -18,12 +20,8 @@ class Decision(Struct):
 
     sha: str
     merge_base: str = ""
-    start: list[dict[str, Any]] = []  # tier, and its jobs: marker and runner
+    start: list[dict[str, Any]] = []  # a tier, and its jobs
     stop: list[str] = []  # hardware markers
-
-
-def jobs(config: Config, tier: str) -> list[dict[str, Any]]:
-    return [{"marker": marker, "runner": runner} for marker, runner in config.tiers[tier].runners.items()]
 
 
 def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
@@ -40,7 +38,8 @@ def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
     if action == "unlabeled" and label not in pull.labels:
         pull.withdraw(label)
     if action == "synchronize":
-        listed -= _added_again(github, listed.intersection(config.labels), event["pull_request"])
+        if listed.intersection(config.labels) and "updated_at" in event["pull_request"]:
+            listed -= _added_again(github, event["pull_request"])
         for name in config.labels:
             if name in listed and not pull.is_approved(name):
                 pull.withdraw(name)
@@ -53,7 +52,8 @@ def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
         if obstacle := pull.obstacle(tier):
             if not (pull.draft or pull.closed) and awaited.issuperset(pull.unapproved(tier)):
                 continue
-            decision.stop += tier.runners if action != "opened" else ()
+            if action != "opened":
+                decision.stop += tier.runners
             if not pull.closed:
                 pull.set_status(name, "failure", refusal or obstacle)
                 parts[name] = f"## tunegate {name}: no result for {pull.sha[:10]}\n\n{obstacle}."
@@ -63,27 +63,30 @@ def decide(github: GitHub, config: Config, event: dict[str, Any]) -> Decision:
     return decision
 
 
-def _added_again(github: GitHub, labels: set[str], pushed: dict[str, Any]) -> set[str]:
-    """Those of a push's labels that someone has removed and added since, to approve that push."""
-    if not labels or "updated_at" not in pushed:
-        return set()
-    try:
-        return labels & github.labels_added_after(pushed["number"], pushed["updated_at"])
-    except GitHubError:
-        return set()
+def _added_again(github: GitHub, pushed: dict[str, Any]) -> set[str]:
+    """The labels that someone has added since a push, to approve that push."""
+    labels = set()
+    with suppress(GitHubError):
+        for event in github.listed(f"/issues/{pushed['number']}/events"):
+            # GitHub writes times in UTC, so they sort as text.
+            if event["event"] == "labeled" and event["created_at"] > pushed["updated_at"]:
+                labels.add(event["label"]["name"])
+    return labels
 
 
 def _start(github: GitHub, pull: Pull, config: Config, tier: str, decision: Decision) -> str:
     """Adds the tier to the decision, and returns its part of the comment."""
     try:
-        decision.merge_base = decision.merge_base or github.merge_base(pull.base_sha, pull.sha)
+        if not decision.merge_base:
+            comparison = github.call("GET", f"/compare/{pull.base_sha}...{pull.sha}?per_page=1").json()
+            decision.merge_base = comparison["merge_base_commit"]["sha"]
     except GitHubError as error:
         print(f"::error::{error}")
         reason = "GitHub did not name the commit that this one branched from. Rebase, or add the label again"
         pull.set_status(tier, "error", reason)
         return f"## tunegate {tier}: no result for {pull.sha[:10]}\n\n{reason}."
     pull.set_status(tier, "pending", f"Measuring on {', '.join(config.tiers[tier].runners)}")
-    decision.start.append({"tier": tier, "jobs": jobs(config, tier)})
+    decision.start.append({"tier": tier, "jobs": config.tiers[tier].jobs})
     return f"## tunegate {tier}: measuring {pull.sha[:10]}"
 
 
@@ -105,7 +108,9 @@ def _carry_over(github: GitHub, config: Config, group: dict[str, Any]) -> Decisi
 def _review_label(github: GitHub, pull: Pull, label: str, event: dict[str, Any]) -> str:
     """Record the approval, or else remove the label and say why."""
     user = event["sender"]["login"]
-    if not github.can_write(user):
+    reply = github.call("GET", f"/collaborators/{quote(user, safe='')}/permission", may_be_absent=True)
+    # "maintain" reads as "write" here, and "triage", which can label, as "read".
+    if not reply.is_success or reply.json()["permission"] not in ("admin", "write"):
         refusal = f"{user} has no write access. A maintainer must add {label}"
     elif event["pull_request"]["head"]["sha"] != pull.sha:
         refusal = f"A push came after the label. Review it, and add {label} again"

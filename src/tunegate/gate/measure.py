@@ -7,14 +7,14 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tunegate.errors import InputError, InvalidError, TunegateError
 from tunegate.gate.config import Config
+from tunegate.model.fields import require
 from tunegate.model.outcomes import Ruling
 from tunegate.model.specs import RunSpec, arguments_for
 from tunegate.store.runs import Run, commit_of, ruling_on
@@ -32,15 +32,14 @@ def measure(config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *,
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
     began = time.monotonic()
     _check_selection()
-    if Run(run).exists():
-        raise InputError(f"{run} holds a run already. Name another folder.")
+    require(not Run(run).exists(), f"{run} holds a run already. Name another folder.")
     if config.build and not allow_same:
         _check_two_commits(head, base)
     if head.resolve() != Path.cwd() and not (config.under_test or config.build):
         raise InputError("Nothing of the pull request would be tested: set `under_test` or `build` in ci/gate.toml.")
     with ExitStack() as stack:
         for name in config.under_test:
-            stack.enter_context(_taken_from(head, name))
+            _take_from(head, name, stack)
         builds = stack.enter_context(tempfile.TemporaryDirectory(prefix="tunegate-builds-"))
         env = dict(os.environ)
         checkouts = {"base": base, "head": head} if config.build else {}
@@ -62,31 +61,23 @@ def measure(config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *,
     return ruling_on([Run(run)])
 
 
-@contextmanager
-def _taken_from(head: Path, name: str) -> Iterator[None]:
-    """Puts the pull request's file in place of ours, and ours back afterwards."""
+def _take_from(head: Path, name: str, undo: ExitStack) -> None:
+    """Puts the pull request's file in place of ours, until `undo` closes."""
     source, target = head / name, Path(name)
     if not source.is_file() or not source.resolve().is_relative_to(head.resolve()):
         raise InputError(f"{name} is under test, and is not a file inside the pull request's checkout.")
     if source.resolve() == target.resolve():
-        yield
         return
     ours = target.with_name(f"{target.name}.before-tunegate")
-    if os.path.lexists(ours):
-        raise InputError(f"A run that was killed left your {name} at {ours}. Move it back.")
-    if target.is_dir():
-        raise InputError(f"{name} is under test, and is a folder here. List its files.")
+    require(not os.path.lexists(ours), f"A run that was killed left your {name} at {ours}. Move it back.")
+    require(not target.is_dir(), f"{name} is under test, and is a folder here. List its files.")
     if os.path.lexists(target):
         target.rename(ours)
-    try:
-        write_atomically(target, source.read_bytes())
-        shutil.copymode(source, target)
-        yield
-    finally:
-        if os.path.lexists(ours):
-            ours.replace(target)
-        else:
-            target.unlink(missing_ok=True)
+        undo.callback(ours.replace, target)
+    else:
+        undo.callback(target.unlink, missing_ok=True)
+    write_atomically(target, source.read_bytes())
+    shutil.copymode(source, target)
 
 
 def _check_selection() -> None:

@@ -4,13 +4,14 @@ from pathlib import Path, PurePosixPath
 
 from tunegate.errors import InputError, TunegateError
 from tunegate.gate.config import Config
-from tunegate.gate.github import MAX_LISTED_FILES, GitHub, GitHubError
+from tunegate.gate.github import GitHub, GitHubError
 from tunegate.gate.pull import Pull
 from tunegate.report import document, markdown
 from tunegate.store.runs import Run
 
 # GitHub takes 65,536 characters in a comment.
 _COMMENT_BYTES = 60_000
+MAX_LISTED_FILES = 3000
 MAX_RESULT_BYTES = 512 * 2**20
 
 
@@ -21,7 +22,8 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
         return "Nothing was published: the approval is void, or a later run has taken over."
     room = _COMMENT_BYTES // len(config.tiers)
     changes = _harness_changes(github, config, number)
-    changes = changes if len(changes.encode()) < room // 3 else "This pull request changes much of the harness."
+    if len(changes.encode()) >= room // 3:
+        changes = "This pull request changes much of the harness."
     try:
         results_report = read_results(results, list(config.tiers[tier].runners), sha)
         objection = results_report.ruling.objection
@@ -44,10 +46,8 @@ def publish(github: GitHub, config: Config, number: int, sha: str, tier: str, re
 
 def read_results(results: Path, markers: list[str], sha: str) -> document.Document:
     paths = list(results.rglob("*"))
-    if (
-        any(path.is_symlink() for path in paths)
-        or sum(p.stat().st_size for p in paths if p.suffix == ".json") > MAX_RESULT_BYTES
-    ):
+    json_bytes = sum(path.lstat().st_size for path in paths if path.suffix == ".json")
+    if any(map(Path.is_symlink, paths)) or json_bytes > MAX_RESULT_BYTES:
         raise InputError(f"The results hold a link, or over {MAX_RESULT_BYTES >> 20} MiB of JSON.")
     runs = [Run.open(results / marker) for marker in markers]
     for marker, run in zip(markers, runs, strict=True):
@@ -62,14 +62,13 @@ def _harness_changes(github: GitHub, config: Config, number: int) -> str:
         return name not in config.under_test and any(PurePosixPath(name).is_relative_to(p) for p in config.harness)
 
     try:
-        files = github.changed_files(number)
+        files = list(github.listed(f"/pulls/{number}/files"))
     except GitHubError:
         return "**GitHub did not list the changed files.** See for yourself whether the harness is among them."
-    lines = [
-        f"{file['status']}: {file['filename'][:150]} (+{file['additions']} -{file['deletions']})"
-        for file in files
-        if in_harness(file["filename"]) or in_harness(file.get("previous_filename", file["filename"]))
-    ]
+    lines = []
+    for file in files:
+        if in_harness(file["filename"]) or in_harness(file.get("previous_filename", file["filename"])):
+            lines.append(f"{file['status']}: {file['filename'][:150]} (+{file['additions']} -{file['deletions']})")
     if len(files) >= MAX_LISTED_FILES:
         lines.insert(0, f"GitHub lists only {MAX_LISTED_FILES} files, so there may be more.")
     heading = "**This pull request changes the harness or its baselines.** The run used those of the base branch."
