@@ -54,7 +54,7 @@ def test_each_secret_has_its_own_variable_and_no_other_variable_is_read(cli, mon
 def test_a_suite_for_a_checkout_claims_parity(cli, options):
     cli("init", "--checkout", *options, *(["--model=tiny"] if options else []))
     suite = runpy.run_path("perf_tests/test_tunegate_checkout.py")
-    case = suite.get("CASE") or suite["CHECKOUT"]
+    case = suite["CASE"]
     assert [task.name for task in case.tasks] == ["drift"]
     assert "test_parity" in suite
 

@@ -18,7 +18,7 @@ from tunegate.engines import engine_named, models
 from tunegate.gate.config import WORD
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import require
-from tunegate.studies.sizing import sized
+from tunegate.studies.sizing import Sizing, sized
 from tunegate.system import site
 from tunegate.system.files import write_atomically
 from tunegate.system.redaction import HIDDEN, redact, redact_text
@@ -27,6 +27,7 @@ _STARTER = Path(__file__).parents[1] / "starter"
 _TUNED_ARGS = "perf_tests/tuned-args.txt"
 _GATE_FILES = ("gate.toml", "install-tunegate.sh", "keep-history.sh", "propose-baselines.sh")
 _REQUIREMENTS = "ci/tunegate-requirements.txt"
+_EXAMPLE_ARGS = "--threads 1 --ctx-size 2048"
 
 
 def command(
@@ -50,19 +51,24 @@ def command(
         f"--hardware takes a word of letters and digits, such as cpu, h100 or rtx4090, not {hardware!r}.",
     )
     where = shared.hardware(hardware.lower(), gpus)
-    suite = "checkout" if checkout else "defaults"
     secrets = _Secrets()
     is_own = any((engine, model, program, where.gpus, args, control, tuned))
     if is_own:
         arm = shared.arm(engine, model, args, None, program)
-        tests, tuning = _own_suite(arm, where, control, tuned, secrets, checkout=checkout)
+        arm = replace(arm, args=[*engine_named(arm.engine).spread_over(where.gpus), *arm.args])
+        sizing = sized(arm, where, models.config_of(site.model(arm.model)) if "/" in arm.model else {})
+        print(*sizing.reasons)
+        tests, tuning = _own_suite(arm, where, sizing, control, tuned, secrets, checkout=checkout)
+    elif checkout:
+        arm = shared.arm(None, None, _EXAMPLE_ARGS, None, "")
+        sizing = replace(sized(arm, where, {}), reasons=[])
+        tests, tuning = _own_suite(arm, where, sizing, "", "", secrets, checkout=True)
     else:
-        tests, tuning = _starter(f"{suite}.py"), _starter("tuned-args.txt")
-    files = {f"perf_tests/test_tunegate_{suite}.py": tests}
+        tests, tuning = _starter("defaults.py"), _starter("tuned-args.txt")
     if checkout:
-        files["ci/build-engine.sh"] = _starter("build-engine.sh")
+        files = {"perf_tests/test_tunegate_checkout.py": tests, "ci/build-engine.sh": _starter("build-engine.sh")}
     else:
-        files[_TUNED_ARGS] = tuning
+        files = {"perf_tests/test_tunegate_defaults.py": tests, _TUNED_ARGS: tuning}
     if workflows:
         files |= _gate_files(where, checkout=checkout)
     _write_new(folder, files)
@@ -113,14 +119,10 @@ class _Secrets:
 
 
 def _own_suite(
-    arm: Arm, hardware: Hardware, control: str, tuned: str, secrets: _Secrets, *, checkout: bool
+    arm: Arm, hardware: Hardware, sizing: Sizing, control: str, tuned: str, secrets: _Secrets, *, checkout: bool
 ) -> tuple[str, str]:
     """The tests, and the text of tuned-args.txt."""
-    arm = replace(arm, args=[*engine_named(arm.engine).spread_over(hardware.gpus), *arm.args])
     control_words, tuned_words = replace(arm, args=control).args, replace(arm, args=tuned).args
-    config = models.config_of(site.model(arm.model)) if "/" in arm.model else {}
-    sizing = sized(arm, hardware, config)
-    print(*sizing.reasons)
     given = {"model": [arm.model], "args": arm.args, "command": arm.command, "control": control_words}
     safe = {name: secrets.taken_from(words) for name, words in (given | {"tuned": tuned_words}).items()}
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
