@@ -20,6 +20,7 @@ from tunegate.cli.output import JsonFlag, print_json
 from tunegate.errors import InputError, InvalidError
 from tunegate.model.baselines import Baseline
 from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.fields import require
 from tunegate.model.findings import Finding, Verdict
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.reasons import Other
@@ -49,9 +50,12 @@ def _folder(given: Path | None) -> Path:
     return (given or site.baselines(site.suite_root())).absolute()
 
 
-def _selection(marker: str | None, case: str | None) -> str:
-    for_hardware = f" for -m {marker}" if marker else ""
-    return f"{for_hardware} named {case}" if case else for_hardware
+def _wanted(marker: str | None, case: str | None) -> str:
+    """The end of a message that says that there is none."""
+    selection = f" for -m {marker}" if marker else ""
+    if case:
+        selection += f" named {case}"
+    return f"{selection}. To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
 
 
 @command.command()
@@ -67,17 +71,19 @@ def refresh(
     folder: _Folder = None,
 ) -> None:
     """Take baselines from a run, and measure more if their claims need it. Either all are written, or none."""
-    folder = _folder(folder)
-    if measure and (run or not marker):
-        raise InputError("--measure makes a new run, so it needs -m HARDWARE and takes no --run.")
+    folder, reason = _folder(folder), reason.strip()
     # A run that is named may come from another machine.
     may_measure = measure or not (run or dry_run)
     if measure:
-        run = _measure(str(marker), case, launches, folder)
+        require(marker and not run, "--measure makes a new run, so it needs -m HARDWARE and takes no --run.")
+        run = Run.new(site.runs(site.suite_root())).path
+        options = ["-m", str(marker), _FOR_BASELINE, f"--tunegate-launches={launches}", f"--tunegate-run={run}"]
+        _pytest(options, case, folder)
+        if not Run(run).cases():
+            raise InvalidError("The run measured nothing: pytest's output above says why.")
     source, cases = _find_run(run, marker, case)
     print(f"From {shown(source.path)}")
-    if source.record().smoke:
-        raise InputError("That is a smoke run, which measures no speed. Make a full run with --measure.")
+    require(not source.record().smoke, "That is a smoke run, which measures no speed. Make a full run with --measure.")
     if may_measure:
         _measure_enough(source, cases, case, folder)
     with nullcontext() if dry_run else baselines.locked(folder):
@@ -85,14 +91,18 @@ def refresh(
         for case_folder in cases:
             record = case_folder.record()
             path = baselines.path_of(folder, record.hardware.name, record.name)
-            fresh[path], worse = _next_revision(path, source.record(), case_folder, reason.strip(), replace=replace)
+            fresh[path], worse = _next_revision(path, source.record(), case_folder, reason, replace=replace)
             _require_ready(source, case_folder)
             objections += [*worse, *_setbacks(source.record(), case_folder)]
-        if objections and not reason.strip():
-            raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
+        _require_a_reason(objections, reason)
         if not dry_run:
             write_records(fresh)
     print("\nNothing was written." if dry_run else f"\nWritten: {', '.join(map(shown, fresh))}")
+
+
+def _require_a_reason(objections: list[str], reason: str) -> None:
+    if objections and not reason.strip():
+        raise InputError(f"Nothing was written: {'; '.join(objections)}. To accept that, say why with --reason.")
 
 
 def _next_revision(
@@ -115,7 +125,9 @@ def _next_revision(
     if not replace and (missing := revisions.dropped(kept, new)):
         raise InputError(f"The run lacks {', '.join(missing)}. Use --measure, or drop them with --replace.")
     if worse := revisions.worsened(kept, new):
-        return new, [f"{record.name} gets worse in {_first_few(worse)}"]
+        if len(worse) > _FIGURES_SHOWN:
+            worse[_FIGURES_SHOWN:] = ["and more"]
+        return new, [f"{record.name} gets worse in {', '.join(worse)}"]
     return new, []
 
 
@@ -152,18 +164,6 @@ def _require_ready(run: Run, case_folder: CaseFolder) -> None:
     raise InvalidError(f"Nothing was written: this run could not settle the claims of {name}. {' '.join(notes)}")
 
 
-def _first_few(figures: list[str]) -> str:
-    return ", ".join(figures[:_FIGURES_SHOWN]) + (", and more" if len(figures) > _FIGURES_SHOWN else "")
-
-
-def _measure(marker: str, case: str | None, launches: int, folder: Path) -> Path:
-    run = Run.new(site.runs(site.suite_root())).path
-    _pytest(["-m", marker, _FOR_BASELINE, f"--tunegate-launches={launches}", f"--tunegate-run={run}"], case, folder)
-    if not Run(run).cases():
-        raise InvalidError("The run measured nothing: pytest's output above says why.")
-    return run
-
-
 def _measure_enough(run: Run, cases: list[CaseFolder], case: str | None, folder: Path) -> None:
     """It may take several sessions, since blocks that were run for one claim can show more noise in another."""
     while run.record().finished:
@@ -198,28 +198,21 @@ def _pytest(options: list[str], case: str | None, folder: Path) -> None:
 
 def _find_run(given: Path | None, marker: str | None, case: str | None) -> tuple[Run, list[CaseFolder]]:
     parent = site.runs(site.suite_root())
-    runs = [Run.open(given.absolute())] if given else Run.all_in(parent)
-    for run in runs:
-        cases = [
-            case_folder
-            for case_folder in run.cases()
-            if marker in (None, case_folder.record().hardware.name) and case in (None, case_folder.record().name)
-        ]
+    for run in [Run.open(given.absolute())] if given else Run.all_in(parent):
         record = run.record()
         # A run that was judged again is as old as its launches, so it is taken only by name.
         if not record.spec.is_pytest or (not given and (record.rejudged or record.smoke)):
             continue
+        cases = []
+        for case_folder in run.cases():
+            if marker in (None, case_folder.record().hardware.name) and case in (None, case_folder.record().name):
+                cases.append(case_folder)
         if cases:
             return run, cases
         if _was_meant_for(record, marker, case):
-            raise InvalidError(
-                f"{shown(run.path)} measured nothing{_selection(marker, case)}, and an older run is taken only "
-                f"with --run. To make a new one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
-            )
-    raise InputError(
-        f"{shown(given or parent)} has no pytest run with a case{_selection(marker, case)}. "
-        f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
-    )
+            lack = f"{shown(run.path)} measured nothing{_wanted(marker, case)}"
+            raise InvalidError(f"An older run is taken only with --run, and {lack}")
+    raise InputError(f"{shown(given or parent)} has no pytest run with a case{_wanted(marker, case)}")
 
 
 def _was_meant_for(record: RunRecord, marker: str | None, case: str | None) -> bool:
@@ -236,13 +229,11 @@ def _is_about(case: str, test: str) -> bool:
 def show(marker: _Marker = None, case: _CaseName = None, folder: _Folder = None, as_json: JsonFlag = False) -> None:
     """Print baselines, with their history and their drift from the best."""
     folder = _folder(folder)
-    paths = [p for p in sorted(folder.glob("*/*.json")) if marker in (None, p.parent.name) and case in (None, p.stem)]
-    stored: dict[Path, Baseline] = {path: baseline for path in paths if (baseline := baselines.load(path))}
-    if not stored:
-        raise InputError(
-            f"{shown(folder)} has no baseline{_selection(marker, case)}. "
-            f"To make one: tunegate baseline refresh -m {marker or 'HARDWARE'} --measure"
-        )
+    stored: dict[Path, Baseline] = {}
+    for path in sorted(folder.glob("*/*.json")):
+        if marker in (None, path.parent.name) and case in (None, path.stem) and (baseline := baselines.load(path)):
+            stored[path] = baseline
+    require(stored, f"{shown(folder)} has no baseline{_wanted(marker, case)}")
     if as_json:
         print_json({"baselines": list(stored.values())})
     else:
@@ -269,9 +260,7 @@ def import_result(
         old = baselines.load(path)
         new = revisions.from_result(results[0], loaded, arm, workload, old, source, reason.strip())
         print(old_against_new(old, new))
-        if old and (worse := revisions.worsened(old, new)) and not reason.strip():
-            raise InputError(
-                f"Nothing was written: {', '.join(worse)} get worse. To accept that, say why with --reason."
-            )
+        if old:
+            _require_a_reason([f"{figure} gets worse" for figure in revisions.worsened(old, new)], reason)
         write_record(path, new)
     print(f"Written, as quoted: {shown(path)}")

@@ -40,7 +40,11 @@ def run_to_status(command: Callable[[], object], args: list[str]) -> str | int |
         warnings.showwarning = lambda message, *_, **__: warn_once(f"warning: {message}")
         status = _status_of(command, out)
     for stream in (sys.stdout, sys.stderr):
-        _drop_if_unwritable(stream)
+        try:
+            stream.flush()
+        except OSError:
+            # Python flushes once more as it exits, and would complain again and change the status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return status
 
 
@@ -77,11 +81,3 @@ def _exit_of(command: Callable[[], object]) -> str | int | None:
 def _say(text: str) -> None:
     with suppress(OSError):
         print(printable(f"tunegate: {text}"), file=sys.stderr)
-
-
-def _drop_if_unwritable(stream: TextIO) -> None:
-    """Python flushes once more as it exits, and would complain again and change the status."""
-    try:
-        stream.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,8 +1,7 @@
 """`tunegate report`: run folders as Markdown, HTML, JSON or JUnit."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -12,32 +11,25 @@ from tunegate.report import document, html, junit, markdown
 from tunegate.store.outputs import check_output, write_output
 from tunegate.store.runs import Run
 
-
-class Format(StrEnum):
-    MARKDOWN = "markdown"
-    HTML = "html"
-    JSON = "json"
-    JUNIT = "junit"
-
-
-_BY_SUFFIX = {".html": Format.HTML, ".htm": Format.HTML, ".json": Format.JSON, ".xml": Format.JUNIT}
+_Format = Literal["markdown", "html", "json", "junit"]
+_BY_SUFFIX: dict[str, _Format] = {".html": "html", ".htm": "html", ".json": "json", ".xml": "junit"}
 
 
 def command(
     runs: Annotated[list[Path], Argument(help="Run folders. Several are merged into one report.")],
-    form: Annotated[Format | None, Option("--format", help="Default: by the output's suffix, or markdown.")] = None,
+    form: Annotated[_Format | None, Option("--format", help="Default: by the output's suffix, or markdown.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a report. The exit status is that of the runs' verdict."""
     if output:
         check_output(output)
+        form = form or _BY_SUFFIX.get(output.suffix.lower())
     report = document.read([Run.open(path.resolve()) for path in runs])
-    form = Format.JSON if as_json else form or _BY_SUFFIX.get(output.suffix.lower() if output else "")
-    if form is Format.JSON:
+    if as_json or form == "json":
         text = to_json(report.plain()) + "\n"
     else:
-        text = {"html": html, "junit": junit}.get(str(form), markdown).render(report)
+        text = {"markdown": markdown, "html": html, "junit": junit}[form or "markdown"].render(report)
     if output:
         write_output(output, text)
     else:
