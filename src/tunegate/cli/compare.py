@@ -25,7 +25,7 @@ from tunegate.stats import verdicts
 from tunegate.stats.student import estimate, typical
 
 Results = dict[str, Result]  # by where each came from
-Judged = dict[str, dict[str, Any]]  # by metric, as --json prints it
+Judged = dict[str, Any]  # one metric, as --json prints it
 
 
 def command(
@@ -36,11 +36,13 @@ def command(
 ) -> None:
     """Judge stored results for a regression in throughput or latency. Each result is one launch."""
     check_tolerance("--tolerance", tolerance, "output_throughput")
-    arms = _read(control), _read(tuned)
-    problems = _problems(arms[0] | arms[1])
-    if min(map(len, arms)) > 1:
-        problems += _in_both_arms(*arms)
-    verdict, metrics, notes = (Verdict.INVALID, {}, []) if problems else _compare(*arms, tolerance)
+    before, after = _read(control), _read(tuned)
+    problems = _problems(before | after)
+    for name, result in after.items():
+        if min(len(before), len(after)) > 1 and (twin := _twin(result, before)):
+            problems.append(f"{name} repeats {twin}: one launch is in both arms, so it was compared with itself")
+            break
+    verdict, metrics, notes = (Verdict.INVALID, {}, []) if problems else _compare(before, after, tolerance)
     if as_json:
         print_json({"verdict": verdict, "metrics": metrics, "problems": problems, "notes": notes})
     else:
@@ -50,7 +52,7 @@ def command(
     raise typer.Exit(verdict.exit_status)
 
 
-def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdict, Judged, list[str]]:
+def _compare(control: Results, tuned: Results, tolerance: float) -> tuple[Verdict, dict[str, Judged], list[str]]:
     results, metrics, notes = control | tuned, {}, []
     for name in _guarded(results):
         before = [result.measurement.metrics.get(name, 0) for result in control.values()]
@@ -74,7 +76,7 @@ def _are_paced(results: Results) -> bool:
     return any(result.workload["request_rate"] for result in results.values())
 
 
-def _row(metric: str, judged: dict[str, Any]) -> list[str]:
+def _row(metric: str, judged: Judged) -> list[str]:
     change = in_words(metric, judged["ratio"], judged["low"], judged["high"])
     return [metric, figure(judged["control"]), figure(judged["tuned"]), change, judged["verdict"]]
 
@@ -96,13 +98,6 @@ def _twin(result: Result, results: Results) -> str:
         if result.is_same_launch(other):
             return name
     return ""
-
-
-def _in_both_arms(control: Results, tuned: Results) -> list[str]:
-    for name, result in tuned.items():
-        if twin := _twin(result, control):
-            return [f"{name} repeats {twin}: one launch is in both arms, so it was compared with itself"]
-    return []
 
 
 def _guarded(results: Results) -> list[str]:
@@ -153,7 +148,7 @@ def _unlike_workloads(results: Results) -> list[str]:
     return unlike
 
 
-def _judge(metric: str, control: list[float], tuned: list[float], tolerance: float) -> dict[str, Any]:
+def _judge(metric: str, control: list[float], tuned: list[float], tolerance: float) -> Judged:
     lines = verdicts.no_regression(tolerance, higher_is_better(metric))
     decision = verdicts.decide(estimate(tuned, control), lines, verdicts.UNPAIRED.shared_by(len(GUARDED)))
     bounded = min(len(control), len(tuned)) > 1

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -95,10 +94,6 @@ class LogRule:
     long: bool = False  # the pattern needs more than the line's first 1,000 characters
     weight: float = 1  # how far a match shows that the log is this engine's. 0 for a line that others write too
 
-    @cached_property
-    def compiled(self) -> re.Pattern[str]:
-        return re.compile(self.pattern)
-
 
 class RuleError(InvalidError):
     def __init__(self, engine: str, rule: LogRule, error: Exception) -> None:
@@ -133,7 +128,7 @@ def summarise(path: Path, grammars: Mapping[str, Sequence[LogRule]]) -> LogSumma
 
 def _apply(rule: LogRule, log: Log, message: str) -> bool:
     try:
-        if match := rule.compiled.search(message if rule.long else message[:_SHORT_LINE]):
+        if match := re.search(rule.pattern, message if rule.long else message[:_SHORT_LINE]):
             rule.handle(log, match)
     except Exception as error:  # whatever another package raises
         raise RuleError(log.summary.engine, rule, error) from error
@@ -142,12 +137,12 @@ def _apply(rule: LogRule, log: Log, message: str) -> bool:
 
 def logged_message(line: str) -> str | None:
     """The text in a line of a log that is written as JSON. A CI system may have put a time before it."""
-    start = line.find("{", 0, 100)
-    if start < 0:
-        return None
-    with suppress(ValueError, RecursionError):
-        record = msgspec.json.decode(line[start:])
-        return next((record[key] for key in _MESSAGE_KEYS if isinstance(record.get(key), str)), None)
+    if (start := line.find("{", 0, 100)) >= 0:
+        with suppress(ValueError, RecursionError):
+            record = msgspec.json.decode(line[start:])
+            for key in _MESSAGE_KEYS:
+                if isinstance(message := record.get(key), str):
+                    return message
     return None
 
 

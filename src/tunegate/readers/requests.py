@@ -177,20 +177,17 @@ class RequestFile:
         for key, value in keys.items():
             if key in _HARMLESS_KEYS or (key in _ONLY_AS and value == _ONLY_AS[key]):
                 continue
-            is_setting = (is_request and isinstance(value, bool | dict)) or _is_ollamas_setting(key, value)
+            is_setting = is_request and isinstance(value, bool | dict)
+            # Ollama's are settings. A data set's `options` are answers to choose from, and its `raw` is text.
+            if key == "options" and isinstance(value, dict):
+                is_setting |= any(name in _PASSED_KEYS or _SOUNDS_LIKE_WORK.search(name) for name in value)
+            is_setting |= key == "raw" and value is True
             if key in _ONLY_AS or _SOUNDS_LIKE_WORK.search(key) or is_setting:
                 raise ValueError(
                     f"the key {key[:100]} may change the work, and tunegate cannot honour it. Remove it. "
                     "Arrival times belong in a trace, and an engine's own fields in the extra body"
                 )
             self.unused_keys.add(key[:100])
-
-
-def _is_ollamas_setting(key: str, value: object) -> bool:
-    """A data set's `options` are answers to choose from, and its `raw` is text."""
-    if key == "options" and isinstance(value, dict):
-        return any(name in _PASSED_KEYS or _SOUNDS_LIKE_WORK.search(name) for name in value)
-    return key == "raw" and value is True
 
 
 def _plain(item: dict[str, Any]) -> dict[str, Any]:

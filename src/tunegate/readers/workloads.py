@@ -137,19 +137,18 @@ def _check_endpoint(workload: Workload, path: Path, scripts: list[Script]) -> No
 
 def identities(workloads: Mapping[str, Workload]) -> dict[str, Workload]:
     """The workloads as records hold them: a file counts by its content wherever it lies, and a secret not at all."""
-    return {name: _identity(workload) for name, workload in workloads.items()}
-
-
-def _identity(workload: Workload) -> Workload:
-    content, text = content_of(workload), workload.text_file
-    return replace(
-        workload,
-        text_file=text and _digest(read_text(Path(text).expanduser()).encode()),
-        prompts_file=workload.prompts_file and _digest(msgspec.json.encode(content.scripts, order="sorted")),
-        trace=workload.trace and _digest(msgspec.json.encode(content.rows)),
-        headers=redact(workload.headers),
-        extra_body=redact(workload.extra_body),
-    )
+    recorded = {}
+    for name, workload in workloads.items():
+        content, text = content_of(workload), workload.text_file
+        recorded[name] = replace(
+            workload,
+            text_file=text and _digest(read_text(Path(text).expanduser()).encode()),
+            prompts_file=workload.prompts_file and _digest(msgspec.json.encode(content.scripts, order="sorted")),
+            trace=workload.trace and _digest(msgspec.json.encode(content.rows)),
+            headers=redact(workload.headers),
+            extra_body=redact(workload.extra_body),
+        )
+    return recorded
 
 
 def _digest(content: bytes) -> str:

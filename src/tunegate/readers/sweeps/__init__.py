@@ -6,7 +6,6 @@ from itertools import chain
 from pathlib import Path
 
 from tunegate.errors import InputError
-from tunegate.model.fields import require
 from tunegate.readers.numbers import number_in
 from tunegate.readers.sweeps.columns import Columns, Row, place_rows
 from tunegate.readers.sweeps.rows import NO_THROUGHPUT, read_rows
@@ -22,8 +21,8 @@ def read_sweep_tables(paths: Sequence[Path], columns: Columns) -> dict[Path, Swe
     """Repeated rows are launches, and one that crashed counts 0."""
     files = [read_rows(path, columns) for path in paths]
     rows = list(chain.from_iterable(files))
-    if rows:
-        require(any(row.throughput for row in rows), f"{paths[0]} {NO_THROUGHPUT}")
+    if rows and not any(row.throughput for row in rows):
+        raise InputError(f"{paths[0]} {NO_THROUGHPUT}")
     place_rows(files, columns)
     _spell_alike(rows)
     sweeps: dict[Path, Sweep] = {}

@@ -26,14 +26,16 @@ def history_of(
     latest = max((series.points[-1].order for series in by_name.values() if series.points), default=0)
     unseen: Gaps = defaultdict(list, deepcopy(gaps or {}))
     changes: list[Change] = []
-    places: list[list[float]] = []  # for each change
+    places: list[list[float]] = []  # for each change, the orders of two points before it and two after
     creep: list[Creep] = []
     for series in all_series:
         control = by_name.get(series.control.casefold())
         steps, slopes = _among_figures(series, least, control)
         own = sorted([*steps, *_falls_to_zero(series, control)], key=lambda change: change.index)
         changes += own
-        places += [_orders_around(series, change.index) for change in own]
+        for change in own:
+            around = np.clip(change.index + np.arange(-2, 2), 0, len(series.points) - 1)
+            places.append([series.points[place].order for place in around])
         creep += slopes
         for reason in _unseen_in(series, own, latest, least):
             unseen[reason].append(series.name)
@@ -187,11 +189,6 @@ def _together(changes: Sequence[Change], around: Sequence[list[float]]) -> Itera
     # Only a series with several shifts at the very same time leaves any.
     for change in compress(changes, free):
         yield [change]
-
-
-def _orders_around(series: Series, index: int) -> list[float]:
-    places = (max(0, index - 2), index - 1, index, min(index + 1, len(series.points) - 1))
-    return [series.points[place].order for place in places]
 
 
 def _event(changes: Sequence[Change]) -> Event:
