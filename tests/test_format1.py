@@ -347,3 +347,12 @@ def test_launches_without_blocks_are_paired_only_if_they_ran_back_to_back(tmp_pa
     for launch in CaseFolder(tmp_path).launches():
         grouped[launch.block] = grouped.get(launch.block, "") + launch.arm
     assert list(grouped.values()) == blocks
+
+
+def test_launches_keep_their_digests_when_their_case_is_written_again(tmp_path):
+    folder = CaseFolder(shutil.copytree(RUNS["ab"] / "ab", tmp_path / "ab"))
+    launches, record = folder.launches(), folder.record()
+    for _ in range(2):
+        write_record(folder.record_path, record)
+        assert folder.launches() == launches
+    assert json.loads(folder.record_path.read_text())["format"] == 2

@@ -150,7 +150,6 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     driver: str = ""
     cautions: list[str] = []  # what `tunegate doctor` found that may skew the figures
     knob: Knob | None = None
-    former: dict[str, Any] = {}  # what store/format1.py needs to read the launches that an older format left here
 
     @property
     def machine(self) -> str:

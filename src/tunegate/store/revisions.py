@@ -147,7 +147,7 @@ def from_result(
     if problems := result.measurement.problems:
         raise InvalidError(f"The result is invalid, so it cannot be a baseline: {problems[0]}.")
     wanted = {"model": case.arms[arm].model, **shape_of(case.workloads[workload])}
-    if differences := shape_differences(wanted, result.shape()):
+    if differences := shape_differences(wanted, result.workload):
         raise InputError(f"The workload {workload} and the result are unlike: {'; '.join(differences)}.")
     identity = Identity(
         device=case.hardware.name.upper(),

@@ -1,1 +1,0 @@
-from tunegate.claims.differences import Difference as Difference
