@@ -4,7 +4,6 @@ import inspect
 import math
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,15 +12,12 @@ from typer import Option
 
 from tunegate.cli.forms import fraction_option, time_option, with_options
 from tunegate.errors import InputError
-from tunegate.model.fields import fits_a_header, require
+from tunegate.model.fields import FieldError, require
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.quantities import time_in
-from tunegate.model.workloads import HEADER_NAME, LIMITED_LATENCIES, Workload
+from tunegate.model.workloads import Workload
 
 _CAPACITY_REQUESTS = 1000
-_HEADER = re.compile(rf"({HEADER_NAME}) *[:=](.*)", re.ASCII | re.DOTALL)
-# For `ab` and `sweep`, where neither an option nor a file says otherwise.
-_SMALL = {"input_len": 128, "output_len": 16, "num_prompts": 4}
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]
@@ -33,13 +29,13 @@ _OPTIONS = {
     "num_prompts": Option(min=1, help="Requests, and so turns. Default: all of a file."),
     "duration": time_option("s", "No request falls due after this. A bare number is seconds."),
     "max_concurrency": Option(min=1, help="Requests or conversations. Default: no limit."),
-    "request_rate": Option(help="Mean arrivals per second."),
+    "request_rate": Option(help="Mean arrivals per second. Default: no pauses."),
     "burstiness": Option(help="Of the arrivals. 1 is Poisson, and less is burstier."),
     "range_ratio": fraction_option("Draw lengths within this share of those given."),
     "prompt_kind": Option(help="Default: random ids. Speculation needs natural text."),
     "text_file": Option(help="Cut natural prompts from this text."),
     "text_prompts": Option("--text-prompts", help="Send words, not token ids."),
-    "endpoint": Option(help="Default: chat for messages and turns."),
+    "endpoint": Option(help="auto is chat for messages and turns."),
     "prefix_len": Option(min=0, help="Tokens that each prompt shares with its group."),
     "prefix_groups": Option(min=1, help="Different prefixes."),
     "turns": Option(min=1, help="In each conversation. Default: 1, or all of a file's."),
@@ -58,9 +54,7 @@ _OPTIONS = {
 _OTHER_FORMS: dict[str, tuple[Any, Any]] = {
     **dict.fromkeys(("text_file", "prompts_file", "trace"), (Path | None, None)),
     **dict.fromkeys(("goodput", "headers"), (list[str] | None, None)),
-    "request_rate": (float, math.inf),
     "prompt_kind": (Literal["random", "natural"] | None, None),
-    "endpoint": (Literal["completions", "chat"] | None, None),
     "window": (str, ""),
     "extra_body": (str, "{}"),
 }
@@ -87,7 +81,6 @@ def _as_fields(**given: Any) -> Fields:
     if given["request_rate"] == math.inf:
         given["request_rate"] = None
     given["prompt_kind"] = given["prompt_kind"] or Workload.prompt_kind
-    given["endpoint"] = given["endpoint"] or Workload.endpoint
     given["window_start"], given["window_end"] = _window(given.pop("window"))
     given["goodput"] = dict(map(_limit, given["goodput"] or []))
     given["headers"] = dict(map(_header, given["headers"] or []))
@@ -99,22 +92,21 @@ def workload_of(traffic: Fields, **more: Any) -> Workload:
     """Its errors name options, and not fields."""
     try:
         return Workload(**traffic, **more)
-    except InputError as error:
-        names = {name: f"--{name.replace('_', '-')}" for name in traffic}
+    except FieldError as error:
+        names = {name: f"--{name.replace('_', '-')}" for name in Workload.__annotations__}
         names |= {"prompts_file": "--prompts", "headers": "--header"}
         names |= {"window_start": "--window's start", "window_end": "--window's end"}
-        raise InputError(re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error))) from error
+        raise InputError(error.sentence.safe_substitute(names)) from error
 
 
 def small_workload_of(traffic: Fields, warmup: int) -> Workload:
-    if traffic["prompts_file"] or traffic["trace"]:
-        return workload_of(traffic, warmup=warmup)
-    defaults = {name: value for name, value in _SMALL.items() if traffic[name] is None}
-    if traffic["duration"]:
-        defaults.pop("num_prompts", None)
-    elif "num_prompts" in defaults:
-        defaults["num_prompts"] *= traffic["turns"] or 1
-    return workload_of(traffic | defaults, warmup=warmup)
+    """For the commands that launch engines, and so need no option to say what to send."""
+    small = {}
+    if not (traffic["prompts_file"] or traffic["trace"]):
+        small = {"input_len": traffic["input_len"] or 128, "output_len": traffic["output_len"] or 16}
+        if not (traffic["num_prompts"] or traffic["duration"]):
+            small["num_prompts"] = 4 * (traffic["turns"] or 1)
+    return workload_of(traffic | small, warmup=warmup)
 
 
 def main_metric(workload: Workload, named: str | None = None) -> str:
@@ -137,17 +129,16 @@ def _window(text: str) -> tuple[float, float | None]:
 
 def _limit(text: str) -> tuple[str, float]:
     name, _, limit = text.lower().replace("=", ":").partition(":")
-    with suppress(InputError):
-        if name in LIMITED_LATENCIES:
-            return name, time_in("ms", limit)
-    raise InputError(f"--goodput takes ttft:MS, tpot:MS or e2el:MS, not {text!r}.")
+    try:
+        return name, time_in("ms", limit)
+    except InputError as error:
+        raise InputError(f"--goodput takes ttft:MS, tpot:MS or e2el:MS, not {text!r}.") from error
 
 
 def _header(text: str) -> tuple[str, str]:
-    match = _HEADER.fullmatch(text.strip())
-    if not match or not fits_a_header(match[2]):
-        raise InputError("--header takes 'Name: value', in ASCII and on one line.")
-    return match[1], match[2].strip()
+    name, *value = re.split("[:=]", text, maxsplit=1)
+    require(value, "--header takes 'Name: value'.")
+    return name.strip(), value[0].strip()
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import fields
 from inspect import formatannotation
 from pathlib import Path
+from string import Template
 from typing import Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
@@ -19,6 +20,14 @@ from tunegate.system import redaction
 
 # No one means a latency of six times the control's without knowing how it is written.
 _SURELY_A_PERCENTAGE = 5
+
+
+class FieldError(InputError):
+    """It is given with a $ before each field's name, so that the command line can put the option there."""
+
+    def __init__(self, sentence: str) -> None:
+        super().__init__(sentence.replace("$", ""))
+        self.sentence = Template(sentence)
 
 
 def require(condition: object, message: str) -> None:
@@ -97,7 +106,8 @@ def fits_a_header(value: str) -> bool:
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:
-    require(value is None or least <= value <= most, f"{name} must be from {least} to {most:,}, not {value}.")
+    if value is not None and not least <= value <= most:
+        raise FieldError(f"${name} must be from {least} to {most:,}, not {value}.")
 
 
 def check_fraction(name: str, value: float, below: float = 1) -> None:

@@ -32,8 +32,6 @@ LOAD_FIGURES = (
     *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
 )
-# They show how much a launch read and wrote.
-WORK_DONE = ("completed", "total_input_tokens", "total_output_tokens")
 SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from tunegate.errors import InputError, unknown
-from tunegate.model.fields import check_range, check_types, fits_a_header, learn_secrets, require
+from tunegate.errors import unknown
+from tunegate.model.fields import FieldError, check_range, check_types, fits_a_header, learn_secrets
 
 MAX_TOKENS = 2**24
 MAX_REQUESTS = 5_000_000
@@ -16,8 +16,7 @@ MAX_TURNS = 1000
 # Fewer cannot tell 90% from 100%.
 MIN_CAPACITY_REQUESTS = 20
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
-HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
-_OWN_BODY_KEYS = ("prompt", "messages", "max_tokens")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -56,14 +55,12 @@ class Workload:
     goodput: Mapping[str, float] = field(default_factory=dict, hash=False)  # limits in ms, by latency
     capacity: bool = False
 
-    # The errors use a field's name only where it is meant, since the command line puts its option there.
     def __post_init__(self) -> None:
         learn_secrets(self, "headers", "extra_body")
         check_types(self)
         self._check_ranges()
         self._check_request()
         self._check_prompts()
-        self._check_trace()
         self._check_arrivals()
         self._check_limits()
 
@@ -110,91 +107,78 @@ class Workload:
         check_range("prefix_groups", self.prefix_groups, 1, MAX_REQUESTS)
         check_range("turns", self.turns, 1, MAX_TURNS)
         check_range("max_context", self.max_context, 2, 2 * MAX_TOKENS)
-        require(self.max_concurrency is None or self.max_concurrency >= 1, "max_concurrency must be at least 1.")
-        require(
-            self.request_rate is None or 0 < self.request_rate < math.inf,
-            "request_rate must be above 0 and finite. Leave it out to send without pauses.",
-        )
-        require(0 <= self.range_ratio < 1, "range_ratio must be at least 0 and below 1.")
-        require(0.01 <= self.burstiness <= 1e6, "burstiness must be from 0.01 to 1,000,000. 1 is Poisson.")
-        require(self.duration is None or 0 < self.duration < math.inf, "duration is a number of seconds above 0.")
-        require(0 <= self.think_time < math.inf, "think_time is a number of seconds, and cannot be negative.")
-        require(0 < self.speed < math.inf, "speed must be above 0 and finite.")
-        require(0 <= self.window_start < math.inf, "window_start is a number of seconds, and cannot be negative.")
-        require(
-            self.window_end is None or self.window_start < self.window_end < math.inf,
-            "window_end is a number of seconds after window_start.",
-        )
+        _rule(self.max_concurrency is None or self.max_concurrency >= 1, "$max_concurrency must be at least 1.")
+        _rule(0 <= self.range_ratio < 1, "$range_ratio must be at least 0 and below 1.")
+        _rule(0.01 <= self.burstiness <= 1e6, "$burstiness must be from 0.01 to 1,000,000. 1 is Poisson.")
+        for name in ("request_rate", "duration", "speed", "window_end"):
+            value = getattr(self, name)
+            _rule(value is None or 0 < value < math.inf, f"${name} must be above 0 and finite, or be left out.")
+        for name in ("think_time", "window_start"):
+            _rule(0 <= getattr(self, name) < math.inf, f"${name} is a number of seconds, and cannot be negative.")
+        _rule(self.window_start < (self.window_end or math.inf), "$window_end must come after $window_start.")
 
     def _check_request(self) -> None:
         for name, value in self.headers.items():
-            require(
-                re.fullmatch(HEADER_NAME, name, re.ASCII) and fits_a_header(value),
-                "headers takes names and values in ASCII, each on one line.",
-            )
-            require(
-                name.lower() not in ("content-length", "transfer-encoding"),
-                f"headers cannot set {name}: tunegate frames the request.",
-            )
-        for key in _OWN_BODY_KEYS:
-            require(key not in self.extra_body, f"extra_body cannot set {key}: that is the workload's own.")
+            is_sendable = _HEADER_NAME.fullmatch(name) and fits_a_header(value)
+            _rule(is_sendable, "$headers takes names and values in ASCII, each on one line.")
+            if name.lower() in ("content-length", "transfer-encoding"):
+                raise FieldError(f"$headers cannot set {name}: tunegate frames the request.")
+        for key in ("prompt", "messages", "max_tokens"):
+            _rule(key not in self.extra_body, f"$extra_body cannot set {key}: that is the workload's own.")
         try:
             # As a record will give it back, with lists for tuples.
             object.__setattr__(self, "extra_body", json.loads(json.dumps(dict(self.extra_body), allow_nan=False)))
         except (TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"extra_body must hold only what JSON can: {error}.") from error
+            raise FieldError(f"$extra_body must hold only what JSON can: {error}.") from error
 
     def _check_prompts(self) -> None:
-        require(not (self.trace and self.prompts_file), "Give trace or prompts_file, not both.")
+        if self.trace:
+            _rule(not self.prompts_file, "Give $trace or $prompts_file, not both.")
+            names = ("input_len", "output_len", "range_ratio", "prefix_len", "turns", "burstiness")
+            self._refuse("does not go with $trace, which has its own lengths, prefixes and times", *names)
+        else:
+            self._refuse("goes with $trace", "speed", "window_start", "window_end", "max_context")
         if not (self.trace or self.prompts_file):
             for name in ("input_len", "output_len"):
-                require(getattr(self, name), f"A workload needs {name}, unless it has prompts_file or trace.")
-            require(self.num_prompts or self.duration, "A workload needs num_prompts or duration.")
-        require(self.text_file is None or self.prompt_kind == "natural", 'text_file goes with prompt_kind="natural".')
-        if self.prompt_kind == "natural":
-            require(
-                not (self.prompts_file or self.text_prompts or self.endpoint == "chat" or self.has_turns),
-                "Natural prompts are token ids, so they do not go with prompts_file, text_prompts, turns or chat.",
+                _rule(getattr(self, name), f"A workload needs ${name}, unless it has $prompts_file or $trace.")
+            _rule(self.num_prompts or self.duration, "A workload needs $num_prompts or $duration.")
+        if self.prompt_kind != "natural":
+            self._refuse('goes with $prompt_kind="natural"', "text_file")
+        elif self.prompts_file or self.text_prompts or self.endpoint == "chat" or self.has_turns:
+            raise FieldError(
+                "Natural prompts are token ids, so they do not go with $prompts_file, $text_prompts, $turns or chat."
             )
-        require(self.prefix_len or self.prefix_groups == 1, "prefix_groups needs prefix_len.")
-        require(not (self.prefix_len and self.prompts_file), "prompts_file has its own prefixes: leave out prefix_len.")
-        require(not self.think_time or self.has_turns or self.prompts_file, "think_time needs turns above 1.")
-        require(not (self.has_turns and self.endpoint == "completions"), "Conversations need chat as their endpoint.")
-
-    def _check_trace(self) -> None:
-        if not self.trace:
-            self._refuse("goes with trace", "speed", "window_start", "window_end", "max_context")
-            return
-        self._refuse(
-            "does not go with trace, which has its own lengths, prefixes and times",
-            *("input_len", "output_len", "range_ratio", "prefix_len", "turns", "burstiness"),
-        )
-        require(not self.request_rate or self.speed == 1, "Give speed or request_rate, not both.")
+        _rule(self.prefix_len or self.prefix_groups == 1, "$prefix_groups needs $prefix_len.")
+        _rule(not (self.prefix_len and self.prompts_file), "$prompts_file has its own prefixes: leave out $prefix_len.")
+        _rule(not self.think_time or self.has_turns or self.prompts_file, "$think_time needs $turns above 1.")
+        _rule(not (self.has_turns and self.endpoint == "completions"), "Conversations need chat as their $endpoint.")
 
     def _check_arrivals(self) -> None:
-        require(self.burstiness == 1 or self.request_rate or self.capacity, "burstiness needs request_rate.")
-        require(
-            not self.duration or self.max_concurrency or self.request_rate or self.trace or self.capacity,
-            "duration needs max_concurrency or request_rate, or else all requests would start at once.",
-        )
-        require(
-            (self.duration or 0) * (self.request_rate or 0) <= MAX_REQUESTS or self.num_prompts,
-            f"duration and request_rate make more than {MAX_REQUESTS:,} requests.",
-        )
+        _rule(not self.request_rate or self.speed == 1, "Give $speed or $request_rate, not both.")
+        _rule(self.burstiness == 1 or self.request_rate or self.capacity, "$burstiness needs $request_rate.")
+        if self.duration and not (self.max_concurrency or self.request_rate or self.trace or self.capacity):
+            raise FieldError("$duration needs $max_concurrency or $request_rate, or all requests would start at once.")
+        requests = self.num_prompts or (self.duration or 0) * (self.request_rate or 0)
+        _rule(requests <= MAX_REQUESTS, f"$duration and $request_rate make more than {MAX_REQUESTS:,} requests.")
 
     def _check_limits(self) -> None:
         for name, limit in self.goodput.items():
             if name not in LIMITED_LATENCIES:
                 raise unknown("latency in goodput", name, LIMITED_LATENCIES)
-            require(0 <= limit < math.inf, f"goodput's {name} is a number of milliseconds, not {limit}.")
+            _rule(0 <= limit < math.inf, f"$goodput's {name} is a number of milliseconds, not {limit}.")
         if self.capacity:
-            require(self.goodput, "capacity needs goodput, for its latency limits.")
-            self._refuse("does not go with capacity, which sets the pace", "max_concurrency", "duration", "speed")
-            require(
+            _rule(self.goodput, "$capacity needs $goodput, for its latency limits.")
+            self._refuse("does not go with $capacity, which sets the pace", "max_concurrency", "duration", "speed")
+            _rule(
                 (self.num_prompts or MAX_REQUESTS) >= MIN_CAPACITY_REQUESTS,
-                f"capacity needs num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial, and is best with 1000.",
+                f"$capacity needs $num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial, and is best with 1000.",
             )
 
     def _refuse(self, why: str, *names: str) -> None:
         for name in names:
-            require(getattr(self, name) == getattr(Workload, name), f"{name} {why}.")
+            _rule(getattr(self, name) == getattr(Workload, name), f"${name} {why}.")
+
+
+def _rule(holds: object, sentence: str) -> None:
+    if not holds:
+        raise FieldError(sentence)
