@@ -3,23 +3,21 @@
 import os
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
-from queue import Empty, SimpleQueue
-from typing import IO
+from multiprocessing.connection import Connection, Pipe, wait
 
 import msgspec
 
-from tunegate.errors import InputError
+from tunegate.errors import InputError, TunegateError
 from tunegate.load.capacity import find_capacity
 from tunegate.load.job import Job, Result
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
-from tunegate.load.worker import Message
 from tunegate.model.records import Measurement
 
+_WORKER = [sys.executable, "-P", "-m", "tunegate.load.worker"]
 _STREAMS_PER_PROCESS = 1024
 # There, the number of requests says little about how many are in flight at once.
 _OPEN_LOOP_PROCESSES = 3
@@ -61,56 +59,52 @@ def _usual_processes(job: Job) -> int:
     return min(len(os.sched_getaffinity(0)) // 2, wanted)
 
 
-def _relay(shard: int, lines: IO[bytes], inbox: "SimpleQueue[tuple[int, Message]]") -> None:
-    for line in lines:
-        if not line.endswith(b"\n"):
-            break
-        try:
-            message = msgspec.json.decode(line, type=Message)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            message = Message(error=f"A load process wrote {line[:80]!r}, which is no message: {error}.")
-        inbox.put((shard, message))
-        if message.result or message.error:
-            return
-    inbox.put((shard, Message(error="A load process died.")))
-
-
 def _spread(job: Job, shards: int, on_start: Callable[[], None], progress: Callable[[int], None]) -> list[Result]:
-    inbox: SimpleQueue[tuple[int, Message]] = SimpleQueue()
     with ExitStack() as stack:
-        pipes = []
+        workers = []
         for shard in range(shards):
-            command = [sys.executable, "-P", "-m", "tunegate.load.worker"]
-            worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-            stack.enter_context(worker)
-            relay = threading.Thread(target=_relay, args=(shard, worker.stdout, inbox), daemon=True)
-            relay.start()
-            stack.callback(relay.join)
-            stack.callback(worker.kill)
-            assert worker.stdin
-            pipes.append(worker.stdin)
-            share = msgspec.structs.replace(job, shard=shard, shards=shards)
-            worker.stdin.write(msgspec.json.encode(share) + b"\n")
-            worker.stdin.flush()
-        results: list[Result] = []
-        ready, completed = 0, [0] * shards
-        while len(results) < shards:
-            progress(sum(completed))
+            ours, theirs = Pipe()
+            workers.append(stack.enter_context(ours))
+            with theirs:
+                process = subprocess.Popen(
+                    _WORKER, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, start_new_session=True
+                )
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            _tell(ours, msgspec.json.encode(msgspec.structs.replace(job, shard=shard, shards=shards)))
+        return _results_of(workers, on_start, progress)
+
+
+def _tell(worker: Connection, message: bytes) -> None:
+    with suppress(ConnectionError):  # it has died, which the next read reports
+        worker.send_bytes(message)
+
+
+def _results_of(
+    workers: list[Connection], on_start: Callable[[], None], progress: Callable[[int], None]
+) -> list[Result]:
+    results = []
+    unready = set(workers)
+    completed: dict[object, int] = {}
+    while workers:
+        progress(sum(completed.values()))
+        for worker in wait(workers, timeout=0.5):
+            assert isinstance(worker, Connection)
             try:
-                shard, message = inbox.get(timeout=0.5)
-            except Empty:
-                continue
-            if message.warmup_error:
-                raise WarmupError(message.warmup_error)
-            if message.error:
-                raise InputError(message.error)
-            if message.result:
-                results.append(message.result)
-            elif message.ready and (ready := ready + 1) == shards:
-                on_start()
-                for pipe in pipes:
-                    pipe.write(b"\n")
-                    pipe.flush()
-            elif ready == shards:
-                completed[shard] = message.completed
-        return results
+                message = worker.recv()
+            except (EOFError, OSError) as error:
+                raise InputError("A load process died.") from error
+            if isinstance(message, TunegateError):
+                raise message
+            if isinstance(message, bytes):
+                results.append(msgspec.json.decode(message, type=Result))
+                workers.remove(worker)
+            elif message is None:
+                unready.remove(worker)
+                if not unready:
+                    on_start()
+                    for each in workers:
+                        _tell(each, b"start")
+            elif not unready:  # warm-up requests do not count
+                completed[worker] = message
+    return results

@@ -1,48 +1,38 @@
-"""A load process. Reads a job and then a start signal as lines; writes its messages as lines."""
+"""A load process. Its standard input is a connection to tunegate, from which it gets a job and then a start signal."""
 
 import os
-import sys
+from multiprocessing.connection import Connection
 
 import msgspec
 
 from tunegate.errors import TunegateError
-from tunegate.load.job import Job, Result
-from tunegate.load.sender import WarmupError, send
+from tunegate.load.job import Job
+from tunegate.load.sender import send
 
 
-class Message(msgspec.Struct, omit_defaults=True):
-    ready: bool = False
-    completed: int = 0
-    result: Result | None = None
-    warmup_error: str = ""
-    error: str = ""
+def main(parent: Connection) -> None:
+    def say(message: int | bytes | TunegateError | None) -> None:
+        """None once it is ready, the requests completed so far, and at last its Result as JSON, or an error."""
+        try:
+            parent.send(message)
+        except OSError:
+            os._exit(1)  # the parent is gone
 
+    def hear() -> bytes:
+        try:
+            return parent.recv_bytes()
+        except (EOFError, OSError):
+            os._exit(1)
 
-def _say(message: Message) -> None:
+    def wait_for_start() -> None:
+        say(None)
+        hear()
+
     try:
-        sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        os._exit(1)  # the parent is gone
-
-
-def _wait_for_start() -> None:
-    _say(Message(ready=True))
-    if not sys.stdin.buffer.readline():
-        os._exit(1)
-
-
-def main() -> None:
-    if not (line := sys.stdin.buffer.readline()).endswith(b"\n"):
-        return  # the parent is gone
-    job = msgspec.json.decode(line, type=Job)
-    try:
-        _say(Message(result=send(job, _wait_for_start, lambda count: _say(Message(completed=count)))))
-    except WarmupError as error:
-        _say(Message(warmup_error=str(error)))
+        say(msgspec.json.encode(send(msgspec.json.decode(hear(), type=Job), wait_for_start, say)))
     except TunegateError as error:
-        _say(Message(error=str(error)))
+        say(error)
 
 
 if __name__ == "__main__":
-    main()
+    main(Connection(0))
