@@ -83,9 +83,10 @@ def test_a_server_that_gives_no_tokens_is_named_as_the_cause(reply):
         tokenise_with(lambda body: reply)
 
 
-def test_bos_is_not_dropped_because_the_server_stumbled():
-    with pytest.raises(InvalidError, match="HTTP 500"):
-        tokenise_with(lambda body: httpx.Response(500 if "messages" in body else 200, json={"tokens": [30]}))
+@pytest.mark.parametrize("status", [429, 500])
+def test_bos_is_not_dropped_because_the_server_stumbled(status):
+    with pytest.raises(InvalidError, match=f"HTTP {status}"):
+        tokenise_with(lambda body: httpx.Response(status if "messages" in body else 200, json={"tokens": [30]}))
 
 
 def identity(path, content):

@@ -1,6 +1,7 @@
 """Natural text as the server's own tokens, so that prompts of an exact length can be cut from it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -40,39 +41,31 @@ def bos_of(client: httpx.Client, model: str) -> int | None:
         return marked[0]
     # Some tokenizers, such as Gemma-4's, leave BOS to the chat template. Unlike the mark of a turn, it comes once.
     turns = [{"role": role, "content": _SAMPLE} for role in ("user", "assistant", "user")]
-    reply = _post(client, {"model": model, "messages": turns})
-    if reply.is_client_error or (reply.is_success and not _tokens_in(reply)):
+    try:
+        first, *rest = _tokens(client, {"model": model, "messages": turns})
+    except NoTokeniserError:
         return None  # the model has no template, or the server applies none here
-    first, *rest = _required_tokens(reply)
     return None if first in rest else first
 
 
 def tokens_of(client: httpx.Client, model: str, text: str, *, special: bool) -> list[int]:
     for_llamacpp = {"content": text, "add_special": special}
-    body = {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp}
-    return _required_tokens(_post(client, body))
+    return _tokens(client, {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp})
 
 
-def _post(client: httpx.Client, body: Mapping[str, object]) -> httpx.Response:
+def _tokens(client: httpx.Client, body: Mapping[str, object]) -> list[int]:
     try:
-        return client.post("/tokenize", json=body)
+        reply = client.post("/tokenize", json=body)
     except httpx.HTTPError as error:
         raise InvalidError(f"the prompts need the server's /tokenize, which did not answer: {error}") from error
-
-
-def _tokens_in(reply: httpx.Response) -> list[int]:
-    try:
-        return msgspec.json.decode(reply.content, type=_Reply).tokens
-    except msgspec.DecodeError:
-        return []
-
-
-def _required_tokens(reply: httpx.Response) -> list[int]:
-    if reply.is_success and (tokens := _tokens_in(reply)):
-        return tokens
-    has_stumbled = reply.status_code == 429 or (reply.is_server_error and reply.status_code != 501)
-    error = InvalidError if has_stumbled else NoTokeniserError
-    raise error(
+    with suppress(msgspec.DecodeError):
+        if reply.is_success and (tokens := msgspec.json.decode(reply.content, type=_Reply).tokens):
+            return tokens
+    problem = (
         "the prompts need the server's /tokenize, which gave no tokens: "
         f"HTTP {reply.status_code}: {server_words(reply.content)}"
     )
+    has_stumbled = reply.status_code == 429 or (reply.is_server_error and reply.status_code != 501)
+    if has_stumbled:
+        raise InvalidError(problem)
+    raise NoTokeniserError(problem)
