@@ -149,8 +149,8 @@ def test_an_unknown_setting_in_a_file_is_refused(cli, recorder, tmp_path, settin
 def test_tools_take_the_place_of_an_adapters_grammar():
     workload = Workload(input_len=1, output_len=1, num_prompts=1)
     framing = Framing(Job(url="http://host", model="m", workload=workload, engine_fields={"grammar": "root"}))
-    assert b"grammar" in framing.body(Request(bytes, 1, 1), b"[1]")
-    assert b"grammar" not in framing.body(Request(bytes, 1, 1, fields={"tools": []}), b"[1]")
+    assert b"grammar" in framing.message(Request(bytes, 1, 1), b"[1]")[0]
+    assert b"grammar" not in framing.message(Request(bytes, 1, 1, fields={"tools": []}), b"[1]")[0]
 
 
 def test_the_keys_of_a_file_and_the_extra_body_are_sent(cli, recorder, tmp_path):
@@ -223,3 +223,24 @@ def test_a_traces_tokens_are_not_held_in_memory(tmp_path):
 def test_a_field_that_would_have_no_effect_is_refused(fields, cause):
     with pytest.raises(TunegateError, match=cause):
         Workload(**{"input_len": 1, "output_len": 1, "num_prompts": 30} | fields)
+
+
+@pytest.mark.parametrize(
+    ("option", "error"),
+    [
+        ("--speed=2", "--speed goes with --trace."),
+        ("--window=9:5", "--window's end must come after --window's start."),
+        ("--duration=5", "--duration needs --max-concurrency or --request-rate"),
+        ("--prefix-len=99999999", "--prefix-len must be from 0 to 16,777,216"),
+        ("--warmup=5000000", "--warmup must be from 0 to 4,999,999"),
+        ("--request-rate=0", "--request-rate must be above 0"),
+        ("--header=Content-Length: 3", "--header cannot set Content-Length"),
+        ("--header=A b: c", "--header takes names and values in ASCII"),
+        ("--header=A", "--header takes 'Name: value'"),
+        ("--goodput=speed:1", "Unknown latency in goodput 'speed'"),
+    ],
+)
+def test_the_command_line_names_options_and_leaves_the_users_words_alone(cli, recorder, option, error):
+    result = cli(*recorder.args, *LENGTHS, "--num-prompts=1", option)
+    assert result.status == 2
+    assert error in result.err

@@ -1,27 +1,31 @@
 """`tunegate bench`: load a running server."""
 
+import re
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
+from functools import partial
 from typing import Annotated
+from urllib.parse import urlsplit
 
 import typer
+from msgspec.structs import replace
 from typer import Option
 
 from tunegate.cli.forms import time_option
 from tunegate.cli.output import JsonFlag, print_json, print_measurement
-from tunegate.cli.target import Target
 from tunegate.cli.traffic import Fields, with_traffic, workload_of
 from tunegate.errors import InvalidError
 from tunegate.load import runner
 from tunegate.load.job import Job
-from tunegate.model.fields import require
+from tunegate.model.fields import fits_a_header, is_http_url, require
 from tunegate.model.quantities import spoken_time
 from tunegate.readers.workloads import content_of
 from tunegate.report.progress import Progress
+from tunegate.system import redaction
 
+_ADDRESS = re.compile(r"(?P<url>.*?)(?P<v1>/v1)?(?P<chat>/chat)?(?P<completions>/completions)?")
 _CAPACITY_KEYS = ("max_request_rate", "max_request_rate_low", "max_request_rate_high")
 
 
@@ -39,54 +43,70 @@ def command(
 ) -> None:
     """Load an OpenAI-compatible server, and report throughput and latency."""
     require(timeout >= 0.1, "--timeout must be at least 0.1 s.")
-    target = Target.parse(url, api_key, traffic["headers"])
+    redaction.learn([api_key])
+    require(
+        fits_a_header(api_key or ""), "The API key holds a line break or another character that a header cannot carry."
+    )
+    url, api_root, endpoint = _address(url.strip())
     if traffic["endpoint"] == "auto":
-        traffic["endpoint"] = target.endpoint
-    workload = workload_of(traffic, warmup=warmup, seed=secrets.randbelow(10**9) if seed is None else seed)
-    content = content_of(workload)
-    requests = content.requests or workload.num_prompts
+        traffic["endpoint"] = endpoint
+    if seed is None:
+        seed = secrets.randbelow(10**9)
+    workload = workload_of(traffic, warmup=warmup, seed=seed)
+    job = Job(
+        url=url,
+        api_root=api_root,
+        model=model or "",
+        workload=workload,
+        content=content_of(workload),
+        api_key=api_key,
+        stall_seconds=timeout,
+    )
     try:
-        model = model or target.first_model()
-        job = Job(
-            url=target.url,
-            api_root=target.api_root,
-            model=model,
-            workload=workload,
-            content=content,
-            natural=target.tokenised(model, workload) if workload.prompt_kind == "natural" else None,
-            api_key=api_key,
-            stall_seconds=timeout,
-        )
-        if workload.trace:
-            target.refuse_too_long(job)
-        with _progress(None if workload.capacity or workload.duration else requests, workload.duration) as show:
+        if not model or workload.prompt_kind == "natural" or workload.trace:
+            job = _after_asking_the_server(job)
+        with closing(Progress(sys.stderr)) as progress:
+            show = partial(_show, progress, job, time.monotonic())
             measurement = runner.run(job, processes=processes, progress=show)
     except InvalidError as error:
-        measurement = runner.failure(requests, str(error))
+        measurement = runner.failure(job.requests, str(error))
     if as_json:
         absent: dict[str, object] = {**dict.fromkeys(_CAPACITY_KEYS), "trials": []} if workload.capacity else {}
         shape = {name: getattr(workload, name) for name in ("max_concurrency", "request_rate", "seed", "prompt_kind")}
-        print_json({**absent, **measurement.summary(), "model_id": model, **shape})
+        print_json({**absent, **measurement.summary(), "model_id": job.model or None, **shape})
     else:
         print_measurement(measurement)
     raise typer.Exit(3 if measurement.problems else 0)
 
 
-@contextmanager
-def _progress(requests: int | None, duration: float | None) -> Iterator[Callable[[int], None]]:
-    """On a terminal only, since a script may read both streams."""
+def _address(url: str) -> tuple[str, str, str]:
+    """The server, the root of its API, and the endpoint that the URL names."""
+    is_plain = is_http_url(url) and not urlsplit(url).query and urlsplit(url).username is None
+    require(is_plain, "--url must look like http://127.0.0.1:8000, with no query and no user name.")
+    parts = _ADDRESS.fullmatch(url.rstrip("/"))
+    assert parts
+    api_root = "" if parts["completions"] and not parts["v1"] else "/v1"
+    return parts["url"], api_root, (parts["chat"] or parts["completions"] or "auto").removeprefix("/")
+
+
+def _after_asking_the_server(job: Job) -> Job:
+    from tunegate.load import natural  # late, so that a plain run starts without httpx
+    from tunegate.load.client import client_for, first_model, refuse_too_long
+
+    with client_for(job.url, job.api_key, timeout=30, headers=job.workload.headers) as client:
+        job = replace(job, model=job.model or first_model(job, client))
+        if job.workload.prompt_kind == "natural":
+            job = replace(job, natural=natural.tokenise(client, job.model, natural.text_of(job.workload)))
+        refuse_too_long(job, client)
+    return job
+
+
+def _show(progress: Progress, job: Job, started: float, completed: int) -> None:
     if not sys.stderr.isatty():
-        yield lambda completed: None
-        return
-    started = time.monotonic()
-
-    def show(completed: int) -> None:
-        elapsed, detail = time.monotonic() - started, f"{completed} requests"
-        if requests and completed:
-            detail = f"{completed}/{requests}, about {spoken_time(elapsed * (requests / completed - 1))} left"
-        elif duration:
-            detail += f", about {spoken_time(duration - elapsed)} left"
-        progress("load", detail)
-
-    with closing(Progress(sys.stderr)) as progress:
-        yield show
+        return  # a script may read both streams
+    elapsed, detail = time.monotonic() - started, f"{completed} requests"
+    if job.workload.duration:
+        detail += f", about {spoken_time(job.workload.duration - elapsed)} left"
+    elif job.requests and completed and not job.workload.capacity:
+        detail = f"{completed}/{job.requests}, about {spoken_time(elapsed * (job.requests / completed - 1))} left"
+    progress("load", detail)

@@ -9,12 +9,11 @@ _REMEDY = "Flush it, or change the prompts"
 
 
 def metrics(job: Job, timings: Sequence[Timing]) -> dict[str, float]:
-    read = sum(timing.input_tokens or 0 for timing in timings)
-    if not read:
-        return {}
-    rates = {"allowed_prefix_hit_rate": sum(map(_allowed, timings)) / read}
-    if _is_counted(job, timings):
-        rates = {"prefix_hit_rate": sum(timing.cached_tokens or 0 for timing in timings) / read, **rates}
+    rates = {}
+    if read := sum(timing.input_tokens or 0 for timing in timings):
+        if _is_counted(job, timings):
+            rates["prefix_hit_rate"] = sum(timing.cached_tokens or 0 for timing in timings) / read
+        rates["allowed_prefix_hit_rate"] = sum(map(_allowed, timings)) / read
     return rates
 
 
@@ -29,15 +28,14 @@ def _allowed(timing: Timing) -> float:
     return max(0, read - timing.new_share * (timing.asked_input or read))
 
 
+def _hit_its_own_tokens(timing: Timing) -> bool:
+    return (timing.cached_tokens or 0) > max(0, (timing.input_tokens or 0) - timing.own_tokens)
+
+
 def problems(timings: Sequence[Timing]) -> list[str]:
     """Hits that the traffic cannot explain: in one request, or else in all together."""
     counted = [timing for timing in timings if timing.input_tokens]
-    beyond = [
-        timing
-        for timing in counted
-        if (timing.cached_tokens or 0) > max(0, (timing.input_tokens or 0) - timing.own_tokens)
-    ]
-    if beyond:
+    if beyond := list(filter(_hit_its_own_tokens, counted)):
         example = f"{beyond[0].cached_tokens} of {beyond[0].input_tokens} tokens"
         return [f"{len(beyond)} of {len(timings)} requests hit the prefix cache, such as {example}. {_REMEDY}"]
     # Any one request of a group may be the one that misses, so a prefix that was there before shows only in the sum.

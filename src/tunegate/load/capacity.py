@@ -1,11 +1,12 @@
 """Searches for the highest request rate at which enough requests meet the latency limits."""
 
+import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from tunegate.errors import InvalidError
 from tunegate.load import checks
@@ -25,7 +26,6 @@ _FIRST_SHARE_OF_BURST = 0.7
 _MAX_STEPS_DOWN = 4
 _LATE_SECONDS, _BUSY_CPU_SHARE = 0.01, 0.3
 _RISK = 0.05  # on each side
-_SUMMED = ("completed", "failed", "duration", "total_input_tokens", "total_output_tokens")
 
 
 class _NoFigureError(InvalidError):
@@ -34,67 +34,65 @@ class _NoFigureError(InvalidError):
 
 def find_capacity(job: Job, load: Callable[[Job], list[Result]]) -> Measurement:
     search = _Search(job, load)
+    figures, problems = {}, []
     try:
-        return search.measurement(search.run())
+        figures = search.run()
     except _NoFigureError as error:
-        return search.measurement({}, str(error))
+        problems = [str(error)]
+    for name in ("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"):
+        figures[name] = sum(each.metrics.get(name, 0) for each in search.loads)
+    for name in ("std_input_len", "std_output_len", "repeating_prompts"):
+        figures[name] = max(each.metrics.get(name, 0) for each in search.loads)
+    # The warnings of the last trial, which is the nearest to the figure.
+    return Measurement(metrics=figures, problems=problems, warnings=search.loads[-1].warnings, trials=search.trials)
 
 
 class _Search:
     def __init__(self, job: Job, load: Callable[[Job], list[Result]]) -> None:
         self._job, self._load = job, load
-        self._loads: list[Measurement] = []
-        self._trials: list[Trial] = []
+        self.loads: list[Measurement] = []
+        self.trials: list[Trial] = []
         self._turns = 1.0  # in a conversation of the last trial, on average
         self._limits = ", ".join(f"{name} {limit:g} ms" for name, limit in job.workload.goodput.items())
 
     def run(self) -> dict[str, float]:
         """Raises where there is no figure to give."""
         self._try_alone()
-        rate: float | None = self._job.workload.request_rate or _FIRST_SHARE_OF_BURST * self._burst_throughput()
-        while rate and len(self._loads) < MAX_LOADS:
+        if not (rate := self._job.workload.request_rate):
+            burst = self._unpaced(self._job, max_concurrency=_BURST_STREAMS)
+            rate = _FIRST_SHARE_OF_BURST * burst["request_throughput"]
+        while rate and len(self.loads) < MAX_LOADS:
             self._try_rate(rate)
-            rate = _next_rate(self._trials)
+            rate = _next_rate(self.trials)
         return self._figures()
-
-    def measurement(self, figures: dict[str, float], problem: str = "") -> Measurement:
-        sums = {name: sum(load.metrics.get(name, 0) for load in self._loads) for name in _SUMMED}
-        for name in ("std_input_len", "std_output_len", "repeating_prompts"):
-            sums[name] = max((load.metrics.get(name, 0) for load in self._loads), default=0)
-        # Those of the last trial, which is the nearest to the figure.
-        warnings = self._loads[-1].warnings if self._loads else []
-        return Measurement(
-            metrics=figures | sums, problems=[problem] if problem else [], warnings=warnings, trials=self._trials
-        )
 
     def _send(self, job: Job, **changes: Any) -> tuple[list[Timing], dict[str, float]]:
         """Each load has prompts of its own. A request that fails misses the limits, as shed load does."""
-        workload = replace(job.workload, capacity=False, warmup=0 if self._loads else job.workload.warmup, **changes)
-        salt = f"{job.salt} load {len(self._loads)}"
-        job = msgspec.structs.replace(job, workload=workload, salt=salt, marks_prompts=True)
+        warmup = 0 if self.loads else job.workload.warmup
+        workload = dataclasses.replace(job.workload, capacity=False, warmup=warmup, **changes)
+        job = replace(job, workload=workload, salt=f"{job.salt} load {len(self.loads)}", marks_prompts=True)
         results = self._load(job)
         timings = [timing for result in results for timing in result.timings]
-        self._loads.append(summarise(job, results))
+        self.loads.append(summarise(job, results))
         problems = checks.wrong_work(job, timings)
         # With no company, or with no success at all, overload is not the cause.
         if workload.max_concurrency == 1 or all(timing.error for timing in timings):
             problems += checks.failures(job, timings)
         if problems:
             raise _NoFigureError(problems[0])
-        return timings, self._loads[-1].metrics
+        return timings, self.loads[-1].metrics
 
     def _unpaced(self, job: Job, **changes: Any) -> dict[str, float]:
-        job = msgspec.structs.replace(job, keeps_times=False)
+        job = replace(job, keeps_times=False)
         return self._send(job, request_rate=None, burstiness=1, think_time=0, **changes)[1]
 
     def _try_alone(self) -> None:
         """The best case: one request at a time, and all behind one prefix."""
         content = self._job.content
-        few = msgspec.structs.replace(
-            content, rows=content.rows[:_ALONE_REQUESTS], scripts=content.scripts[:_ALONE_REQUESTS]
+        few = replace(content, rows=content.rows[:_ALONE_REQUESTS], scripts=content.scripts[:_ALONE_REQUESTS])
+        metrics = self._unpaced(
+            replace(self._job, content=few), num_prompts=_ALONE_REQUESTS, max_concurrency=1, prefix_groups=1
         )
-        job = msgspec.structs.replace(self._job, content=few)
-        metrics = self._unpaced(job, num_prompts=_ALONE_REQUESTS, max_concurrency=1, prefix_groups=1)
         # A file's first requests need not be like the rest, so there only a total failure tells.
         least = 1 / _ALONE_REQUESTS if content.requests else _HOPELESS_SHARE
         if (share := metrics["share_within_limits"]) < least:
@@ -103,9 +101,6 @@ class _Search:
                 f"No rate meets the limits of {self._limits}: sent one at a time, only {share:.0%} of the requests "
                 f"do, with a median {' and '.join(medians)}"
             )
-
-    def _burst_throughput(self) -> float:
-        return self._unpaced(self._job, max_concurrency=_BURST_STREAMS)["request_throughput"]
 
     def _try_rate(self, rate: float) -> None:
         timings, metrics = self._send(self._job, request_rate=rate)
@@ -119,10 +114,10 @@ class _Search:
         )
         # Requests are timed from their due moments, so a late client fails a trial just as a slow server does.
         is_saturated = bool(checks.client_problems(metrics)) or (not trial.passed and _fell_behind(good, metrics))
-        self._trials.append(msgspec.structs.replace(trial, client_saturated=is_saturated))
+        self.trials.append(replace(trial, client_saturated=is_saturated))
         self._turns = len(good) / max(1, sum(not timing.is_follow_up for timing in good))
         in_flight = trial.rate * self._session_seconds(metrics.get("median_e2el_ms", 0))
-        if self._trials[-1].passed and in_flight > trial.requests / 2:
+        if self.trials[-1].passed and in_flight > trial.requests / 2:
             raise _NoFigureError(
                 f"The trials are too short: {figure(trial.rate)} requests a second met the limits, but most of the "
                 f"{trial.requests:,} were under way at once, so no queue could show. Raise --num-prompts"
@@ -131,7 +126,7 @@ class _Search:
     def _figures(self) -> dict[str, float]:
         from tunegate.stats.capacity import crossing  # late, so that a plain load starts without numpy
 
-        passed, failed, saturated = _sides(self._trials)
+        passed, failed, saturated = _sides(self.trials)
         reached = f"The server met the limits at {figure(max(passed))} requests a second" if passed else ""
         if saturated and not (passed and failed and min(failed) < min(saturated)):
             raise _NoFigureError(
@@ -141,21 +136,19 @@ class _Search:
         if not passed:
             raise _NoFigureError(
                 f"No rate meets the limits of {self._limits}: at the lowest tried, {figure(min(failed))} requests a "
-                f"second, {self._trials[-1].share_within_limits:.0%} of the requests do, and {CAPACITY_SHARE:.0%} must"
+                f"second, {self.trials[-1].share_within_limits:.0%} of the requests do, and {CAPACITY_SHARE:.0%} must"
             )
         if not failed:
             raise _NoFigureError(
                 f"No rate was too high. {reached}, the highest tried: start above it with --request-rate"
             )
-        estimate = crossing([trial for trial in self._trials if not trial.client_saturated])
+        estimate = crossing([trial for trial in self.trials if not trial.client_saturated])
         low, high = estimate.bounds(_RISK, _RISK)
-        low /= 1 + self._unseen_load(self._trials[-1])
+        # A trial may flatter a server: it starts empty, and holds no swing longer than itself.
+        last = self.trials[-1]
+        in_flight = last.rate * self._session_seconds(last.p90_ms.get("e2el", 0))
+        low /= 1 + (in_flight / last.requests + 1 / math.sqrt(last.requests))
         return {"max_request_rate": estimate.ratio, "max_request_rate_low": low, "max_request_rate_high": high}
-
-    def _unseen_load(self, trial: Trial) -> float:
-        """How much a trial may flatter a server: it starts empty, and holds no swing longer than itself."""
-        in_flight = trial.rate * self._session_seconds(trial.p90_ms.get("e2el", 0))
-        return in_flight / trial.requests + 1 / math.sqrt(trial.requests)
 
     def _session_seconds(self, request_ms: float) -> float:
         """The server sees a trial's whole rate only once its first conversations have reached their last turn."""
@@ -197,11 +190,12 @@ def _queue_grew(timings: Sequence[Timing]) -> bool:
     from tunegate.stats.capacity import keeps_growing
 
     # Later turns have longer prompts, and so wait longer with no queue at all.
-    timed = [(timing.sent, latencies_of(timing)) for timing in timings if not timing.is_follow_up]
-    return any(
-        keeps_growing([(sent, latencies[name] / 1000) for sent, latencies in timed if name in latencies])
-        for name in ("ttft", "e2el")
-    )
+    waits = defaultdict(list)
+    for timing in timings:
+        if not timing.is_follow_up:
+            for name, latency in latencies_of(timing).items():
+                waits[name].append((timing.sent, latency / 1000))
+    return keeps_growing(waits["ttft"]) or keeps_growing(waits["e2el"])
 
 
 def _fell_behind(timings: Sequence[Timing], metrics: dict[str, float]) -> bool:

@@ -19,21 +19,14 @@ _HARMLESS_SHARE_OF_TTFT = 0.1
 _HARMLESS_SHARE_OF_REQUESTS = 0.25
 _WANTS_TEXT = re.compile(r"\b(str|string|array|list|integer|token[ _]ids?)\b", re.IGNORECASE)
 
-# What some requests did, and the detail of one of them.
-_Fault = tuple[str, str]
-
-
-def problems(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
-    return [*failures(job, timings), *wrong_work(job, timings), *client_problems(metrics)]
-
 
 def warnings(job: Job, timings: Sequence[Timing], metrics: Mapping[str, float]) -> list[str]:
     good = [timing for timing in timings if not timing.error and timing.output_tokens]
     remarks = [*_about_the_file(job, timings, metrics), *caching.warnings(job, good)]
-    held = [timing for timing in good if _was_held_back(timing)]
+    held = [timing.first_tokens for timing in good if _was_held_back(timing)]
     if len(held) > _HARMLESS_SHARE_OF_REQUESTS * len(good):
         remarks.append(
-            f"{len(held)} of {len(good)} replies began with about {median(t.first_tokens for t in held):.0f} tokens at "
+            f"{len(held)} of {len(good)} replies began with about {median(held):.0f} tokens at "
             "once: a proxy is buffering the stream, the server bundles it, or this machine was too busy to read it. "
             "TTFT is later than the engine's first token. TPOT is taken from the tokens after those, if there are any"
         )
@@ -77,10 +70,6 @@ def remedy(job: Job, error: str, status: int = 0) -> str:
         return """. If the server does not know ignore_eos, leave it out with --extra-body '{"ignore_eos": null}'"""
     if job.sends_ids and status in (400, 422, 500) and _WANTS_TEXT.search(error):
         return ". If the server takes no token ids, send words with --text-prompts"
-    return certificate_remedy(error)
-
-
-def certificate_remedy(error: str) -> str:
     if "CERTIFICATE_VERIFY_FAILED" in error:
         return ". To trust the server's own certificate, set SSL_CERT_FILE to it"
     return ""
@@ -106,21 +95,24 @@ def failures(job: Job, timings: Sequence[Timing]) -> list[str]:
 
 
 def wrong_work(job: Job, timings: Sequence[Timing]) -> list[str]:
-    timings = [timing for timing in timings if not timing.error]
+    good = [timing for timing in timings if not timing.error]
     by_fault: dict[str, list[str]] = defaultdict(list)
-    for timing in timings:
+    unseen = []
+    for timing in good:
         for what, detail in _faults(job, timing):
             by_fault[what].append(detail)
+        if timing.first_token is None and timing.output_tokens:
+            unseen.append(timing)
     # A few replies may print as nothing from end to end. Then the closing event still shows when they ended.
-    unseen = [timing for timing in timings if timing.first_token is None and timing.output_tokens]
-    if 2 * len(unseen) > len(timings) or any(timing.last_token is None for timing in unseen):
+    if 2 * len(unseen) > len(good) or any(timing.last_token is None for timing in unseen):
         detail = f"although their usage counts {unseen[0].output_tokens}: no token was streamed, so none was timed"
         by_fault["streamed no token"] = [detail] * len(unseen)
-    faults = [f"{len(details)} of {len(timings)} requests {what}, {details[0]}" for what, details in by_fault.items()]
-    return [*faults, *caching.problems(timings)]
+    faults = [f"{len(details)} of {len(good)} requests {what}, {details[0]}" for what, details in by_fault.items()]
+    return faults + caching.problems(good)
 
 
-def _faults(job: Job, timing: Timing) -> Iterator[_Fault]:
+def _faults(job: Job, timing: Timing) -> Iterator[tuple[str, str]]:
+    """What the request did wrong, and the detail."""
     read, written = timing.input_tokens, timing.output_tokens
     if read is None or written is None:
         yield "came without usage", "so their token counts are unknown"

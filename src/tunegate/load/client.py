@@ -1,15 +1,21 @@
-"""The HTTP client for all requests to a server that are not timed."""
+"""The HTTP client for all requests to a server that are not timed, and what is asked before a load."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import httpx
+
+from tunegate.errors import InputError, InvalidError
+from tunegate.load.checks import remedy
+from tunegate.load.job import Job
 
 
 def client_for(
     url: str, api_key: str | None, *, timeout: float, headers: Mapping[str, str] | None = None
 ) -> httpx.Client:
-    all_headers = httpx.Headers({"Authorization": f"Bearer {api_key}"} if api_key else {})
-    all_headers.update(headers)
+    all_headers = httpx.Headers(headers)
+    if api_key:
+        all_headers.setdefault("Authorization", f"Bearer {api_key}")
     return httpx.Client(
         base_url=url,
         headers=all_headers,
@@ -19,3 +25,42 @@ def client_for(
         # llama.cpp drops connections that are used twice.
         limits=httpx.Limits(max_keepalive_connections=0),
     )
+
+
+def first_model(job: Job, client: httpx.Client) -> str:
+    try:
+        reply = client.get(f"{job.api_root}/models")
+    except httpx.HTTPError as error:
+        raise InvalidError(f"cannot connect to {job.url}: {error}{remedy(job, str(error))}") from error
+    try:
+        return str(reply.json()["data"][0]["id"])
+    except (ValueError, LookupError, TypeError) as error:
+        advice = "Check the URL, or give --model"
+        if reply.status_code in (401, 403):
+            advice = "Check --api-key, or send a --header"
+        elif reply.has_redirect_location:
+            advice = f"It redirects to {reply.headers['Location']}"
+        raise InputError(f"{reply.url} named no model (HTTP {reply.status_code}). {advice}.") from error
+
+
+def refuse_too_long(job: Job, client: httpx.Client) -> None:
+    """A server that does not tell its context length is taken at its word: what it refuses makes the run invalid."""
+    if not job.content.rows or not (limit := _context_length(job, client)):
+        return
+    lengths = [row.input_len + row.output_len for row in job.content.rows]
+    if too_long := sum(length > limit for length in lengths):
+        raise InputError(
+            f"{too_long:,} of the trace's {len(lengths):,} requests are too long for the server's context of "
+            f"{limit:,} tokens: the longest needs {max(lengths):,}. Give the server more, or leave them out with "
+            f"--max-context {limit} (max_context in a case)"
+        )
+
+
+def _context_length(job: Job, client: httpx.Client) -> int | None:
+    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        models = client.get(f"{job.api_root}/models").json()["data"]
+        model = next((entry for entry in models if entry.get("id") == job.model), models[0])
+        if model.get("owned_by") == "llamacpp":
+            return int(client.get("/props").json()["default_generation_settings"]["n_ctx"])
+        return int(model["max_model_len"])
+    return None

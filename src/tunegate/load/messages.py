@@ -19,47 +19,37 @@ _GRAMMARS = (
 _STOPS = ("stop", "stop_token_ids")
 
 
-def _has_grammar(asked: Mapping[str, Any]) -> bool:
-    is_formatted = asked.get("response_format") not in (None, {}, {"type": "text"})
-    return is_formatted or any(asked.get(key) for key in _GRAMMARS)
-
-
-def _may_end_early(asked: Mapping[str, Any]) -> bool:
-    return _has_grammar(asked) or asked.get("ignore_eos") is False or any(asked.get(key) for key in _STOPS)
-
-
 class Framing:
     """What all of a job's requests have in common."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self.head = job, _request_head(job)
-        self._brackets = (b'"messages":[', b"]") if job.endpoint == "chat" else (b'"prompt":', b"")
-        self._usual_opening = self._opening({})
-        self._usually_may_end_early = _may_end_early(job.workload.extra_body)
+        self._job, self._head = job, _request_head(job)
+        around_prompt = b'"messages":[%b]' if job.endpoint == "chat" else b'"prompt":%b'
+        self._body = b"%b," + around_prompt + b',"max_tokens":%d}'
+        self._usual = self._opening({})
 
-    def _opening(self, request_fields: Mapping[str, Any]) -> bytes:
+    def message(self, request: Request, prompt: bytes) -> tuple[bytes, bool]:
+        """The whole HTTP message, and whether its reply may end early."""
+        opening, may_end_early = self._opening(request.fields) if request.fields else self._usual
+        body = self._body % (opening, prompt, request.output_len)
+        return b"%b%d\r\n\r\n%b" % (self._head, len(body), body), may_end_early
+
+    def _opening(self, request_fields: Mapping[str, Any]) -> tuple[bytes, bool]:
         job = self._job
         fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
-        asked = {**request_fields, **job.workload.extra_body}
         fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields}
+        asked = {**request_fields, **job.workload.extra_body}
         if asked.keys() & _BRING_A_GRAMMAR:
             fields.pop("grammar", None)
-        if _has_grammar(asked):
+        is_formatted = asked.get("response_format") not in (None, {}, {"type": "text"})
+        if has_grammar := is_formatted or any(map(asked.get, _GRAMMARS)):
             # No token may follow a grammar's end. Made to go on, a server aborts or counts tokens that it never made.
             del fields["ignore_eos"]
         fields |= asked
         if fields.get("ignore_eos") is None:
             fields.pop("ignore_eos", None)  # for a server that refuses a field it does not know
-        return msgspec.json.encode(fields)[:-1] + b"," + self._brackets[0]
-
-    def may_end_early(self, request: Request) -> bool:
-        if not request.fields:
-            return self._usually_may_end_early
-        return _may_end_early({**request.fields, **self._job.workload.extra_body})
-
-    def body(self, request: Request, prompt: bytes) -> bytes:
-        opening = self._opening(request.fields) if request.fields else self._usual_opening
-        return b'%b%b%b,"max_tokens":%d}' % (opening, prompt, self._brackets[1], request.output_len)
+        may_end_early = has_grammar or asked.get("ignore_eos") is False or any(map(asked.get, _STOPS))
+        return msgspec.json.encode(fields)[:-1], may_end_early
 
 
 class Conversation:
@@ -75,24 +65,20 @@ class Conversation:
     def ask(self, request: Request, *, goes_on: bool) -> tuple[bytes, Timing]:
         """The whole HTTP message, and what is expected of its reply."""
         added = request.prompt()
-        timing = Timing(
-            request.input_len,
-            request.output_len,
-            new_share=request.new_share,
-            own_tokens=request.own_tokens,
-            may_end_early=self._framing.may_end_early(request),
-            is_follow_up=bool(self._said),
-        )
         prompt = self._said + added
-        if timing.is_follow_up and request.input_len:
+        timing = Timing(request.input_len, request.output_len, own_tokens=request.own_tokens)
+        message, timing.may_end_early = self._framing.message(request, prompt)
+        timing.is_follow_up = bool(self._said)
+        if not timing.is_follow_up:
+            timing.new_share = request.new_share
+        elif request.input_len:
             timing.asked_input = self._tokens + request.input_len
             timing.new_share = request.input_len / timing.asked_input
-        elif timing.is_follow_up:
+        else:
             timing.new_share = len(added) / len(prompt)
         if goes_on:
             self._said = prompt
-        body = self._framing.body(request, prompt)
-        return b"%b%d\r\n\r\n%b" % (self._framing.head, len(body), body), timing
+        return message, timing
 
     def hear(self, timing: Timing, reply: Reply) -> None:
         """Clients drop the reasoning from a history. A reply that has nothing else stands in for its answer."""

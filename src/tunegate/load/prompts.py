@@ -4,7 +4,6 @@ import random
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Protocol
 
 from tunegate.errors import InputError
 from tunegate.load.job import Tokenised
@@ -28,11 +27,6 @@ UNIQUE_WITHIN = 4
 Passage = tuple[bytes, memoryview]
 # Gives a number below the one that it is given.
 Pick = Callable[[int], int]
-
-
-class Passages(Protocol):
-    def cut(self, number: int, length: int, pick: Pick, *, opens: bool = True) -> Passage:
-        """`opens` is False for a passage that follows another in its prompt."""
 
 
 class RandomPassages:
@@ -59,25 +53,28 @@ class NaturalPassages:
             self._places[token].append(place)
         self._starts = starts = list(self._places)
         draw.shuffle(starts)
-        digits = next((n for n in range(1, UNIQUE_WITHIN + 1) if len(starts) ** n >= count), None)
-        if digits is None:
+        if len(starts) ** UNIQUE_WITHIN < count:
             raise InputError(f"The text has {len(starts)} different tokens, too few for {count:,} different prompts.")
-        self._digits = digits
+        self._digits = 1
+        while len(starts) ** self._digits < count:
+            self._digits += 1
         units = [b",%d" % token for token in text.tokens]
         self._offsets = [0, *accumulate(map(len, units))]
         # A passage that reaches the end of the text goes on at its start.
         self._pool = memoryview(b"".join(units) * (2 + longest // len(units)))
 
     def cut(self, number: int, length: int, pick: Pick, *, opens: bool = True) -> Passage:
+        """`opens` is False for a passage that follows another in its prompt, and so gets no BOS."""
         starts, offsets = self._starts, self._offsets
-        *lead_in, first = [starts[number // len(starts) ** place % len(starts)] for place in range(self._digits)]
-        head = [token for token in (self._bos if opens else None, *lead_in, first) if token is not None][:length]
-        places = self._places[first]
+        head = [starts[number // len(starts) ** place % len(starts)] for place in range(self._digits)]
+        places = self._places[head[-1]]
+        if opens and self._bos is not None:
+            head.insert(0, self._bos)
+        del head[length:]
         begin = places[pick(len(places))] + 1
         laps, end = divmod(begin + length - len(head), len(offsets) - 1)
-        return b"".join(b",%d" % token for token in head), self._pool[
-            offsets[begin] : laps * offsets[-1] + offsets[end]
-        ]
+        rest = self._pool[offsets[begin] : laps * offsets[-1] + offsets[end]]
+        return b"".join(b",%d" % token for token in head), rest
 
 
 def fixed_pick(number: int) -> Pick:

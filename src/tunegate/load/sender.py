@@ -18,7 +18,7 @@ from tunegate.load.job import Job, Result, Timing
 from tunegate.load.messages import Conversation, Framing
 from tunegate.load.stream import Reply, StreamReader
 from tunegate.load.traffic import Schedule
-from tunegate.load.traffic.base import Session
+from tunegate.load.traffic.base import Request, Session
 from tunegate.system import signals
 from tunegate.system.clocks import ArmClock
 
@@ -28,8 +28,6 @@ _SPARE_FILES = 64
 _CHECK_SECONDS = 0.5
 # A request's connection and body are made this long before its time, so that a burst leaves together.
 _LEAD_SECONDS = 0.1
-
-_InFlight = tuple[Connection, "asyncio.Future[None]"]
 
 
 def send(job: Job, wait_for_start: Callable[[], None], progress: Callable[[int], None]) -> Result:
@@ -65,9 +63,9 @@ async def _run(
     watch = asyncio.create_task(sender.watch(progress))
     if job.shard == 0 and schedule.warmup:
         await sender.send_in_turn(schedule.warmup, min(job.streams, len(schedule.warmup)))
-        if failed := next((timing for timing in sender.timings if timing.error), None):
-            # The timed requests would only fail in the same way.
-            raise WarmupError(failed.error + remedy(job, failed.error, failed.status))
+        for timing in sender.timings:
+            if timing.error:  # the timed requests would only fail in the same way
+                raise WarmupError(timing.error + remedy(job, timing.error, timing.status))
     streams = len(range(job.shard, job.streams, job.shards))
     await sender.connect_ahead(1 if job.is_open_loop else streams)
     wait_for_start()
@@ -177,11 +175,11 @@ class _Sender:
 
     def _end_stalled(self, now: float) -> None:
         limit = self._job.stall_seconds
-        for connection in list(self._open):
+        for connection in self._open:
             connection.take_counted()
-        timings = {connection: connection.reader.timing for connection in self._open}
-        self._last_progress = max([self._last_progress, *(t.last_token or 0 for t in timings.values())])
-        for connection, timing in timings.items():
+            self._last_progress = max(self._last_progress, connection.reader.timing.last_token or 0)
+        for connection in self._open:
+            timing = connection.reader.timing
             # A request that is still queued in the engine has not stalled while others advance.
             if now - (timing.last_token or max(timing.sent, self._last_progress)) > limit:
                 connection.fail(f"stalled: no token for {limit:g} s")
@@ -219,28 +217,28 @@ class _Sender:
         conversation = Conversation(self._framing)
         for number, request in enumerate(session.requests, 1):
             later = session.requests[number:]
-            message, timing = conversation.ask(request, goes_on=bool(later))
-            reader = StreamReader(timing, Reply() if later else None)
-            in_flight = await self._send(message, reader, due)
-            del message
-            await self._finish(in_flight, timing)
+            reply = Reply() if later else None
+            timing = await self._exchange(conversation, request, reply, due)
+            self.timings.append(timing)
             if timing.error:
                 error = self._given_up or "not sent, because an earlier turn had failed"
                 self.timings += [Timing(unsent.input_len, unsent.output_len, error=error) for unsent in later]
                 break
-            if reader.reply is None:
+            if reply is None:
                 break
             think_time = self._job.workload.think_time
             if self.now() + think_time >= self.deadline:
                 return True
-            conversation.hear(timing, reader.reply)
+            conversation.hear(timing, reply)
             due = timing.ended + think_time if think_time else None
             await self._sleep_until((due or 0) - _LEAD_SECONDS)
         return False
 
-    async def _send(self, message: bytes, reader: StreamReader, due: float | None) -> _InFlight | None:
-        """None if it could not be sent, and then its timing has the error."""
-        timing = reader.timing
+    async def _exchange(
+        self, conversation: Conversation, request: Request, reply: Reply | None, due: float | None
+    ) -> Timing:
+        message, timing = conversation.ask(request, goes_on=reply is not None)
+        reader = StreamReader(timing, reply)
         try:
             connection = self._spare.pop() if self._spare else None
             if due is not None and not self._given_up:
@@ -252,25 +250,21 @@ class _Sender:
             timing.error = f"cannot connect to {self._job.url}: {error.strerror or 'timed out'}"
             if isinstance(error, TimeoutError):
                 self._given_up = timing.error
-            return None
+            return timing
         if self._given_up or connection is None:
             timing.error = self._given_up
             if connection:
                 connection.close()
-            return None
+            return timing
         timing.sent = self.now() if due is None else due
         ended = connection.send(message, reader)
         if due is not None and self.lead:
             timing.send_delay = self.now() - due
         self._open.add(connection)
         self._note_in_flight()
-        return connection, ended
-
-    async def _finish(self, in_flight: _InFlight | None, timing: Timing) -> None:
-        if in_flight:
-            connection, ended = in_flight
-            await ended
-            self._open.remove(connection)
-            self._note_in_flight()
-            self._last_progress = max(self._last_progress, timing.last_token or 0)
-        self.timings.append(timing)
+        del message  # a long prompt is not held while its reply streams
+        await ended
+        self._open.remove(connection)
+        self._note_in_flight()
+        self._last_progress = max(self._last_progress, timing.last_token or 0)
+        return timing

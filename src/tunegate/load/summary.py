@@ -50,17 +50,7 @@ def summarise(job: Job, results: Sequence[Result]) -> Measurement:
         metrics |= {"duration": duration, "request_throughput": len(good) / duration}
         if goodput:
             metrics["request_goodput"] = within_limits / duration
-        if all(t.input_tokens is not None and t.output_tokens is not None for t in good):
-            read, written = sum(t.input_tokens or 0 for t in good), sum(t.output_tokens or 0 for t in good)
-            metrics |= {
-                "total_input_tokens": read,
-                "total_output_tokens": written,
-                "std_input_len": pstdev(t.input_tokens or 0 for t in good),
-                "std_output_len": pstdev(t.output_tokens or 0 for t in good),
-                "output_throughput": written / duration,
-                "total_token_throughput": (read + written) / duration,
-                **caching.metrics(job, good),
-            }
+        metrics |= _of_tokens(job, good, duration)
     for name, values in series.items():
         if ordered := sorted(values):
             metrics |= {f"mean_{name}_ms": fmean(ordered), f"median_{name}_ms": median(ordered)}
@@ -78,9 +68,27 @@ def summarise(job: Job, results: Sequence[Result]) -> Measurement:
     }
     return Measurement(
         metrics=metrics,
-        problems=checks.problems(job, timings, metrics),
+        problems=checks.failures(job, timings) + checks.wrong_work(job, timings) + checks.client_problems(metrics),
         warnings=checks.warnings(job, timings, metrics),
         ttft_ms=[round(value, 3) for value in series["ttft"]],
         tpot_ms=[round(value, 3) for value in series["tpot"]],
         e2el_ms=[round(value, 3) for value in series["e2el"]],
     )
+
+
+def _of_tokens(job: Job, good: Sequence[Timing], duration: float) -> dict[str, float]:
+    read, written = [], []
+    for timing in good:
+        if timing.input_tokens is None or timing.output_tokens is None:
+            return {}
+        read.append(timing.input_tokens)
+        written.append(timing.output_tokens)
+    return {
+        "total_input_tokens": sum(read),
+        "total_output_tokens": sum(written),
+        "std_input_len": pstdev(read),
+        "std_output_len": pstdev(written),
+        "output_throughput": sum(written) / duration,
+        "total_token_throughput": (sum(read) + sum(written)) / duration,
+        **caching.metrics(job, good),
+    }

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from tunegate.load.job import Job
 from tunegate.load.traffic.base import Session, Traffic
@@ -30,8 +30,8 @@ class Schedule:
         sessions = traffic.sessions()
         if job.workload.request_rate and not job.workload.trace:
             sessions = _arriving(sessions, job.workload, draw)
-        if job.is_open_loop and job.workload.duration:
-            sessions = _until(sessions, job.workload.duration)
+        if job.is_open_loop and (duration := job.workload.duration):
+            sessions = takewhile(lambda session: session.at < duration, sessions)
         share = islice(sessions, job.shard, None, job.shards)
         # Made before the clock starts, unless the server's speed decides how many there are.
         self.timed: Iterable[Session] = list(share) if job.requests or job.is_open_loop else share
@@ -44,10 +44,3 @@ def _arriving(sessions: Iterator[Session], workload: Workload, draw: random.Rand
         # The rate is that of requests, so a longer conversation is followed by a longer gap.
         rate, shape = (workload.request_rate or 0) / len(session.requests), workload.burstiness
         at += draw.expovariate(rate) if shape == 1 else draw.gammavariate(shape, 1 / (rate * shape))
-
-
-def _until(sessions: Iterator[Session], seconds: float) -> Iterator[Session]:
-    for session in sessions:
-        if session.at >= seconds:
-            return
-        yield session

@@ -2,12 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from tunegate.load.job import Job
-from tunegate.load.prompts import UNIQUE_WITHIN, NaturalPassages, Passage, Passages, RandomPassages
+from tunegate.load.prompts import UNIQUE_WITHIN, NaturalPassages, Passage, RandomPassages
 
 # Of a warm-up request, where the workload gives no lengths.
 WARMUP_LENGTH = 32
@@ -38,22 +37,19 @@ class Traffic(Protocol):
     def sessions(self) -> Iterator[Session]: ...
 
 
-def passages_for(job: Job, draw: random.Random, longest: int, count: int) -> Passages:
+def passages_for(job: Job, draw: random.Random, longest: int, count: int) -> NaturalPassages | RandomPassages:
     if job.natural:
         return NaturalPassages(draw, longest, job.natural, count)
     return RandomPassages(draw, longest, ids=job.sends_ids)
 
 
-def prompt_of(job: Job) -> Callable[[Iterable[Passage]], bytes]:
-    """Gives the function that joins passages into this job's kind of prompt."""
+def prompt_of(job: Job, passages: Iterable[Passage]) -> bytes:
     if job.sends_ids:
-        return partial(_joined, b"[", b"]")
-    if job.endpoint == "chat":
-        return partial(_joined, b'{"role":"user","content":"', b'"}')
-    return partial(_joined, b'"', b'"')
-
-
-def _joined(opening: bytes, closing: bytes, passages: Iterable[Passage]) -> bytes:
+        opening, closing = b"[", b"]"
+    elif job.endpoint == "chat":
+        opening, closing = b'{"role":"user","content":"', b'"}'
+    else:
+        opening = closing = b'"'
     parts: Iterable[bytes | memoryview] = chain.from_iterable(passages)
     first, *rest = parts
     return b"".join((opening, first[1:], *rest, closing))

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
+from itertools import chain, count
 
 from tunegate.load.job import Job
 from tunegate.load.prompts import Passage, fixed_pick
@@ -14,7 +14,7 @@ from tunegate.readers.traces import BLOCK_TOKENS, TraceRow
 
 class Replayed:
     def __init__(self, job: Job, draw: random.Random) -> None:
-        self._workload, self._rows, self._prompt = job.workload, job.content.rows, prompt_of(job)
+        self._workload, self._rows, self._prompt = job.workload, job.content.rows, partial(prompt_of, job)
         self._numbers = count(job.workload.warmup)
         # An id stands for the same block only behind the same blocks, so they form a tree.
         nodes: dict[tuple[int, int], int] = {}
@@ -42,7 +42,7 @@ class Replayed:
         speed = self._workload.speed
         if self._workload.request_rate:
             speed = self._workload.request_rate * self._rows[-1].at / (len(self._rows) - 1)
-        users = Counter(number for path in self._paths for number in path)
+        users = Counter(chain.from_iterable(self._paths))
         seen: dict[int, int] = {}  # the longest that each passage has been
         for row, path in zip(self._rows, self._paths, strict=True):
             new = unshared = 0

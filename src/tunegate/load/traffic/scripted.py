@@ -25,7 +25,8 @@ class Scripted:
     def __init__(self, job: Job, draw: random.Random) -> None:
         self._job, self._draw, self._is_chat = job, draw, job.endpoint == "chat"
         self._drawn = Drawn(job, draw)
-        self._marks = {ids: mark(draw, ids=ids) if job.marks_prompts else [] for ids in (False, True)}
+        if job.marks_prompts:
+            self._words, self._ids = mark(draw, ids=False), mark(draw, ids=True)
 
     def warmups(self) -> Iterator[Request]:
         return self._drawn.warmups()
@@ -60,9 +61,9 @@ class Scripted:
     def _marked(self, turn: Turn) -> Turn:
         if not self._job.marks_prompts:
             return turn
-        words = f"{b' '.join(self._marks[False]).decode()}\n"
+        words = f"{b' '.join(self._words).decode()}\n"
         if isinstance(turn.prompt, list):
-            return msgspec.structs.replace(turn, prompt=[*map(int, self._marks[True]), *turn.prompt])
+            return msgspec.structs.replace(turn, prompt=[*map(int, self._ids), *turn.prompt])
         if turn.prompt:
             return msgspec.structs.replace(turn, prompt=words + turn.prompt)
         first, *rest = turn.messages
@@ -89,8 +90,10 @@ def _shared_lengths(contents: Sequence[_Content]) -> list[tuple[int, int]]:
     """
     order = sorted(range(len(contents)), key=lambda n: (isinstance(contents[n], list), contents[n]))
     before = [0, *(_common(contents[one], contents[other]) for one, other in pairwise(order)), 0]
-    lengths = {number: (before[place], max(before[place : place + 2])) for place, number in enumerate(order)}
-    return [lengths[number] for number in range(len(contents))]
+    lengths = [(0, 0)] * len(contents)
+    for place, number in enumerate(order):
+        lengths[number] = before[place], max(before[place : place + 2])
+    return lengths
 
 
 def _common(one: _Content, other: _Content) -> int:
