@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from tunegate import Arm, Case, Hardware, Task
-from tunegate.accuracy import mmlu, protocols
+from tunegate.accuracy import mmlu
 from tunegate.plugin import case_fixture
 
 ARM = Arm(
@@ -30,7 +30,7 @@ def write_task(folder: Path) -> None:
     folder.mkdir(parents=True)
     with (folder / "questions.jsonl").open("w") as file:
         for each in mmlu.draw(mmlu.load(), TASK.n, TASK.seed):
-            row = {"id": each.id, "prompt": protocols.one_token_prompt(each), "right": mmlu.LETTERS.index(each.answer)}
+            row = {"id": each.id, "prompt": each.one_token_prompt(), "right": mmlu.LETTERS.index(each.answer)}
             print(json.dumps(row), file=file)
     task = {
         "task": "mmlu_500",

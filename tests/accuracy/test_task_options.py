@@ -1,6 +1,9 @@
 """A task's stop strings and limits, on a server that keeps vLLM's rules, and the score that arms must beat."""
 
 import json
+import tempfile
+from functools import partial
+from pathlib import Path
 
 import httpx
 import pytest
@@ -19,13 +22,11 @@ SIX_STOPS = ["Q:", "</s>", "<|im_end|>", "<eos>", "\n\n", "END"]
 @pytest.fixture
 def ask_task(tmp_path, monkeypatch):
     """Runs an lm-eval task on a server whose model writes `text` until a stop string or the limit ends it."""
-    monkeypatch.setenv("TUNEGATE_TASKS", str(tmp_path))
     monkeypatch.setattr("datasets.config.HF_UPDATE_DOWNLOAD_COUNTS", False)
     # lm-eval's own thousands of task files take seconds to index.
     from lm_eval.tasks import TaskManager
 
-    catalogue = "tunegate.accuracy.harness._catalogue"
-    monkeypatch.setattr(catalogue, lambda folder: TaskManager(include_path=folder, include_defaults=False))
+    monkeypatch.setattr("tunegate.accuracy.harness.TaskManager", partial(TaskManager, include_defaults=False))
 
     def ask(options, text="yes", targets=("yes", "yes", "no"), **fields):
         rows = [json.dumps({"q": f"Question {number}", "a": target}) for number, target in enumerate(targets)]
@@ -40,7 +41,10 @@ def ask_task(tmp_path, monkeypatch):
             "generation_kwargs": options,
             "metric_list": [{"metric": "exact_match"}],
         }
-        (tmp_path / "own.yaml").write_text(json.dumps(definition))
+        # A folder of tasks is indexed only once.
+        folder = Path(tempfile.mkdtemp(dir=tmp_path))
+        (folder / "own.yaml").write_text(json.dumps(definition))
+        monkeypatch.setenv("TUNEGATE_TASKS", str(folder))
         limits = set()
 
         def handle(request):

@@ -10,8 +10,7 @@ import msgspec
 
 from tunegate import TunegateError, Workload
 from tunegate.accuracy.asker import read_reply
-from tunegate.accuracy.letters import stated_letter
-from tunegate.accuracy.protocols import likeliest_letter
+from tunegate.accuracy.letters import likeliest_letter, stated_letter
 from tunegate.cli.output import to_json
 from tunegate.engines import read_any_log
 from tunegate.errors import InputError

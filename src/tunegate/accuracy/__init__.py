@@ -15,7 +15,9 @@ def checks(task: Task) -> list[Callable[[], None]]:
     """Each fetches nothing, and raises as `prepare` would."""
     if task.name == "drift":
         return []
-    return [partial(_require_lm_eval, task), *([mmlu.check] if task.name == "mmlu" else [])]
+    if task.name == "mmlu":
+        return [partial(_require_lm_eval, task), mmlu.check]
+    return [partial(_require_lm_eval, task)]
 
 
 def _require_lm_eval(task: Task) -> None:

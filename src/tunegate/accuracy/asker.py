@@ -24,9 +24,6 @@ _REPLY_SECONDS = 1800
 # vLLM refuses more, as OpenAI's API does. Replies are cut at the others here.
 _MAX_STOP_STRINGS = 4
 
-# Gives a text prompt in the form that the server should get.
-Encode = Callable[[str], str | list[int]]
-
 
 class Reply(Versioned, kw_only=True, frozen=True):
     request: str  # its hash
@@ -50,14 +47,17 @@ class Asker:
     journal: Path
     concurrency: int
     progress: Callable[[int, int], None]
-    encode: Encode = str
+    encode: Callable[[str], str | list[int]] = str  # gives a text prompt in the form that the server should get
     respondent: str = ""  # stands for the arm. What the journal has from another one is asked again
 
     def ask(self, requests: Sequence[dict[str, Any]]) -> list[Reply]:
-        requests = [self._encoded(request) for request in requests]
-        keys = [digest([number, request, self.respondent]) for number, request in enumerate(requests)]
-        replies = self._journalled()
-        unasked = [(key, request) for key, request in zip(keys, requests, strict=True) if key not in replies]
+        replies, keys, unasked = self._journalled(), [], []
+        for number, request in enumerate(requests):
+            if "prompt" in request:
+                request = request | {"prompt": self.encode(request["prompt"])}
+            keys.append(digest([number, request, self.respondent]))
+            if keys[-1] not in replies:
+                unasked.append((keys[-1], request))
         pending = len(unasked)
         # Python waits at exit for an executor's threads, and so for a reply that may never come. Not for this pool's.
         with ThreadPool(self.concurrency) as pool, self.journal.open("ab", buffering=0) as journal:
@@ -76,11 +76,6 @@ class Asker:
         if aborted := sum(was_aborted(replies[key].finish_reason) for key in keys):
             raise InvalidError(f"{aborted} of {len(keys)} requests were aborted by the server, and are no answers")
         return [replies[key] for key in keys]
-
-    def _encoded(self, request: dict[str, Any]) -> dict[str, Any]:
-        if "prompt" not in request:
-            return request
-        return request | {"prompt": self.encode(request["prompt"])}
 
     def _journalled(self) -> dict[str, Reply]:
         if not self.journal.exists():

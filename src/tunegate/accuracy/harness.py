@@ -5,13 +5,12 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
-from tunegate.accuracy import protocols
 from tunegate.accuracy.asker import Asker, Reply, digest, next_token
-from tunegate.accuracy.letters import stated_letter
+from tunegate.accuracy.letters import likeliest_letter, stated_letter
 from tunegate.accuracy.mmlu import Question
 from tunegate.errors import InputError, UnavailableError, unknown
 from tunegate.model.cases import Task
@@ -34,27 +33,32 @@ _NOT_PARSED = "[invalid]"  # what lm-eval's filters give
 
 
 class _Server(LM):  # type: ignore[misc]
-    def __init__(
-        self,
-        asker: Asker,
-        request: Callable[[str, dict[str, Any]], dict[str, Any]],
-        read: Callable[[Reply], str],
-    ) -> None:
+    def __init__(self, asker: Asker, task: Task) -> None:
         super().__init__()
-        self._asker, self._request, self._read = asker, request, read
+        self._asker, self._task = asker, task
         self.requests: list[dict[str, Any]] = []
         self.replies: list[Reply] = []
-
-    def was_cut_off(self, number: int, task: Task) -> bool:
-        """By our limit or by the context. A limit that an lm-eval task sets itself is part of how that task scores."""
-        request = self.requests[number]
-        is_ours = "messages" in request or ("logprobs" not in request and request["max_tokens"] == task.max_tokens)
-        return is_ours and hit_the_limit(self.replies[number].finish_reason)
 
     def generate_until(self, requests: Sequence[Any]) -> list[str]:
         self.requests = [self._request(*request.args) for request in requests]
         self.replies = self._asker.ask(self.requests)
-        return [self._read(reply) for reply in self.replies]
+        return list(map(self._read, self.replies))
+
+    def _request(self, prompt: str, options: dict[str, Any]) -> dict[str, Any]:
+        task = self._task
+        if task.name != "mmlu":
+            limit = min(task.max_tokens, normalize_gen_kwargs(options)["max_gen_toks"])
+            return {"prompt": prompt, "max_tokens": limit, "stop": options.get("until", [])}
+        if task.protocol == "one-token":
+            return next_token(prompt)
+        return {"messages": [{"role": "user", "content": prompt}], "max_tokens": task.max_tokens}
+
+    def _read(self, reply: Reply) -> str:
+        if self._task.name != "mmlu":
+            return reply.text
+        if self._task.protocol == "one-token":
+            return likeliest_letter(reply.distribution) or _NOT_PARSED
+        return stated_letter(reply.text) or _NOT_PARSED
 
     def loglikelihood(self, requests: Sequence[Any]) -> None:
         raise InputError("Only generative tasks can be run: llama.cpp gives no prompt log-probabilities.")
@@ -62,8 +66,8 @@ class _Server(LM):  # type: ignore[misc]
     loglikelihood_rolling = loglikelihood
 
 
-def _evaluate(server: _Server, asked: Task, task: Any, rows: Sequence[int], ids: Sequence[str]) -> Evaluation:
-    name = task.config.task
+def _evaluate(asked: Task, task: Any, rows: Sequence[int], ids: Sequence[str], asker: Asker) -> Evaluation:
+    server, name = _Server(asker, asked), task.config.task
     task.set_fewshot_seed(seed=0)  # each arm must get the same examples
     # The Asker shows the progress.
     with warnings.catch_warnings(action="ignore"), patch("lm_eval.api.task.tqdm", lambda items, **_: items):
@@ -72,11 +76,13 @@ def _evaluate(server: _Server, asked: Task, task: Any, rows: Sequence[int], ids:
         )["samples"][name]
     answers = []
     # The samples of the task's first filter come first.
-    for number, (question, sample, reply) in enumerate(zip(ids, logged, server.replies, strict=False)):
+    for question, sample, request, reply in zip(ids, logged, server.requests, server.replies, strict=False):
         metric, choice = sample["metrics"][0], str(sample["filtered_resps"][0]).strip()
         if sample[metric] not in (0, 1):
             raise InputError(f"The first metric of {name}, {metric}, is not 0 or 1 for each question.")
-        cut_off = server.was_cut_off(number, asked)
+        # By our limit or by the context. A limit that an lm-eval task sets itself is part of how that task scores.
+        is_our_limit = "logprobs" not in request and request["max_tokens"] == asked.max_tokens
+        cut_off = is_our_limit and hit_the_limit(reply.finish_reason)
         answers.append(
             Answer(
                 id=question,
@@ -102,8 +108,7 @@ def _commonest_share(answers: Sequence[Answer], task: Task) -> float:
 
 
 def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Evaluation]:
-    quick = task.protocol == "one-token"
-    word = protocols.one_token_prompt if quick else protocols.reasoning_prompt
+    word = Question.one_token_prompt if task.protocol == "one-token" else Question.reasoning_prompt
     rows = datasets.Dataset.from_list([{"prompt": word(question), "answer": question.answer} for question in questions])
     built = ConfigurableTask(
         config={
@@ -118,17 +123,7 @@ def mmlu_task(task: Task, questions: Sequence[Question]) -> Callable[[Asker], Ev
             "metric_list": [{"metric": "acc", "aggregation": "mean", "higher_is_better": True}],
         }
     )
-
-    def request(prompt: str, _: dict[str, Any]) -> dict[str, Any]:
-        chat = {"messages": [{"role": "user", "content": prompt}], "max_tokens": task.max_tokens}
-        return next_token(prompt) if quick else chat
-
-    def read(reply: Reply) -> str:
-        letter = protocols.likeliest_letter(reply.distribution) if quick else stated_letter(reply.text)
-        return letter or _NOT_PARSED
-
-    ids = [question.id for question in questions]
-    return lambda asker: _evaluate(_Server(asker, request, read), task, built, range(len(ids)), ids)
+    return partial(_evaluate, task, built, range(len(questions)), [question.id for question in questions])
 
 
 @cache
@@ -155,10 +150,4 @@ def named_task(task: Task) -> Callable[[Asker], Evaluation]:
         raise InputError(f"n is {task.n}, and {task.name} has only {len(built.eval_docs)} questions.")
     # Sorted, or lm-eval mislabels them.
     rows = sorted(random.Random(task.seed).sample(range(len(built.eval_docs)), task.n))
-
-    def request(prompt: str, options: dict[str, Any]) -> dict[str, Any]:
-        limit = min(task.max_tokens, normalize_gen_kwargs(options)["max_gen_toks"])
-        return {"prompt": prompt, "max_tokens": limit, "stop": options.get("until", [])}
-
-    ids = [str(row) for row in rows]
-    return lambda asker: _evaluate(_Server(asker, request, lambda reply: reply.text), task, built, rows, ids)
+    return partial(_evaluate, task, built, rows, list(map(str, rows)))

@@ -2,6 +2,9 @@
 
 import re
 
+from tunegate.accuracy.mmlu import LETTERS
+from tunegate.model.records import Distribution
+
 # An answer comes at the end, and this keeps the time bounded on a reply that runs away.
 _MAX_READ = 20_000
 _THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|</seed:think>|\[/THINK\]|◁/think▷|<channel\|>|<\|channel\|>final")
@@ -56,6 +59,14 @@ _NOT_ALONE = re.compile(
     rf"| ?(?:,|&|,? ?and\b){_ANOTHER}[)\]}}]?(?= ?(?:[.,;]|(?:or|and|are|both|together)\b|$)))",
     re.MULTILINE,
 )
+
+
+def likeliest_letter(distribution: Distribution) -> str | None:
+    # With a space before it, as it follows "Answer:". Some tokenisers print that space as U+2581, or drop it.
+    for space in (" ", "\u2581", ""):
+        if offered := [letter for letter in LETTERS if space + letter in distribution]:
+            return max(offered, key=lambda letter: distribution[space + letter])
+    return None
 
 
 def stated_letter(reply: str) -> str | None:

@@ -1,10 +1,9 @@
-"""MMLU's test questions, from the hub or a folder, and a draw that depends on neither."""
+"""MMLU's test questions, from the hub or a folder, a draw that depends on neither, and their wording."""
 
 import csv
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,10 +27,23 @@ class Question:
     choices: Sequence[str]
     answer: str
 
+    def one_token_prompt(self) -> str:
+        topic = self.subject.replace("_", " ")
+        return f"An exam question in {topic}, with one right option.\n\n{self._listing()}\nAnswer:"
+
+    def reasoning_prompt(self) -> str:
+        return (
+            f"{self._listing()}\n\nExactly one option is right. Work out which, showing your reasoning. "
+            'Then finish with a line of its own that reads "Answer: X", with the letter of that option for X.'
+        )
+
+    def _listing(self) -> str:
+        return "{}\nA. {}\nB. {}\nC. {}\nD. {}".format(self.text, *self.choices)
+
 
 def load() -> list[Question]:
     folder = site.path("MMLU_DIR")
-    rows = list(read_folder(folder) if folder else _parquet_rows(_cached_copy() or _download()))
+    rows = list(read_folder(folder) if folder else _parquet_rows(Path(_from_the_hub(download=True))))
     if len(rows) != QUESTIONS:
         raise InputError(
             f"{folder or _HUB_FILE[0]} has {len(rows):,} test questions in {len({row[0] for row in rows})} "
@@ -44,9 +56,8 @@ def check() -> None:
     """Raises as `load` would, and downloads nothing."""
     if site.path("MMLU_DIR"):
         load()
-    elif not _cached_copy():
-        with _asking_the_hub():
-            pass
+    else:
+        _from_the_hub(download=False)
 
 
 def identify(rows: Sequence[Row]) -> list[Question]:
@@ -58,7 +69,8 @@ def identify(rows: Sequence[Row]) -> list[Question]:
         content = "\0".join(" ".join(cell.split()) for cell in cells)
         name = f"{subject}/{hashlib.sha256(content.encode()).hexdigest()[:8]}"
         seen[name] += 1
-        name += f"-{seen[name]}" if seen[name] > 1 else ""
+        if seen[name] > 1:
+            name += f"-{seen[name]}"
         questions.append(Question(name, subject, text, choices, answer))
     return questions
 
@@ -106,38 +118,22 @@ def _parquet_rows(path: Path) -> Iterator[Row]:
     except (ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable parquet file: {error}") from error
     for number, record in enumerate(records, 1):
-        cells = [
-            record.get("subject") or path.parent.name,
-            record.get("question"),
-            *(record.get("choices") or ()),
-        ]
+        cells = [record.get("subject") or path.parent.name, record.get("question"), *(record.get("choices") or ())]
         if len(cells) != 6 or not all(isinstance(c, str) for c in cells) or record.get("answer") not in range(4):
             raise InputError(f"{path}, row {number}: it needs a question, four choices and an answer from 0 to 3.")
         yield *cells, LETTERS[int(record["answer"])]
 
 
-def _cached_copy() -> Path | None:
+def _from_the_hub(*, download: bool) -> str:
+    """The file's path. Empty if it is there to be had, and was not downloaded."""
     import huggingface_hub as hub
 
-    cached = hub.try_to_load_from_cache(*_HUB_FILE, repo_type="dataset")
-    return Path(cached) if isinstance(cached, str) else None
-
-
-def _download() -> Path:
-    import huggingface_hub as hub
-
-    with _asking_the_hub():
-        return Path(hub.hf_hub_download(*_HUB_FILE, repo_type="dataset"))
-
-
-@contextmanager
-def _asking_the_hub() -> Iterator[None]:
-    import huggingface_hub as hub
-
+    if isinstance(cached := hub.try_to_load_from_cache(*_HUB_FILE, repo_type="dataset"), str):
+        return cached
     try:
         # A download retries for minutes where there is no network. This does not.
         hub.get_hf_file_metadata(hub.hf_hub_url(*_HUB_FILE, repo_type="dataset"), timeout=4)
-        yield
+        return hub.hf_hub_download(*_HUB_FILE, repo_type="dataset") if download else ""
     except Exception as error:  # the hub's HTTP library, and so its errors, differ between releases
         raise UnavailableError(
             f"MMLU could not be had from huggingface.co ({type(error).__name__}). Set TUNEGATE_MMLU_DIR to a "
