@@ -53,13 +53,13 @@ def test_a_few_prompts_of_a_large_array_take_little_memory(tmp_path, indent):
     assert peak_bytes(lambda: content_of(workload)) < 2_000_000
 
 
-@given(st.lists(st.text('a"\\[]{},\n\u00e9', min_size=1), min_size=1), st.integers(1, 9), st.sampled_from([None, 1]))
-def test_an_array_is_the_same_wherever_its_bytes_are_cut(tmp_path_factory, prompts, size, indent):
+@given(st.lists(st.text('a"\\[]{},\n\u00e9', min_size=1), min_size=1), st.sampled_from([None, 1]), st.data())
+def test_an_array_is_the_same_wherever_its_bytes_are_cut(tmp_path_factory, prompts, indent, data):
     path = tmp_path_factory.getbasetemp() / "array"
-    path.write_text(" \n" + json.dumps([{"prompt": text, "max_tokens": 123} for text in prompts], indent=indent))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tunegate.system.lines._CHUNK_BYTES", size)
-        scripts = content_of(Workload(prompts_file=path)).scripts
+    array = json.dumps([{"prompt": text, "max_tokens": 123} for text in prompts], indent=indent)
+    # Files are read in pieces of 64 KiB.
+    path.write_text("\n".rjust(2**16 - data.draw(st.integers(0, len(array)))) + array)
+    scripts = content_of(Workload(prompts_file=path)).scripts
     assert [(script.turns[0].prompt, script.turns[0].output_len) for script in scripts] == [(p, 123) for p in prompts]
 
 

@@ -48,12 +48,14 @@ def inspect(cli, tmp_path):
     st.text("ab\u00e9\r\n\u2028"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     st.sampled_from([bytes, gzip.compress]),
+    st.data(),
 )
-def test_lines_are_the_same_however_they_are_saved(tmp_path_factory, text, encoding, pack):
+def test_lines_are_the_same_however_they_are_saved(tmp_path_factory, text, encoding, pack, data):
+    # Files are read in pieces of 64 KiB, and the padding puts the end of one inside the text.
+    before_the_cut = data.draw(st.integers(0, len(text.encode(encoding))))
+    text = "x" * ((2**16 - before_the_cut) // (2 if encoding == "utf-16" else 1)) + text
     (path := tmp_path_factory.getbasetemp() / "lines").write_bytes(pack(text.encode(encoding)))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tunegate.system.lines._CHUNK_BYTES", 3)
-        lines = list(text_lines(path))
+    lines = list(text_lines(path))
     assert "".join(lines) == text.replace("\r\n", "\n").replace("\r", "\n")
     assert all(line.index("\n") == len(line) - 1 for line in lines[:-1])
 

@@ -96,6 +96,11 @@ def known() -> list[str]:
     return sorted(_known, key=len, reverse=True)
 
 
+def forget() -> None:
+    """Leaves this process knowing no more than a new one."""
+    _known.clear()
+
+
 def most_everyday_words() -> int:
     """In any known secret that a log might hold as ordinary text. A long one of letters and digits is no such text."""
     counts = [0]
@@ -124,11 +129,13 @@ def learn_from(args: Sequence[str] = (), env: Mapping[str, Any] | None = None) -
     for place, arg in enumerate(args):
         if not (_is_a_command_line(args, place) and _learn_from_line(arg)):
             name, _, value = arg.partition("=")
-            learn(_secrets_of_variable(name, value) if value and is_secret(name) else ())
+            if value and is_secret(name):
+                learn(_secrets_of_variable(name, value))
         learn(_secrets_of_variable("", arg))
     for name, values in (env or {}).items():
         for value in values if isinstance(values, list) else [values]:
-            learn(_secrets_of_variable(name, value) if isinstance(value, str) else ())
+            if isinstance(value, str):
+                learn(_secrets_of_variable(name, value))
 
 
 def learn_inherited() -> None:
