@@ -60,8 +60,8 @@ def results(data):
     with as_file(data) as path, suppress(TunegateError):
         for result in read_results(path):
             assert all(0 <= value < math.inf for value in result.measurement.metrics.values())
-            assert shape_differences(result.shape(), result.shape()) == []
-            json.loads(to_json([result.measurement.summary(), result.shape()]))
+            assert shape_differences(result.workload, result.workload) == []
+            json.loads(to_json([result.measurement.summary(), result.workload]))
 
 
 def answers(data):

@@ -106,7 +106,7 @@ def test_seconds_from_the_start_are_refused_until_their_key_names_the_unit(repla
     assert [1000 * row.at for row in replay(times, key="timestamp_ms").rows] == pytest.approx(list(times))
 
 
-@pytest.mark.parametrize("times", [[0, 1, 2], range(0, 300, 10), [n * 100.5 for n in range(20)]])
+@pytest.mark.parametrize("times", [[0, 1, 2], range(0, 3000, 100), [n * 100.5 for n in range(20)]])
 def test_short_traces_in_milliseconds_have_the_same_rows_under_either_key(replay, times):
     assert [1000 * row.at for row in replay(times).rows] == pytest.approx(list(times))
     assert replay(times).rows == replay(times, key="timestamp_ms").rows
