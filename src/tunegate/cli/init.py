@@ -50,17 +50,17 @@ def command(
         re.match(WORD, hardware.lower()),
         f"--hardware takes a word of letters and digits, such as cpu, h100 or rtx4090, not {hardware!r}.",
     )
-    where = shared.hardware(hardware.lower(), gpus)
-    secrets = _Secrets()
+    setup = shared.Setup(args, None, engine, model, program, hardware.lower(), gpus)
+    where, secrets = setup.where, _Secrets()
     is_own = any((engine, model, program, where.gpus, args, control, tuned))
     if is_own:
-        arm = shared.arm(engine, model, args, None, program)
+        arm = setup.arm()
         arm = replace(arm, args=[*engine_named(arm.engine).spread_over(where.gpus), *arm.args])
         sizing = sized(arm, where, models.config_of(site.model(arm.model)) if "/" in arm.model else {})
         print(*sizing.reasons)
         tests, tuning = _own_suite(arm, where, sizing, control, tuned, secrets, checkout=checkout)
     elif checkout:
-        arm = shared.arm(None, None, _EXAMPLE_ARGS, None, "")
+        arm = setup.arm(_EXAMPLE_ARGS)
         sizing = replace(sized(arm, where, {}), reasons=[])
         tests, tuning = _own_suite(arm, where, sizing, "", "", secrets, checkout=True)
     else:
