@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import fakes
 from tests.support.scripted import load
-from tests.support.simulation import simulated, speeds
+from tests.support.simulation import SimulatedRig, simulated, speeds
 from tunegate.claims.repeats import Works
 from tunegate.errors import InputError
 from tunegate.experiment.planner import Planner
@@ -52,6 +52,18 @@ def test_a_resume_refuses_a_list_of_another_length(bisected, builds):
     result = bisected(step, "--resume", run, builds=builds)
     assert result.status == 2
     assert "cannot be resumed" in result.err
+
+
+def test_a_stored_bisection_that_lists_every_build_goes_on(cli, monkeypatch):
+    stored = fakes.ROOT / "tests/format1/b4b9b38"
+    shutil.copytree(stored / "runs/bisect-open", "run")
+    shutil.copy(stored / "suite/builds.txt", ".")
+    figures = speeds(build1=120, build2=60, build3=60)
+    monkeypatch.setattr(
+        "tunegate.experiment.session.EngineRig", lambda case, *_: SimulatedRig(case, Path("run/bisect"), figures)
+    )
+    assert cli("bisect", "--resume=run", "--launches=120", "--json").json()["first_bad"] == "docker://engine:2"
+    assert cli("report", "run").status == 1
 
 
 def test_an_end_that_does_not_install_is_tried_once_and_skipped(cli):
