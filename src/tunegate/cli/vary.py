@@ -10,6 +10,7 @@ from tunegate.cli.launching import assignment
 from tunegate.errors import InputError
 from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm
+from tunegate.model.fields import require
 from tunegate.model.workloads import Workload
 from tunegate.system import site
 
@@ -18,15 +19,19 @@ _OFF, _ON = "off", "on"
 # The fields of a workload, the options that give them, and what people call them.
 _LOAD_NAMES = {entry.name for entry in fields(Workload)} | {"prompts", "window", "header", "concurrency", "rate", "qps"}
 _PIECE = re.compile(r"""\\,|"(?:[^"\\]|\\.)*"|'[^']*'|.""", re.DOTALL)
-_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
+_QUOTED = re.compile(r"""\A(["'])((?:(?!\1).)*)\1\Z""", re.DOTALL)
 
 
 class Grid:
     def __init__(self, vary: list[str]) -> None:
-        self.switches = [text for text in vary if re.fullmatch(r"--?[A-Za-z][\w.-]*", text)]
+        self.switches: list[str] = []
         knobs: dict[str, list[str]] = {}
         for text in vary:
-            name, listed = (text, f"{_OFF},{_ON}") if text in self.switches else assignment(text, "--vary")
+            if re.fullmatch(r"--?[A-Za-z][\w.-]*", text):
+                self.switches.append(text)
+                name, listed = text, f"{_OFF},{_ON}"
+            else:
+                name, listed = assignment(text, "--vary")
             if name.replace("-", "_") in _LOAD_NAMES:
                 raise InputError(
                     f"--vary takes an engine's flags and environment variables, and {name} is a part of the load. "
@@ -39,20 +44,19 @@ class Grid:
         if not 2 <= math.prod(map(len, knobs.values())) <= MAX_COMBINATIONS:
             raise InputError(f"A sweep takes from 2 to {MAX_COMBINATIONS} combinations of values.")
         self.names = list(knobs)
-        # Each combination of values, under an arm's name.
-        self.arms = {
-            re.sub(r"[^\w]", "_", f"v{number}_{'_'.join(values)}"[:60], flags=re.ASCII): values
-            for number, values in enumerate(product(*knobs.values()), 1)
-        }
+        self.arms = {}  # each combination of values, under an arm's name
+        for number, combination in enumerate(product(*knobs.values()), 1):
+            arm = f"v{number}_{'_'.join(combination)}"[:60]
+            self.arms[re.sub(r"\W", "_", arm, flags=re.ASCII)] = combination
 
     def varied(self, base: Arm, arm: str) -> Arm:
         """An arm with the varied settings alone."""
         args, env = [], {}
         for name, value in zip(self.names, self.arms[arm], strict=True):
             if name in self.switches:
-                if name in base.args:
-                    raise InputError(f"{name} is in --args too, so it could never be off.")
-                args += [name] if value == _ON else []
+                require(name not in base.args, f"{name} is in --args too, so it could never be off.")
+                if value == _ON:
+                    args.append(name)
             elif name.startswith("-"):
                 args += [name, value]
             else:
@@ -72,5 +76,4 @@ def split_values(listed: str) -> list[str]:
             values[-1] += "," if piece == "\\," else piece
     if depth:
         raise InputError(f"The brackets in {listed} do not match. Put a value that holds a lone one in quotes.")
-    stripped = [value.strip() for value in values]
-    return [quoted[2] if (quoted := _QUOTED.fullmatch(value)) else value for value in stripped]
+    return [_QUOTED.sub(r"\2", value.strip()) for value in values]

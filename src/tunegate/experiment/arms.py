@@ -21,7 +21,6 @@ from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURE
 from tunegate.report.results import Result, result_of
 from tunegate.store.baselines import note_demands
 
-THROUGHPUT = "output_throughput"
 MARGIN = 0.03
 # Between the harmless and the harmful changes that docs/accuracy.md measures.
 DRIFT_LIMIT = 0.06
@@ -53,12 +52,9 @@ class Experiment:
         self._loop, self._for_baseline, self._defer = loop, for_baseline, defer
 
     def _ask(self, claim: Claim) -> Result:
-        if isinstance(claim, baseline.StoredClaim):
-            return self._ask_of_baseline(claim)
-        return result_of(self._loop.ask([claim])[0])
-
-    def _ask_of_baseline(self, claim: baseline.StoredClaim) -> Result:
         loop = self._loop
+        if not isinstance(claim, baseline.StoredClaim):
+            return result_of(loop.ask([claim])[0])
         try:
             if self._for_baseline:
                 loop.settle([CanSettle(part=claim.part, demands=claim.demands())])
@@ -97,24 +93,28 @@ class _Subject(Generic[T]):
 
     def _known(self, arm: str | None) -> str:
         """None stands for the case's reference."""
-        name = (self._case.reference or "control") if arm is None else arm
-        if not isinstance(name, str) or name not in self._case.arms:
-            raise unknown("arm", name, self._case.arms)
-        return name
+        if arm is None:
+            arm = self._case.reference or "control"
+        if not isinstance(arm, str) or arm not in self._case.arms:
+            raise unknown("arm", arm, self._case.arms)
+        return arm
 
-    def _serving(self, arm: str | None) -> str:
-        name = self._known(arm)
-        if self._case.arms[name].resolve_only:
-            raise InputError(f"{name} only resolves its arguments, so it has no measurements.")
-        return name
+    def _serving(self, arm: str) -> str:
+        require(not self._case.arms[arm].resolve_only, f"{arm} only resolves its arguments, so it has no measurements.")
+        return arm
 
     def _other(self, arm: str | None) -> str:
-        return self._not_itself(self._serving(arm))
-
-    def _not_itself(self, name: str) -> str:
+        name = self._known(arm)
         if name == self._arm:
             raise InputError(f"{name} cannot be compared with itself. Name another arm of {self._case.name}.")
-        return name
+        # Logs and settings need no weights.
+        return self._serving(name) if self._part else name
+
+    def _claim(self, kind: type[Claim], **fields: Any) -> T:
+        return self._ask(kind(arm=self._arm, part=self._part, **fields))
+
+    def _comparison(self, kind: type[Claim], other: str, **fields: Any) -> T:
+        return self._claim(kind, against=other, must_differ_from=self._must_differ_from(other), **fields)
 
     def _must_differ_from(self, *others: str) -> list[str]:
         if self._case.same_against_same:
@@ -140,20 +140,20 @@ class ArmUnderTest(_Subject[T]):
         """
         if unlike is ...:
             unlike = None if self._case.reference in ("", self._arm) else self._case.reference
-        other = "" if unlike is None else self._not_itself(self._known(unlike))
-        return self._ask(logs.Logs(arm=self._arm, against=other, pattern=self._pattern(pattern, other)))
+        other = "" if unlike is None else self._other(unlike)
+        return self._claim(logs.Logs, against=other, pattern=self._pattern(pattern, other))
 
     def never_logs(self, pattern: str) -> T:
-        return self._ask(logs.NeverLogs(arm=self._arm, pattern=self._pattern(pattern, "")))
+        return self._claim(logs.NeverLogs, pattern=self._pattern(pattern, ""))
 
     def resolves(self, setting: str, value: object) -> T:
         check_type("setting", setting, str)
-        return self._ask(settings.Resolves(arm=self._arm, setting=setting, value=value))
+        return self._claim(settings.Resolves, setting=setting, value=value)
 
     def raises(self, setting: str, *, over: str | None = None) -> T:
         """A resolved number, such as `kv_cache_tokens`, is larger than in another arm."""
         check_type("setting", setting, str)
-        return self._ask(settings.Raises(arm=self._arm, against=self._not_itself(self._known(over)), metric=setting))
+        return self._claim(settings.Raises, against=self._other(over), metric=setting)
 
     def setting(self, name: str) -> Any:
         """What the engine resolved, for a claim that depends on the machine. It is no claim itself."""
@@ -183,37 +183,25 @@ class ArmUnderTest(_Subject[T]):
 
 
 class Performance(_Subject[T]):
-    def gains(self, metric: str = THROUGHPUT, *, at_least: float, over: str | None = None) -> T:
+    def gains(self, metric: str = "output_throughput", *, at_least: float, over: str | None = None) -> T:
         check_fraction("at_least", at_least, below=math.inf if higher_is_better(metric) else 1)
-        other = self._other(over)
-        claim = speed.Gains(
-            arm=self._arm,
-            against=other,
-            part=self._part,
-            metric=metric,
-            at_least=at_least,
-            limit=self._case.max_launches,
-            must_differ_from=self._must_differ_from(other),
-        )
-        return self._ask(claim)
+        limit = self._case.max_launches
+        return self._comparison(speed.Gains, self._other(over), metric=metric, at_least=at_least, limit=limit)
 
     def does_not_regress(
         self, metric: str | None = None, *, against: str | None = None, tolerance: float | None = None
     ) -> T:
         metric, other = self._metric(metric), self._other(against)
         cost = self._case.cost_of(self._part, metric, self._arm, other)
-        claim = speed.DoesNotRegress(
-            arm=self._arm,
-            against=other,
-            part=self._part,
+        return self._comparison(
+            speed.DoesNotRegress,
+            other,
             metric=metric,
-            tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
+            tolerance=self._tolerance(metric, tolerance),
             cost=cost.size if cost else 0,
             cost_note=f"Declared cost: {cost.reason}" if cost else self._unassigned_cost(metric),
             limit=self._case.max_launches,
-            must_differ_from=self._must_differ_from(other),
         )
-        return self._ask(claim)
 
     def is_near_best(self, metric: str | None = None, *, within: float) -> T:
         """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""
@@ -222,18 +210,15 @@ class Performance(_Subject[T]):
         higher_is_better(metric)
         swept = self._case.knob.values if self._case.knob else self._case.serving_arms
         rivals = [self._serving(arm) for arm in swept if arm != self._arm and not roles.is_live_twin(arm)]
-        if not rivals:
-            raise InputError(f"{self._case.name} has no other arm for {self._arm} to be near.")
-        claim = speed.NearBest(
-            arm=self._arm,
-            part=self._part,
+        require(rivals, f"{self._case.name} has no other arm for {self._arm} to be near.")
+        return self._claim(
+            speed.NearBest,
             metric=metric,
             rivals=rivals,
             within=within,
             limit=self._case.max_launches,
             must_differ_from=self._must_differ_from(*rivals),
         )
-        return self._ask(claim)
 
     def holds_baseline(
         self,
@@ -252,26 +237,27 @@ class Performance(_Subject[T]):
         other = self._case.reference if against is None else self._other(against)
         if other == self._arm:
             other = ""
-        twin, usual = roles.live_twin(self._arm), self._case.tolerance_for(metric)
-        for_figure = _given_or(self._case.baseline_tolerance_for(metric), "tolerance", tolerance, metric)
-        for_ratio = _given_or(usual, "ratio_tolerance", ratio_tolerance, metric)
-        claim = baseline.HoldsBaseline(
-            arm=self._arm,
+        for_figure = self._case.baseline_tolerance_for(metric)
+        for_ratio = self._tolerance(metric, ratio_tolerance, "ratio_tolerance")
+        # The machine cancels beside a twin, so what was allowed for the machine does not apply.
+        for_twin = self._tolerance(metric, None)
+        if tolerance is not None:
+            for_figure, for_twin = self._tolerance(metric, tolerance), for_ratio
+        twin, usable = roles.live_twin(self._arm), self._loop.usable_arms()
+        return self._claim(
+            baseline.HoldsBaseline,
             against=other,
-            part=self._part,
             metric=metric,
             figure_tolerance=for_figure,
             ratio_tolerance=for_ratio,
             ratio_required=against is not None,
-            other_can_run=other in self._loop.usable_arms() and not self._case.arms[other].url,
+            other_can_run=other in usable and not self._case.arms[other].url,
             twin=twin if twin in self._case.arms and twin not in self._loop.check().arms else "",
-            # The machine cancels beside a twin, so what was allowed for the machine does not apply.
-            twin_tolerance=min(for_figure, usual if tolerance is None else for_ratio),
-            witness=witness if witness and self._other(witness) in self._loop.usable_arms() else "",
+            twin_tolerance=min(for_figure, for_twin),
+            witness=witness if witness and self._other(witness) in usable else "",
             quoted_tolerance=tolerance or self._case.quoted_tolerance or 0,
             limit=self._case.max_launches,
         )
-        return self._ask(claim)
 
     def holds_gap(
         self, metric: str | None = None, *, to: str, tolerance: float | None = None, may_tie: bool = False
@@ -280,19 +266,16 @@ class Performance(_Subject[T]):
 
         With `may_tie`, a lead that is only quoted need not be kept.
         """
-        metric, other = self._metric(metric), self._other(to)
-        claim = baseline.HoldsGap(
-            may_tie=may_tie,
-            arm=self._arm,
-            against=other,
-            part=self._part,
+        metric = self._metric(metric)
+        return self._comparison(
+            baseline.HoldsGap,
+            self._other(to),
             metric=metric,
-            ratio_tolerance=_given_or(self._case.tolerance_for(metric), "tolerance", tolerance, metric),
+            may_tie=may_tie,
+            ratio_tolerance=self._tolerance(metric, tolerance),
             quoted_tolerance=tolerance or self._case.quoted_tolerance or 0,
             limit=self._case.max_launches,
-            must_differ_from=self._must_differ_from(other),
         )
-        return self._ask(claim)
 
     def measures(self, metric: str, *, at_least: float | None = None, at_most: float | None = None) -> T:
         """A figure that hardly varies, such as a share of steps, is reported and within any bounds given."""
@@ -301,9 +284,13 @@ class Performance(_Subject[T]):
         check_type("at_least", at_least, float | None)
         check_type("at_most", at_most, float | None)
         require(at_least is None or at_most is None or at_least <= at_most, "at_least cannot be above at_most.")
-        return self._ask(
-            speed.Measures(arm=self._arm, part=self._part, metric=metric, at_least=at_least, at_most=at_most)
-        )
+        return self._claim(speed.Measures, metric=metric, at_least=at_least, at_most=at_most)
+
+    def _tolerance(self, metric: str, given: float | None, name: str = "tolerance") -> float:
+        if given is None:
+            return self._case.tolerance_for(metric)
+        check_tolerance(name, given, metric)
+        return given
 
     def _metric(self, named: str | None) -> str:
         """Where the client paces the requests, a slower server shows only in their latency."""
@@ -325,38 +312,23 @@ class Performance(_Subject[T]):
         return ""
 
 
-def _given_or(default: float, name: str, given: float | None, metric: str) -> float:
-    if given is None:
-        return default
-    check_tolerance(name, given, metric)
-    return given
-
-
 class Answers(_Subject[T]):
     def match(self, other: str | None = None, *, margin: float = MARGIN) -> T:
         """Question by question, accuracy is not `margin` or more below the other arm's."""
         check_fraction("margin", margin)
-        other = self._other(other)
-        claim = accuracy.Matches(
-            arm=self._arm, against=other, part=self._part, margin=margin, must_differ_from=self._must_differ_from(other)
-        )
-        return self._ask(claim)
+        return self._comparison(accuracy.Matches, self._other(other), margin=margin)
 
     def match_baseline(self, *, margin: float = MARGIN) -> T:
         check_fraction("margin", margin)
-        return self._ask(accuracy.MatchesBaseline(arm=self._arm, part=self._part, margin=margin))
+        return self._claim(accuracy.MatchesBaseline, margin=margin)
 
     def score_about(self, quoted: float, *, within: float) -> T:
         """A floor: the score is at most `within` below a published one. That far above, it gets a note."""
         check_fraction("quoted", quoted)
         check_fraction("within", within)
-        return self._ask(accuracy.ScoresAbout(arm=self._arm, part=self._part, quoted=quoted, within=within))
+        return self._claim(accuracy.ScoresAbout, quoted=quoted, within=within)
 
     def agree(self, other: str | None = None, *, limit: float = DRIFT_LIMIT) -> T:
         """The mean total-variation distance between next-token distributions is at most `limit`."""
         check_fraction("limit", limit)
-        other = self._other(other)
-        claim = accuracy.Agrees(
-            arm=self._arm, against=other, part=self._part, limit=limit, must_differ_from=self._must_differ_from(other)
-        )
-        return self._ask(claim)
+        return self._comparison(accuracy.Agrees, self._other(other), limit=limit)

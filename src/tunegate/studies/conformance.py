@@ -38,11 +38,10 @@ class Conforms(Claim, kw_only=True, frozen=True):
         return "has an adapter that conforms"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
-        made = evidence.made(self.arm)
-        if sum(not launch.problems for launch in made) < 2 and not evidence.fault(self.arm):
+        if len(evidence.worked(self.arm)) < 2 and not evidence.fault(self.arm):
             return Open(self.needs())
         broken = [f"{check.name}: {check.problem}" for check in checks(self.launched, evidence) if check.problem]
-        return Finding(verdict=holds(not broken), notes=broken, launches=len(made))
+        return Finding(verdict=holds(not broken), notes=broken, launches=len(evidence.made(self.arm)))
 
 
 def case_for(arm: Arm, hardware: Hardware, folder: Path) -> Case:
@@ -57,39 +56,39 @@ def case_for(arm: Arm, hardware: Hardware, folder: Path) -> Case:
 
 def checks(arm: Arm, evidence: Evidence) -> Iterator[Check]:
     """What an adapter does not declare is not checked."""
-    engine, made = engine_named(arm.engine), evidence.made(ARM)
-    served = [launch for launch in made if not launch.problems]
-    faults = [problem for launch in made for problem in launch.problems] or ["it was not launched twice"]
-    yield Check("it starts twice, as our own server, with the settings asked for", "" if len(served) > 1 else faults[0])
+    engine, served = engine_named(arm.engine), evidence.worked(ARM)
+    starts = "it starts twice, as our own server, with the settings asked for"
     if len(served) < 2:
+        problems = [problem for launch in evidence.made(ARM) for problem in launch.problems]
+        yield Check(starts, [*problems, "it was not launched twice"][0])
         return
     first = served[0]
+    yield Check(starts)
     yield Check("it generates exactly what is asked", _fault(served, "drawn") or _fault(served, "first"))
     yield Check("one load does not warm the cache for the next", _fault(served, "again"))
-    yield Check("`command` passes the arm's arguments on", _dropped_argument(engine, arm))
+    command = " ".join(engine.command(replace(arm, args=[*arm.args, "--probe", "7"]), ("127.0.0.1", "1"), "name"))
+    yield _that("--probe 7" in command, "`command` passes the arm's arguments on", "--probe 7 is not in the command")
     if not arm.command:
-        yield Check("`describe` gives a version", "" if first.version else "it is empty")
+        yield _that(first.version, "`describe` gives a version", "it is empty")
     restless = sorted(differing_settings(first, served[1]).keys() - {"kv_cache_tokens"})
     yield Check("`describe` leaves out what changes with each launch", ", ".join(restless))
     if engine.running_series:
         is_there = any(measurement.running for measurement in first.measurements.values())
-        yield Check("/metrics has `running_series`", "" if is_there else f"{engine.running_series} is not there")
+        yield _that(is_there, "/metrics has `running_series`", f"{engine.running_series} is not there")
     if engine.kv_use_series:
         is_there = any("peak_kv_use" in measurement.metrics for measurement in first.measurements.values())
-        yield Check("/metrics has `kv_use_series`", "" if is_there else f"{engine.kv_use_series} is not there")
+        yield _that(is_there, "/metrics has `kv_use_series`", f"{engine.kv_use_series} is not there")
     if engine.log_rules:
-        yield Check(
-            "`log_rules` recognise its log, and see it ready", _misread(engine, evidence.folder / first.logs[0])
-        )
+        log = evidence.folder / first.logs[0]
+        yield Check("`log_rules` recognise its log, and see it ready", _misread(engine, log))
+
+
+def _that(condition: object, name: str, otherwise: str) -> Check:
+    return Check(name, "" if condition else otherwise)
 
 
 def _fault(launches: Sequence[Launch], workload: str) -> str:
     return next((problem for launch in launches for problem in launch.measurements[workload].problems), "")
-
-
-def _dropped_argument(engine: Engine, arm: Arm) -> str:
-    command = engine.command(replace(arm, args=[*arm.args, "--probe", "7"]), ("127.0.0.1", "1"), "name")
-    return "" if "--probe 7" in " ".join(command) else "--probe 7 is not in the command"
 
 
 def _misread(engine: Engine, log: Path) -> str:

@@ -1,6 +1,7 @@
 """Picks the pairs of arms in a run that are worth explaining."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import product
 
 from msgspec import Struct
 
@@ -13,8 +14,10 @@ from tunegate.model.findings import JudgedClaim
 from tunegate.store.runs import Run
 from tunegate.system.files import shown
 
+_Pair = tuple[str, str]  # an arm, and the one that it is compared with
 
-class Explanation(Struct, kw_only=True, frozen=True):
+
+class Explanation(Struct, frozen=True):
     case: str
     arm: str
     against: str
@@ -26,46 +29,36 @@ def explain(run: Run, case: str | None, arm: str | None, against: str | None) ->
     cases = {folder.path.name: Evidence.stored_in(folder) for folder in run.cases()}
     if case and case not in cases:
         raise unknown("case", case, cases)
-    chosen = [cases[case]] if case else list(cases.values())
+    chosen = [cases[case]] if case else cases.values()
     known = {name for evidence in chosen for name in evidence.case.identity.arms}
     for name in (arm, against):
         if name and name not in known:
             raise unknown("arm", name, known)
     if arm and arm == against:
         raise InputError(f"{arm} cannot be compared with itself.")
-    claims = run.record().claims
-    explanations = [
-        _explanation(evidence, *pair)
-        for evidence in chosen
-        for pair in _pairs(evidence, [claim for claim in claims if claim.case == evidence.case.name], arm, against)
-    ]
+    claims, explanations = run.record().claims, []
+    for evidence in chosen:
+        own_claims = [claim for claim in claims if claim.case == evidence.case.name]
+        for new, old in _pairs(evidence, own_claims, arm, against):
+            blocks = len(evidence.worked_together(new, old))
+            found = differences.between_arms(evidence, new, old)
+            explanations.append(Explanation(evidence.case.name, new, old, blocks, found))
     if not explanations:
         raise InvalidError(f"{shown(run.path)} has no two such arms that both worked, so there is nothing to compare.")
     return explanations
 
 
-def _pairs(
-    evidence: Evidence, claims: Sequence[JudgedClaim], arm: str | None, against: str | None
-) -> list[tuple[str, str]]:
-    worked = [name for name in evidence.case.identity.arms if evidence.worked(name)]
-    if arm or against:
-        pairs = [(name, against or roles.reference([n for n in worked if n != arm])) for name in worked]
-        pairs = [pair for pair in pairs if arm in (None, pair[0])]
-    else:
-        pairs = [(claim.arm, roles.live_twin(claim.arm)) for claim in claims if claim.kind == "baseline" and not claim]
-        pairs += [(claim.winner or claim.arm, claim.against) for claim in claims if claim.winner or not claim]
-    usable = [pair for pair in dict.fromkeys(pairs) if pair[0] != pair[1] and set(pair) <= set(worked)]
-    if usable or arm or against:
-        return usable
-    reference = roles.reference(worked)
-    return [(name, reference) for name in worked if reference not in ("", name) and not roles.is_live_twin(name)]
+def _pairs(evidence: Evidence, claims: Sequence[JudgedClaim], arm: str | None, against: str | None) -> list[_Pair]:
+    worked = list(filter(evidence.worked, evidence.case.identity.arms))
 
+    def usable(pairs: Iterable[_Pair]) -> list[_Pair]:
+        return [(new, old) for new, old in dict.fromkeys(pairs) if new != old and new in worked and old in worked]
 
-def _explanation(evidence: Evidence, arm: str, against: str) -> Explanation:
-    return Explanation(
-        case=evidence.case.name,
-        arm=arm,
-        against=against,
-        blocks=len(evidence.worked_together(arm, against)),
-        differences=differences.between_arms(evidence, arm, against),
-    )
+    reference = against or roles.reference([name for name in worked if name != arm])
+    if arm:
+        return usable([(arm, reference)])
+    if against:
+        return usable(product(worked, [against]))
+    pairs = [(claim.arm, roles.live_twin(claim.arm)) for claim in claims if claim.kind == "baseline" and not claim]
+    pairs += [(claim.winner or claim.arm, claim.against) for claim in claims if claim.winner or not claim]
+    return usable(pairs) or usable((name, reference) for name in worked if not roles.is_live_twin(name))

@@ -45,11 +45,17 @@ class StoredRig:
         record = self._source.record()
         if record.hardware != case.hardware:
             return Bench(record, 0, NothingLaunched(run, case.name, had_other_hardware=True))
-        edits, parts = self._edits(), changed_parts(record, identity, tasks_of(case))
+        launches, parts = self._source.launches(), changed_parts(record, identity, tasks_of(case))
+        changed, standing = [], []
+        for name, arm in case.arms.items():
+            if edits := edits_since([launch for launch in launches if launch.arm == name], arm):
+                changed.append(f"{name} ({'; '.join(edits)})")
+            else:
+                standing.append(name)
         if known is None:
-            self._copy(edits, parts)
-        arms = [f"{arm} ({'; '.join(edited)})" for arm, edited in edits.items()]
-        return Bench(record, 0, NothingLaunched(run, case.name, changed=[*arms, *parts]))
+            self._copy(launches, standing, parts, set_aside=False)
+            self._copy(self._source.set_aside(), standing, parts, set_aside=True)
+        return Bench(record, 0, NothingLaunched(run, case.name, changed=[*changed, *parts]))
 
     def run(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:
         raise AssertionError("a bench without slots is given no block")
@@ -57,19 +63,9 @@ class StoredRig:
     def release(self) -> None:
         pass
 
-    def _edits(self) -> dict[str, list[str]]:
-        """Of the arms that have any."""
-        launches, edits = self._source.launches(), {}
-        for name, arm in self._case.arms.items():
-            if edited := edits_since([launch for launch in launches if launch.arm == name], arm):
-                edits[name] = edited
-        return edits
-
-    def _copy(self, changed_arms: Collection[str], changed_parts: Collection[str]) -> None:
-        stored = [(launch, False) for launch in self._source.launches()]
-        stored += [(launch, True) for launch in self._source.set_aside()]
-        for launch, set_aside in stored:
-            if launch.arm in changed_arms or launch.arm not in self._case.arms:
+    def _copy(self, launches: list[Launch], arms: list[str], changed_parts: list[str], *, set_aside: bool) -> None:
+        for launch in launches:
+            if launch.arm not in arms:
                 continue
             measurements = {name: work for name, work in launch.measurements.items() if name not in changed_parts}
             evaluations = {name: work for name, work in launch.evaluations.items() if name not in changed_parts}

@@ -80,8 +80,8 @@ class Bisects(Claim, kw_only=True, frozen=True):
 
     def progress(self, evidence: Evidence) -> Progress:
         skipped = self.skipped(evidence)
-        breakage = Breakage(evidence, {arm: self.tries(arm) for arm in self.builds}, skipped)
-        if to_launch := breakage.to_launch():
+        breakage = Breakage(evidence, list(self.builds), skipped)
+        if to_launch := breakage.to_launch(self.suffixes[-1]):
             reason = Other(f"The last build cannot be compared with the first. {skipped[breakage.first_broken]}")
             return Progress(Finding(verdict=Verdict.INCONCLUSIVE, reasons=[reason]), to_launch)
         left_out = {*skipped, *breakage.tail}

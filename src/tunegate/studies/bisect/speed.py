@@ -55,17 +55,16 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
 
     def _change(self, evidence: Evidence, old: str, new: str, probes: Sequence[Probe]) -> Ratio:
         """The later build over the earlier one."""
+        unknown = Ratio(verdict=Verdict.INCONCLUSIVE, launches=len(probes))
         if len(probes) < 2:
-            return Ratio(verdict=Verdict.INCONCLUSIVE)
+            return replace(unknown, launches=0)
         if self._is_zero(evidence, old):
-            note = f"{self.metric} was 0 on {self.builds[old]}, so the change has no ratio."
-            return Ratio(verdict=Verdict.INCONCLUSIVE, launches=len(probes), notes=[note])
+            return unknown.noting(f"{self.metric} was 0 on {self.builds[old]}, so the change has no ratio.")
         if self._is_zero(evidence, new):
-            return Ratio(verdict=Verdict.INCONCLUSIVE, ratio=0, low=0, high=0, launches=len(probes))
+            return replace(unknown, ratio=0, low=0, high=0)
         change = change_in(probes)
         low, high = sorted(bound**self._sign for bound in change.bounds(_RISK, _RISK))
-        ratio = change.ratio**self._sign
-        return Ratio(verdict=Verdict.INCONCLUSIVE, ratio=ratio, low=low, high=high, launches=len(probes))
+        return replace(unknown, ratio=change.ratio**self._sign, low=low, high=high)
 
     def _search(self, evidence: Evidence, usable: Sequence[str], priors: Sequence[int]) -> Progress:
         search = Search(priors, self.tolerance)
@@ -81,9 +80,8 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
             step = self._change(evidence, last_good, suspect, search.fresh)
             finding = culprit(Verdict.PASS if self.improvement else Verdict.FAIL, last_good, suspect, step)
             if _are_apart(step, ends):
-                finding = finding.noting(
-                    "That is not all that differs between the ends. Bisect the builds on either side of it too."
-                )
+                more = "That is not all that differs between the ends. Bisect the builds on either side of it too."
+                finding = finding.noting(more)
         return Progress(finding, to_launch, last_good, suspect, search.probability, ends)
 
     def _without_a_change(self, evidence: Evidence, usable: Sequence[str], search: Search, ends: Ratio) -> Ratio:
