@@ -32,7 +32,7 @@ _GROUPED = re.compile(r"\d{1,3}([,. '\u2019\u00a0\u202f])\d{3}(\1\d{3})*")
 _DAY = 86_400
 _LONGEST_SILENCE_DAYS = 7
 _STATED_UNITS = {"timestamp_s": 1, "timestamp_ms": 1000}
-_FEW_ROWS = 10
+_FEW_ROWS, _BRIEF_SECONDS = 10, 10
 # These would tie requests together or change them, and a replay cannot.
 _MOONCAKE_WORK = re.compile(r"session|delay|parent|turn|hash|text|messages|prompt|image|audio|video|tool")
 
@@ -144,7 +144,7 @@ def _mooncake_row(fields: dict[str, Any], key: str, unused: set[str]) -> _Moonca
     require(key in fields, f"its time must be under {key}.")
     fields["timestamp"] = fields.pop(key)
     row = msgspec.convert(fields, _MooncakeRow, strict=False)
-    for name in fields.keys() - row.__struct_fields__ - unused:
+    for name in sorted(fields.keys() - row.__struct_fields__ - unused):
         require(not _MOONCAKE_WORK.search(name.lower()), f"a replay cannot honour {name[:100]}. Remove that key.")
         unused.add(name)
     blocks = math.ceil(row.input_length / BLOCK_TOKENS)
@@ -166,11 +166,11 @@ def _unit_since_1970(timestamp: float) -> float | None:
 
 
 def _may_be_seconds(count: int, seconds: float, has_fractions: bool) -> bool:
-    """Seconds that are read as milliseconds crowd together, and often have fractions."""
+    """Seconds that are read as milliseconds crowd together, are soon over, and often have fractions."""
     if not seconds or (count < _FEW_ROWS and not has_fractions):
         return False
-    rate = round((count - 1) / seconds, 3)
-    return rate > 100 or (rate > 20 and has_fractions)
+    rate = round((count - 1) / seconds, 3)  # requests a second
+    return rate > 100 or (rate > 20 and has_fractions) or (rate > 10 and seconds < _BRIEF_SECONDS)
 
 
 def _azure_rows(path: Path, unused: set[str]) -> _Rows:
