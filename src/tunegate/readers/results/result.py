@@ -32,9 +32,6 @@ class Result(Struct, frozen=True):
         timed = shared - {*_COUNTS}
         return self == other or (len(timed) > 1 and all(_prints_alike(ours[name], theirs[name]) for name in shared))
 
-    def shape(self) -> dict[str, Any]:
-        return self.workload
-
 
 def _prints_alike(one: float, other: float) -> bool:
     return one == other or round(one, 2) == other or one == round(other, 2)
