@@ -72,14 +72,6 @@ class Setup:
         return Arm(self.engine or engine, model, args, env=variables, install=install, url=url, command=command)
 
 
-def arm(engine: str | None, model: str | None, args: str, env: list[str] | None, command: str) -> Arm:
-    return Setup(args, env, engine, model, command).arm()
-
-
-def hardware(name: str, gpus: int | None) -> Hardware:
-    return Setup(hardware=name, gpus=gpus).where
-
-
 def assignment(text: str, option: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):

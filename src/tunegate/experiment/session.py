@@ -33,7 +33,7 @@ class Session:
         if isinstance(self.spec.purpose, Smoke):
             case = smoke.shrunk(case)
         elif context.baselines:
-            folder = self.source.case(case.name)
+            folder = self._source.case(case.name)
             known = folder.record() if folder.record_path.exists() else None
             case, why_no_twin = with_live_twin(case, context.baselines, known, partial(self._install, case))
             if why_no_twin:
@@ -41,7 +41,7 @@ class Session:
         return Loop(case, context, self._rig(case, context), needs, planner)
 
     @property
-    def source(self) -> Run:
+    def _source(self) -> Run:
         """The run that has the launches so far."""
         if isinstance(self.spec.purpose, Rejudge):
             return Run(Path(self.spec.purpose.source))
@@ -52,5 +52,5 @@ class Session:
 
     def _rig(self, case: Case, context: Context) -> Rig:
         if isinstance(self.spec.purpose, Rejudge):
-            return StoredRig(case, self.source, context.run)
+            return StoredRig(case, self._source, context.run)
         return EngineRig(case, context, RigChoice(self.spec.rig), self.spec.slots, self.uncaptured)
