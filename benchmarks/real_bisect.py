@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from benchmarks.sharpness import LOAD, build_slowdown
-from tunegate.engines import builtin
+from tests.support.builtin_engine import installed_server
 
 BUILDS, SLOWDOWN = 32, 0.07
 
@@ -25,7 +25,7 @@ def write_builds(folder: Path, library: Path, first_bad: int) -> Path:
     scripts = [folder / f"build{line}" for line in range(1, BUILDS + 1)]
     for line, script in enumerate(scripts, 1):
         settings = [f"LD_PRELOAD={library}", f"SLOWDOWN={SLOWDOWN if line >= first_bad else 0}"]
-        script.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, str(builtin.server_path())])} "$@"\n')
+        script.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, installed_server()])} "$@"\n')
         script.chmod(0o755)
     (listing := folder / "builds.txt").write_text("".join(f"{script}\n" for script in scripts))
     return listing
@@ -46,7 +46,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=10)
     settings, options = parser.parse_known_args()
-    builtin.ensure_server()
     draw, good = random.Random(0), 0
     with tempfile.TemporaryDirectory() as name:
         library = build_slowdown(Path(name))

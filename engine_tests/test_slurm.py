@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from cases.llamacpp import MODEL
+from tests.support.builtin_engine import installed_server
 from tests.support.fakes import ROOT, eventually
 from tunegate.engines import builtin
 from tunegate.store.runs import Run
@@ -15,7 +16,7 @@ from tunegate.store.runs import Run
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    builtin.ensure_server()  # now, since the cluster has no network
+    installed_server()  # now, since the cluster has no network
     builtin.ensure_model(MODEL)
     env = os.environ | {"SLURM_CLUSTER_DIR": str(tmp_path_factory.mktemp("slurm") / "c"), "PYTHON": sys.executable}
 
@@ -83,7 +84,7 @@ def test_scancel_leaves_nothing(cluster, tmp_path):
     assert job.run.record().verdict == "invalid"
 
 
-COUNT_GPUS = "from tunegate.hosts import slurm; print([len(slurm.gpus_of(node)) for node in slurm.addresses()])"
+COUNT_GPUS = "from tunegate.hosts.slurm import Slurm; print([len(Slurm.gpus_of(n)) for n in Slurm.addresses()])"
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from engine_tests.step_runner import Actions, git
+from tests.support.builtin_engine import installed_server
 from tests.support.fake_github import FakeGitHub
-from tunegate.engines import builtin
 
 ROOT = Path(__file__).parents[1]
 NIGHTLY = "tunegate-nightly.yml"
@@ -218,7 +218,6 @@ def test_the_workflows_that_init_writes(tmp_path, github, started):
 
 def test_an_engines_night_is_red_until_its_regression_is_accepted(tmp_path, github, started):
     repository = started(tmp_path, github, "--checkout")
-    builtin.ensure_server()
     files = {
         "perf_tests/test_tunegate_checkout.py": SUITE.format(
             arms='arms = dict(control=arm(install="base"), tuned=arm(install="head"))'
@@ -235,4 +234,4 @@ def test_an_engines_night_is_red_until_its_regression_is_accepted(tmp_path, gith
 
 def engine(default):
     """A build of llama.cpp with another default."""
-    return f'#!/bin/sh\nexec {builtin.server_path()} "$@" {default}\n'
+    return f'#!/bin/sh\nexec {installed_server()} "$@" {default}\n'

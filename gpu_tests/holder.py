@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tunegate import Hardware
 from tunegate.hosts import leases, processes
+from tunegate.hosts.base import Spec
 
 (lease,) = leases.lease(Hardware("gpu", gpus=1), [], lambda: None)
-tenant = processes.Spec(
+tenant = Spec(
     role="tenant",
     node=lease.nodes[0],
     argv=[sys.executable, str(Path(__file__).with_name("tenant.py"))],

@@ -9,7 +9,7 @@ from tunegate import Arm
 from tunegate.builds import cache
 from tunegate.builds.contents import build_of, scripts_digest
 from tunegate.claims.live import is_another
-from tunegate.engines import engine_named
+from tunegate.engines import install_of
 from tunegate.experiment.live import with_live_twin
 from tunegate.model.builds import Build, recipe_in
 from tunegate.store.baselines import path_of
@@ -84,7 +84,7 @@ def test_an_edited_arm_gets_no_twin(tmp_path):
 def test_a_path_serves_only_while_it_holds_the_old_build_and_is_not_todays(tmp_path):
     old = shutil.copy(fakes.ENGINE, tmp_path / "old")
     then = case_on(str(old), engine="llamacpp")
-    store(tmp_path, then, build_of(engine_named("llamacpp"), then.arms["tuned"]))
+    store(tmp_path, then, build_of(install_of(then.arms["tuned"])))
     today = case_on(fakes.ENGINE, engine="llamacpp")
     assert with_live_twin(today, tmp_path)[0].arms[TWIN].install == str(old)
     assert "at the same path" in with_live_twin(then, tmp_path)[1]
@@ -103,7 +103,7 @@ def test_a_twin_that_would_run_edited_code_is_not_launched(tmp_path, monkeypatch
     (tmp_path / "app").mkdir()
     (tmp_path / file).write_text("step = 10")
     then, today = case_of(install), case_of("pypi:six==2.0")
-    store(tmp_path, then, Build(source=install, digest=scripts_digest(engine_named("custom"), then.arms["tuned"])))
+    store(tmp_path, then, Build(source=install, digest=scripts_digest(install_of(then.arms["tuned"]))))
     assert TWIN in with_live_twin(today, tmp_path)[0].arms
     (tmp_path / file).write_text("step = 50")
     case, caution = with_live_twin(today, tmp_path)
@@ -116,15 +116,15 @@ def test_a_pip_build_records_its_own_packages_and_its_script(tmp_path, monkeypat
     arm = Arm("custom", "m", command="python serve.py --port {server.port}", install="pypi:only==1.0")
     (tmp_path / "serve.py").touch()
     fakes.venv_with(cache.folder_of(recipe_in(arm.install)), "only", "1.0")
-    build = build_of(engine_named("custom"), arm)
+    build = build_of(install_of(arm))
     assert build.packages == {"only": "1.0"}
-    assert build.digest == scripts_digest(engine_named("custom"), arm) != ""
+    assert build.digest == scripts_digest(install_of(arm)) != ""
 
 
 def test_a_twin_is_not_built_with_an_edited_build_script(tmp_path):
     (script := tmp_path / "build.sh").write_text("cmake -O3")
     then, today = (case_on(f"git:/repo@{commit} {script}") for commit in ("abc1234", "def5678"))
-    digest = scripts_digest(engine_named("vllm"), then.arms["tuned"])
+    digest = scripts_digest(install_of(then.arms["tuned"]))
     store(tmp_path, then, Build(source=then.arms["tuned"].install, digest=digest))
     assert TWIN in with_live_twin(today, tmp_path)[0].arms
     script.write_text("cmake -O0")
@@ -137,14 +137,14 @@ def test_two_venvs_on_one_python_are_two_builds_and_an_upgrade_in_place_shows(tm
         arm = Arm("custom", "m", command="python -m only --port {server.port}", install=str(tmp_path / name))
         return fakes.case(arms={"control": arm, "tuned": replace(arm, args="--tuned")}, live_baseline=True)
 
-    engine, arm = engine_named("custom"), case_in("old").arms["tuned"]
+    arm = case_in("old").arms["tuned"]
     fakes.venv_with(tmp_path / "old", "only", "1.0")
     fakes.venv_with(tmp_path / "new", "only", "2.0")
-    before = build_of(engine, arm)
+    before = build_of(install_of(arm))
     store(tmp_path, case_in("old"), before)
     assert TWIN in with_live_twin(case_in("new"), tmp_path)[0].arms
     assert "at the same path" in with_live_twin(case_in("old"), tmp_path)[1]
     shutil.rmtree(tmp_path / "old")
     fakes.venv_with(tmp_path / "old", "only", "1.1")
-    assert (before.packages, build_of(engine, arm).packages) == ({"only": "1.0"}, {"only": "1.1"})
-    assert is_another(before, build_of(engine, arm))
+    assert (before.packages, build_of(install_of(arm)).packages) == ({"only": "1.0"}, {"only": "1.1"})
+    assert is_another(before, build_of(install_of(arm)))

@@ -30,6 +30,10 @@ class InvalidError(TunegateError):
 class LaunchError(InvalidError):
     """An engine did not start, or stopped serving."""
 
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause  # the first error in its log
+
 
 class CrashError(LaunchError):
     """An engine's process ended by itself."""

@@ -8,8 +8,9 @@ from tests.engines.test_builds import git_in
 from tests.support import fakes, stand_in_mmlu
 from tests.support.sessions import H100, HEAD, IN_EFFECT
 from tunegate import Arm, Hardware
-from tunegate.engines import engine_named, models
+from tunegate.engines import models
 from tunegate.errors import InputError
+from tunegate.experiment.doctor import install_cautions
 from tunegate.hosts import machine, memory
 
 PAIR = Hardware("h100", gpus=2)
@@ -122,7 +123,7 @@ def cautions(tmp_path, monkeypatch):
         monkeypatch.setenv("CUDA_HOME", str(tmp_path))
         monkeypatch.delenv("CXX", raising=False)
         arm = Arm(engine, "m", install=str(tmp_path), tunings=["gemma4-dense"] if engine == "sglang" else [])
-        return engine_named(engine).install_cautions(arm, driver)
+        return install_cautions(arm, driver)
 
     return find
 

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client.samples import Sample
 
 from tunegate import Arm, TunegateError
+from tunegate.builds.cache import make_once
 from tunegate.engines import engine_named
-from tunegate.engines.builtin import make_once
 from tunegate.engines.tunings import sglang_plugins
 
 PLUGIN = runpy.run_path(str(sglang_plugins()["gemma4-dense"]))
@@ -81,6 +81,7 @@ def test_a_set_up_is_whole_or_absent_and_made_once(tmp_path):
     folder, made = tmp_path / "engine", []
 
     def interrupted(draft):
+        draft.mkdir()
         (draft / "half").touch()
         raise OSError("no space left")
 
@@ -88,5 +89,5 @@ def test_a_set_up_is_whole_or_absent_and_made_once(tmp_path):
         make_once(folder, interrupted)
     assert not folder.exists()
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: make_once(folder, made.append), range(4)))
+        list(pool.map(lambda _: make_once(folder, lambda draft: made.append(draft.mkdir())), range(4)))
     assert (len(made), list(folder.iterdir())) == (1, [])

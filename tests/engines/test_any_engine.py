@@ -98,7 +98,7 @@ def test_a_server_that_is_not_our_child_is_never_measured(real_loop, monkeypatch
     [
         (lambda: Arm("custom", "m"), "needs a command"),
         (lambda: Arm("vllm", "m", command=COMMAND), 'goes with the engine "custom"'),
-        (lambda: engine_named("custom").checks(Arm("custom", "m", command="serve"))[0](), "where to listen"),
+        (lambda: engine_named("custom").check_arguments(Arm("custom", "m", command="serve")), "where to listen"),
         (lambda: Arm("custom", "m", command="PORT={server.port} serve"), "no shell reads it"),
     ],
 )

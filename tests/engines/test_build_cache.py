@@ -14,9 +14,9 @@ from tests.engines.test_builds import QUICK, git_in
 from tests.support import fakes
 from tunegate import Arm, TunegateError
 from tunegate.builds import cache
-from tunegate.engines import builtin, engine_named
+from tunegate.engines import builtin, install_of
 from tunegate.model.builds import recipe_in
-from tunegate.system import locks, site
+from tunegate.system import locks
 
 COPY = 'install -D "$1/run" "$2/bin/llama-server"; echo weights >"$2/lib.so"; echo "$2" >>{folder}/built'
 
@@ -119,26 +119,14 @@ def test_a_build_that_has_lost_a_file_is_installed_again(build, install, lost, i
 def test_a_build_that_never_had_the_program_is_not_built_again(build, install, tmp_path):
     install(text := build("first"))
     with pytest.raises(TunegateError, match="gave no runnable vllm"):
-        engine_named("vllm").check_install(Arm("vllm", "m", install=text))
+        install_of(Arm("vllm", "m", install=text)).check()
     assert len((tmp_path / "built").read_text().splitlines()) == 1
 
 
-def test_the_built_in_engine_gets_back_what_it_lost_and_keeps_the_rest(monkeypatch):
-    def unpack(prefix):
-        (prefix / "bin").mkdir()
-        for name in ("llama-server", "llama-cli"):
-            (prefix / "bin" / name).write_text("packaged")
-
-    monkeypatch.setattr(builtin, "_install", unpack)
-    server = builtin.server_path()
-    builtin.ensure_server()
-    server.unlink()
-    server.with_name("llama-cli").write_text("the user's")
-    (draft := site.cache() / f"llama.cpp-{builtin.BUILD}.draft").mkdir()
-    builtin.ensure_server()
-    assert server.read_text() == "packaged"
-    assert server.with_name("llama-cli").read_text() == "the user's"
-    assert draft.exists()
+def test_an_arm_that_names_no_llamacpp_gets_the_built_in_one_from_the_cache(monkeypatch):
+    monkeypatch.delenv("TUNEGATE_INSTALL_LLAMACPP", raising=False)
+    assert install_of(Arm("llamacpp", "m")).executable().startswith(str(cache.folder_of(recipe_in(builtin.SOURCE))))
+    assert install_of(Arm("llamacpp", "m", prefix="ssh other")).executable() == "llama-server"
 
 
 @pytest.fixture

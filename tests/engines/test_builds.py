@@ -10,7 +10,7 @@ import pytest
 from tests.support import fakes
 from tunegate import Arm, TunegateError
 from tunegate.builds import cache, entries, git
-from tunegate.engines import engine_named
+from tunegate.engines import engine_named, install_of
 from tunegate.model.builds import recipe_in
 from tunegate.store.runs import Run
 from tunegate.system import locks
@@ -62,9 +62,7 @@ def test_a_build_that_could_mean_something_else_tomorrow_is_refused(text):
 
 def test_a_branch_is_no_build(repository):
     with pytest.raises(TunegateError, match="A branch moves"):
-        engine_named("llamacpp").check_install(
-            Arm("llamacpp", "m", install=f"{repository[0].partition('@')[0]}@main true")
-        )
+        install_of(Arm("llamacpp", "m", install=f"{repository[0].partition('@')[0]}@main true")).check()
 
 
 @pytest.mark.parametrize(("tag", "annotation"), [("nightly", []), ("20261229", ["-m", "tonight"])])

@@ -9,7 +9,7 @@ from tests.support import fakes
 from tunegate import Arm
 from tunegate.builds.contents import build_of
 from tunegate.claims.live import is_another
-from tunegate.engines import engine_named
+from tunegate.engines import install_of
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def packages(tmp_path):
 @pytest.fixture
 def build(tmp_path, packages):
     arm = Arm("custom", "model", command=f"{tmp_path}/venv/bin/python -m served --port {{server.port}}")
-    return lambda: build_of(engine_named("custom"), arm)
+    return lambda: build_of(install_of(arm))
 
 
 def test_a_reinstall_of_other_code_under_the_same_version_is_another_build(packages, build):
@@ -74,5 +74,5 @@ def test_a_wrapper_does_not_show_which_build_runs(tmp_path, build, command):
     (tmp_path / "serve.sh").write_text(f'#!/bin/sh\nexec {tmp_path}/venv/bin/python -m served "$@"\n')
     (tmp_path / "serve.sh").chmod(0o755)
     arm = Arm("custom", "model", command=f"{command.format(tmp_path)} --port {{server.port}}")
-    assert not build_of(engine_named("custom"), arm).is_identified
+    assert not build_of(install_of(arm)).is_identified
     assert build().is_identified

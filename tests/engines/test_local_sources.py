@@ -7,7 +7,7 @@ import pytest
 
 from tunegate import Arm
 from tunegate.builds.contents import scripts_digest
-from tunegate.engines import engine_named
+from tunegate.engines import install_of
 
 FILES = {
     "app/serve.py": "import os, batching as b\n\ndef main():\n    from kernels.attention import attend\n",
@@ -26,10 +26,10 @@ def edit_is_noticed(command, edited):
     for name, text in FILES.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    engine, arm = engine_named("custom"), Arm("custom", "m", command=f"{command} --port {{server.port}}")
-    before = scripts_digest(engine, arm)
+    arm = Arm("custom", "m", command=f"{command} --port {{server.port}}")
+    before = scripts_digest(install_of(arm))
     Path(edited).write_text(f"{FILES[edited]}# slower\n")
-    return scripts_digest(engine, arm) != before
+    return scripts_digest(install_of(arm)) != before
 
 
 @pytest.fixture(autouse=True)

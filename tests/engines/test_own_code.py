@@ -10,9 +10,9 @@ import pytest
 from tests.support import fakes
 from tunegate import Arm, TunegateError
 from tunegate.builds import cache, entries
-from tunegate.engines import engine_named
+from tunegate.engines import install_of
 from tunegate.experiment.commands import members
-from tunegate.hosts.leases import Node
+from tunegate.hosts.base import Node
 from tunegate.model.builds import recipe_in
 
 SERVER = (fakes.ROOT / "tests/support/plain_server.py").read_text()
@@ -45,11 +45,10 @@ def custom(command, **fields):
 
 
 def printed_by(arm, *others):
-    clean = engine_named(arm.engine).clean_start(arm, [arm, *others])
+    clean = install_of(arm).clean_start([arm, *others])
     (member,) = members(arm, [Node("here")], map(str, count(1)), "name", Path(), clean)
-    argv, _ = member.spec.commands()
     env = os.environ | member.spec.env
-    return subprocess.check_output(argv, env=env, cwd=member.spec.working_folder, text=True).strip()
+    return subprocess.check_output(member.spec.argv, env=env, cwd=member.spec.working_folder, text=True).strip()
 
 
 @pytest.mark.parametrize("prefix", ["", "nice"])
@@ -102,10 +101,10 @@ def test_what_no_clean_folder_can_keep_out_is_refused(command, hider, env):
     build_with("app")
     write("bin/serve.py")
     arm = custom(command, install="env/", env=env)
-    engine_named("custom").check_install(arm)
+    install_of(arm).check()
     write(hider)
     with pytest.raises(TunegateError, match="may hide the build's own app"):
-        engine_named("custom").check_install(arm)
+        install_of(arm).check()
 
 
 def test_todays_copy_of_a_script_in_the_builds_package_is_refused():
@@ -113,7 +112,7 @@ def test_todays_copy_of_a_script_in_the_builds_package_is_refused():
     write("app/__init__.py")
     write("app/serve.py")
     with pytest.raises(TunegateError, match="today's copy"):
-        engine_named("custom").check_install(custom("python app/serve.py", install="env/"))
+        install_of(custom("python app/serve.py", install="env/")).check()
 
 
 @pytest.mark.parametrize("form", ["{}/bin/python -m app", "env A=1 {}/bin/python -m app", "sh -c '{}/bin/app'"])
@@ -182,7 +181,7 @@ def test_a_python_that_fails_lets_no_hidden_code_through(status):
     write(build_with("app") / "start.pth", f"import os; os._exit({status})")
     write("app.py")
     with pytest.raises(TunegateError, match="did not say which packages it has"):
-        engine_named("custom").check_install(custom("python -m app", install="env/"))
+        install_of(custom("python -m app", install="env/")).check()
 
 
 def test_a_python_that_talks_lets_no_hidden_code_through():

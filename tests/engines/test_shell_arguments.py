@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import fakes
 from tunegate import Arm, TunegateError
-from tunegate.engines import engine_named
+from tunegate.engines import checks_of, engine_named
 
 SCRIPTS = {"deaf.sh": "echo", "passes.sh": 'echo "$@"', "first.sh": "echo $1", "bare": "#!/usr/bin/env bash\necho"}
 
@@ -22,7 +22,7 @@ def _scripts(tmp_path, monkeypatch):
 
 def printed_by(command, args):
     engine, arm = engine_named("custom"), Arm("custom", "m", args, command=command, env={"PORT": "{server.port}"})
-    for check in engine.checks(arm):
+    for check in checks_of(arm):
         check()
     return subprocess.check_output(engine.command(arm, None, ""), text=True).strip()
 
@@ -55,6 +55,9 @@ def test_every_argument_arrives(command):
         ("sh first.sh 80", "--fast"),
         ("./bare", "--fast"),
         ("bash -c -e echo", "--fast"),
+        ("su me -c 'serve --port {server.port}'", "--fast"),
+        ("flock lock --command 'cd engine && serve --port $PORT'", "--batch 8"),
+        ("fish -lc 'serve --port {server.port}'", "--fast"),
         ("bash -c -o pipefail echo", "--fast"),
         ("nice -n 0 ./deaf.sh", "--fast"),
         ("bash -c 'source /dev/null && echo'", "--fast"),
@@ -80,3 +83,10 @@ def test_ab_refuses_before_it_launches(cli):
     result = cli("ab", "--command", command, "--tuned=--step-ms 60", "--output-len=2", "--launches=2")
     assert result.status == 2
     assert 'Put "$@"' in result.err
+
+
+@pytest.mark.parametrize(
+    "command", ["echo -c '{\"port\": {server.port}}'", "echo -c 4096", "python3 -c 'import sys; print(*sys.argv)  # $'"]
+)
+def test_a_quoted_word_that_is_no_command_line_is_left_alone(command):
+    assert printed_by(command, "--fast").endswith("--fast")

@@ -12,7 +12,9 @@ from tunegate import Arm
 from tunegate.claims.repeats import Works
 from tunegate.engines import engine_named
 from tunegate.hosts import containers
-from tunegate.hosts.containers import Container
+from tunegate.hosts.base import Node, Spec
+from tunegate.hosts.gpus import Gpu
+from tunegate.hosts.kinds import host_of
 
 
 @pytest.fixture
@@ -25,6 +27,12 @@ def docker(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf/hub"))
     calls = Path(os.environ["FAKE_TRACES"], "docker")
     return lambda *verbs: [call for call in map(json.loads, calls.read_text().splitlines()) if call["args"][0] in verbs]
+
+
+def wrapped(folders=(), **fields):
+    node = Node("here", gpus=[Gpu("GPU-0", "H100", "580", "")])
+    spec = Spec(role="server", node=node, argv=[], env={}, log=Path("log"), folders=folders)
+    return host_of(Arm("vllm", "m", **fields)).wrap(spec)
 
 
 def values_of(flag, args):
@@ -47,7 +55,7 @@ def test_a_container_keeps_its_environment_and_caches_and_is_removed(real_loop, 
     assert run["env"]["HF_HOME"] == str(tmp_path / "hf")
     (name,) = values_of("--name", run["args"])
     endings = [call["args"] for call in docker("stop", "rm")]
-    assert endings[:2] == [["stop", "-t", "1", name], ["rm", "--force", name]]
+    assert endings[:2] == [["stop", "-t", "10", name], ["rm", "--force", name]]
 
 
 def test_a_killed_run_removes_its_container(docker, tmp_path):
@@ -66,11 +74,11 @@ def test_a_killed_run_removes_its_container(docker, tmp_path):
 
 def test_what_the_prefix_mounts_itself_is_not_mounted_again(docker, tmp_path):
     prefix = ["sudo", "docker", "run", "-v", "/data:/root/.cache/huggingface", "-v", "/m:/m:ro", "IMAGE"]
-    container = Container.started_by(prefix)
-    command = container.run_command("name", {}, [Path("/m")])
-    assert len(values_of("--volume", command)) == 1  # the compile cache
-    assert "HF_HOME" not in " ".join(command)
-    assert container.end_command("name", 10)[-1] == "sudo docker stop -t 10 name; exec sudo docker rm --force name"
+    spec = wrapped([Path("/m")], prefix=prefix)
+    assert len(values_of("--volume", spec.argv)) == 1  # the compile cache
+    assert "HF_HOME" not in " ".join(spec.argv)
+    (name,) = values_of("--name", spec.argv)
+    assert spec.cleanup[-1] == f"sudo docker stop -t 10 {name}; exec sudo docker rm --force {name}"
 
 
 @pytest.mark.parametrize(
@@ -84,8 +92,7 @@ def test_what_the_prefix_mounts_itself_is_not_mounted_again(docker, tmp_path):
 def test_each_runtime_is_asked_for_gpus_in_its_own_way(docker, monkeypatch, runtime, version, options):
     monkeypatch.setenv("TUNEGATE_DOCKER", runtime)
     monkeypatch.setenv("FAKE_DOCKER_VERSION", version)
-    prefix = engine_named("vllm").prefix(Arm("vllm", "m", install="docker://IMAGE"), with_gpus=True)
-    command = Container.started_by(prefix).run_command("name", {}, [])
+    command = wrapped(install="docker://IMAGE").argv
     assert {flag: values_of(flag, command) for flag in options} == options
 
 
@@ -99,7 +106,7 @@ def test_each_runtime_is_asked_for_gpus_in_its_own_way(docker, monkeypatch, runt
     ],
 )
 def test_podman_gets_the_gpus_that_a_prefix_names(given, gpus):
-    command = Container.started_by(["podman", "run", *given, "--rm", "IMAGE"]).run_command("name", {}, [])
+    command = wrapped(prefix=["podman", "run", *given, "--rm", "IMAGE"]).argv
     assert values_of("--device", command) == [f"nvidia.com/gpu={gpu}" for gpu in gpus]
     assert command[-2:] == ["--rm", "IMAGE"]
 
@@ -107,11 +114,11 @@ def test_podman_gets_the_gpus_that_a_prefix_names(given, gpus):
 def test_podman_without_gpu_devices_is_a_caution(docker, monkeypatch, tmp_path):
     monkeypatch.setenv("FAKE_DOCKER_VERSION", "podman version 4.3.1")
     monkeypatch.setattr(containers, "_CDI_FOLDERS", [tmp_path])
-    container = Container.started_by(["docker", "run", "--gpus", "all", "IMAGE"])
-    (caution,) = container.cautions(13)
+    container = host_of(Arm("vllm", "m", prefix=["docker", "run", "--gpus", "all", "IMAGE"]))
+    (caution,) = container.cautions(True, 13)
     assert "nvidia-ctk cdi generate" in caution
     (tmp_path / "nvidia.yaml").write_text("kind: nvidia.com/gpu\n")
-    assert container.cautions(13) == []
+    assert container.cautions(True, 13) == []
 
 
 @pytest.mark.parametrize(
@@ -125,7 +132,7 @@ def test_podman_without_gpu_devices_is_a_caution(docker, monkeypatch, tmp_path):
 )
 def test_what_would_stop_a_container_is_a_caution(docker, monkeypatch, options, driver, remedies):
     monkeypatch.setattr(containers, "_GPU_HOOKS", ["no-such-hook"])
-    cautions = Container.started_by(["docker", "run", *options]).cautions(driver)
+    cautions = host_of(Arm("vllm", "m", prefix=["docker", "run", *options])).cautions(True, driver)
     assert [caution[-len(remedy) :] for caution, remedy in zip(cautions, remedies, strict=True)] == remedies
 
 

@@ -13,8 +13,9 @@ from tunegate.experiment.arms import Experiment
 from tunegate.experiment.loop import Context, Loop
 from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import changes_since, describe, describe_arm
+from tunegate.hosts.base import Node
 from tunegate.hosts.gpus import Gpu
-from tunegate.hosts.leases import Lease, Node
+from tunegate.hosts.leases import Lease
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Launch, Measurement, Setback
 from tunegate.report.results import result_of

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import random
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,9 +11,9 @@ from pathlib import Path
 
 from tunegate.builds import git, limits
 from tunegate.builds.entries import Entry, label_of, make_room
+from tunegate.builds.files import files_of_build
 from tunegate.builds.installers import CHECKOUT, install
-from tunegate.engines import given
-from tunegate.errors import InputError, StorageError
+from tunegate.errors import InputError, StorageError, TunegateError
 from tunegate.model.builds import Recipe
 from tunegate.system import locks, site
 
@@ -37,7 +38,7 @@ def _entry(recipe: Recipe) -> Entry:
     recipe = anchored(recipe)
     identity = hashlib.sha256(os.fsencode(str(recipe)))
     # An edit to a file that its words name makes another build.
-    for file in given.files_of_build(recipe):
+    for file in files_of_build(recipe):
         identity.update(file.digest.encode())
     return Entry(site.cache() / "builds" / f"{label_of(recipe)}-{identity.hexdigest()[:12]}")
 
@@ -117,3 +118,24 @@ def _install(recipe: Recipe, entry: Entry, say: Callable[[str], None]) -> None:
         finally:
             if not entry.receipt():
                 entry.remove()
+
+
+def make_once(path: Path, make: Callable[[Path], None]) -> None:
+    """`make` writes a file or a folder under another name. So the one at `path` is either whole or absent."""
+    if path.exists():
+        return
+    drafts = path.with_name(f".{path.name}.tunegate-draft")
+    with locks.held(locks.beside(path), limits.enforce):
+        if path.exists():
+            return
+        shutil.rmtree(drafts, ignore_errors=True)  # left by a killed set-up
+        try:
+            drafts.mkdir()
+            make(drafts / path.name)
+            (drafts / path.name).rename(path)
+        except TunegateError:
+            raise
+        except Exception as error:
+            raise TunegateError(f"Could not set up {path}: {error}. Run again to retry.") from error
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)

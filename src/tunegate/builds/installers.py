@@ -22,8 +22,11 @@ CHECKOUT = "checkout"
 
 def check(recipe: Recipe) -> None:
     """Raises if an anchored recipe is sure not to install. It downloads nothing."""
-    if recipe.kind == "conda":
-        _require_rattler()
+    if recipe.kind == "conda" and not find_spec("rattler"):
+        raise UnavailableError(
+            "A build from conda-forge, such as the built-in llama.cpp, needs tunegate's `cpu` extra. "
+            "Install that, or name a build of your own in the engine's TUNEGATE_INSTALL_ variable."
+        )
     if recipe.kind == "git":
         if not shutil.which(recipe.words[1]):
             raise InputError(f"The build command {recipe.words[1]} was not found, or is not executable.")
@@ -34,7 +37,7 @@ def check(recipe: Recipe) -> None:
 def install(recipe: Recipe, target: Path, log: Path) -> str:
     """Gives the commit, if the recipe has one."""
     if recipe.kind == "conda":
-        from_conda_forge(recipe.words, target)
+        _from_conda_forge(recipe.words, target)
         return ""
     if recipe.kind == "pypi":
         _run([sys.executable, "-m", "venv", target], log)
@@ -62,13 +65,7 @@ def _run(command: Sequence[str | Path], log: Path, env: Mapping[str, str] | None
         )
 
 
-def _require_rattler() -> None:
-    if not find_spec("rattler"):
-        raise UnavailableError("A build from conda-forge needs tunegate's `cpu` extra, or `pip install py-rattler`.")
-
-
-def from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
-    _require_rattler()
+def _from_conda_forge(packages: Sequence[str], prefix: Path) -> None:
     import rattler
 
     async def solve_and_install(downloads: Path) -> None:

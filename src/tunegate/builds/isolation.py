@@ -14,7 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tunegate.engines import given, installs, sources
+from tunegate.builds import environments, sources
+from tunegate.builds.files import PATH_IN_A_WORD
 from tunegate.errors import InputError, StorageError
 from tunegate.model.builds import recipe_in
 from tunegate.model.cases import Arm
@@ -48,12 +49,12 @@ class CleanStart:
             is_lost = first == ".." or (first in self.left_out and not path[0].isidentifier())
             return f"{Path.cwd()}/{path[0]}" if is_lost else path[0]
 
-        return given.PATH_IN_A_WORD.sub(anchor, word) if self.folder else word
+        return PATH_IN_A_WORD.sub(anchor, word) if self.folder else word
 
 
 def clean_start(arm: Arm, program: str, package: str = "", others: Iterable[Arm] = ()) -> CleanStart:
     """`package` is the engine's, if it is one. `others` are the arms of the case."""
-    install = installs.configured(arm)[1]
+    install = arm.source
     inherited = [] if "PYTHONPATH" in arm.env else _python_path(os.environ)
     own_path = _python_path(arm.env)
     if not (arm.command or recipe_in(install)):
@@ -83,9 +84,9 @@ def clean_start(arm: Arm, program: str, package: str = "", others: Iterable[Arm]
 
 def _python_in(arm: Arm, program: str = "") -> str:
     """Of the first program that is given by its path, and lies in a Python environment."""
-    for path in [program, *given.PATH_IN_A_WORD.findall(" ".join(given.words_of(arm)))]:
-        if "/" in path and os.access(path, os.X_OK) and installs.is_in_a_python_environment(Path(path)):
-            return installs.python_of(Path(path))
+    for path in [program, *PATH_IN_A_WORD.findall(" ".join(arm.words))]:
+        if "/" in path and os.access(path, os.X_OK) and environments.is_in_a_python_environment(Path(path)):
+            return environments.python_of(Path(path))
     return ""
 
 

@@ -1,14 +1,18 @@
 """Engine adapters, found by entry point. Each knows one engine's commands, endpoints, settings and log."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from tunegate.builds.installs import Install
 from tunegate.engines.base import Engine
+from tunegate.engines.models import check_model
 from tunegate.errors import InputError, LaunchError, TunegateError, unknown
+from tunegate.model.cases import Arm
 from tunegate.readers.grammar import LogRule, LogSummary, RuleError, summarise
+from tunegate.system import site
 from tunegate.system.site import ENGINE_GROUP, engine_names
 
 # A slip in the code. An error of the network or of a file has its own message elsewhere.
@@ -33,6 +37,26 @@ def engine_named(name: str) -> Engine:
     if not isinstance(engine, Engine) or getattr(engine, "name", None) != name:
         raise InputError(f"The adapter {place} must be a subclass of tunegate.adapter.Engine, with name = {name!r}.")
     return engine
+
+
+def install_of(arm: Arm) -> Install:
+    return engine_named(arm.engine).install(arm)
+
+
+def checks_of(arm: Arm) -> list[Callable[[], None]]:
+    """Each takes seconds at most, fetches nothing, and raises if the arm cannot start."""
+    engine = engine_named(arm.engine)
+
+    def check_drafts() -> None:
+        for draft in engine.draft_models(arm):
+            check_model(site.model(draft))
+
+    return [
+        lambda: engine.check_arguments(arm),
+        lambda: engine.install(arm).check(),
+        lambda: engine.check_model(arm),
+        check_drafts,
+    ]
 
 
 def read_any_log(path: Path) -> LogSummary | None:

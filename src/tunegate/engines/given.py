@@ -1,27 +1,14 @@
 """What an arm was given: its fields, and the content of the files that they name. This needs no engine."""
 
-import hashlib
-import os
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import pairwise
-from pathlib import Path
-
 import msgspec
 
-from tunegate.engines import installs, sources
+from tunegate.builds.files import digest_of, files_in, files_of_build
+from tunegate.builds.sources import SCRIPT_SUFFIXES
 from tunegate.engines.tunings import sglang_plugins
-from tunegate.model.arms import ArmRecord, NamedFile, Written, guarded_digest, seal_of
-from tunegate.model.builds import Recipe, recipe_in
+from tunegate.model.arms import ArmRecord, NamedFile, Written, seal_of
+from tunegate.model.builds import recipe_in
 from tunegate.model.cases import Arm
 from tunegate.system import redaction
-
-# A path may stand inside a word: in --config=FILE, a list, a JSON value, or the script of `sh -c`.
-PATH_IN_A_WORD = re.compile(r"""[^\s,:;=@"'`(){}\[\]<>|&]+""")
-_NOT_STORED = ("/dev/", "/proc/", "/sys/")
-_WHOLE_BYTES = 16 * 2**20
-_SAMPLES, _SAMPLE_BYTES = 64, 2**16
 
 
 def written(arm: Arm) -> Written:
@@ -37,79 +24,16 @@ def record_of(arm: Arm) -> ArmRecord:
     return ArmRecord(engine=arm.engine, written=fields, seal=seal, files=named_files(arm))
 
 
-def words_of(arm: Arm) -> list[str]:
-    """Those of all its processes."""
-    words = [*arm.prefix, *arm.command, *arm.args]
-    for process in arm.processes:
-        words += [*process.command, *process.args]
-    return words
-
-
 def named_files(arm: Arm) -> list[NamedFile]:
-    install = installs.configured(arm)[1]
-    words = [*words_of(arm), *arm.env.values(), arm.model]
+    words = [*arm.words, *arm.env.values(), arm.model]
     words += [value for process in arm.processes for value in process.env.values()]
     # An install brings its own program, and any other but a script is told by its build.
-    if arm.command and (install or not arm.command[0].endswith(installs.SCRIPT_SUFFIXES)):
+    if arm.command and (arm.source or not arm.command[0].endswith(SCRIPT_SUFFIXES)):
         words.remove(arm.command[0])
-    files = list(_files_in(words))
-    if recipe := recipe_in(install):
+    files = list(files_in(words))
+    if recipe := recipe_in(arm.source):
         files += files_of_build(recipe)
     for tuning in arm.tunings:
         if plugin := sglang_plugins().get(tuning):
-            files.append(NamedFile(f"the tuning {tuning}", installs.digest_of([plugin]), is_code=True))
+            files.append(NamedFile(f"the tuning {tuning}", digest_of([plugin]), is_code=True))
     return files
-
-
-def files_of_build(recipe: Recipe) -> list[NamedFile]:
-    return [NamedFile(file.path, file.digest, is_code=True) for file in _files_in(recipe.words[1:])]
-
-
-def _files_in(words: Iterable[str]) -> Iterator[NamedFile]:
-    seen = set()
-    for before, name in pairwise(["", *_pieces(words)]):
-        if name in seen or name.startswith(_NOT_STORED) or name.endswith(".log"):
-            continue
-        path = os.path.expanduser(name)  # noqa: PTH111 - Path.expanduser raises on an unknown user
-        with suppress(OSError):
-            if file := _named(name, path, is_module=before == "-m"):
-                seen.add(name)
-                yield file
-
-
-def _pieces(words: Iterable[str]) -> Iterator[str]:
-    for word in words:
-        yield word
-        # A path may have spaces.
-        yield from re.findall(r"=(.+)", word)
-        yield from re.findall(r'"([^"]+)"', word) + re.findall(r"'([^']+)'", word)
-        if not PATH_IN_A_WORD.fullmatch(word):
-            yield from PATH_IN_A_WORD.findall(word)
-
-
-def _named(name: str, path: str, *, is_module: bool) -> NamedFile | None:
-    # Path.is_file raises on a word that is too long for a name.
-    if os.path.isfile(path) and not path.endswith(installs.SCRIPT_SUFFIXES):  # noqa: PTH113
-        content = _content(Path(path))
-        # Such as /usr/bin/env, which is another file on each machine.
-        if content.startswith(b"\x7fELF") and ".so" not in name:
-            return None
-        return NamedFile(name, _digest(content), is_code=content.startswith(b"#!"))
-    code = sources.sources_of(["-m", path] if is_module else [path], None)
-    return NamedFile(name, installs.digest_of(code), is_code=True) if code else None
-
-
-def _content(path: Path) -> bytes:
-    """Weights have gigabytes, so their size and evenly spaced samples stand for them."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        if size <= _WHOLE_BYTES:
-            return file.read()
-        starts = [number * (size - _SAMPLE_BYTES) // (_SAMPLES - 1) for number in range(_SAMPLES)]
-        return b"".join(os.pread(file.fileno(), _SAMPLE_BYTES, start) for start in starts) + b"%d" % size
-
-
-def _digest(content: bytes) -> str:
-    """A small file may be a key, or a configuration with a password in it."""
-    digest = hashlib.sha256(content)
-    return guarded_digest(digest.digest()) if len(content) <= _SAMPLE_BYTES else digest.hexdigest()[:16]

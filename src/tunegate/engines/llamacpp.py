@@ -6,14 +6,13 @@ from typing import Any, ClassVar
 
 import httpx
 
-from tunegate.builds.contents import conda_packages
-from tunegate.engines import builtin, installs
+from tunegate.builds.environments import conda_packages
+from tunegate.engines import builtin
 from tunegate.engines.arguments import flags
 from tunegate.engines.base import Engine
 from tunegate.engines.logs.llamacpp import RULES
 from tunegate.errors import InputError
 from tunegate.model.arms import Settings
-from tunegate.model.builds import Recipe
 from tunegate.model.cases import Arm
 from tunegate.system import site
 
@@ -40,6 +39,7 @@ _SETTINGS = {
 class LlamaCpp(Engine):
     name = "llamacpp"
     program = "llama-server"
+    default_build = builtin.SOURCE
     own_flags = ("--host", "--port", "-a", "--alias", "-m", "--model")
     # Its prefix cache cannot be flushed, only declined.
     request_fields: ClassVar[dict[str, Any]] = {"cache_prompt": False}
@@ -49,25 +49,6 @@ class LlamaCpp(Engine):
     counts_cached_tokens = True
     log_rules = RULES
     running_series = "llamacpp:requests_processing"
-
-    def _is_builtin(self, arm: Arm) -> bool:
-        place = installs.configured(arm)[1]
-        return not (arm.prefix or arm.url) and (place == builtin.SOURCE or not (arm.install or place))
-
-    def recipe(self, arm: Arm) -> Recipe | None:
-        return None if self._is_builtin(arm) else super().recipe(arm)
-
-    def source(self, arm: Arm) -> str:
-        return builtin.SOURCE if self._is_builtin(arm) else super().source(arm)
-
-    def executable(self, arm: Arm) -> str:
-        return str(builtin.server_path()) if self._is_builtin(arm) else super().executable(arm)
-
-    def check_install(self, arm: Arm) -> None:
-        if not self._is_builtin(arm):
-            super().check_install(arm)
-        elif not builtin.server_path().exists():
-            builtin.require_extra()
 
     def _own_gguf(self, arm: Arm) -> Path | None:
         model = site.model(arm.model)
@@ -89,12 +70,9 @@ class LlamaCpp(Engine):
             return
         if gguf := self._own_gguf(arm):
             raise InputError(f"The model {gguf} is not a file. llama.cpp needs a GGUF file.")
-        builtin.require_extra()
         builtin.check_source(arm.model)
 
-    def fetch(self, arm: Arm) -> None:
-        if self._is_builtin(arm):
-            builtin.ensure_server()
+    def fetch_model(self, arm: Arm) -> None:
         if not self._own_gguf(arm):
             builtin.ensure_model(arm.model)
 
@@ -117,7 +95,7 @@ class LlamaCpp(Engine):
 
     def _packaged_version(self, arm: Arm) -> str:
         """The conda package's program does not know its own build number."""
-        if arm.url or self.prefix(arm):
+        if arm.url or arm.prefix or arm.image:
             return ""
         package = conda_packages(Path(self.executable(arm)).resolve().parent.parent).get("llama.cpp")
         return f"b{package.partition('=')[0]}" if package else ""

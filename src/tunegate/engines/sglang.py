@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 
 import httpx
 
+from tunegate.builds.cache import make_once
 from tunegate.engines.arguments import comparable, flags, flatten
 from tunegate.engines.base import Engine, until_flushed
-from tunegate.engines.builtin import make_once
-from tunegate.engines.installs import Install
 from tunegate.engines.logs.sglang import RULES
 from tunegate.engines.scrapes import Scrape, growth
+from tunegate.engines.toolchains import Toolchain
 from tunegate.engines.tunings import sglang_plugins
 from tunegate.errors import unknown
 from tunegate.model.arms import Settings
@@ -67,12 +67,12 @@ class SGLang(Engine):
         plugins = [_plugin_folder(arm)] if arm.tunings or arm.resolve_only else []
         return [*super().folders(arm), *plugins]
 
-    def package_cautions(self, arm: Arm, install: Install, driver_cuda: int) -> list[str]:
-        nvcc = install.system_nvcc() or install.contents.bundled_nvcc
-        cautions = list(install.toolchain_cautions(driver_cuda, nvcc))
+    def package_cautions(self, arm: Arm, toolchain: Toolchain, driver_cuda: int) -> list[str]:
+        nvcc = toolchain.system_nvcc() or toolchain.contents.bundled_nvcc
+        cautions = list(toolchain.cautions(driver_cuda, nvcc))
         if not nvcc:
             cautions.append("sglang compiles kernels as it starts, and there is no nvcc. Install the CUDA toolkit.")
-        version = install.contents.packages.get("sglang", "")
+        version = toolchain.contents.packages.get("sglang", "")
         numbers = tuple(map(int, re.findall(r"\d+", version)[:3]))
         # A build from source calls itself 0.0.0.
         if arm.tunings and (0, 0, 0) < numbers < _FIRST_WITH_HOOKS:
@@ -92,7 +92,7 @@ class SGLang(Engine):
         # Set even when empty, so that a value in the shell cannot tune the control arm.
         env = {"TUNEGATE_TUNINGS": ",".join(arm.tunings)}
         if arm.tunings:
-            inherited = arm.env.get("PYTHONPATH", None if self.prefix(arm) else os.environ.get("PYTHONPATH"))
+            inherited = arm.env.get("PYTHONPATH", None if arm.prefix or arm.image else os.environ.get("PYTHONPATH"))
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_plugin_folder(arm)), inherited]))
         return env
 
@@ -148,10 +148,10 @@ def _plugin_folder(arm: Arm) -> Path:
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
     def make(draft: Path) -> None:
+        metadata = draft / "tunegate_sglang-0.dist-info"
+        metadata.mkdir(parents=True)
         for path in sources:
             shutil.copy(path, draft)
-        metadata = draft / "tunegate_sglang-0.dist-info"
-        metadata.mkdir()
         (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: tunegate-sglang\nVersion: 0\n")
         entries = [f"{path.stem.removesuffix('_sglang')} = {path.stem}:register\n" for path in plugins]
         (metadata / "entry_points.txt").write_text("".join(["[sglang.srt.plugins]\n", *entries]))

@@ -10,9 +10,9 @@ import httpx
 
 from tunegate.engines.arguments import comparable, flags, flatten
 from tunegate.engines.base import Engine, until_flushed
-from tunegate.engines.installs import Install
 from tunegate.engines.logs.vllm import RULES
 from tunegate.engines.scrapes import Scrape, growth
+from tunegate.engines.toolchains import Toolchain
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError
 from tunegate.model.arms import Settings
@@ -57,32 +57,25 @@ class Vllm(Engine):
             args = [arg.replace(json.dumps(draft), json.dumps(site.model(draft))) for arg in args]
         if address:
             args += ["--host", address[0], "--port", address[1], "--enable-prompt-tokens-details"]
-        return [
-            self.executable(arm),
-            "serve",
-            site.model(arm.model),
-            *args,
-            "--served-model-name",
-            served_name,
-        ]
+        return [self.executable(arm), "serve", site.model(arm.model), *args, "--served-model-name", served_name]
 
     def environment(self, arm: Arm) -> dict[str, str]:
         # Settings and the cache flush exist only in dev mode.
         return super().environment(arm) | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_NO_USAGE_STATS": "1"}
 
-    def package_cautions(self, arm: Arm, install: Install, driver_cuda: int) -> list[str]:
-        packages = {name: version.partition("+")[0] for name, version in install.contents.packages.items()}
+    def package_cautions(self, arm: Arm, toolchain: Toolchain, driver_cuda: int) -> list[str]:
+        packages = {name: version.partition("+")[0] for name, version in toolchain.contents.packages.items()}
         flashinfer = packages.get("flashinfer-python")
         has_kernels = bool(flashinfer) and all(packages.get(name) == flashinfer for name in _KERNEL_PACKAGES)
-        nvcc = "" if has_kernels else install.system_nvcc()
-        cautions = list(install.toolchain_cautions(driver_cuda, nvcc))
-        if install.contents.torch_cuda and not has_kernels and not (flashinfer and nvcc and install.which("ninja")):
+        nvcc = "" if has_kernels else toolchain.system_nvcc()
+        cautions = list(toolchain.cautions(driver_cuda, nvcc))
+        if toolchain.contents.torch_cuda and not has_kernels and not (flashinfer and nvcc and toolchain.which("ninja")):
             cautions.append(
                 "vllm has neither FlashInfer's kernels nor nvcc and ninja to build them, so it would run without "
                 f"fuse_allreduce_rms, and slower than it can. Run: {self.executable(arm)} download-kernels"
             )
         if "pip" not in packages:
-            cautions.append(f"vllm needs pip to report its settings. Run: {install.contents.python} -m ensurepip")
+            cautions.append(f"vllm needs pip to report its settings. Run: {toolchain.contents.python} -m ensurepip")
         return cautions
 
     def describe(self, arm: Arm, client: httpx.Client, log: Path | None) -> tuple[str, Settings]:

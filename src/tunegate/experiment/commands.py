@@ -9,12 +9,11 @@ from pathlib import Path
 from tunegate.builds.isolation import CleanStart
 from tunegate.engines import engine_named
 from tunegate.errors import unknown
-from tunegate.hosts.leases import Node
-from tunegate.hosts.processes import Spec
+from tunegate.hosts.base import LOOPBACK, Node, Spec
+from tunegate.hosts.kinds import host_of
 from tunegate.model.arms import Command
 from tunegate.model.cases import Arm, Process
 
-LOOPBACK = "127.0.0.1"
 _PLACEHOLDER = re.compile(r"\{([a-z]\w*\.\w+)\}")
 
 
@@ -32,8 +31,8 @@ class Member:
         return self.process.serves and not self.process.command
 
     def record(self) -> Command:
-        argv, _ = self.spec.commands()
-        return Command(role=self.process.role, node=self.spec.node.name, argv=argv, env=self.spec.env)
+        spec = self.spec
+        return Command(role=spec.role, node=spec.node.name, argv=list(spec.argv), env=dict(spec.env))
 
 
 def _bind_address(arm: Arm, process: Process, node: Node) -> str:
@@ -71,6 +70,7 @@ def members(
             args=[fill(arg) for arg in (*arm.args, *process.args)],
             env={name: fill(value) for name, value in {**clean.env, **arm.env, **process.env}.items()},
             command=[fill(word) for word in arm.command],
+            prefix=[clean.anchored(word) for word in arm.prefix],
         )
         injected = engine.environment(process_arm)
         if process.command:
@@ -85,12 +85,11 @@ def members(
             argv=argv,
             env=_site_environment(arm, node, nodes) | dict(process_arm.env) | injected,
             log=Path(f"{stem}.log" if len(arm.processes) == 1 else f"{stem}.{process.role}.log"),
-            prefix=[clean.anchored(word) for word in engine.prefix(arm, with_gpus=bool(node.gpus))],
             folders=engine.folders(process_arm),
-            search_path=engine.search_path(process_arm),
+            search_path=engine.install(process_arm).search_path(),
             working_folder=clean.folder,
         )
-        laid_out.append(Member(process, process_arm, spec, values[f"{process.role}.url"]))
+        laid_out.append(Member(process, process_arm, host_of(process_arm).wrap(spec), values[f"{process.role}.url"]))
     return laid_out
 
 

@@ -21,6 +21,7 @@ from tunegate.engines.arguments import flags
 from tunegate.errors import CrashError, LaunchError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
+from tunegate.hosts.kinds import host_of
 from tunegate.hosts.leases import Lease
 from tunegate.hosts.processes import Group, free_ports, listeners_on
 from tunegate.load.client import client_for
@@ -56,10 +57,11 @@ class Deployment:
         clean: CleanStart | None = None,
     ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
+        self.host = host_of(arm)
         self._lease, self._stem, self._cancelled = lease, stem, cancelled
         self._headers, self._clean = headers, clean
         self._created = self.startup_seconds = 0.0
-        self._group: Group | None = None
+        self._group = Group([])
         self.members: list[Member] = []
         self.url = (arm.url or "").rstrip("/").removesuffix("/v1")
         self.model = self._served_name = arm.model
@@ -77,19 +79,19 @@ class Deployment:
 
     def servers(self) -> list[tuple[str, Member | None]]:
         """The URL of each engine process that serves."""
-        if self.arm.url:
+        if not self.members:
             return [(self.url, None)]
         return [(member.url, member) for member in self.members if member.is_engine_server]
 
     def pids(self) -> list[int]:
-        return self._group.pids() if self._group else []
+        return self._group.pids()
 
     def log_gap(self) -> str:
-        return self._group.log_gap() if self._group else ""
+        return self._group.log_gap()
 
     def flush(self) -> None:
         """Empty the prefix caches, unless they are someone else's."""
-        if self.arm.url:
+        if not self.host.starts_engines:
             return
         for url, _ in self.servers():
             with self.client(url) as client, adapter_at_work(self.engine, "flush"):
@@ -114,7 +116,7 @@ class Deployment:
         with ExitStack() as stack:
             for attempt in range(1, _PORT_ATTEMPTS + 1):
                 try:
-                    if not self.arm.url:
+                    if self.host.starts_engines:
                         stack.enter_context(self._lay_out())
                     self._wait_until_ready(timeout)
                     self.startup_seconds = time.monotonic() - self._created
@@ -136,23 +138,22 @@ class Deployment:
 
     def check_alive_soon(self) -> None:
         """A dying engine drops its connections a moment before it exits, and its log has the cause."""
-        for _ in range(15 if self._group else 0):
+        for _ in range(15 if self.members else 0):
             self.check_alive()
             time.sleep(0.1)
 
     def check_alive(self) -> None:
         if self._cancelled.is_set():
             raise Cancelled
-        if not (ended := self._group.ended() if self._group else None):
+        if not (ended := self._group.ended()):
             return
         spec, status = ended
         how = f"exited with status {status}"
         if status - 128 in signal.valid_signals():
             how = f"ended on signal {status - 128} ({signal.strsignal(status - 128)})"
         who = f"The {spec.role} process on {spec.node.name}" if len(self.members) > 1 else "The engine"
-        cause = failure_cause(spec.log)
-        error = _PortTakenError if _PORT_TAKEN.search(cause) else CrashError
-        raise error(f"{who} {how}. From {shown(spec.log)}:\n{cause}")
+        is_port_taken = _PORT_TAKEN.search(failure_cause(spec.log))
+        raise _failure(_PortTakenError if is_port_taken else CrashError, f"{who} {how}", spec.log)
 
     def watched(self, action: Callable[[], T]) -> T:
         """A request can hang for ever on a process whose peer has died."""
@@ -173,8 +174,7 @@ class Deployment:
         if self._cancelled.is_set():
             raise Cancelled
         if time.monotonic() > deadline:
-            log = member.spec.log
-            raise LaunchError(f"The engine did not {goal}. From {shown(log)}:\n{failure_cause(log)}")
+            raise _failure(LaunchError, f"The engine did not {goal}", member.spec.log)
         # Each poll is a line in the log, so a slow engine is polled less often. Its start is timed within 1%.
         time.sleep(min(1, 0.01 + (time.monotonic() - self._created) / 100))
 
@@ -258,13 +258,18 @@ class Deployment:
         return ""
 
     def _listens_alone(self, member: Member) -> bool:
-        if member.spec.container or member.spec.node.slurm:
+        if self.host.elsewhere:
             raise LaunchError(
-                "In a container or under Slurm, only its model's name can prove that the server is ours. "
+                f"The server {self.host.elsewhere}, so only its model's name can prove that it is ours. "
                 f"Have the command serve the model as {{{member.process.role}.name}}."
             )
         listeners = listeners_on(urlsplit(member.url).port or 0)
         return bool(listeners) and listeners <= set(self.pids())
+
+
+def _failure(kind: type[LaunchError], what_happened: str, log: Path) -> LaunchError:
+    cause = failure_cause(log)
+    return kind(f"{what_happened}. From {shown(log)}:\n{cause}", cause.partition("\n")[0])
 
 
 def _names_for(model: str, listing: httpx.Response) -> list[str]:

@@ -15,13 +15,15 @@ from typing import TypeVar
 import msgspec
 
 from tunegate import accuracy
-from tunegate.engines import engine_named, models
-from tunegate.engines.installs import SCRIPT_SUFFIXES
+from tunegate.builds.environments import contents_of, python_of
+from tunegate.builds.sources import SCRIPT_SUFFIXES
+from tunegate.engines import checks_of, engine_named, install_of, models
+from tunegate.engines.toolchains import Toolchain
 from tunegate.errors import TunegateError
 from tunegate.experiment.rigs.describing import describe
 from tunegate.hosts import leases, machine
-from tunegate.hosts.containers import Container
 from tunegate.hosts.gpus import Gpu
+from tunegate.hosts.kinds import host_of, started_arms
 from tunegate.model.cases import Arm, Case
 from tunegate.readers.workloads import identities
 from tunegate.store import baselines
@@ -31,6 +33,7 @@ T = TypeVar("T")
 
 _COMPILE_CACHE_BYTES = 10 * machine.GIB
 _RUN_BYTES = machine.GIB
+_ANSWER_SECONDS = 5
 
 
 class Diagnosis(msgspec.Struct):
@@ -52,11 +55,11 @@ def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path, basel
 
 def _checks(case: Case, needs: Collection[str]) -> Iterator[Callable[[], object]]:
     """Those that the rig makes, without its downloads."""
-    started = [arm for arm in case.arms.values() if not arm.url]
+    started = started_arms(case).values()
     if started:
         yield partial(leases.survey, case.hardware)
     for arm in started:
-        yield from engine_named(arm.engine).checks(arm)
+        yield from checks_of(arm)
     for name, workload in case.workloads.items():
         yield partial(identities, {name: workload})
     for task in case.tasks:
@@ -67,7 +70,7 @@ def _checks(case: Case, needs: Collection[str]) -> Iterator[Callable[[], object]
 def _check_baseline(case: Case, folder: Path) -> None:
     """A case need not have one. One that is there must open, and fit this machine."""
     baseline = baselines.load(baselines.path_of(folder, case.hardware.name, case.name))
-    if baseline and not all(arm.url for arm in case.arms.values()):
+    if baseline and started_arms(case):
         baselines.for_case(folder, describe(case, [leases.sketch(case.hardware, baseline.identity.device)]))
 
 
@@ -80,19 +83,19 @@ def _obstacle(check: Callable[[], object]) -> list[str]:
 
 
 def cautions(case: Case, runs: Path) -> list[str]:
-    started = [arm for arm in case.arms.values() if not arm.url]
+    started = started_arms(case).values()
     serving = [arm for arm in started if not arm.resolve_only]
     on_gpus = bool(case.hardware.gpus and started)
     gpus = leases.gpus_in_reach(case.hardware) if on_gpus else []
     driver_cuda = min((gpu.cuda for gpu in gpus if gpu.cuda), default=0)
     questions: list[Callable[[], Iterable[str]]] = [
-        partial(_container_cautions, arm, on_gpus, driver_cuda) for arm in started
+        partial(_host_cautions, arm, on_gpus, driver_cuda) for arm in started
     ]
     questions += [partial(_script_cautions, arm) for arm in started]
     if on_gpus:
         questions += [
             partial(_tenant_cautions, gpus),
-            *(partial(_install_cautions, arm, driver_cuda) for arm in serving),
+            *(partial(install_cautions, arm, driver_cuda) for arm in serving),
             partial(_download_cautions, serving),
             partial(machine.disk_cautions, Path.home() / ".cache", _COMPILE_CACHE_BYTES, "compiled kernels", "HOME"),
             partial(machine.disk_cautions, runs, _RUN_BYTES, "run folders", "TUNEGATE_RUNS"),
@@ -119,19 +122,30 @@ def _unless_obstructed(question: Callable[[], Iterable[str]]) -> list[str]:
         return []
 
 
-def _install_cautions(arm: Arm, driver_cuda: int) -> list[str]:
-    return engine_named(arm.engine).install_cautions(arm, driver_cuda)
+def install_cautions(arm: Arm, driver_cuda: int) -> list[str]:
+    """What may stop or skew the installed engine on a GPU."""
+    install = install_of(arm)
+    program = shutil.which(install.executable())
+    if install.host.prefix or not (program and install.is_python_package):
+        return []
+    env = {**os.environ, "PATH": install.search_path(), **arm.env}
+    if contents := contents_of([python_of(Path(program))], env, _ANSWER_SECONDS):
+        return engine_named(arm.engine).package_cautions(arm, Toolchain(arm.engine, contents, env), driver_cuda)
+    return [
+        f"No Python beside {program} answered in time, so its CUDA, compiler and kernels were not checked. "
+        "Name the engine's own environment as its install, and try again."
+    ]
 
 
 def _script_cautions(arm: Arm) -> Iterator[str]:
     """By their names, and so not for certain: a wrapper may look for a script elsewhere."""
-    engine = engine_named(arm.engine)
+    install = install_of(arm)
     commands: list[Sequence[str]] = []
-    if not Container.started_by(engine.prefix(arm)):
+    if install.host.has_our_files:
         commands += [process.command for process in arm.processes]
         commands.append([*arm.command, *arm.args] if arm.command else [])
-    if (recipe := engine.recipe(arm)) and recipe.kind == "git":
-        commands.append(recipe.words[1:])
+    if install.recipe and install.recipe.kind == "git":
+        commands.append(install.recipe.words[1:])
     for command in commands:
         for place, word in enumerate(command[1:]):
             is_a_script = word.endswith(SCRIPT_SUFFIXES) or (place == 0 and word.startswith(("./", "../", "/")))
@@ -140,14 +154,13 @@ def _script_cautions(arm: Arm) -> Iterator[str]:
                 yield f"{command[0]} is given the script {word}, which is not there, as seen from {Path.cwd()}."
 
 
-def _container_cautions(arm: Arm, on_gpus: bool, driver_cuda: int) -> list[str]:
-    container = Container.started_by(engine_named(arm.engine).prefix(arm, with_gpus=on_gpus))
-    return container.cautions(driver_cuda) if container else []
+def _host_cautions(arm: Arm, on_gpus: bool, driver_cuda: int) -> list[str]:
+    return host_of(arm).cautions(on_gpus, driver_cuda)
 
 
 def _tenant_cautions(gpus: Sequence[Gpu]) -> Iterator[str]:
-    if busy := [gpu for gpu in gpus if gpu.used_by]:
-        yield leases.in_use(busy)
+    if busy := leases.in_use(gpus):
+        yield busy
     for gpu in gpus:
         if gpu.holds_page_cache:
             yield (

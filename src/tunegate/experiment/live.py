@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunegate.builds import cache
-from tunegate.builds.contents import build_of, conda_packages, scripts_digest, with_version
-from tunegate.claims.live import edits, is_another
-from tunegate.engines import builtin, engine_named, given, installs
+from tunegate.builds.contents import build_of, scripts_digest, with_version
+from tunegate.builds.environments import conda_packages, in_its_environment
+from tunegate.claims.live import is_another
+from tunegate.engines import given, install_of
 from tunegate.errors import TunegateError
 from tunegate.model import roles
 from tunegate.model.arms import ArmRecord
@@ -19,6 +20,7 @@ from tunegate.model.builds import IMAGE, Build, Recipe, recipe_in
 from tunegate.model.cases import Arm, Case
 from tunegate.model.records import CaseRecord
 from tunegate.store import baselines
+from tunegate.store.records import edits
 
 
 def with_live_twin(
@@ -55,29 +57,29 @@ def with_live_twin(
 
 
 def _wants_twin(
-    case: Case, name: str, baseline: Baseline, known: CaseRecord | None, install: Callable[[], object]
+    case: Case, name: str, baseline: Baseline, known: CaseRecord | None, install_builds: Callable[[], object]
 ) -> bool:
     if name not in baseline.builds:
         return False
     if known:
         return roles.live_twin(name) in known.identity.arms
     arm, stored = case.arms[name], baseline.builds[name]
-    engine = engine_named(arm.engine)
-    if arm.url or arm.prefix:
+    install = install_of(arm)
+    if arm.prefix or not install.host.starts_engines:
         return False
-    if engine.image(arm):
-        return stored.source != f"{IMAGE}{engine.image(arm)}"
-    if recipe := recipe_in(engine.source(arm)):
-        if stored.source != str(cache.anchored(recipe)):
+    if arm.image:
+        return stored.source != f"{IMAGE}{arm.image}"
+    if install.recipe:
+        if stored.source != str(cache.anchored(install.recipe)):
             return True
         # The same version may come with other dependencies today.
-        if not shutil.which(engine.executable(arm)):
+        if not shutil.which(install.executable()):
             with suppress(TunegateError):  # the claims say why the arm cannot run
-                install()
-    if not shutil.which(engine.executable(arm)):
+                install_builds()
+    if not shutil.which(install.executable()):
         return False
     # Only a running engine tells its version.
-    return is_another(stored, with_version(build_of(engine, arm), stored.version))
+    return is_another(stored, with_version(build_of(install), stored.version))
 
 
 def _edits_shared(then: ArmRecord, twin: Arm, today: Arm) -> list[str]:
@@ -91,7 +93,7 @@ def _source_again(build: Build) -> str:
     recipe = recipe_in(build.source)
     if not recipe or recipe.kind == "git":
         return build.source
-    if build.source == builtin.SOURCE and conda_packages(builtin.server_path().parents[1]) == build.packages:
+    if recipe.kind == "conda" and conda_packages(cache.folder_of(recipe)) == build.packages:
         return build.source
     equals = "==" if recipe.kind == "pypi" else "="
     # A conda version holds its variant, and an environment's Python packages are listed beside them without one.
@@ -101,20 +103,19 @@ def _source_again(build: Build) -> str:
 
 
 def _why_not_again(build: Build, twin: Arm, today: Arm) -> str:
-    engine = engine_named(today.engine)
     is_installed_again = recipe_in(build.source) or build.source.startswith(IMAGE)
-    if is_installed_again and scripts_digest(engine, twin) != build.digest:
+    if is_installed_again and scripts_digest(install_of(twin)) != build.digest:
         return "a script that builds or runs it has been edited since, and a twin would share the edit"
     if recipe_in(build.source):
         return ""
     if build.source.startswith(IMAGE):
-        is_same_tag = engine.image(twin) == engine.image(today) and "@sha256:" not in build.source
+        is_same_tag = twin.image == today.image and "@sha256:" not in build.source
         return f"today's arm has the same image tag, {build.source}, which may have moved" if is_same_tag else ""
     if not build.source or today.prefix:
         return "its build is behind a prefix"
-    then, now = (installs.in_its_environment(Path(engine.executable(arm))) for arm in (twin, today))
+    then, now = (in_its_environment(Path(install_of(arm).executable())) for arm in (twin, today))
     if then.parent.resolve() / then.name == now.parent.resolve() / now.name:
         return f"today's build is at the same path, {build.source}"
-    if not Path(build.source).is_file() or build_of(engine, twin).digest != build.digest:
+    if not Path(build.source).is_file() or build_of(install_of(twin)).digest != build.digest:
         return f"{build.source} no longer holds its build"
     return ""

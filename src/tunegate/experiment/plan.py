@@ -11,8 +11,8 @@ import msgspec
 from tunegate.experiment.commands import members
 from tunegate.experiment.planner import LIKELY_BLOCKS, Range
 from tunegate.experiment.smoke import shrunk
+from tunegate.hosts.base import Node
 from tunegate.hosts.gpus import Gpu
-from tunegate.hosts.leases import Node
 from tunegate.model.arms import Command
 from tunegate.model.cases import Case, Hardware
 from tunegate.model.specs import RunSpec, Smoke
@@ -68,7 +68,7 @@ def _for_claims(case: Case, needs: Collection[str], at_least: int) -> Range:
 def _commands(case: Case) -> list[str]:
     hardware = case.hardware
     gpus = [Gpu(f"GPU{n}", hardware.name, "", "") for n in range(hardware.gpus)]
-    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, hardware.nodes > 1, gpus) for n in range(hardware.nodes)]
+    nodes = [Node(f"NODE{n}", f"NODE{n}", n == 0, gpus) for n in range(hardware.nodes)]
     lines = []
     for name, arm in case.arms.items():
         if arm.url:

@@ -1,18 +1,20 @@
 """What `docker run` and `podman run` need, so that an engine in a container behaves like one outside."""
 
 import hashlib
-import math
 import os
 import re
+import secrets
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from tunegate.hosts.base import GRACE_SECONDS, Host, Spec
+from tunegate.model.cases import Arm
 from tunegate.system import children, site
 from tunegate.system.redaction import holds_secret
 
@@ -33,87 +35,85 @@ _CDI_GPU = "nvidia.com/gpu"
 _RUNTIMES = ("docker", "podman")
 
 
-@dataclass(frozen=True)
-class Container:
-    """A prefix, split at its `run`."""
+class Container(Host):
+    """For an install that is docker://IMAGE, or a prefix that runs a container."""
 
-    runtime: Sequence[str]  # such as "sudo docker"
-    options: Sequence[str]  # the image is the last
+    elsewhere = "runs in a container"
+    has_our_files = False
 
-    @classmethod
-    def started_by(cls, prefix: Sequence[str]) -> "Container | None":
-        program = next((i for i, word in enumerate(prefix) if Path(word).name in _RUNTIMES), None)
-        if program is None or "run" not in prefix[program:-1]:
-            return None
-        run = prefix.index("run", program)
-        runtime = prefix[: run - 1] if prefix[run - 1] == "container" else prefix[:run]
-        return cls(runtime, prefix[run + 1 :])
+    def __init__(self, arm: Arm) -> None:
+        self._is_our_prefix = not arm.prefix
+        # Some images start the server by themselves, so their entry point is cleared.
+        options = ["--rm", "--network", "host", "--ipc", "host", "--entrypoint=", arm.image]
+        self.prefix = list(arm.prefix) or [*site.docker(), "run", *options]
+        run = _place_of_run(self.prefix) or len(site.docker())
+        self._runtime = [word for word in self.prefix[:run] if word != "container"]  # such as "sudo docker"
+        self._options, self._image = self.prefix[run + 1 :], self.prefix[-1]
 
-    @property
-    def image(self) -> str:
-        return self.options[-1]
+    @staticmethod
+    def suits(arm: Arm) -> bool:
+        return bool(_place_of_run(arm.prefix) if arm.prefix else arm.image)
 
-    def run_command(self, name: str, env: Mapping[str, str], folders: Sequence[Path]) -> list[str]:
-        """`env` and `folders` are the engine's own. Secrets go through `standard_input`."""
-        added = ["--name", name]
-        for folder in self.mounts(folders):
-            added += ["--volume", f"{folder}:{folder}"]
-        # With their values, because sudo clears the environment that a bare name would be read from.
-        for variable, value in {**self._cache_variables(), **env}.items():
-            if not holds_secret(variable, value):
-                added += ["--env", f"{variable}={value}"]
-        if self.standard_input(env):
-            added += ["--env-file", "/dev/stdin"]
-        return [*self.runtime, "run", *added, *self._understood_options()]
+    def inherits(self, variable: str) -> bool:
+        return bool(_INHERITED.fullmatch(variable))
 
-    def _understood_options(self) -> list[str]:
-        """Podman 4 takes --gpus and gives no GPU. Every Podman from 4.1 knows them as devices."""
-        if not (self._has("^--gpus") and self._is_podman()):
-            return list(self.options)
-        options, words = [], iter(self.options)
+    def wrap(self, spec: Spec) -> Spec:
+        name = f"tunegate-{secrets.token_hex(4)}"
+        caches = [*self._model_caches().values(), self._compile_cache()]
+        argv = [*self._runtime, "run", "--name", name]
+        for folder in self._mounts([*caches, *spec.folders]):
+            argv += ["--volume", f"{folder}:{folder}"]
+        own = {**self._cache_variables(), **spec.env}
+        inherited = {variable: value for variable, value in os.environ.items() if self.inherits(variable)}
+        private = ""  # what must not show in a list of processes
+        for variable, value in (inherited | own).items():
+            if variable in own and not holds_secret(variable, value):
+                # With its value, because sudo clears the environment that a bare name would be read from.
+                argv += ["--env", f"{variable}={value}"]
+            elif "\n" not in value:  # a line break would start another variable
+                private += f"{variable}={value}\n"
+        if private:
+            argv += ["--env-file", "/dev/stdin"]
+        argv += [*self._run_options(bool(spec.node.gpus)), *spec.argv]
+        # A folder that is missing at the start would be made for root.
+        return replace(spec, argv=argv, standard_input=private, new_folders=caches, cleanup=self._end_command(name))
+
+    def _run_options(self, on_gpus: bool) -> list[str]:
+        given = ["--gpus", "all", *self._options] if on_gpus and self._is_our_prefix else self._options
+        options, words = [], iter(given)
         for word in words:
             flag, _, value = word.partition("=")
-            if flag != "--gpus":
+            # Podman 4 takes --gpus and gives no GPU. Every Podman from 4.1 knows them as devices.
+            if flag == "--gpus" and self._is_podman():
+                for gpu in _gpus_named(value or next(words, "")):
+                    options += ["--device", f"{_CDI_GPU}={gpu}"]
+            else:
                 options.append(word)
-                continue
-            for gpu in _gpus_named(value or next(words, "")):
-                options += ["--device", f"{_CDI_GPU}={gpu}"]
         return options
 
     def _is_podman(self) -> bool:
-        program = next(word for word in self.runtime if Path(word).name in _RUNTIMES)
+        program = next((word for word in self._runtime if Path(word).name in _RUNTIMES), self._runtime[-1])
         return Path(program).name == "podman" or _stands_for_podman(shutil.which(program) or program)
 
-    def standard_input(self, env: Mapping[str, str]) -> str:
-        """The variables that must not show in a list of processes: secrets, and whatever the shell passes on."""
-        public = {*env, *self._cache_variables()}
-        inherited = {name: value for name, value in os.environ.items() if is_inherited(name)}
-        private = {name: value for name, value in inherited.items() if name not in public}
-        private |= {name: value for name, value in env.items() if holds_secret(name, value)}
-        # A line break would start another variable.
-        return "".join(f"{name}={value}\n" for name, value in private.items() if "\n" not in value)
-
-    def end_command(self, name: str, grace: float) -> list[str]:
+    def _end_command(self, name: str) -> list[str]:
         """A container outlives its client. `rm` alone kills it, and its segments would stay in the host's /dev/shm."""
-        stop = [*self.runtime, "stop", "-t", str(math.ceil(grace)), name]
-        remove = [*self.runtime, "rm", "--force", name]
+        stop = [*self._runtime, "stop", "-t", str(GRACE_SECONDS), name]
+        remove = [*self._runtime, "rm", "--force", name]
         return ["/bin/sh", "-c", f"{shlex.join(stop)}; exec {shlex.join(remove)}"]
 
-    def cautions(self, driver_cuda: int) -> list[str]:
-        """`driver_cuda` is 0 if there is no driver to ask."""
-        cautions = self._image_cautions(driver_cuda)
-        if self._has(f"^--gpus|{_CDI_GPU}") and self._is_podman():
-            if not _has_gpu_devices():
-                cautions.append(
-                    "Podman knows no GPU on this machine. Install the NVIDIA Container Toolkit, and run as root: "
-                    "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
-                )
-        elif self._has("^--gpus") and not any(map(shutil.which, _GPU_HOOKS)):
+    def cautions(self, on_gpus: bool, driver_cuda: int) -> list[str]:
+        cautions, options = self._image_cautions(driver_cuda), " ".join(self._run_options(on_gpus))
+        if _CDI_GPU in options and self._is_podman() and not _has_gpu_devices():
+            cautions.append(
+                "Podman knows no GPU on this machine. Install the NVIDIA Container Toolkit, and run as root: "
+                "nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"
+            )
+        if "--gpus" in options and not any(map(shutil.which, _GPU_HOOKS)):
             cautions.append("Containers cannot be given GPUs on this machine. Install the NVIDIA Container Toolkit.")
         return cautions
 
     def _image_cautions(self, driver_cuda: int) -> list[str]:
-        inspect = [*self.runtime, "image", "inspect", self.image]
+        inspect = [*self._runtime, "image", "inspect", self._image]
         try:
             done = children.output(inspect, timeout=5)
         except subprocess.TimeoutExpired:
@@ -122,28 +122,24 @@ class Container:
             return []  # a runtime that is not installed is an obstacle, and is named as one
         if done.returncode:
             cause = " ".join(done.stderr.split())[-300:]
-            pull = shlex.join([*self.runtime, "pull", self.image])
-            return [f"The image {self.image} is not at hand ({cause}). This must work without a password: {pull}"]
+            pull = shlex.join([*self._runtime, "pull", self._image])
+            return [f"The image {self._image} is not at hand ({cause}). This must work without a password: {pull}"]
         built_for = re.search(r'"CUDA_VERSION=(\d+)', done.stdout)
         if built_for and 0 < driver_cuda < (needed := int(built_for[1])):
             return [
-                f"The image {self.image} needs CUDA {needed}, and the driver runs up to CUDA {driver_cuda}. "
+                f"The image {self._image} needs CUDA {needed}, and the driver runs up to CUDA {driver_cuda}. "
                 "Upgrade the NVIDIA driver."
             ]
         return []
 
-    def cache_folders(self) -> list[Path]:
-        """They must exist before the start, or the runtime makes them for root."""
-        return [*self._model_caches().values(), self._compile_cache()]
-
-    def mounts(self, folders: Sequence[Path]) -> list[Path]:
+    def _mounts(self, folders: Sequence[Path]) -> list[Path]:
         """Each at its own path. A runtime refuses a target that is mounted twice."""
-        wanted = dict.fromkeys([*self.cache_folders(), *folders])
+        wanted = dict.fromkeys(folders)
         needed = [folder for folder in wanted if not any(parent in wanted for parent in folder.parents)]
         return [folder for folder in needed if not self._has(rf"[:=]{re.escape(str(folder))}/?([:,]|$)")]
 
     def _has(self, pattern: str) -> bool:
-        return any(re.search(pattern, option) for option in self.options)
+        return any(re.search(pattern, option) for option in self._options)
 
     def _model_caches(self) -> dict[str, Path]:
         from huggingface_hub import constants
@@ -153,16 +149,19 @@ class Container:
         return {"HF_HOME": Path(constants.HF_HOME), "HF_HUB_CACHE": Path(constants.HF_HUB_CACHE)}
 
     def _compile_cache(self) -> Path:
-        return site.cache() / "containers" / hashlib.sha256(self.image.encode()).hexdigest()[:12]
+        return site.cache() / "containers" / hashlib.sha256(self._image.encode()).hexdigest()[:12]
 
     def _cache_variables(self) -> dict[str, str]:
         folders = self._model_caches() | {name: self._compile_cache() / sub for name, sub in _COMPILE_CACHES.items()}
         return {name: str(folder) for name, folder in folders.items()}
 
 
-def is_inherited(variable: str) -> bool:
-    """Whether a container gets it from the shell."""
-    return bool(_INHERITED.fullmatch(variable))
+def _place_of_run(prefix: Sequence[str]) -> int:
+    """0 if the prefix runs no container."""
+    for place, word in enumerate(prefix):
+        if Path(word).name in _RUNTIMES and "run" in prefix[place:-1]:
+            return prefix.index("run", place)
+    return 0
 
 
 def _gpus_named(request: str) -> list[str]:

@@ -12,23 +12,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tunegate.errors import InvalidError, UnavailableError
-from tunegate.hosts import gpus, slurm
+from tunegate.hosts import gpus
+from tunegate.hosts.base import Node
 from tunegate.hosts.gpus import Gpu
+from tunegate.hosts.kinds import cluster
 from tunegate.model.cases import Hardware
-from tunegate.system import site
 from tunegate.system.locks import try_lock
 
 # An engine that has just been stopped takes a moment to give its memory back.
 _SETTLE_SECONDS = 20
-
-
-@dataclass(frozen=True)
-class Node:
-    name: str
-    address: str = "127.0.0.1"
-    here: bool = True
-    slurm: bool = False
-    gpus: Sequence[Gpu] = ()
 
 
 @dataclass
@@ -52,31 +44,26 @@ class Lease:
     def check_idle(self) -> None:
         """Another program may have taken a GPU since it was leased."""
         deadline = time.monotonic() + _SETTLE_SECONDS
-        mine = {gpu.uuid for gpu in self.gpus}
-        while mine:
-            try:
-                obstacle = _why_not_idle(mine, [gpu for node in self.nodes for gpu in _gpus_of(node.name, node.slurm)])
-            except UnavailableError as error:
-                obstacle = str(error)
-            if not obstacle:
-                return
+        while self.gpus and (obstacle := self._why_not_idle()):
             if time.monotonic() > deadline:
                 raise InvalidError(f"A GPU was taken or lost in mid-run: {obstacle}")
             time.sleep(1)
 
+    def _why_not_idle(self) -> str:
+        try:
+            states = {gpu.uuid: gpu for node in self.nodes for gpu in cluster().gpus_of(node.name)}
+        except UnavailableError as error:
+            return str(error)
+        for gpu in self.gpus:
+            if gpu.uuid not in states:
+                return f"NVML no longer shows {gpu.uuid}. Check the GPU with nvidia-smi."
+            if defect := states[gpu.uuid].defect:
+                return f"{defect}."
+        return in_use([states[gpu.uuid] for gpu in self.gpus])
+
     def release(self) -> None:
         while self.files:
             os.close(self.files.pop())
-
-
-def _why_not_idle(uuids: set[str], states: Sequence[Gpu]) -> str:
-    if gone := uuids - {gpu.uuid for gpu in states}:
-        return f"NVML no longer shows {', '.join(sorted(gone))}. Check the GPU with nvidia-smi."
-    leased = [gpu for gpu in states if gpu.uuid in uuids]
-    if defects := [gpu.defect for gpu in leased if gpu.defect]:
-        return f"{defects[0]}."
-    busy = [gpu for gpu in leased if gpu.used_by]
-    return in_use(busy) if busy else ""
 
 
 class BusyError(UnavailableError):
@@ -85,32 +72,26 @@ class BusyError(UnavailableError):
         self.gpus = busy
 
 
-def in_use(busy: Sequence[Gpu]) -> str:
-    return "; ".join(f"{gpu.uuid} is in use by {gpu.used_by}" for gpu in busy) + ". Free it, or use others."
-
-
-def _gpus_of(node: str, through_slurm: bool) -> list[Gpu]:
-    return slurm.gpus_of(node) if through_slurm else gpus.visible()
-
-
-def in_slurm() -> bool:
-    return site.launcher() == "slurm"
+def in_use(states: Sequence[Gpu]) -> str:
+    """Empty if none is."""
+    busy = "; ".join(f"{gpu.uuid} is in use by {gpu.used_by}" for gpu in states if gpu.used_by)
+    return busy and f"{busy}. Free it, or use others."
 
 
 def survey(hardware: Hardware) -> list[Node]:
     """The nodes, each with all its usable GPUs of the right family. Takes no lock."""
     try:
-        addresses = slurm.addresses() if in_slurm() else {socket.gethostname(): "127.0.0.1"}
+        addresses = cluster().addresses()
         if len(addresses) < hardware.nodes:
             raise UnavailableError(f"there is {len(addresses)} node here: run inside a Slurm allocation")
         nodes = []
         for name, address in list(addresses.items())[: hardware.nodes]:
-            present = _gpus_of(name, in_slurm()) if hardware.gpus else []
+            present = cluster().gpus_of(name) if hardware.gpus else []
             fitting = [gpu for gpu in present if gpu.is_a(hardware.name) and not gpu.defect]
             if len(fitting) < hardware.gpus:
                 raise UnavailableError(_why_too_few(name, present, hardware))
             here = name in (os.environ.get("SLURMD_NODENAME"), socket.gethostname())
-            nodes.append(Node(name, address, here, in_slurm(), fitting))
+            nodes.append(Node(name, address, here, fitting))
     except UnavailableError as error:
         what = f"{hardware.gpus} x {hardware.name.upper()}" if hardware.gpus else "a CPU"
         where = f" on each of {hardware.nodes} nodes" if hardware.nodes > 1 else ""
@@ -132,8 +113,8 @@ def _why_too_few(node: str, present: Sequence[Gpu], hardware: Hardware) -> str:
 def gpus_in_reach(hardware: Hardware) -> list[Gpu]:
     """Those of the right family, in whatever state, on the nodes that a case would take."""
     try:
-        nodes = list(slurm.addresses())[: hardware.nodes] if in_slurm() else [socket.gethostname()]
-        return [gpu for node in nodes for gpu in _gpus_of(node, in_slurm()) if gpu.is_a(hardware.name)]
+        nodes = list(cluster().addresses())[: hardware.nodes]
+        return [gpu for node in nodes for gpu in cluster().gpus_of(node) if gpu.is_a(hardware.name)]
     except UnavailableError:
         return []
 
@@ -148,10 +129,9 @@ def lease(hardware: Hardware, used: Sequence[str], waiting: Callable[[], None], 
     """Wait for one slot, and take up to `slots` if more are free. `used` are the GPUs that the case had before."""
     while True:
         nodes = survey(hardware)
-        if nodes[0].slurm or not hardware.gpus:
+        if cluster().allocation() or not hardware.gpus:
             # The allocation, or the machine's CPU, goes to one case at a time.
-            name = f"slurm-{os.environ.get('SLURM_JOB_ID')}" if nodes[0].slurm else "cpu"
-            if (file := try_lock(name)) is not None:
+            if (file := try_lock(cluster().allocation() or "cpu")) is not None:
                 return _divide(nodes, hardware.gpus, slots, file)
         elif first := _lock_gpus(nodes[0], hardware.gpus, used):
             return _add_slots(first, nodes[0], used, slots)

@@ -2,55 +2,14 @@
 
 import contextlib
 import os
-import secrets
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Self
 
 import psutil
 
-from tunegate.hosts import slurm
-from tunegate.hosts.containers import Container
-from tunegate.hosts.leases import Node
+from tunegate.hosts.base import GRACE_SECONDS, Spec
 from tunegate.system.children import Child
-
-GRACE_SECONDS = 10
-
-
-@dataclass(frozen=True, kw_only=True)
-class Spec:
-    role: str
-    node: Node
-    argv: Sequence[str]
-    env: dict[str, str]  # added to the inherited environment
-    log: Path
-    prefix: Sequence[str] = ()
-    folders: Sequence[Path] = ()  # what the engine reads, for a container to mount
-    search_path: str | None = None
-    working_folder: Path | None = None
-    token: str = field(default_factory=lambda: secrets.token_hex(4))
-
-    @property
-    def container(self) -> Container | None:
-        return Container.started_by(self.prefix)
-
-    def commands(self) -> tuple[list[str], list[str]]:
-        """The whole command, and one that cleans up after it, if killing it is not enough."""
-        prefix, cleanup = list(self.prefix), []
-        if container := self.container:
-            name = f"tunegate-{self.token}"
-            prefix, cleanup = (
-                container.run_command(name, self.env, self.folders),
-                container.end_command(name, GRACE_SECONDS),
-            )
-        if not self.node.slurm:
-            return [*prefix, *self.argv], cleanup
-        step = slurm.step(self.node.name)
-        # Slurm sets this variable itself.
-        gpus = [f"{name}={self.env[name]}" for name in ["CUDA_VISIBLE_DEVICES"] if name in self.env]
-        return [*step, *(["env", *gpus] if gpus else []), *prefix, *self.argv], cleanup and [*step, *cleanup]
 
 
 def free_ports(count: int) -> list[int]:
@@ -85,19 +44,16 @@ class Group:
         return self
 
     def _start(self, spec: Spec) -> None:
-        argv, cleanup = spec.commands()
-        container = spec.container
-        if container:
-            for folder in container.cache_folders():
-                folder.mkdir(parents=True, exist_ok=True)
+        for folder in spec.new_folders:
+            folder.mkdir(parents=True, exist_ok=True)
         child = Child(
-            argv,
-            {**os.environ, **({"PATH": spec.search_path} if spec.search_path else {}), **spec.env},
+            spec.argv,
+            {**os.environ, "PATH": spec.search_path or os.environ.get("PATH", os.defpath), **spec.env},
             grace=GRACE_SECONDS,
             cwd=spec.working_folder,
             log=spec.log,
-            standard_input=container.standard_input(spec.env) if container else "",
-            cleanup=cleanup,
+            standard_input=spec.standard_input,
+            cleanup=spec.cleanup,
             locks=self._lease_files,
         )
         self._children.append(child)
@@ -107,8 +63,10 @@ class Group:
 
     def ended(self) -> tuple[Spec, int] | None:
         """A process that is no longer running, with its exit status."""
-        statuses = [(spec, child.poll()) for spec, child in zip(self._specs, self._children, strict=True)]
-        return next(((spec, status) for spec, status in statuses if status is not None), None)
+        for spec, child in zip(self._specs, self._children, strict=True):
+            if (status := child.poll()) is not None:
+                return spec, status
+        return None
 
     def log_gap(self) -> str:
         """Once the group has ended: why a log is not whole. Empty if all are."""

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tunegate.errors import InvalidError
 from tunegate.hosts.slicer import signal_groups
@@ -25,6 +25,7 @@ class Lane:
 
     clock: ArmClock
     slicer: "subprocess.Popen[bytes]"
+    others: threading.Barrier = field(default_factory=lambda: threading.Barrier(1))
 
     @contextmanager
     def running(self, weight: float = 1) -> Iterator[None]:
@@ -34,11 +35,11 @@ class Lane:
         finally:
             self.clock.weight = 0
 
-    def line_up(self, barrier: threading.Barrier) -> None:
+    def line_up(self) -> None:
         """Sit out until the other arms are ready too, or one of them has given up."""
         weight, self.clock.weight = self.clock.weight, 0
         with contextlib.suppress(threading.BrokenBarrierError):
-            barrier.wait()
+            self.others.wait()
         self.clock.weight = weight
 
     def check_alive(self) -> None:

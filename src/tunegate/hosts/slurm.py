@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import msgspec
 
 from tunegate.errors import UnavailableError
+from tunegate.hosts.base import Host, Spec
 from tunegate.hosts.gpus import Gpu
 from tunegate.system import children
 
@@ -24,7 +26,51 @@ _REQUESTS = (
 )
 
 
-def step(node: str) -> list[str]:
+class Slurm(Host):
+    """Starts each process as a job step, on the host that the arm would have without Slurm."""
+
+    elsewhere = "runs under Slurm"
+
+    def __init__(self, inner: Host) -> None:
+        self._inner = inner
+        self.prefix, self.has_our_files = inner.prefix, inner.has_our_files
+
+    def wrap(self, spec: Spec) -> Spec:
+        spec, step = self._inner.wrap(spec), _step(spec.node.name)
+        if spec.cleanup:
+            spec = replace(spec, cleanup=[*step, *spec.cleanup])
+        if gpus := spec.env.get("CUDA_VISIBLE_DEVICES"):
+            step += ["env", f"CUDA_VISIBLE_DEVICES={gpus}"]  # Slurm sets this variable itself
+        return replace(spec, argv=[*step, *spec.argv])
+
+    def inherits(self, variable: str) -> bool:
+        return self._inner.inherits(variable)
+
+    def cautions(self, on_gpus: bool, driver_cuda: int) -> list[str]:
+        return self._inner.cautions(on_gpus, driver_cuda)
+
+    @staticmethod
+    @cache
+    def addresses() -> dict[str, str]:
+        nodelist = os.environ.get("SLURM_JOB_NODELIST")
+        if not nodelist:
+            raise UnavailableError("this is not inside a Slurm allocation: use sbatch or salloc")
+        names = _hostnames(nodelist)
+        table = _output(["scontrol", "--oneliner", "show", "node", nodelist])
+        known = dict(re.findall(r"NodeName=(\S+).*?NodeAddr=(\S+)", table))
+        return {name: known.get(name, name) for name in names}
+
+    @staticmethod
+    def gpus_of(node: str) -> list[Gpu]:
+        listing = _output([*_step(node), sys.executable, "-m", "tunegate.hosts.gpus"])
+        return msgspec.json.decode(listing.splitlines()[-1], type=list[Gpu])
+
+    @staticmethod
+    def allocation() -> str:
+        return f"slurm-{os.environ.get('SLURM_JOB_ID')}"
+
+
+def _step(node: str) -> list[str]:
     """One task, which sees every GPU that the job has on that node, however the job asked for them."""
     unset = [word for name in _REQUESTS if name in os.environ for word in ("-u", name)]
     command = ["env", *unset, "srun"] if unset else ["srun"]
@@ -70,20 +116,3 @@ def _output(command: list[str]) -> str:
     if done.returncode:
         raise UnavailableError(f"Slurm's {command[0]} failed: {done.stderr.strip()[-300:]}")
     return done.stdout
-
-
-@cache
-def addresses() -> dict[str, str]:
-    """The allocation's nodes, in order, with the address of each."""
-    nodelist = os.environ.get("SLURM_JOB_NODELIST")
-    if not nodelist:
-        raise UnavailableError("this is not inside a Slurm allocation: use sbatch or salloc")
-    names = _hostnames(nodelist)
-    table = _output(["scontrol", "--oneliner", "show", "node", nodelist])
-    known = dict(re.findall(r"NodeName=(\S+).*?NodeAddr=(\S+)", table))
-    return {name: known.get(name, name) for name in names}
-
-
-def gpus_of(node: str) -> list[Gpu]:
-    listing = _output([*step(node), sys.executable, "-m", "tunegate.hosts.gpus"])
-    return msgspec.json.decode(listing.splitlines()[-1], type=list[Gpu])

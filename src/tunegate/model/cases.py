@@ -1,6 +1,7 @@
 """What to launch and what to send, as frozen values that check themselves."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Literal
 
 from tunegate.errors import unknown
 from tunegate.model import roles
-from tunegate.model.builds import recipe_in
+from tunegate.model.builds import IMAGE, recipe_in
 from tunegate.model.fields import (
     check_range,
     check_type,
@@ -21,6 +22,7 @@ from tunegate.model.fields import (
 )
 from tunegate.model.metrics import higher_is_better, is_latency
 from tunegate.model.workloads import Workload
+from tunegate.system import site
 
 # The paired rule holds its error rates for this many blocks, and no more.
 MAX_LAUNCHES = 16
@@ -148,6 +150,31 @@ class Arm:
             "An arm with a url starts nothing, so it takes no args, env, tunings, prefix or processes.",
         )
         self._check_command()
+
+    @property
+    def install_variable(self) -> str:
+        """The one that gives its build. Empty if `install` is the build itself."""
+        if self.install and ("/" in self.install or recipe_in(self.install)):
+            return ""
+        return site.install_variable(self.install or self.engine)
+
+    @property
+    def source(self) -> str:
+        """The text that names its build. Empty if none does."""
+        return os.environ.get(self.install_variable, "") if self.install_variable else str(self.install)
+
+    @property
+    def image(self) -> str:
+        """Empty unless its build is docker://IMAGE."""
+        return self.source.removeprefix(IMAGE).rstrip("/") if self.source.startswith(IMAGE) else ""
+
+    @property
+    def words(self) -> list[str]:
+        """All that it gives to a command line, in any of its processes."""
+        words = [*self.prefix, *self.command, *self.args]
+        for process in self.processes:
+            words += [*process.command, *process.args]
+        return words
 
     def _check_command(self) -> None:
         if self.engine != "custom" or self.url:

@@ -1,4 +1,4 @@
-"""Writes a SmolLM2 checkpoint as GGUF. The conda package has no converter, and upstream's needs torch."""
+"""Writes a SmolLM2 checkpoint as 8-bit GGUF. The conda package has no converter, and upstream's needs torch."""
 
 import json
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from safetensors import safe_open
 from tunegate.errors import InputError
 
 _SMOLLM_VOCABULARY = 49152
+_Q8 = gguf.GGMLQuantizationType.Q8_0
 
 
 def write_gguf(source: Path, target: Path) -> None:
@@ -31,14 +32,19 @@ def write_gguf(source: Path, target: Path) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     _add_tokenizer(writer, source, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, values in _tensors(source):
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates neighbouring rows of a head; the checkpoint rotates its two halves.
             values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        if renamed := names.get_name(name, try_suffixes=(".weight",)):
-            writer.add_tensor(renamed, values.astype(np.float16) if values.ndim > 1 else values)
+        renamed = names.get_name(name, try_suffixes=(".weight",))
+        if renamed and values.ndim == 1:
+            writer.add_tensor(renamed, values)
+        elif renamed:
+            # By way of 16 bits, as llama-quantize goes.
+            writer.add_tensor(renamed, gguf.quantize(values.astype(np.float16), _Q8), raw_dtype=_Q8)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file(progress=True)

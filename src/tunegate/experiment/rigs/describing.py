@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tunegate.builds.contents import with_version
 from tunegate.claims.differences.builds import between_builds
 from tunegate.engines import engine_named, given
-from tunegate.hosts.containers import Container, is_inherited
+from tunegate.hosts.kinds import host_of
 from tunegate.hosts.leases import Lease
 from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.builds import Build
@@ -81,12 +81,8 @@ def _variables(arm: Arm) -> dict[str, str]:
 
 def _inherited(arm: Arm, arms: Collection[Arm]) -> dict[str, str]:
     """Only what another arm sets. The rest of the shell's environment is the same for all, and is not ours to keep."""
-    if arm.url:
-        return {}
     names = {name for other in arms for name in _variables(other)} - _variables(arm).keys()
-    if Container.started_by(engine_named(arm.engine).prefix(arm)):
-        names = set(filter(is_inherited, names))
-    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
+    return {name: os.environ[name] for name in sorted(names & os.environ.keys()) if host_of(arm).inherits(name)}
 
 
 def changed_parts(known: CaseRecord, identity: Identity, tasks: dict[str, Written]) -> list[str]:

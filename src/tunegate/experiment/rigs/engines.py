@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from enum import StrEnum
 from functools import cached_property, partial
-from pathlib import Path
 from threading import Event
 
 from msgspec.structs import asdict, replace
@@ -15,7 +14,7 @@ from tunegate.accuracy.asker import Asker
 from tunegate.builds import cache, limits
 from tunegate.builds.contents import build_of, scripts_digest
 from tunegate.builds.isolation import CleanStart
-from tunegate.engines import engine_named, given
+from tunegate.engines import checks_of, engine_named, given, install_of
 from tunegate.errors import InputError, InvalidError, StorageError, TunegateError, UnavailableError
 from tunegate.experiment import doctor
 from tunegate.experiment.launching import Launcher, Stage
@@ -26,7 +25,7 @@ from tunegate.experiment.rigs.describing import changes_since, describe
 from tunegate.experiment.rigs.slices import Slices
 from tunegate.experiment.rigs.turns import in_turns
 from tunegate.hosts import leases
-from tunegate.hosts.containers import Container
+from tunegate.hosts.kinds import host_of, started_arms
 from tunegate.hosts.leases import Lease
 from tunegate.hosts.pauses import PauseWatch
 from tunegate.model import roles
@@ -90,35 +89,36 @@ class EngineRig:
         self._case = case
 
     def preview(self, known: CaseRecord) -> CaseRecord:
-        return describe(
-            self._case,
-            [leases.sketch(self._case.hardware, known.identity.device) if self._starts_engines else Lease([])],
-        )
+        return describe(self._case, [self._sketch(known)])
+
+    def _sketch(self, known: CaseRecord | None) -> Lease:
+        if not started_arms(self._case):
+            return Lease([])
+        return leases.sketch(self._case.hardware, known.identity.device if known else "")
 
     def changes_since(self, launches: Sequence[Launch]) -> list[str]:
         name, then = launches[-1].arm, launches[-1].build
-        arm = self._case.arms[name]
-        engine = engine_named(arm.engine)
-        if arm.url or name in self._builds:
-            return changes_since(launches, self._case, self._builds.get(name))
-        recipe = engine.recipe(arm)
-        if then and recipe and not cache.is_installed(recipe, Path(engine.program_of(arm)).name):
+        install = install_of(self._case.arms[name])
+        if name in self._builds or not install.host.starts_engines:
+            build = self._builds.get(name)
+        elif then and install.recipe and install.is_still_to_install():
             # Until it is installed again, only its words tell.
-            named = replace(
-                then, source=then.source and str(cache.anchored(recipe)), digest=scripts_digest(engine, arm)
+            build = replace(
+                then, source=then.source and str(cache.anchored(install.recipe)), digest=scripts_digest(install)
             )
-            return changes_since(launches, self._case, named)
-        return changes_since(launches, self._case, build_of(engine, arm))
+        else:
+            build = build_of(install)
+        return changes_since(launches, self._case, build)
 
     def hold(self, known: CaseRecord | None) -> Bench:
         cautions = self._cautions
         # Once, so that an edit to a file cannot reach only the later launches.
         self._contents = {name: content_of(workload) for name, workload in self._case.workloads.items()}
         try:
-            self._slots = self._lease(known) if self._starts_engines else [Lease([])]
+            self._slots = self._lease(known) if started_arms(self._case) else [Lease([])]
         except limits.BudgetError:
-            sketch = leases.sketch(self._case.hardware, known.identity.device if known else "")
-            return Bench(replace(describe(self._case, [sketch], cautions), gpu_uuids=[]), 0, OUT_OF_TIME.reason)
+            record = describe(self._case, [self._sketch(known)], cautions)
+            return Bench(replace(record, gpu_uuids=[]), 0, OUT_OF_TIME.reason)
         return Bench(describe(self._case, self._slots, cautions), len(self._slots))
 
     def _lease(self, known: CaseRecord | None) -> list[Lease]:
@@ -160,20 +160,17 @@ class EngineRig:
     def _set_up(self, name: str, in_use: ExitStack) -> None:
         """Before every block, since the cache may have dropped the arm's build."""
         arm = self._case.arms[name]
-        engine, is_new = engine_named(arm.engine), name not in self._builds and not arm.url
-        if is_new:
-            for check in engine.checks(arm):
-                check()
+        install = install_of(arm)
+        is_new = name not in self._builds and install.host.starts_engines
         with limits.of_budget(self._context.deadline):
             if is_new:
-                engine.fetch(arm)
-            if recipe := engine.recipe(arm):
-                is_new |= in_use.enter_context(cache.in_use(recipe, Path(engine.program_of(arm)).name, self._say))
-                engine.check_install(arm)
+                for check in checks_of(arm):
+                    check()
+                engine_named(arm.engine).fetch_model(arm)
+            is_new |= in_use.enter_context(install.in_use(self._say))
         if is_new:
-            if not Container.started_by(engine.prefix(arm)):
-                self._clean_starts[name] = engine.clean_start(arm, self._case.arms.values())
-            self._builds[name] = build_of(engine, arm)
+            self._clean_starts[name] = install.clean_start(self._case.arms.values())
+            self._builds[name] = build_of(install)
 
     def _never_started(self, block: Block, position: int, error: TunegateError) -> Launch:
         start = block.starts[position]
@@ -211,24 +208,15 @@ class EngineRig:
     def _why_never_sliced(self, arms: Collection[str]) -> str:
         if self._case.hardware.gpus:
             return "a GPU goes on while its engine is stopped"
-        if attached := [arm for arm in arms if self._case.arms[arm].url]:
-            return f"{attached[0]} is an attached server, which is not ours to stop"
         for name in arms:
-            arm = self._case.arms[name]
-            if Container.started_by(engine_named(arm.engine).prefix(arm)):
-                return f"{name} runs in a container, whose processes are not ours to stop"
-        if leases.in_slurm():
-            return "Slurm starts the engines, so they are not ours to stop"
+            if elsewhere := host_of(self._case.arms[name]).elsewhere:
+                return f"{name} {elsewhere}, and so is not ours to stop"
         return ""
-
-    @property
-    def _starts_engines(self) -> bool:
-        return not all(arm.url for arm in self._case.arms.values())
 
     @cached_property
     def _hardware_obstacle(self) -> TunegateError | None:
         try:
-            if self._starts_engines:
+            if started_arms(self._case):
                 leases.survey(self._case.hardware)
         except TunegateError as error:
             return error

@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, tee
-from threading import Barrier
+from itertools import count, cycle, tee
 
 from msgspec.structs import replace
 
 from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.probes.loads import Load, send
 from tunegate.experiment.rigs.together import serve_together
 from tunegate.hosts.cores import cpu_seconds, queued_seconds
 from tunegate.hosts.slicing import SLICE_SECONDS, Lane, stopped
@@ -35,15 +35,14 @@ _STRETCH = "stretch"  # the factor by which waiting for a core slowed an arm
 _LEAST_CHANGE = 1.01
 _NO_FALL = Harmless(1 / _LEAST_CHANGE, math.inf)
 # Trials with long stops are slow, so they are not repeated for a change that a shared machine often makes.
-_NO_CLEAR_CHANGE = {
-    "mean_e2el_ms": Harmless.within(1.03),
-    "median_ttft_ms": Harmless.within(1.1),
-    "median_tpot_ms": Harmless.within(1.1),
-}
+_CLEAR_CHANGE = {"mean_e2el_ms": 1.03, "median_ttft_ms": 1.1, "median_tpot_ms": 1.1}
+# Stops slow some kernels more than others, so they move the ratio of arms that do unlike work. That may be this share
+# of the difference between the arms, up to about what the stops cost in all.
+_SHARE_OF_DIFFERENCE, _COST_OF_STOPS, _COST_OF_LONG_STOPS = 0.1, 1.05, 1.1
 
 # By arm and name. With no arm, it is the second arm's latency over the first's.
 _Figures = dict[tuple[str, str], float]
-_Serve = Callable[[Launcher, Lane, Barrier], None]
+_Serve = Callable[[Launcher, Lane], None]
 
 
 @dataclass(frozen=True)
@@ -90,20 +89,23 @@ class _Trials:
         self._load = self._short_load()
         self._numbers = count(1)
         self._unfairness = _LEAST_CHANGE  # the largest ratio of the two arms' stretches, without stops
+        self._least_difference = dict.fromkeys(self._latencies, math.inf)  # between the arms, as a factor, in any trial
 
     def objection(self) -> Objection | None:
         arms = [launcher.arm for launcher in self._pair]
 
         def harmless_without_stops() -> dict[tuple[str, str], Harmless]:
             # One arm may meet a busier core than the other for many trials running, and that is no wait of its own.
-            ratios = {("", name): Harmless.within(self._unfairness) for name in self._latencies}
+            ratios = {("", name): self._harmless(name, self._unfairness, _COST_OF_STOPS) for name in self._latencies}
             return {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)} | ratios
 
         def harmless_with_long_stops() -> dict[tuple[str, str], Harmless]:
-            return {("", name): _NO_CLEAR_CHANGE[name] for name in self._latencies}
+            return {("", n): self._harmless(n, _CLEAR_CHANGE[n], _COST_OF_LONG_STOPS) for n in self._latencies}
 
-        usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0)))
-        long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST))
+        # The arm with the first slice waits for its client to get going, so the arms take turns at that, as in blocks.
+        orders = (self._pair, self._pair[::-1])
+        usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0, cycle(orders))))
+        long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST, cycle(orders)))
         try:
             change = find_change(self._unstopped_trials(), usual, harmless_without_stops)
             change = change or find_change(usual_again, long_stops, harmless_with_long_stops)
@@ -116,6 +118,10 @@ class _Trials:
         return Objection(
             arm, f"{arm} waits on something other than the CPU: stopping it cuts its {name} on {self._workload}"
         )
+
+    def _harmless(self, latency: str, at_least: float, cost_of_stops: float) -> Harmless:
+        difference = self._least_difference[latency]
+        return Harmless.within(max(at_least, min(difference**_SHARE_OF_DIFFERENCE, cost_of_stops)))
 
     def _measured_latencies(self) -> list[str]:
         if self._stage.case.workloads[self._workload].capacity:
@@ -142,7 +148,10 @@ class _Trials:
                     raise _UnfinishedError(Objection(arm, f"{arm} failed while it was checked for hidden waits"))
                 figures |= {(arm, name): result[name] for name in (_CPU, _IDLE, _STRETCH)}
             first, second = results.values()
-            yield figures | {("", name): second[name] / first[name] for name in self._latencies}
+            for name in self._latencies:
+                ratio = figures["", name] = second[name] / first[name]
+                self._least_difference[name] = min(self._least_difference[name], max(ratio, 1 / ratio))
+            yield figures
         raise _UnfinishedError(Objection(None, "the budget ended before they were checked for hidden waits"))
 
     def _unstopped_trials(self) -> Iterator[_Figures]:
@@ -156,27 +165,24 @@ class _Trials:
             with stopped(other.deployment.pids()):
                 serve_together(self._stage, {launcher: 1}, serve, watching=True)
 
-    def _together(self, seconds: float, rest: float, serve: _Serve) -> None:
-        weights = {
-            launcher: timed.get("duration") or 1 for launcher, timed in zip(self._pair, self._timed, strict=True)
-        }
+    def _together(self, seconds: float, rest: float, orders: Iterator[Sequence[Launcher]], serve: _Serve) -> None:
+        weights = {each: each.measurements[self._workload].metrics.get("duration") or 1 for each in next(orders)}
         serve_together(self._stage, weights, serve, seconds=seconds, rest=rest, watching=not rest)
 
-    def _serve(
-        self, salt: str, results: dict[str, dict[str, float]], launcher: Launcher, lane: Lane, others: Barrier
-    ) -> None:
+    def _serve(self, salt: str, results: dict[str, dict[str, float]], launcher: Launcher, lane: Lane) -> None:
         """Adds the arm's figures to `results`, unless its engine fails."""
         pids, cpu_before, queued_before = launcher.deployment.pids(), 0.0, 0.0
 
         def on_start() -> None:
             nonlocal cpu_before, queued_before
-            lane.line_up(others)
+            lane.line_up()
             cpu_before, queued_before = cpu_seconds(pids), queued_seconds(pids)
 
         with launcher.step():
             launcher.deployment.flush()
-            job = replace(launcher.job(self._workload), workload=self._load, salt=salt, marks_prompts=True)
-            metrics = launcher.send(job, f"checking the slices on {self._workload}", lane, on_start).metrics
+            job = Load(self._stage, self._workload).job(launcher)
+            job = replace(job, workload=self._load, salt=salt, marks_prompts=True)
+            metrics = send(launcher.deployment, job, f"checking the slices on {self._workload}", lane, on_start).metrics
             looks, idle = lane.clock.looks
             cpu, queued = cpu_seconds(pids) - cpu_before, queued_seconds(pids) - queued_before
             unhindered = max(cpu, metrics.get("duration", 0) - queued)

@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager, ExitStack
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
-from tunegate.experiment.rigs import probe
+from tunegate.experiment.probes import probes_of
+from tunegate.experiment.probes.base import Probe
+from tunegate.experiment.rigs import sleeps
 from tunegate.experiment.rigs.hidden_waits import WaitCheck
 from tunegate.experiment.rigs.together import serve_together
-from tunegate.experiment.rigs.turns import in_turns, leaves_no_pair
+from tunegate.experiment.rigs.turns import in_turns
 from tunegate.hosts import memory
 from tunegate.hosts.slicing import stopped
 from tunegate.model.records import Launch, Setback
@@ -24,10 +26,10 @@ class Slices:
 
     def __init__(self, context: Context, *, forced: bool) -> None:
         self._forced, self._judges_speed = forced, not isinstance(context.purpose, Smoke)
-        self._objections: dict[str, str] = {}  # by arm, for those that have been probed; empty if there is none
+        self._objections: dict[str, str] = {}  # by arm, for those that have been looked at; empty if there is none
         self._waits = WaitCheck(context.deadline)
         self._has_shared: set[str] = set()  # arms that have come through a block beside others
-        self._durations: dict[tuple[str, str], float] = {}  # by arm and workload, in its latest block
+        self._durations: dict[tuple[str, str], float] = {}  # by arm and probe, in its latest block
 
     def run(self, stage: Stage, launchers: Sequence[Launcher]) -> Iterator[Launch]:
         if note := self._objection(launchers):
@@ -38,8 +40,9 @@ class Slices:
             started, note = self._start(stage, launchers, stack)
             working = [launcher for launcher in started if launcher.can_work]
             together = not note and len(working) > 1
-            for workload in stage.block.workloads:
-                self._measure(stage, workload, started, together=together)
+            probes = probes_of(stage)
+            while probes and probes[0].is_timed:
+                self._time(probes.pop(0), started, together=together)
             # Later blocks are planned by this time, and they do not repeat the check.
             share = (time.monotonic() - began) / len(started)
             if together and self._judges_speed:
@@ -48,9 +51,10 @@ class Slices:
             for launcher in started:
                 began = time.monotonic()
                 with _alone(launcher, started):
-                    launcher.evaluate()
+                    for probe in probes:
+                        probe.apply(launcher)
                 yield launcher.finish("slices" if together else "turns", note, share + time.monotonic() - began)
-        if not leaves_no_pair(stage, started[-1]):
+        if not started[-1].leaves_no_pair:
             yield from in_turns(stage, launchers[len(started) :], note)
 
     def _start(self, stage: Stage, launchers: Sequence[Launcher], stack: ExitStack) -> tuple[list[Launcher], str]:
@@ -61,31 +65,36 @@ class Slices:
             started.append(stack.enter_context(launcher))
             with _alone(launcher, started):
                 launcher.start()
-                self._probe(stage, launcher)
+                self._look_for_sleep(stage, launcher)
             note = self._objection(started) or self._lack_of_memory(started, len(launchers) - len(started))
-            if note or leaves_no_pair(stage, launcher):
+            if note or launcher.leaves_no_pair:
                 break
         return started, note
 
-    def _measure(self, stage: Stage, workload: str, started: Sequence[Launcher], *, together: bool) -> None:
+    def _time(self, probe: Probe, started: Sequence[Launcher], *, together: bool) -> None:
         working = [launcher for launcher in started if launcher.can_work]
-        if together and len(working) > 1:
-            self._measure_together(stage, workload, working)
+        if not together or len(working) < 2:
+            for launcher in working:
+                with _alone(launcher, started):
+                    probe.apply(launcher)
             return
+        # A slower arm gets more slices, so that all end together and have met the same machine.
+        weights = {launcher: self._durations.get((launcher.arm, probe.name), 0) for launcher in working}
+        serve_together(probe.stage, weights if all(weights.values()) else dict.fromkeys(working, 1), probe.apply)
         for launcher in working:
-            with _alone(launcher, started):
-                launcher.measure(workload)
+            if measurement := launcher.measurements.get(probe.name):
+                self._durations[launcher.arm, probe.name] = measurement.metrics.get("duration", 0)
 
     def _objection(self, launchers: Sequence[Launcher]) -> str:
         if self._forced:
             return ""
         return next(filter(None, (self._objections.get(launcher.arm) for launcher in launchers)), "")
 
-    def _probe(self, stage: Stage, launcher: Launcher) -> None:
+    def _look_for_sleep(self, stage: Stage, launcher: Launcher) -> None:
         if launcher.can_work and not self._forced and launcher.arm not in self._objections:
             with launcher.step():
                 workload = stage.case.workloads[stage.block.workloads[0]]
-                self._objections[launcher.arm] = probe.objection(launcher, workload)
+                self._objections[launcher.arm] = sleeps.objection(launcher, workload)
 
     def _lack_of_memory(self, started: Sequence[Launcher], to_come: int) -> str:
         sizes = [memory.resident(launcher.deployment.pids()) for launcher in started]
@@ -93,16 +102,6 @@ class Slices:
         if self._forced or not to_come or needed <= (free := memory.available()):
             return ""
         return f"the arms do not fit in memory together: they need {needed / 2**30:.1f} GiB more, of {free / 2**30:.1f}"
-
-    def _measure_together(self, stage: Stage, workload: str, launchers: Sequence[Launcher]) -> None:
-        # A slower arm gets more slices, so that all end together and have met the same machine.
-        weights = {launcher: self._durations.get((launcher.arm, workload), 0) for launcher in launchers}
-        if not all(weights.values()):
-            weights = dict.fromkeys(launchers, 1)
-        serve_together(stage, weights, lambda launcher, lane, others: launcher.measure(workload, lane, others))
-        for launcher in launchers:
-            if launcher.can_work:
-                self._durations[launcher.arm, workload] = launcher.measurements[workload].metrics.get("duration", 0)
 
     def _check_for_hidden_waits(self, stage: Stage, launchers: Sequence[Launcher]) -> str:
         """After the timed loads, so that it cannot disturb them. A block that fails the check is void."""

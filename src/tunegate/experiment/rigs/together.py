@@ -1,6 +1,7 @@
 """Has several arms serve a load at once, each in its own time slices."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from threading import Barrier
 
@@ -12,7 +13,7 @@ from tunegate.hosts.slicing import SLICE_SECONDS, Lane, sliced
 def serve_together(
     stage: Stage,
     weights: Mapping[Launcher, float],
-    serve: Callable[[Launcher, Lane, Barrier], None],
+    serve: Callable[[Launcher, Lane], None],
     *,
     seconds: float = SLICE_SECONDS,
     rest: float = 0,
@@ -24,7 +25,7 @@ def serve_together(
     def serve_in(lane: Lane, launcher: Launcher) -> None:
         try:
             with lane.running(weights[launcher]):
-                serve(launcher, lane, barrier)
+                serve(launcher, replace(lane, others=barrier))
         finally:
             barrier.abort()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.probes import probes_of
 from tunegate.model.records import Launch
 
 
@@ -10,15 +11,9 @@ def in_turns(stage: Stage, launchers: Sequence[Launcher], note: str = "") -> Ite
     for launcher in launchers:
         with launcher:
             launcher.start()
-            for workload in stage.block.workloads:
-                launcher.measure(workload)
-            launcher.evaluate()
+            for probe in probes_of(stage):
+                probe.apply(launcher)
             launch = launcher.finish("turns", note)
         yield launch
-        if leaves_no_pair(stage, launcher):
+        if launcher.leaves_no_pair:
             return
-
-
-def leaves_no_pair(stage: Stage, launcher: Launcher) -> bool:
-    """Half of a block of two is lost, so the other half would be launched for nothing."""
-    return bool(launcher.problems) and len(stage.block.starts) == 2

@@ -1,12 +1,12 @@
 """Spots an engine that sleeps through its requests. Time slices cannot help it, so it goes to turns at once.
 
-The probe only saves time. What lets an engine stay in slices is the check in `hidden_waits`.
+This only saves time. What lets an engine stay in slices is the check in `hidden_waits`.
 """
 
 import math
 
-from tunegate.experiment.jobs import job_for
 from tunegate.experiment.launching import Launcher
+from tunegate.experiment.probes.loads import job_for, send
 from tunegate.hosts.slicing import sliced
 from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
@@ -28,7 +28,7 @@ def objection(launcher: Launcher, workload: Workload) -> str:
     )
     job = job_for(launcher.deployment, small, Content(), "probe")
     with sliced([launcher.deployment.pids()], watching=True) as (lane,), lane.running():
-        launcher.send(job, job.salt, lane, lambda: None)
+        send(launcher.deployment, job, job.salt, lane, lambda: None)
         looks, idle = lane.clock.looks
     allowed = looks * _MAX_IDLE_SHARE
     if idle <= allowed + 2 * math.sqrt(allowed):

@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from tunegate.engines.installs import SCRIPT_SUFFIXES
-
+SCRIPT_SUFFIXES = (".py", ".sh", ".js", ".mjs", ".ts", ".jar", ".rb", ".pl", ".lua", ".jl")
 _LONGEST_MODULE_NAME = 60
 _MAX_READ_BYTES = 2**20
 _IMPORT = re.compile(r"^[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)

@@ -3,13 +3,16 @@
 import re
 import shutil
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
-from tunegate.engines.sources import text_of
+from tunegate.builds.sources import text_of
 from tunegate.errors import InputError
 
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
+_TAKES_A_LINE = re.compile(r"-[a-z]*c|--command|--run")
+_STARTS_A_SERVER = re.compile(r"[^{\[].*\s.*(\{\w+\.(port|url)\}|\$)", re.DOTALL)
 _SHELL_LINE = re.compile(r"#![^\n]*[/ ](?:ba|da|z|k|a)?sh\b")
 _LAUNCHER = re.compile(r"(?:.*/)?(?:env|nice|numactl|taskset|chrt|stdbuf|sudo|su|ssh|timeout|uvx?|conda)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
@@ -31,6 +34,11 @@ def with_arguments(command: Sequence[str], args: Sequence[str]) -> list[str]:
 
 def check_passed_on(command: Sequence[str], args: Sequence[str]) -> None:
     words = with_arguments(command, args)
+    if args and not _place_of_inline_script(words) and (line := _quoted_command_line(command)):
+        raise InputError(
+            f"The server's command {line!r} is one word of another, so the arm's arguments would never reach the "
+            'server. Put it in a script, with "$@" where they belong.'
+        )
     if place := _place_of_inline_script(words):
         script, parameters = words[place], words[place + 1 :]
         # Before the arm's arguments, only a flag is sure to be meant for the server.
@@ -61,6 +69,16 @@ def _place_of_inline_script(words: Sequence[str]) -> int:
             # The shell's options end here. After a script's file, -c is that script's own flag.
             return place if takes_a_script else 0
     return 0
+
+
+def _quoted_command_line(words: Sequence[str]) -> str:
+    """As `su -c`, `flock -c` and `fish -c` take it. Python's -c takes code, which may read its arguments."""
+    for flag, word in pairwise(words):
+        if Path(flag).name.startswith("python"):
+            break
+        if _TAKES_A_LINE.fullmatch(flag) and _STARTS_A_SERVER.match(word):
+            return word
+    return ""
 
 
 def _script_file(words: Sequence[str]) -> tuple[int, str] | None:

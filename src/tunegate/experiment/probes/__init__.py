@@ -1,0 +1,14 @@
+"""A probe is one step of a launch. A rig puts probes in order without knowing their kinds."""
+
+from tunegate.experiment.launching import Stage
+from tunegate.experiment.probes.base import Probe
+from tunegate.experiment.probes.loads import Load
+from tunegate.experiment.probes.questions import Questions
+
+KINDS: tuple[type[Probe], ...] = (Load, Questions)
+
+
+def probes_of(stage: Stage) -> list[Probe]:
+    """As they are listed, with the timed ones first."""
+    probes = [kind(stage, name) for kind in KINDS for name in kind.names(stage)]
+    return sorted(probes, key=lambda probe: not probe.is_timed)

@@ -1,0 +1,135 @@
+"""A workload's timed load. The arms of a block get the same requests, and no cache knows them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from tunegate.engines import engine_named
+from tunegate.errors import InputError, InvalidError
+from tunegate.experiment.deployment import Deployment
+from tunegate.experiment.launching import Launcher, Stage
+from tunegate.experiment.probes.base import Probe
+from tunegate.experiment.probes.monitor import Monitor
+from tunegate.hosts import memory
+from tunegate.hosts.slicing import Lane
+from tunegate.load import natural, runner
+from tunegate.load.context import refuse_too_long
+from tunegate.load.job import Job
+from tunegate.model.records import Measurement
+from tunegate.model.workloads import Workload
+from tunegate.readers.workloads import Content
+
+# Long enough for the kernels that an engine compiles on its first large batch.
+_STALL_SECONDS = 600
+# A pause up to this share of a load's time is lost in the noise.
+_HARMLESS_PAUSE = 0.01
+
+
+class Load(Probe):
+    is_timed = True
+
+    @staticmethod
+    def names(stage: Stage) -> Iterable[str]:
+        return stage.block.workloads
+
+    def run(self, launcher: Launcher, lane: Lane | None) -> None:
+        deployment, pauses = launcher.deployment, self.stage.pauses
+        # NVML cannot see the GPUs of other nodes.
+        monitor = Monitor(deployment, [gpu.uuid for n in self.stage.lease.nodes if n.here for gpu in n.gpus], lane)
+        paused_before = pauses.total()
+
+        def on_start() -> None:
+            nonlocal paused_before
+            if lane:
+                lane.line_up()
+            paused_before = pauses.total()
+            monitor.start()
+
+        deployment.flush()
+        job = self.job(launcher)
+        with monitor.until_done():
+            measurement = _too_long(deployment, job) or send(deployment, job, self.name, lane, on_start)
+        launcher.gpu_samples += monitor.gpu_samples
+        measurement = monitor.added_to(measurement, launcher.resolved.settings)
+        launcher.measurements[self.name] = replace(measurement, metrics=measurement.metrics | _footprint(launcher))
+        if monitor.tenants:
+            raise InvalidError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {self.name}")
+        paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)
+        if paused > _HARMLESS_PAUSE * measurement.metrics.get("duration", 0):
+            launcher.spoil_by_pause(paused, f"during {self.name}")
+
+    def job(self, launcher: Launcher) -> Job:
+        case = self.stage.case
+        job = job_for(launcher.deployment, case.workloads[self.name], self.stage.contents[self.name], self.name)
+        # Someone else's cache is not ours to flush, so a case with such a server gets new prompts in each block.
+        if urls := [arm.url for arm in case.arms.values() if arm.url]:
+            sharer = launcher.arm if urls.count(case.arms[launcher.arm].url or "") > 1 else ""
+            return replace(job, salt=f"{self.name} {self.stage.started} {sharer}", marks_prompts=True)
+        # No salt changes a file's prompts, which an earlier workload may have left in the cache.
+        files = sum(bool(workload.prompts_file) for workload in case.workloads.values())
+        can_flush = all(engine_named(arm.engine).can_flush for arm in case.arms.values())
+        return replace(job, marks_prompts=files > 1 and not can_flush)
+
+
+def job_for(deployment: Deployment, workload: Workload, content: Content, salt: str) -> Job:
+    engine, tokenised = deployment.engine, None
+    if workload.prompt_kind == "natural":
+        text = natural.text_of(workload)
+        with deployment.engine_client() as client:
+            tokenised = deployment.watched(lambda: natural.tokenise(client, deployment.model, text))
+    fields: dict[str, Any] = {} if workload.uses_cache else dict(engine.request_fields)
+    fields |= engine.load_fields
+    if not deployment.takes_ignore_eos:
+        fields["ignore_eos"] = None  # It is left out. A reply that then ends early still makes the launch invalid.
+    # An attached server, or a router, may not pass the counts of cached tokens on.
+    is_direct = bool(deployment.members) and deployment.members[0].is_engine_server
+    return Job(
+        url=deployment.url,
+        model=deployment.model,
+        workload=workload,
+        content=content,
+        natural=tokenised,
+        api_key=deployment.api_key,
+        engine_fields=fields,
+        salt=salt,
+        counts_cache=engine.counts_cached_tokens and is_direct,
+        stall_seconds=_STALL_SECONDS,
+    )
+
+
+def send(deployment: Deployment, job: Job, label: str, lane: Lane | None, on_start: Callable[[], None]) -> Measurement:
+    def progress(completed: int) -> None:
+        deployment.check_alive()
+        if lane:
+            lane.check_alive()
+        deployment.progress(f"{label} {completed}/{job.requests or '?'}")
+
+    job = replace(job, clock=lane.clock.path if lane else None)
+    measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True)
+    if measurement.problems:
+        deployment.check_alive_soon()
+    return measurement
+
+
+def _too_long(deployment: Deployment, job: Job) -> Measurement | None:
+    try:
+        with deployment.client() as client:
+            deployment.watched(lambda: refuse_too_long(job, client))
+    except InputError as error:
+        return runner.failure(job.requests, str(error))
+    return None
+
+
+def _footprint(launcher: Launcher) -> dict[str, float]:
+    """What the launch has cost so far. A figure is absent where only a part of it, or another program's, shows."""
+    deployment = launcher.deployment
+    if not deployment.host.starts_engines:
+        return {}
+    metrics = {"startup_seconds": deployment.startup_seconds}
+    if not deployment.host.elsewhere and (peak := memory.peak_resident(deployment.pids())):
+        metrics["peak_host_memory_mib"] = peak / 2**20
+    used = [sample.memory_used_mib for sample in launcher.gpu_samples]
+    if used and None not in used and all(node.here for node in launcher.stage.lease.nodes):
+        metrics["peak_gpu_memory_mib"] = max(filter(None, used), default=0)
+    return metrics
