@@ -14,7 +14,7 @@ from tunegate.experiment.probes.monitor import Monitor
 from tunegate.hosts import memory
 from tunegate.hosts.slicing import Lane
 from tunegate.load import natural, runner
-from tunegate.load.context import refuse_too_long
+from tunegate.load.client import refuse_too_long
 from tunegate.load.job import Job
 from tunegate.model.records import Measurement
 from tunegate.model.workloads import Workload

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tunegate.builds.contents import with_version
-from tunegate.claims.differences.builds import between_builds
+from tunegate.claims.differences import since_build
 from tunegate.engines import engine_named, given
 from tunegate.hosts.kinds import host_of
 from tunegate.hosts.leases import Lease
@@ -128,7 +128,5 @@ def changes_since(launches: Sequence[Launch], case: Case, build: Build | None) -
     for then in [launch.build for launch in launches if launch.build][-1:]:
         if build and (then.source or then.code) and not changes:
             now = msgspec.convert(redact(msgspec.to_builtins(with_version(build, then.version))), Build)
-            # A path has a digest of its program, and so may move.
-            differences = between_builds(then, now, with_source=not then.source.startswith("/"))
-            changes += [difference.text for difference in differences]
+            changes += [difference.text for difference in since_build(then, now)]
     return [f"{name} ({'; '.join(changes)})"] if changes else []

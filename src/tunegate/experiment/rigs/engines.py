@@ -55,14 +55,8 @@ class EngineRig:
         choice: RigChoice = RigChoice.AUTO,
         slots: int = 1,
         uncaptured: Callable[[], AbstractContextManager[object]] = nullcontext,
-        *,
-        lazy: bool = False,
     ) -> None:
-        """`slots` is the most to use. `uncaptured` is entered while a set-up shows its own progress bars.
-
-        A `lazy` rig sets an arm up only when a block has it. If that fails, the arm gets a launch with the problem.
-        """
-        self._lazy = lazy
+        """`slots` is the most to use. `uncaptured` is entered while a set-up shows its own progress bars."""
         self._listed = list(case.arms)
         self._builds: dict[str, Build] = {}  # by arm
         self._clean_starts: dict[str, CleanStart] = {}
@@ -79,7 +73,7 @@ class EngineRig:
             raise self._hardware_obstacle
         if self._choice is RigChoice.SLICES and (reason := self._why_never_sliced(self._case.serving_arms)):
             raise InputError(f"{self._case.name} cannot run in time slices: {reason}.")
-        arms = {} if self._lazy else self._arm_obstacles
+        arms = self._arm_obstacles
         for task in self._case.tasks:
             if task.name in parts and task.name not in self._tasks and task.name not in self._task_obstacles:
                 self._prepare_task(task)
@@ -226,7 +220,7 @@ class EngineRig:
     def _arm_obstacles(self) -> dict[str, TunegateError]:
         obstacles = {}
         with self._uncaptured():
-            for name in [] if self._lazy else self._listed:
+            for name in self._listed:
                 try:
                     with ExitStack() as in_use:
                         self._set_up(name, in_use)

@@ -1,1 +1,0 @@
-from tunegate.load.client import refuse_too_long as refuse_too_long
