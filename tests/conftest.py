@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.fakes import ROOT
+from tunegate.system import redaction
 
 
 def pytest_pycollect_makemodule():
@@ -25,7 +26,7 @@ def _own_site(request, monkeypatch, tmp_path_factory):
         if name.startswith(("TUNEGATE_", "SLURM_", "GITHUB_", "PYTEST_XDIST")) or name == "CUDA_VISIBLE_DEVICES":
             monkeypatch.delenv(name)
     monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setattr("tunegate.system.redaction._known", set())
+    redaction.forget()
     folder = tmp_path_factory.mktemp("site")
     monkeypatch.setenv("TUNEGATE_LOCKS", str(folder / "locks"))
     monkeypatch.setenv("TUNEGATE_CACHE", str(folder / "cache"))

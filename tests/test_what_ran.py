@@ -53,10 +53,6 @@ def rejudged(case, run, claim=lambda tuned: tuned["load"].gains(at_least=0.2)):
         return claim(Experiment(Loop(case, context, StoredRig(case, run, context.run))).tuned)
 
 
-def in_a_new_shell(monkeypatch):
-    monkeypatch.setattr(redaction, "_known", set())
-
-
 def stored_text(run):
     return "".join(path.read_text() for path in run.path.rglob("*.*") if path.is_file())
 
@@ -248,7 +244,7 @@ def test_a_shared_file_that_slows_both_arms_is_not_put_down_to_the_machine(tmp_p
 def test_a_changed_secret_is_noticed_and_not_stored(monkeypatch, given_as):
     run, _ = measured(case_of(fakes.arm(**given_as("hunter2"))))
     assert "hunter2" not in stored_text(run)
-    in_a_new_shell(monkeypatch)
+    redaction.forget()
     assert_unchanged(case_of(fakes.arm(**given_as("hunter2"))), run)
     assert_noticed(case_of(fakes.arm(**given_as("hunter3"))), run, "the value of a secret or a variable")
 
@@ -257,7 +253,7 @@ def test_a_word_that_only_one_shell_hides_is_no_edit(monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "kernel")
     run, _ = measured(case_of(fakes.arm("--say kernel")))
     monkeypatch.delenv("DB_PASSWORD")
-    in_a_new_shell(monkeypatch)
+    redaction.forget()
     assert_unchanged(case_of(fakes.arm("--say kernel")), run)
     assert rejudged(case_of(fakes.arm("--say graphs")), run).verdict == "inconclusive"
 
@@ -278,7 +274,7 @@ def test_a_hidden_word_keeps_a_claim_invalid_in_a_clean_shell(real_loop, tmp_pat
     assert Experiment(loop).tuned.never_logs("slow kernel").verdict == "invalid"
     loop.release()
     monkeypatch.delenv("DB_PASSWORD")
-    in_a_new_shell(monkeypatch)
+    redaction.forget()
     for pattern in ("slow kernel", "kernel", r"(?i)SLOW\s+kern(el|al)$", "back.*kernel"):
         assert rejudged(case, Run(tmp_path), lambda tuned, p=pattern: tuned.never_logs(p)).verdict == "invalid"
     assert rejudged(case, Run(tmp_path), lambda tuned: tuned.never_logs("fast kernel")).verdict == "pass"

@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+from types import SimpleNamespace
 
 import pytest
 
@@ -166,7 +167,7 @@ def test_a_models_folder_must_hold_all_of_its_weights(tmp_path):
 
 def test_a_small_host_is_named_with_its_remedies(monkeypatch, tmp_path):
     monkeypatch.setattr(memory, "available", lambda: 4 * machine.GIB)
-    monkeypatch.setattr(machine, "_free_space", lambda folder: 64 * 2**20)
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=64 * 2**20))
     monkeypatch.setattr(resource, "getrlimit", lambda limit: (1024, 1024))
     found = [
         *machine.memory_cautions(PAIR),

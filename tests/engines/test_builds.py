@@ -138,7 +138,7 @@ def test_an_edited_build_script_makes_another_build(repository, tmp_path):
 def test_the_cache_drops_the_build_used_longest_ago_but_none_in_use(repository, monkeypatch):
     first, second = use(repository[0]), use(repository[1])
     os.utime(second.parent / "installed.json", (0, 0))
-    monkeypatch.setenv("TUNEGATE_BUILDS_GB", f"{2.5 * entries._size(first.parent) / 1e9:.9f}")
+    monkeypatch.setenv("TUNEGATE_BUILDS_GB", f"{2.5 * entries.Entry(first.parent).receipt().size / 1e9:.9f}")
     third = use(repository[3])
     assert [folder.exists() for folder in (first, second, third)] == [True, False, True]
     monkeypatch.setenv("TUNEGATE_BUILDS_GB", "0")

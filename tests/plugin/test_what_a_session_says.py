@@ -2,6 +2,7 @@
 
 import json
 from contextlib import chdir
+from pathlib import Path
 from unittest.mock import patch
 
 import pytest
@@ -59,6 +60,9 @@ def test_a_run_that_kept_no_list_of_its_tests_is_resumed_with_all_of_them(tmp_pa
     (run.path / "run.json").write_text(json.dumps(stopped))
     assert run_session(tmp_path, "-k", "good").run.record().verdict == "invalid"
     with chdir(tmp_path), patch("tunegate.experiment.session.EngineRig", rig):
+        Path("test_other.py").write_text("def test_nothing(): pass")
+        pytest_here("--tunegate-resume=run", "test_other.py")
+        assert run.record().verdict == "invalid"
         pytest_here("--tunegate-resume=run")
     assert run.record().verdict == "fail"
 

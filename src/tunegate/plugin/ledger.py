@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from tunegate.model.outcomes import Outcome, RunRecord
 
+UNKNOWN_TESTS = "the tests of the first session"
 _WORST_LAST = ("passed", "skipped", "xfailed", "failed")
 
 
@@ -20,7 +21,7 @@ class Ledger:
         """`stands` says whether an entry of the record still counts."""
         pending = record.pending
         if not (pending or record.outcomes):  # under xdist, a run can stop before it knows its tests
-            pending = ["the tests of the first session"]
+            pending = [UNKNOWN_TESTS]
         self.pending |= dict.fromkeys(filter(stands, pending))
         self.left_out.update(record.left_out)
         for outcome in record.outcomes:
