@@ -3,7 +3,7 @@
 from tunegate.claims.differences import between_builds, since_build
 from tunegate.claims.evidence import Evidence
 from tunegate.model.builds import Build
-from tunegate.store.records import edits as edits
+from tunegate.store.records import edits
 
 
 def change_since_baseline(evidence: Evidence, arm: str) -> str:

@@ -1,1 +1,0 @@
-from tunegate.claims.differences import between_builds as between_builds
