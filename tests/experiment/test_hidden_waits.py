@@ -57,6 +57,22 @@ def test_a_wait_that_only_the_real_prompts_meet_sends_the_arm_to_turns(real_loop
     assert metrics_of(launches, "tuned")["median_ttft_ms"] > 420
 
 
+def test_only_the_workload_that_meets_a_wait_goes_to_turns(real_loop, monkeypatch):
+    def objection(check, stage, workload, launchers):
+        return hidden_waits.Objection("tuned", "it spins") if workload == "spins" else None
+
+    monkeypatch.setattr(hidden_waits.WaitCheck, "objection", objection)
+    spins = fakes.arm(f"{COMPUTES} --waits-by spinning --prefill-wait-ms 400")
+    arms = {"control": fakes.arm(COMPUTES), "tuned": spins}
+    loop = real_loop(fakes.case(arms=arms, workloads={"load": LOAD, "spins": LOAD}))
+    loop.settle([Repeats(arms=list(arms), count=1)])
+    launches = loop.folder.launches()
+    assert [launch.setback for launch in launches] == ["rig", "rig", None, None]
+    assert rigs_used(launches) == "Rig: 1 block in time slices (spins ran in turns, since it spins)."
+    (tuned,) = [launch for launch in launches[2:] if launch.arm == "tuned"]
+    assert tuned.measurements["spins"].metrics["median_ttft_ms"] > 420
+
+
 @pytest.mark.parametrize("by", ["sleeping", "spinning"])
 def test_a_wait_beside_the_work_sends_the_arm_to_turns(real_loop, by):
     control = f"{COMPUTES} --prefill-ms 100"

@@ -1,10 +1,17 @@
+from pathlib import Path
+from threading import Event
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support import fakes
 from tests.support.simulation import baseline_of, simulated
 from tunegate import Workload
-from tunegate.experiment import jobs
 from tunegate.experiment.arms import Experiment
+from tunegate.experiment.deployment import Deployment
+from tunegate.experiment.probes.loads import Load
+from tunegate.hosts.leases import Lease
+from tunegate.readers.workloads import Content
 from tunegate.store.records import write_record
 
 SMALL = {"input_len": 8, "output_len": 2, "num_prompts": 2, "warmup": 0, "max_concurrency": 1}
@@ -35,14 +42,21 @@ def test_both_arms_get_the_same_requests_of_each_kind(real_loop, tmp_path):
     assert str(tmp_path) not in repr(loop.evidence().case.identity.workloads)
 
 
+def job_of(case, arm="tuned", workload="load", block="first"):
+    stage = SimpleNamespace(case=case, started=block, contents={workload: Content()})
+    deployment = Deployment(case.arms[arm], Lease([]), Path(), print, Event())
+    return Load(stage, workload).job(SimpleNamespace(arm=arm, deployment=deployment))
+
+
 def test_a_cache_that_cannot_be_flushed_gets_prompts_that_it_has_not_seen():
-    files = {name: Workload(prompts_file=name) for name in "ab"}
-    assert (jobs.needs_marks(fakes.case()), jobs.needs_marks(fakes.case(workloads=files))) == (False, True)
+    files = {name: Workload(prompts_file=name) for name in ("load", "other")}
+    assert not job_of(fakes.case()).marks_prompts
+    assert job_of(fakes.case(workloads=files)).marks_prompts
 
     def salts(*urls):
         arms = {name: fakes.Arm("llamacpp", "m", url=url) for name, url in zip("ab", urls, strict=True)}
         case = fakes.case(arms=arms, same_against_same=urls[0] == urls[1])
-        return {jobs.salt_for(case, arm, "load", block) for arm in arms for block in ("first", "second")}
+        return {job_of(case, arm, block=block).salt for arm in arms for block in ("first", "second")}
 
     assert len(salts("http://127.0.0.1:1", "http://127.0.0.1:2")) == 2
     assert len(salts("http://127.0.0.1:1", "http://127.0.0.1:1")) == 4

@@ -35,13 +35,15 @@ _STRETCH = "stretch"  # the factor by which waiting for a core slowed an arm
 _LEAST_CHANGE = 1.01
 _NO_FALL = Harmless(1 / _LEAST_CHANGE, math.inf)
 # Trials with long stops are slow, so they are not repeated for a change that a shared machine often makes.
-_CLEAR_CHANGE = {"mean_e2el_ms": 1.03, "median_ttft_ms": 1.1, "median_tpot_ms": 1.1}
-# Stops slow some kernels more than others, so they move the ratio of arms that do unlike work. That may be this share
-# of the difference between the arms, up to about what the stops cost in all.
-_SHARE_OF_DIFFERENCE, _COST_OF_STOPS, _COST_OF_LONG_STOPS = 0.1, 1.05, 1.1
+_NO_CLEAR_CHANGE = {
+    "mean_e2el_ms": Harmless.within(1.03),
+    "median_ttft_ms": Harmless.within(1.1),
+    "median_tpot_ms": Harmless.within(1.1),
+}
 
 # By arm and name. With no arm, it is the second arm's latency over the first's.
 _Figures = dict[tuple[str, str], float]
+_Pair = tuple[Launcher, Launcher]
 _Serve = Callable[[Launcher, Lane], None]
 
 
@@ -63,49 +65,45 @@ class WaitCheck:
         self._deadline = deadline or math.inf
         self._groups: dict[tuple[str, str], set[str]] = {}  # by workload and arm
 
-    def objection(self, stage: Stage, launchers: Sequence[Launcher]) -> Objection | None:
-        for workload in stage.block.workloads:
-            measured = [each for each in launchers if each.can_work and not each.measurements[workload].problems]
-            for launcher in measured[1:]:
-                pair = (measured[0], launcher)
-                first, second = (self._groups.get((workload, each.arm), {each.arm}) for each in pair)
-                if first == second:
-                    continue
-                with stopped([pid for each in launchers if each not in pair for pid in each.deployment.pids()]):
-                    if objection := _Trials(stage, workload, pair, self._deadline).objection():
-                        return objection
-                for arm in first | second:
-                    self._groups[workload, arm] = first | second
+    def objection(self, stage: Stage, workload: str, launchers: Sequence[Launcher]) -> Objection | None:
+        measured = [each for each in launchers if each.can_work and not each.measurements[workload].problems]
+        for launcher in measured[1:]:
+            pair = (measured[0], launcher)
+            first, second = (self._groups.get((workload, each.arm), {each.arm}) for each in pair)
+            if first == second:
+                continue
+            with stopped([pid for each in launchers if each not in pair for pid in each.deployment.pids()]):
+                if objection := _Trials(stage, workload, pair, self._deadline).objection():
+                    return objection
+            for arm in first | second:
+                self._groups[workload, arm] = first | second
         return None
 
 
 class _Trials:
     """One pair of arms on one workload."""
 
-    def __init__(self, stage: Stage, workload: str, pair: tuple[Launcher, Launcher], deadline: float) -> None:
+    def __init__(self, stage: Stage, workload: str, pair: _Pair, deadline: float) -> None:
         self._stage, self._workload, self._pair, self._deadline = stage, workload, pair, deadline
         self._timed = [launcher.measurements[workload].metrics for launcher in pair]
         self._latencies = self._measured_latencies()
         self._load = self._short_load()
         self._numbers = count(1)
         self._unfairness = _LEAST_CHANGE  # the largest ratio of the two arms' stretches, without stops
-        self._least_difference = dict.fromkeys(self._latencies, math.inf)  # between the arms, as a factor, in any trial
 
     def objection(self) -> Objection | None:
         arms = [launcher.arm for launcher in self._pair]
 
         def harmless_without_stops() -> dict[tuple[str, str], Harmless]:
             # One arm may meet a busier core than the other for many trials running, and that is no wait of its own.
-            ratios = {("", name): self._harmless(name, self._unfairness, _COST_OF_STOPS) for name in self._latencies}
+            ratios = {("", name): Harmless.within(self._unfairness) for name in self._latencies}
             return {(arm, name): _NO_FALL for arm in arms for name in (_CPU, _IDLE)} | ratios
 
         def harmless_with_long_stops() -> dict[tuple[str, str], Harmless]:
-            return {("", n): self._harmless(n, _CLEAR_CHANGE[n], _COST_OF_LONG_STOPS) for n in self._latencies}
+            return {("", name): _NO_CLEAR_CHANGE[name] for name in self._latencies}
 
-        # The arm with the first slice waits for its client to get going, so the arms take turns at that, as in blocks.
-        orders = (self._pair, self._pair[::-1])
-        usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0, cycle(orders))))
-        long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST, cycle(orders)))
+        usual, usual_again = tee(self._trials(partial(self._together, SLICE_SECONDS, 0)))
+        long_stops = self._trials(partial(self._together, _SHORT_SLICE_SECONDS, _REST))
         try:
             change = find_change(self._unstopped_trials(), usual, harmless_without_stops)
             change = change or find_change(usual_again, long_stops, harmless_with_long_stops)
@@ -115,13 +113,8 @@ class _Trials:
             return None
         (arm, name), ratio = change
         arm = arm or arms[1 if ratio < 1 else 0]
-        return Objection(
-            arm, f"{arm} waits on something other than the CPU: stopping it cuts its {name} on {self._workload}"
-        )
-
-    def _harmless(self, latency: str, at_least: float, cost_of_stops: float) -> Harmless:
-        difference = self._least_difference[latency]
-        return Harmless.within(max(at_least, min(difference**_SHARE_OF_DIFFERENCE, cost_of_stops)))
+        finding = f"stops cut its {name} on {self._workload}"
+        return Objection(arm, f"{arm} waits on something other than the CPU, or stops suit it better: {finding}")
 
     def _measured_latencies(self) -> list[str]:
         if self._stage.case.workloads[self._workload].capacity:
@@ -136,22 +129,21 @@ class _Trials:
         rate = min(metrics["max_request_rate"] for metrics in self._timed)
         return dataclasses.replace(workload, capacity=False, request_rate=rate / 2)
 
-    def _trials(self, serve_both: Callable[[_Serve], None]) -> Iterator[_Figures]:
+    def _trials(self, serve_both: Callable[[_Pair, _Serve], None]) -> Iterator[_Figures]:
+        # The order moves a first request by milliseconds, as when an arm has just woken. So it alternates.
+        orders = cycle([self._pair, self._pair[::-1]])
         while time.time() < self._deadline:
             results: dict[str, dict[str, float]] = {launcher.arm: {} for launcher in self._pair}
             # An arm may be in several pairs, and must not meet a prompt again.
             salt = f"{self._workload} check {next(self._numbers)} of {' and '.join(results)}"
-            serve_both(partial(self._serve, salt, results))
+            serve_both(next(orders), partial(self._serve, salt, results))
             figures: _Figures = {}
             for arm, result in results.items():
                 if not all(result.get(name, 0) > 0 for name in (*self._latencies, _CPU)):
                     raise _UnfinishedError(Objection(arm, f"{arm} failed while it was checked for hidden waits"))
                 figures |= {(arm, name): result[name] for name in (_CPU, _IDLE, _STRETCH)}
             first, second = results.values()
-            for name in self._latencies:
-                ratio = figures["", name] = second[name] / first[name]
-                self._least_difference[name] = min(self._least_difference[name], max(ratio, 1 / ratio))
-            yield figures
+            yield figures | {("", name): second[name] / first[name] for name in self._latencies}
         raise _UnfinishedError(Objection(None, "the budget ended before they were checked for hidden waits"))
 
     def _unstopped_trials(self) -> Iterator[_Figures]:
@@ -160,13 +152,13 @@ class _Trials:
             self._unfairness = max(self._unfairness, more / less)
             yield figures
 
-    def _unstopped(self, serve: _Serve) -> None:
-        for launcher, other in (self._pair, self._pair[::-1]):
+    def _unstopped(self, pair: _Pair, serve: _Serve) -> None:
+        for launcher, other in (pair, pair[::-1]):
             with stopped(other.deployment.pids()):
                 serve_together(self._stage, {launcher: 1}, serve, watching=True)
 
-    def _together(self, seconds: float, rest: float, orders: Iterator[Sequence[Launcher]], serve: _Serve) -> None:
-        weights = {each: each.measurements[self._workload].metrics.get("duration") or 1 for each in next(orders)}
+    def _together(self, seconds: float, rest: float, pair: _Pair, serve: _Serve) -> None:
+        weights = {each: each.measurements[self._workload].metrics.get("duration") or 1 for each in pair}
         serve_together(self._stage, weights, serve, seconds=seconds, rest=rest, watching=not rest)
 
     def _serve(self, salt: str, results: dict[str, dict[str, float]], launcher: Launcher, lane: Lane) -> None:

@@ -1,7 +1,7 @@
 """A block in time slices: its arms are up together, and take the same cores in turns of milliseconds."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 
 from tunegate.experiment.launching import Launcher, Stage
@@ -28,12 +28,14 @@ class Slices:
         self._forced, self._judges_speed = forced, not isinstance(context.purpose, Smoke)
         self._objections: dict[str, str] = {}  # by arm, for those that have been looked at; empty if there is none
         self._waits = WaitCheck(context.deadline)
+        self._unfit: dict[tuple[str, str], str] = {}  # by arm and workload: why it is served in turns
         self._has_shared: set[str] = set()  # arms that have come through a block beside others
         self._durations: dict[tuple[str, str], float] = {}  # by arm and probe, in its latest block
 
     def run(self, stage: Stage, launchers: Sequence[Launcher]) -> Iterator[Launch]:
-        if note := self._objection(launchers):
-            yield from in_turns(stage, launchers, note)
+        unfit = self._unfit_workloads(stage, launchers)
+        if (note := self._objection(launchers)) or len(unfit) == len(stage.block.workloads):
+            yield from in_turns(stage, launchers, note or unfit[stage.block.workloads[0]])
             return
         began = time.monotonic()
         with ExitStack() as stack:
@@ -42,11 +44,13 @@ class Slices:
             together = not note and len(working) > 1
             probes = probes_of(stage)
             while probes and probes[0].is_timed:
-                self._time(probes.pop(0), started, together=together)
+                probe = probes.pop(0)
+                self._time(probe, started, together=together and probe.name not in unfit)
             # Later blocks are planned by this time, and they do not repeat the check.
             share = (time.monotonic() - began) / len(started)
             if together and self._judges_speed:
-                note = self._check_for_hidden_waits(stage, started)
+                note = self._check_for_hidden_waits(stage, started, unfit)
+                note = note or "; ".join(f"{name} ran in turns, since {why}" for name, why in unfit.items())
             self._learn_from_failures(started)
             for launcher in started:
                 began = time.monotonic()
@@ -103,18 +107,23 @@ class Slices:
             return ""
         return f"the arms do not fit in memory together: they need {needed / 2**30:.1f} GiB more, of {free / 2**30:.1f}"
 
-    def _check_for_hidden_waits(self, stage: Stage, launchers: Sequence[Launcher]) -> str:
+    def _unfit_workloads(self, stage: Stage, launchers: Sequence[Launcher]) -> dict[str, str]:
+        arms = [launcher.arm for launcher in launchers]
+        return {name: why for (arm, name), why in self._unfit.items() if arm in arms and name in stage.block.workloads}
+
+    def _check_for_hidden_waits(self, stage: Stage, launchers: Sequence[Launcher], unsliced: Collection[str]) -> str:
         """After the timed loads, so that it cannot disturb them. A block that fails the check is void."""
         if self._forced:
             return "slices were forced, so they were not checked for hidden waits"
-        objection = self._waits.objection(stage, launchers)
-        if objection is None:
-            return ""
-        if objection.arm is not None:
-            self._objections[objection.arm] = objection.reason
-        for launcher in launchers:
-            launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {objection.reason}")
-        return objection.reason
+        reason = ""
+        for workload in stage.block.workloads:
+            if workload not in unsliced and (objection := self._waits.objection(stage, workload, launchers)):
+                reason = reason or objection.reason
+                if objection.arm is not None:
+                    self._unfit[objection.arm, workload] = objection.reason
+        for launcher in launchers if reason else ():
+            launcher.spoil(Setback.RIG, f"Time slices do not suit this block: {reason}")
+        return reason
 
     def _learn_from_failures(self, started: Sequence[Launcher]) -> None:
         """An arm that fails the first time it has company may need a port, a lock or memory that another holds."""
