@@ -47,22 +47,31 @@ def test_claims_in_subtests_are_the_tests_claims(tmp_path):
     assert result.run.record().verdict == "pass"
 
 
+SKIPPED = {"test": "test_skipped.py", "status": "skipped"}
+
+
 @pytest.mark.parametrize(
-    "asked", [{"format": 1, "command": "pytest -m cpu"}, {"format": 2, "spec": {"marker": "cpu"}}], ids=["1", "2"]
+    "asked",
+    [
+        {"format": 1, "command": "pytest -m cpu test_it.py more"},
+        {"format": 2, "spec": {"marker": "cpu", "files": ["test_it.py", "more"]}},
+        {"format": 2, "spec": {"marker": "cpu", "files": ["test_it.py", "more"]}, "outcomes": [SKIPPED]},
+    ],
 )
 def test_a_run_that_kept_no_list_of_its_tests_is_resumed_with_all_of_them(tmp_path, asked):
     def rig(case, context, *_, **__):
         return SimulatedRig(case, context.run.case(case.name).path, speeds(control=100, tuned=200), noise=0.002)
 
-    write_suite(tmp_path, f"{GOOD}def test_bad(case):\n    assert is_false(case)")
-    run = run_session(tmp_path, "-k", "good").run
+    write_suite(tmp_path, GOOD)
+    run = run_session(tmp_path).run
     stopped = asked | {"started": run.record().started, "tunegate_version": "0.1.0"}
     (run.path / "run.json").write_text(json.dumps(stopped))
-    assert run_session(tmp_path, "-k", "good").run.record().verdict == "invalid"
     with chdir(tmp_path), patch("tunegate.experiment.session.EngineRig", rig):
-        Path("test_other.py").write_text("def test_nothing(): pass")
-        pytest_here("--tunegate-resume=run", "test_other.py")
-        assert run.record().verdict == "invalid"
+        Path("more").mkdir()
+        Path("more/test_bad.py").write_text(Path("test_it.py").read_text().replace("holds(case)\n", "is_false(case)\n"))
+        Path("pytest.ini").write_text("[pytest]\ntestpaths = test_it.py")
+        for part in (["-k", "good"], ["-m", "cpu", "test_it.py"], ["-m", "h100"]):
+            assert pytest_here("--tunegate-resume=run", *part).status == pytest.ExitCode.USAGE_ERROR
         pytest_here("--tunegate-resume=run")
     assert run.record().verdict == "fail"
 

@@ -13,7 +13,7 @@ from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import Outcome, Status, rule
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried, words_of
-from tunegate.plugin.ledger import UNKNOWN_TESTS, Ledger
+from tunegate.plugin.ledger import Ledger
 from tunegate.plugin.markers import hardware_markers
 from tunegate.plugin.options import is_narrowed
 from tunegate.plugin.outlet import Outlet
@@ -132,9 +132,6 @@ class Controller:
         """A test's entry stands until it runs again, and a wider one, such as a file's, until that is collected."""
         if "::" in entry or is_narrowed(self._config):
             return True
-        if entry == UNKNOWN_TESTS:
-            are_named = self._config.args_source is self._config.ArgsSource.ARGS
-            return are_named and self._config.args != self._run.record().spec.files
         path, here = self._config.rootpath / entry, self._config.invocation_params.dir
         return path.exists() and not any(path.is_relative_to((here / arg).resolve()) for arg in self._config.args)
 

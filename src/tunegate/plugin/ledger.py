@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from tunegate.model.outcomes import Outcome, RunRecord
 
-UNKNOWN_TESTS = "the tests of the first session"
 _WORST_LAST = ("passed", "skipped", "xfailed", "failed")
 
 
@@ -19,10 +18,7 @@ class Ledger:
 
     def resume(self, record: RunRecord, *, strict: bool, stands: Callable[[str], bool]) -> None:
         """`stands` says whether an entry of the record still counts."""
-        pending = record.pending
-        if not (pending or record.outcomes):  # under xdist, a run can stop before it knows its tests
-            pending = [UNKNOWN_TESTS]
-        self.pending |= dict.fromkeys(filter(stands, pending))
+        self.pending |= dict.fromkeys(filter(stands, record.pending))
         self.left_out.update(record.left_out)
         for outcome in record.outcomes:
             if strict and outcome.status in ("skipped", "xfailed"):

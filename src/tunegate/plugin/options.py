@@ -34,6 +34,7 @@ class Options:
     baselines: Path
     deadline: float | None
     only_tests: frozenset[str]  # of a resumed run that is given no selection. Otherwise empty
+    takes_the_runs_files: bool
 
 
 def options_of(config: pytest.Config) -> Options:
@@ -46,7 +47,7 @@ def options_of(config: pytest.Config) -> Options:
         _check(config)
         options = _as_given(config)
     config.option.markexpr = options.spec.marker
-    if options.only_tests and options.spec.files and config.args_source is not config.ArgsSource.ARGS:
+    if options.takes_the_runs_files and options.spec.files and config.args_source is not config.ArgsSource.ARGS:
         config.args = list(options.spec.files)
     return options
 
@@ -66,21 +67,29 @@ def _as_given(config: pytest.Config) -> Options:
     # pytest takes an option's value for a test path while it looks for its configuration, and may then find none.
     root = config.rootpath if config.inipath else site.suite_root()
     only_tests: frozenset[str] = frozenset()
+    lacks_a_list = False
     if option.tunegate_resume:
         run = Run.to_resume(option.tunegate_resume, "pytest")
         record = run.record()
         spec = _spec(config, run, record.spec)
-        if is_narrowed(config) or not option.markexpr:
+        # Under xdist, a run can stop before it has listed its tests. Nothing could then tell that some are missing.
+        lacks_a_list = not (record.finished or record.pending)
+        is_whole = spec.marker == record.spec.marker and spec.files in ([], record.spec.files)
+        if lacks_a_list and (is_narrowed(config) or not is_whole):
+            whole = shlex.join(["pytest", f"{_PREFIX}resume={option.tunegate_resume}"])
+            raise InputError(f"That run has no list of the tests that are left, so resume all of them: {whole}")
+        if lacks_a_list or is_narrowed(config) or not option.markexpr:
             # The run's own selection is the one that would finish it.
             spec = replace(spec, words=record.spec.words, files=record.spec.files)
-        if not option.markexpr:
+        if not (option.markexpr or lacks_a_list):
             only_tests = _tests_of(record)
     else:
         run = Run(option.tunegate_run.absolute()) if option.tunegate_run else Run.new(site.runs(root))
         require(not run.exists(), f"{run.path} holds a run already. Name another folder, or use --tunegate-resume.")
         spec = _spec(config, run, RunSpec())
     deadline = None if spec.budget is None else time.time() + spec.budget
-    return Options(spec, run, Path(spec.baselines or site.baselines(root)).absolute(), deadline, only_tests)
+    baselines = Path(spec.baselines or site.baselines(root)).absolute()
+    return Options(spec, run, baselines, deadline, only_tests, lacks_a_list or bool(only_tests))
 
 
 def _tests_of(record: RunRecord) -> frozenset[str]:

@@ -53,6 +53,7 @@ _OWN_FLAGS = re.compile(
 # An absolute path, a placeholder for an address, or a secret.
 _DIFFERS_BY_SITE = re.compile(rf'(?:^|[ "=])/|\{{[a-z]\w*\.\w+\}}|{HIDDEN}')
 _MARKER = re.compile(r"-[qsvx]*m=?(.+)")
+_MAY_TAKE_A_VALUE = re.compile(r"-(?![qsvx]+$)[^=]+")
 _TEST_FILE = re.compile(r"([^-].*?\.py)(::.*)?")
 _TOO_NOISY = re.compile(r"Too noisy to tell in (\d+) blocks\. Quieten the machine, or widen the tolerance\.")
 _UNSETTLED = re.compile(r"(\d+) blocks did not settle it\. Raise --launches, and resume\.")
@@ -77,7 +78,7 @@ def before_replacing(path: Path) -> None:
     """A resume writes its case again. The launches beside it still need the digests in the old file."""
     if path.name == "case.json":
         case = _neighbour(path)
-        if "digests" in case or case.get("former"):
+        if "digests" in case:
             write_atomically(path.with_name(_KEPT_CASE), msgspec.json.encode(case))
 
 
@@ -88,8 +89,6 @@ def _run(run: Json, path: Path) -> None:
         run["spec"]["purpose"] = {"type": "smoke"}
     elif run.get("rejudged"):
         run["spec"]["purpose"] = {"type": "rejudge", "source": run["rejudged"]}
-    if "pending" not in run and not run.get("finished"):
-        run["pending"] = ["the tests of the first session"]  # it kept no list of them
     for outcome in run.get("outcomes", []):
         if outcome.get("reproduce") == command:
             outcome["reproduce"] = command_for(msgspec.convert(run["spec"], RunSpec))
@@ -148,6 +147,8 @@ def _selection(words: list[str]) -> Json:
             spec["marker"] = marker[1]
         elif (file := _TEST_FILE.fullmatch(word)) and before not in ("--deselect", "--ignore"):
             spec["files"].append(file[1])
+        elif not (word.startswith("-") or _MAY_TAKE_A_VALUE.fullmatch(before)):
+            spec["files"].append(word)  # a folder
     return spec
 
 
@@ -218,9 +219,8 @@ def _launch(launch: Json, path: Path) -> None:
     # The first error of the log stood on the line after the log's name.
     for problem in launch.get("problems", [])[:1]:
         launch["cause"] = "".join(problem.splitlines()[1:2]).strip()
-    former = case.get("former", case)  # where an early resume in format 2 put the digests
-    if digest := former.get("digests", {}).get(f"arm {name}"):
-        launch["seal"] = former.get("setups", {}).get(name, "")
+    if digest := case.get("digests", {}).get(f"arm {name}"):
+        launch["seal"] = case.get("setups", {}).get(name, "")
         launch["written"] = {_TRACE: {"arm": digest, "setup": launch["seal"]}}
     else:
         model = case.get("identity", {}).get("arms", {}).get(name, {}).get("model", "")
