@@ -81,6 +81,14 @@ def test_a_variable_that_the_shell_exports_too_is_no_difference(monkeypatch, exp
     assert measured(case_of(tuned), settings=ALIKE)[1] == verdict
 
 
+@pytest.mark.parametrize("tuned", [{"env": {"FUSED": "1", "OTHER": "2"}}, {"prefix": "env OTHER=2 FUSED=1"}])
+def test_no_other_difference_hides_a_variable_that_the_shell_exports(monkeypatch, tuned):
+    monkeypatch.setenv("FUSED", "1")
+    run, verdict = measured(case_of(fakes.arm(**tuned)), settings=ALIKE)
+    assert verdict == "invalid"
+    assert run.case("fake").launches()[0].variables["FUSED"] == "1"
+
+
 def test_a_container_does_not_get_the_shells_variable(monkeypatch):
     monkeypatch.setenv("FUSED", "1")
     arms = {"control": {}, "tuned": {"FUSED": "1"}}
@@ -336,6 +344,19 @@ def test_a_baseline_holds_no_value_of_a_variable_and_still_tells_a_change():
     assert "hooks.example" not in str(kept)
     assert kept.edits_to(record("one")) == []
     assert kept.edits_to(record("two")) == ["the value of a secret or a variable"]
+
+
+def test_a_fall_below_the_baseline_names_a_file_that_was_edited():
+    Path("settings.yaml").write_text("fast")
+    case = case_of(fakes.arm("--config settings.yaml"))
+    with simulated(case, FIGURES, "runs", noise=0.001) as (experiment, _):
+        write_record(path_of(Path("baselines"), "cpu", case.name), baseline_of(experiment, 4))
+    Path("settings.yaml").write_text("slow")
+    slower = speeds(control=100, tuned=50)
+    with simulated(case, slower, "runs", baselines=Path("baselines"), noise=0.001) as (experiment, _):
+        result = experiment.tuned["load"].holds_baseline()
+    assert result.verdict == "fail"
+    assert "Since the baseline: the content of settings.yaml has changed" in result.differences
 
 
 def test_a_launch_that_fails_stays_in_the_series_of_its_arm(real_loop):

@@ -156,3 +156,9 @@ def test_the_conformance_test_can_fail(with_adapter, edit, broken):
 def test_a_broken_adapter_is_named(with_adapter):
     done = with_adapter(*CONFORMANCE, edit=("def describe", "def described"))
     assert (done.returncode, "plain_adapter:Plain could not be loaded" in done.stderr) == (2, True)
+
+
+def test_an_adapter_cannot_run_another_program_than_the_recorded_one(with_adapter):
+    done = with_adapter(*CONFORMANCE, edit=("def flush", "def executable"))
+    assert done.returncode == 2
+    assert "must not replace `executable`" in done.stderr

@@ -57,6 +57,10 @@ def test_every_argument_arrives(command):
         ("bash -c -e echo", "--fast"),
         ("su me -c 'serve --port {server.port}'", "--fast"),
         ("flock lock --command 'cd engine && serve --port $PORT'", "--batch 8"),
+        ("su me -c ./passes.sh", "--fast"),
+        ("sudo -n su python-svc --command='{ serve; }'", "--fast"),
+        ("runuser me --session-command serve", "--fast"),
+        ("sg render 'serve --config a.yaml'", "--fast"),
         ("fish -lc 'serve --port {server.port}'", "--fast"),
         ("bash -c -o pipefail echo", "--fast"),
         ("nice -n 0 ./deaf.sh", "--fast"),
@@ -85,8 +89,11 @@ def test_ab_refuses_before_it_launches(cli):
     assert 'Put "$@"' in result.err
 
 
-@pytest.mark.parametrize(
-    "command", ["echo -c '{\"port\": {server.port}}'", "echo -c 4096", "python3 -c 'import sys; print(*sys.argv)  # $'"]
-)
-def test_a_quoted_word_that_is_no_command_line_is_left_alone(command):
+@pytest.mark.parametrize("command", ["echo script -c 'port = {server.port}'", "flock lock echo -c 4096"])
+def test_a_flag_of_the_server_is_not_taken_for_a_launchers(command):
     assert printed_by(command, "--fast").endswith("--fast")
+
+
+def test_the_advised_script_passes_them_through_such_a_launcher():
+    Path("whole.sh").write_text('exec flock lock -c "echo $*"')
+    assert printed_by("sh whole.sh", "--batch 8") == "--batch 8"

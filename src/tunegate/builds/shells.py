@@ -3,7 +3,6 @@
 import re
 import shutil
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import Path
 
 from tunegate.builds.sources import text_of
@@ -11,8 +10,9 @@ from tunegate.errors import InputError
 
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|k|a)?sh")
 _TAKES_A_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
-_TAKES_A_LINE = re.compile(r"-[a-z]*c|--command|--run")
-_STARTS_A_SERVER = re.compile(r"[^{\[].*\s.*(\{\w+\.(port|url)\}|\$)", re.DOTALL)
+# These run a whole command line that is given as one word. sg needs no flag for that.
+_RUNS_A_LINE = re.compile(r"(?:.*/)?(su|runuser|sg|flock|script|fish|t?csh|nix-shell)")
+_TAKES_A_LINE = re.compile(r"-[a-z]*c|--(?:command|session-command|run)(?:=.*)?", re.DOTALL)
 _SHELL_LINE = re.compile(r"#![^\n]*[/ ](?:ba|da|z|k|a)?sh\b")
 _LAUNCHER = re.compile(r"(?:.*/)?(?:env|nice|numactl|taskset|chrt|stdbuf|sudo|su|ssh|timeout|uvx?|conda)")
 _COMMENT = re.compile(r"(?:^|\s)#.*")
@@ -34,10 +34,10 @@ def with_arguments(command: Sequence[str], args: Sequence[str]) -> list[str]:
 
 def check_passed_on(command: Sequence[str], args: Sequence[str]) -> None:
     words = with_arguments(command, args)
-    if args and not _place_of_inline_script(words) and (line := _quoted_command_line(command)):
+    if args and (program := _runner_of_a_line(command)):
         raise InputError(
-            f"The server's command {line!r} is one word of another, so the arm's arguments would never reach the "
-            'server. Put it in a script, with "$@" where they belong.'
+            f"{program} takes the server's command as one word, so the arm's arguments would never reach the server. "
+            f'Give a script as the whole command, and have it run {program} with "$*" in that word.'
         )
     if place := _place_of_inline_script(words):
         script, parameters = words[place], words[place + 1 :]
@@ -71,13 +71,15 @@ def _place_of_inline_script(words: Sequence[str]) -> int:
     return 0
 
 
-def _quoted_command_line(words: Sequence[str]) -> str:
-    """As `su -c`, `flock -c` and `fish -c` take it. Python's -c takes code, which may read its arguments."""
-    for flag, word in pairwise(words):
-        if Path(flag).name.startswith("python"):
-            break
-        if _TAKES_A_LINE.fullmatch(flag) and _STARTS_A_SERVER.match(word):
-            return word
+def _runner_of_a_line(words: Sequence[str]) -> str:
+    runner = ""
+    for place, word in enumerate(words):
+        if named := _RUNS_A_LINE.fullmatch(word):
+            runner = named[1]
+        elif runner == "sg" or (runner and _TAKES_A_LINE.fullmatch(word)):
+            return runner
+        elif (not place or shutil.which(word)) and not _LAUNCHER.fullmatch(word):
+            break  # the flags from here on are this program's
     return ""
 
 

@@ -156,7 +156,12 @@ class Evidence:
     def require_different(self, arm: str, other: str) -> None:
         """Two arms that serve the same model must differ in what ran: build, words, variables or settings."""
         ours, theirs = self.launches(arm), self.launches(other)
-        if not ours or not theirs or not ours[0].ran_as(theirs[0]):
+        if not ours or not theirs:
+            return
+        for setter, heir in ((ours[0], theirs[0]), (theirs[0], ours[0])):
+            if variable := setter.shares_by_the_shell(heir):
+                raise InvalidEvidenceError(SameArms(setter.arm, heir.arm, variable))
+        if not ours[0].ran_as(theirs[0]):
             return
         if not differing_settings(ours[0], theirs[0]).keys() - restless_settings(ours, theirs) - {KV_POOL}:
             raise InvalidEvidenceError(SameArms(arm, other))

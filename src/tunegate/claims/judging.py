@@ -64,11 +64,14 @@ def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -
 
 
 def _since_baseline(evidence: Evidence, arm: str) -> list[str]:
-    stored, worked = evidence.baseline.builds.get(arm), evidence.worked(arm)
-    if not (stored and worked and worked[0].build) or evidence.made(roles.live_twin(arm)):
+    stored, worked = evidence.baseline.arms.get(arm), evidence.worked(arm)
+    if not (stored and worked) or evidence.made(roles.live_twin(arm)):
         return []
-    changes = differences.between_builds(stored, worked[0].build, with_source=False)
-    return [f"Since the baseline: {change.text}" for change in changes]
+    changes = [f"the content of {path} has changed" for path in stored.edited_files(worked[0])]
+    then, now = evidence.baseline.builds.get(arm), worked[0].build
+    if then and now:
+        changes += [change.text for change in differences.between_builds(then, now, with_source=False)]
+    return [f"Since the baseline: {change}" for change in changes]
 
 
 def _with_leads(judged: JudgedClaim, evidence: Evidence, arms: list[str]) -> JudgedClaim:

@@ -36,6 +36,9 @@ def engine_named(name: str) -> Engine:
         raise InputError(f"The adapter {place} could not be loaded: {type(error).__name__}: {error}") from error
     if not isinstance(engine, Engine) or getattr(engine, "name", None) != name:
         raise InputError(f"The adapter {place} must be a subclass of tunegate.adapter.Engine, with name = {name!r}.")
+    if type(engine).executable is not Engine.executable:
+        # The build that is recorded would not be the one that runs.
+        raise InputError(f"The adapter {place} must not replace `executable`. Set `program`, which may be a path.")
     return engine
 
 

@@ -27,7 +27,7 @@ from tunegate.hosts.processes import Group, free_ports, listeners_on
 from tunegate.load.client import client_for
 from tunegate.load.stream import server_words
 from tunegate.model.cases import Arm
-from tunegate.readers.logs import failure_cause
+from tunegate.readers.logs import failure_cause, failure_lines
 from tunegate.system import redaction
 from tunegate.system.files import shown
 
@@ -268,8 +268,7 @@ class Deployment:
 
 
 def _failure(kind: type[LaunchError], what_happened: str, log: Path) -> LaunchError:
-    cause = failure_cause(log)
-    return kind(f"{what_happened}. From {shown(log)}:\n{cause}", cause.partition("\n")[0])
+    return kind(f"{what_happened}. From {shown(log)}:\n{failure_cause(log)}", failure_lines(log)[0])
 
 
 def _names_for(model: str, listing: httpx.Response) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tunegate.builds import cache
 from tunegate.builds.contents import build_of, scripts_digest, with_version
-from tunegate.builds.environments import conda_packages, in_its_environment
+from tunegate.builds.environments import in_its_environment
 from tunegate.claims.live import is_another
 from tunegate.engines import given, install_of
 from tunegate.errors import TunegateError
@@ -92,8 +92,6 @@ def _source_again(build: Build) -> str:
     """With every package pinned, since a regression often comes with a dependency."""
     recipe = recipe_in(build.source)
     if not recipe or recipe.kind == "git":
-        return build.source
-    if recipe.kind == "conda" and conda_packages(cache.folder_of(recipe)) == build.packages:
         return build.source
     equals = "==" if recipe.kind == "pypi" else "="
     # A conda version holds its variant, and an environment's Python packages are listed beside them without one.

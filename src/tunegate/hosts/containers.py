@@ -47,7 +47,7 @@ class Container(Host):
         options = ["--rm", "--network", "host", "--ipc", "host", "--entrypoint=", arm.image]
         self.prefix = list(arm.prefix) or [*site.docker(), "run", *options]
         run = _place_of_run(self.prefix) or len(site.docker())
-        self._runtime = [word for word in self.prefix[:run] if word != "container"]  # such as "sudo docker"
+        self._runtime = self.prefix[: run - (self.prefix[run - 1] == "container")]  # such as "sudo docker"
         self._options, self._image = self.prefix[run + 1 :], self.prefix[-1]
 
     @staticmethod

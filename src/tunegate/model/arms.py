@@ -80,6 +80,13 @@ class ArmRecord(Versioned, kw_only=True, frozen=True, omit_defaults=True):
             return False
         return not differing_variables(self, other)
 
+    def shares_by_the_shell(self, other: "ArmRecord") -> str:
+        """A variable that was meant to set this arm apart, and that `other` has too. Empty if there is none."""
+        for name, value in self.env.items():
+            if other.inherited.get(name) == value and HIDDEN not in value and other.engine == self.engine:
+                return name
+        return ""
+
     def edited_files(self, now: "ArmRecord") -> list[str]:
         """A file that is not on this machine cannot be shown to have changed."""
         digests = {file.path: file.digest for file in now.files}

@@ -69,8 +69,14 @@ class AttachedServer(_Reason, frozen=True):
 class SameArms(_Reason, frozen=True):
     arm: str
     other: str
+    variable: str = ""  # that only `arm` sets, and `other` got from the shell
 
     def __str__(self) -> str:
+        if self.variable:
+            return (
+                f"Only {self.arm} sets {self.variable}, but the shell gives {self.other} the same value, so its effect "
+                "was not measured. Unset it in the shell, or set it in both arms."
+            )
         return (
             f"{self.arm} and {self.other} resolved to the same settings on the same build, so there is no "
             "tuning to judge. If that is meant, declare the case same_against_same."

@@ -31,7 +31,7 @@ _UNSEEN = {
     Unseen.JUST_MOVED: ("series moved on the last night, too lately to call it a shift",) * 2,
     Unseen.TOO_SHORT: (f"series of under {MIN_POINTS} points could not be examined",) * 2,
     Unseen.NOISY: ("series scattered by over 8%, which hides small shifts",) * 2,
-    Unseen.OTHER_SETUP: ("series could not be compared across a change of device, model, workload or unit",) * 2,
+    Unseen.OTHER_SETUP: ("series could not be compared across a change of arm, device, model, workload or unit",) * 2,
     Unseen.BLANKS: ("series had nights without a figure above 0, which have no index",) * 2,
 }
 

@@ -33,6 +33,7 @@ def write_gguf(source: Path, target: Path) -> None:
     writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_tokenizer(writer, source, config)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, values in _tensors(source):

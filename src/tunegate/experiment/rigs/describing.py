@@ -72,6 +72,13 @@ def _words(arm: Arm) -> list[str]:
 def _variables(arm: Arm) -> dict[str, str]:
     first, *others = arm.processes
     variables = {**arm.env, **first.env}
+    after_env = False
+    for word in (*arm.prefix, *arm.command):
+        name, is_assignment, value = word.partition("=")
+        if after_env and is_assignment and name.isidentifier():
+            variables[name] = value
+        else:
+            after_env = Path(word).name == "env"
     for process in others:
         for name, value in process.env.items():
             if value != variables.get(name, os.environ.get(name)):

@@ -43,7 +43,7 @@ def read_sources(paths: Sequence[Path], columns: Columns, gaps: Gaps | None = No
             except InputError as error:
                 if gaps is None:
                     raise
-                notes.setdefault(Unseen.DAMAGED, []).append(str(error).rstrip("."))
+                notes.setdefault(Unseen.DAMAGED, []).append(str(error))
     check_not_versions(chain.from_iterable(groups))
     if len(groups) == 1:
         return groups[0]
