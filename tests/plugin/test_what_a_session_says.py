@@ -47,6 +47,7 @@ def test_claims_in_subtests_are_the_tests_claims(tmp_path):
     assert result.run.record().verdict == "pass"
 
 
+PASSED = {"test": "test_it.py::test_good[fake]", "status": "passed"}
 SKIPPED = {"test": "test_skipped.py", "status": "skipped"}
 
 
@@ -54,6 +55,7 @@ SKIPPED = {"test": "test_skipped.py", "status": "skipped"}
     "asked",
     [
         {"format": 1, "command": "pytest -m cpu test_it.py more"},
+        {"format": 1, "command": "pytest -m cpu test_it.py more", "outcomes": [PASSED]},
         {"format": 2, "spec": {"marker": "cpu", "files": ["test_it.py", "more"]}},
         {"format": 2, "spec": {"marker": "cpu", "files": ["test_it.py", "more"]}, "outcomes": [SKIPPED]},
     ],

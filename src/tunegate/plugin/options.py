@@ -72,8 +72,7 @@ def _as_given(config: pytest.Config) -> Options:
         run = Run.to_resume(option.tunegate_resume, "pytest")
         record = run.record()
         spec = _spec(config, run, record.spec)
-        # Under xdist, a run can stop before it has listed its tests. Nothing could then tell that some are missing.
-        lacks_a_list = not (record.finished or record.pending)
+        lacks_a_list = _lacks_a_list(record)
         is_whole = spec.marker == record.spec.marker and spec.files in ([], record.spec.files)
         if lacks_a_list and (is_narrowed(config) or not is_whole):
             whole = shlex.join(["pytest", f"{_PREFIX}resume={option.tunegate_resume}"])
@@ -90,6 +89,16 @@ def _as_given(config: pytest.Config) -> Options:
     deadline = None if spec.budget is None else time.time() + spec.budget
     baselines = Path(spec.baselines or site.baselines(root)).absolute()
     return Options(spec, run, baselines, deadline, only_tests, lacks_a_list or bool(only_tests))
+
+
+def _lacks_a_list(record: RunRecord) -> bool:
+    """Under xdist, a run can stop before it has listed its tests. Nothing could then tell that some are missing."""
+    if record.finished or record.pending:
+        return False
+    # A run that went through all of its tests stays unfinished too, if a file could not be collected.
+    has_run_a_test = any("::" in outcome.test for outcome in record.outcomes)
+    has_a_broken_file = any("::" not in outcome.test and outcome.mishap for outcome in record.outcomes)
+    return not (has_run_a_test and has_a_broken_file)
 
 
 def _tests_of(record: RunRecord) -> frozenset[str]:
