@@ -23,7 +23,7 @@ SLOTS = Case(
         # Staggered, so that the first prompt always starts alone. Sent at once, they race for the first step.
         "wave": Workload(input_len=24, output_len=4, num_prompts=4, request_rate=100, warmup=0),
     },
-    tasks=[Task("drift", concurrency=4), Task("mmlu", n=4, protocol="one-token", concurrency=2)],
+    tasks=[Task("mmlu", n=4, protocol="one-token", concurrency=2)],
     costs=[Cost("wave", "median_tpot_ms", 3.0, "four streams share each step: measured at up to 4 times one stream's")],
     ready_timeout=120,
     launch_minutes=0.1,

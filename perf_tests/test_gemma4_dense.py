@@ -53,6 +53,12 @@ def test_latency_stays_within_its_declared_costs_of_todays_stock(gemma4, workloa
     assert gemma4.tuned[workload].does_not_regress(metric, against="control")
 
 
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_the_replies_under_load_are_those_of_todays_stock(gemma4, workload):
+    # The tuning changes how the long prompts are cut up, and MMLU's questions are too short to meet that.
+    assert gemma4.tuned[workload].writes_like("control")
+
+
 @pytest.mark.needs("summ")
 def test_the_published_gain_reproduces(gemma4):
     assert gemma4.tuned["summ"].gains("output_throughput", at_least=PUBLISHED_GAIN, over="published")

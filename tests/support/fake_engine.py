@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -78,6 +79,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path == "/tokenize":
+            return self.reply({"tokens": [zlib.crc32(word.encode()) for word in request.get("prompt", "").split()]})
         with (traces / f"requests-{os.getpid()}").open("a") as file:
             print(json.dumps(request | {"route": self.headers["X-Route"]}), file=file)
         if options.fault == "hangs":

@@ -18,6 +18,7 @@ from tunegate.hosts.gpus import Gpu
 from tunegate.hosts.leases import Lease
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Launch, Measurement, Setback
+from tunegate.model.replies import ScoredReply, Scoring
 from tunegate.report.results import result_of
 from tunegate.store import revisions
 from tunegate.store.runs import Run, now
@@ -38,7 +39,7 @@ class SimulatedRig:
         )
         self.builds = given.pop("builds", {})
         assert not given
-        self.launched = Counter()
+        self.launched, self.served = Counter(), set()
 
     def check(self, parts):
         return Obstacles()
@@ -69,6 +70,7 @@ class SimulatedRig:
             crashed = (arm, index) in self.crashes
             serves = not (crashed or self.case.arms[arm].resolve_only)
             record = describe_arm(self.case, arm, self.builds.get(arm))
+            self.served.add(arm)
             yield Launch(
                 **asdict(replace(record, settings=self.settings.get(arm, {"arm": arm}))),
                 arm=arm,
@@ -82,6 +84,12 @@ class SimulatedRig:
                 logs=[f"{arm}-{index}.log"],
                 measurements=self.measure(arm, index, block.slot) if serves else {},
                 evaluations={task: self.answers[arm] for task in start.tasks if serves},
+                scorings=[
+                    Scoring(workload=workload, writer=writer, replies=[ScoredReply(digest=writer, gaps=[0.0])])
+                    for workload in block.workloads
+                    for writer in start.scores
+                    if serves and writer in self.served
+                ],
                 problems=["The engine exited with status 1."] if crashed else [],
                 setback=Setback.CRASH if crashed else None,
             )

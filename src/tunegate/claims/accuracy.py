@@ -15,6 +15,10 @@ from tunegate.model.records import Answer, Evaluation
 from tunegate.stats.parity import Parity, beats_chance, parity, total_variation
 from tunegate.stats.verdicts import Risk
 
+MARGIN = 0.03
+# Between the harmless and the harmful changes that docs/accuracy.md measures.
+DRIFT_LIMIT = 0.06
+
 _COULD_HIDE_A_DROP = Other("The replies that were cut off could hide a drop. Raise the task's max_tokens.")
 
 
@@ -132,6 +136,13 @@ class Agrees(_AnswersClaim, kw_only=True, frozen=True):
         return Figures(
             verdict=holds(distance <= self.limit), tuned=distance, launches=1, notes=[furthest], warning=warning
         )
+
+
+def answers_as_well(arm: str, against: str, task: str) -> Claim:
+    """The claim that the commands make on a task."""
+    if task == "drift":
+        return Agrees(arm=arm, against=against, part=task, limit=DRIFT_LIMIT)
+    return Matches(arm=arm, against=against, part=task, margin=MARGIN)
 
 
 def _hint(evidence: Evidence) -> str:

@@ -20,6 +20,7 @@ class Open:
     arms: Sequence[str]  # a block of these would help
     blocks: int = 1  # the most such blocks that the claim could use
     so_far: Finding = UNDECIDED
+    scorings: Sequence[tuple[str, str]] = ()  # an arm, and another whose replies it must score
 
 
 class Claim(Struct, kw_only=True, frozen=True, tag=True):
@@ -36,6 +37,10 @@ class Claim(Struct, kw_only=True, frozen=True, tag=True):
     def needs(self) -> list[str]:
         """The arms that must be able to start."""
         return [arm for arm in (self.arm, self.against) if arm]
+
+    def parts(self) -> list[str]:
+        """The workloads and tasks that launches must serve."""
+        return [self.part] if self.part else []
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
         """The two whose differences may explain a failure."""

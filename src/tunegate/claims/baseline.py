@@ -72,6 +72,9 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
 
     def _judge_figure(self, tolerance: float, evidence: Evidence, risk: Risk) -> Ratio:
         evidence.require_work_like_baseline(self.arm, self.part)
+        # The figure can be judged beside a broken arm.
+        other = "" if evidence.fault(self.against, self.part) else self.against
+        evidence.require_right_replies(self.arm, other, self.part)
         stored = evidence.baseline.samples(self.arm, self.part, self.metric)
         today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
         if 0 in today:

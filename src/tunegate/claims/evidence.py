@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from tunegate.claims import work
+from tunegate.claims.damage import Writings
 from tunegate.claims.work import Sureness
 from tunegate.errors import InvalidError
 from tunegate.model.baselines import Baseline
@@ -72,8 +73,7 @@ class Evidence:
             return f"Most launches of {arm} were spoiled. Launch {paused[-1].index}: {paused[-1].problems[-1]}"
         counted = [launch for launch in made if not launch.setback]
         for launch in counted:
-            result = launch.measurements.get(part) or launch.evaluations.get(part)
-            if problems := [*launch.problems, *(result.problems if result else ()), *_flattery(launch, part)]:
+            if problems := [*launch.problems_on(part), *_flattery(launch, part)]:
                 return f"Launch {launch.index} of {arm} is invalid: {'; '.join(problems)}"
         if len(versions := {launch.version for launch in counted}) > 1:
             return f"The engine of {arm} changed between launches: {', '.join(sorted(versions))}."
@@ -84,6 +84,11 @@ class Evidence:
                 earlier, later = sorted((fullest.index, launch.index))
                 return f"{edited[0]} was edited between launches {earlier} and {later} of {arm}."
         return ""
+
+    def refuses(self, arm: str, workload: str) -> bool:
+        """It works, and completes no request of this workload, as with chat on a model that has no template."""
+        measured = [launch.measurements[workload] for launch in self.worked(arm) if workload in launch.measurements]
+        return bool(measured) and not any(measurement.metrics.get("completed") for measurement in measured)
 
     def launches(self, arm: str, part: str = "") -> list[Launch]:
         """The launches that count, and that served `part` if one is named. Raises if the arm has a fault."""
@@ -123,10 +128,22 @@ class Evidence:
     def pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
         """The figures of each block, which must have a ratio."""
         self.require_like_work(arm, other, workload)
+        self.require_right_replies(arm, other, workload)
         pairs = self.figures(arm, other, workload, metric)
         if any(min(pair) <= 0 for pair in pairs):
             raise InvalidError(f"{metric} was 0 in a launch of {arm} or {other} on {workload}, so there is no ratio.")
         return pairs
+
+    def writings(self, arm: str, other: str, workload: str) -> Writings:
+        return Writings(self.case, self.history, arm, other, workload)
+
+    def require_right_replies(self, arm: str, other: str, workload: str) -> None:
+        """A speed counts only if they were. `other` may be empty."""
+        # No speed is judged on one block, and in turns the reference scores the other arm only in the second.
+        is_early = len(self.launches(other, workload)) < 2
+        for one, partner in ((arm, other), (other, arm)):
+            if damage := self.writings(one, partner, workload).wrong_alone(may_be_excused=is_early):
+                raise InvalidEvidenceError(damage)
 
     def work_done(self, arm: str, workload: str) -> list[work.Metrics]:
         return [launch.measurements[workload].metrics for launch in self.launches(arm, workload)]

@@ -8,7 +8,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
 from tunegate.model import roles
 from tunegate.model.findings import Finding, JudgedClaim, Verdict
-from tunegate.model.reasons import InvalidEvidenceError, Other, Reason
+from tunegate.model.reasons import InvalidEvidenceError, Other, Reason, WrongReplies
 from tunegate.stats.verdicts import PAIRED
 from tunegate.system.files import shown
 
@@ -23,7 +23,9 @@ def judge(claim: Claim, evidence: Evidence) -> Finding | Open:
     try:
         return claim.judge(evidence, risk)
     except InvalidEvidenceError as error:
-        return Finding(verdict=Verdict.INVALID, reasons=[error.reason])
+        # Wrong replies are a regression in the arm under test, and spoil the yardstick in any other.
+        has_failed = isinstance(error.reason, WrongReplies) and error.reason.arm == claim.arm
+        return Finding(verdict=Verdict.FAIL if has_failed else Verdict.INVALID, reasons=[error.reason])
     except InvalidError as error:
         return Finding(verdict=Verdict.INVALID, reasons=[Other(str(error))])
 

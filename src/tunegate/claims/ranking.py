@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tunegate.claims import work
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import without_zero
+from tunegate.claims.soundness import damaged_values
 from tunegate.model.cases import Knob
 from tunegate.model.metrics import LATENCIES, higher_is_better
 from tunegate.model.reasons import InvalidEvidenceError, UnlikeWork
@@ -44,7 +45,8 @@ class Standing:
 
 
 class Race:
-    def __init__(self, knob: Knob, evidence: Evidence, leader: str = "") -> None:
+    def __init__(self, knob: Knob, evidence: Evidence, leader: str = "", whole: Evidence | None = None) -> None:
+        """`whole` is all of the evidence, if `evidence` is a part. Wrong replies put a value out from the start."""
         self._knob, self._evidence = knob, evidence
         # A default must start every time, so a value with a fault is out, whatever it measured before.
         self.faults: dict[str, str] = {}
@@ -57,7 +59,9 @@ class Race:
                 self.scoreless.append(arm)
             else:
                 self.working.append(arm)
-        self.unlike_work = self._unlike_work([arm for arm in knob.values if arm not in self.faults])
+        self.damaged = damaged_values(knob, whole or evidence, self.working)
+        self.working = [arm for arm in self.working if arm not in self.damaged]
+        self.unlike_work = self._unlike_work([*self.working, *self.scoreless])
         self.leader = ""
         if not self.unlike_work:
             self.leader = leader or self._best()

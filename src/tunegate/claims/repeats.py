@@ -14,6 +14,7 @@ class Repeats(Claim, kw_only=True, frozen=True):
 
     arms: list[str]
     count: int
+    workloads: list[str] | None = None  # those on which they must be valid. None is all
 
     def needs(self) -> list[str]:
         return self.arms
@@ -22,7 +23,7 @@ class Repeats(Claim, kw_only=True, frozen=True):
         return f"every arm gives {self.count} valid launches"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
-        faults = {arm: _fault(evidence, arm) for arm in self.arms}
+        faults = {arm: _fault(evidence, arm, self.workloads) for arm in self.arms}
         # An attached server counts as one launch, however often it is asked.
         attached = {launch.arm for launch in evidence.history if launch.attached and not launch.setback}
         going = [arm for arm in self.arms if not faults[arm] and arm not in attached]
@@ -49,8 +50,10 @@ class Works(Claim, kw_only=True, frozen=True):
         return Finding(verdict=Verdict.PASS, launches=1)
 
 
-def _fault(evidence: Evidence, arm: str) -> str:
-    for part in ("", *evidence.case.identity.workloads):
+def _fault(evidence: Evidence, arm: str, workloads: list[str] | None) -> str:
+    for part in ("", *(workloads or evidence.case.identity.workloads)):
         if fault := evidence.fault(arm, part):
             return fault
+        if damage := evidence.writings(arm, "", part).wrong_alone():
+            return str(damage)
     return ""

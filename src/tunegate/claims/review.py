@@ -11,10 +11,12 @@ from msgspec.structs import replace
 from tunegate.claims.accuracy import Agrees, Matches, MatchesBaseline, ScoresAbout
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.baseline import HoldsBaseline, HoldsGap
+from tunegate.claims.elsewhere import NotFarWorse
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.claims.logs import Logs, NeverLogs
 from tunegate.claims.repeats import Repeats, Works
+from tunegate.claims.replies import WritesLike
 from tunegate.claims.settings import Raises, Resolves
 from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
@@ -24,9 +26,9 @@ from tunegate.model.reasons import Other
 from tunegate.store.runs import Run
 from tunegate.system.redaction import redact
 
-_AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap
+_AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap | NotFarWorse
 _AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats | Works
-_AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees
+_AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees | WritesLike
 
 
 def as_data(claim: Claim) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.looks import by_arm, first_verdict, open_or_final, with_context
 from tunegate.claims.work import Sureness
 from tunegate.model.findings import ClaimKind, Figures, Finding, Ratio, Verdict
-from tunegate.model.metrics import figure, higher_is_better
+from tunegate.model.metrics import HIGHER_IS_BETTER, figure, higher_is_better
 from tunegate.model.reasons import MaybeUnlikeWork
 from tunegate.stats import verdicts
 from tunegate.stats.robust import typical
@@ -26,6 +26,7 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
     must_differ_from: list[str] = []  # arms that are no comparison if they resolve to this arm's settings
 
     def compare_with(self, other: str, lines: Lines, evidence: Evidence, risk: Risk) -> Ratio:
+        evidence.require_right_replies(self.arm, other, self.part)
         if doubt := self._doubt_about_work(other, evidence):
             return doubt
         if collapse := self._fell_to_zero(other, evidence):
@@ -147,6 +148,8 @@ class Measures(Claim, kw_only=True, frozen=True):
         values = evidence.values(self.arm, self.part, self.metric)
         if not values:
             return Open(self.needs())
+        if self.metric in HIGHER_IS_BETTER:
+            evidence.require_right_replies(self.arm, "", self.part)
         outside = [value for value in values if not self._is_within_bounds(value)]
         return Figures(verdict=holds(not outside), tuned=(outside or values)[0], launches=len(values))
 

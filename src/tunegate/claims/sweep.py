@@ -5,6 +5,7 @@ from statistics import fmean
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
+from tunegate.claims.soundness import to_score
 from tunegate.model.cases import Knob
 from tunegate.model.findings import Finding, Verdict, Winner
 from tunegate.model.metrics import LATENCIES, figure
@@ -36,6 +37,8 @@ class Ranks(Claim, kw_only=True, frozen=True):
         race = Race(self.knob, evidence)
         if race.unlike_work:
             return f"the values of {name} cannot be ranked"
+        if not race.leader and race.damaged:
+            return f"no value of {name} works and leaves the replies right"
         if not race.leader:
             return f"no value of {name} {'met the limits' if race.scoreless else 'could be measured'}"
         leads = f"no value of {name} is shown to be the best: {values[race.leader]} leads"
@@ -49,6 +52,8 @@ class Ranks(Claim, kw_only=True, frozen=True):
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         so_far, launches = Race(self.knob, evidence), len(evidence.history)
+        if scoring := to_score(self.knob, evidence, so_far.working):
+            return scoring
         if so_far.unlike_work:
             return Finding(verdict=Verdict.INVALID, launches=launches, reasons=[so_far.unlike_work])
         confirmed = self._confirmed(evidence)
@@ -57,11 +62,12 @@ class Ranks(Claim, kw_only=True, frozen=True):
             return Open(confirmed.arms, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches, notes=notes))
         race = Race(self.knob, evidence, confirmed.winner) if confirmed else so_far
         lost = self._lost_values(race, evidence)
-        if lost or not (race.leader or race.scoreless):
+        if lost or not (race.leader or race.scoreless or race.damaged):
             return Finding(verdict=Verdict.INVALID, launches=launches, reasons=lost)
+        out = [f"{self.knob.values[arm]} is out. {reason}" for arm, reason in race.damaged.items()]
         if not race.leader:
-            return Finding(verdict=Verdict.FAIL, launches=launches)
-        finding = confirmed or Finding(verdict=Verdict.PASS, launches=launches)
+            return Finding(verdict=Verdict.FAIL, launches=launches, notes=out)
+        finding = (confirmed or Finding(verdict=Verdict.PASS, launches=launches)).noting(*out)
         if evidence.case.identity.workloads[self.knob.workload].goodput:
             return finding.noting(*self._missed_limits(evidence, race.leader))
         return finding.noting(*_latency_costs(race))
@@ -94,7 +100,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
         """None if the sweep is over, and has no winner."""
         whole = Race(self.knob, evidence)
         for last in evidence.block_numbers():
-            race = Race(self.knob, evidence.until(last))
+            race = Race(self.knob, evidence.until(last), whole=evidence)
             if not self._still_racing(race):
                 break
         else:
@@ -105,7 +111,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
         ranked = sorted(standings, key=lambda arm: -(standings[arm].ratio or 0))
         # The runner-up first, since a leader that is only lucky most likely fails there.
         rounds = [ranked[:1], [arm for arm in ranked[1:] if not standings[arm].behind]]
-        fresh = Race(self.knob, evidence.after(last))
+        fresh = Race(self.knob, evidence.after(last), whole=evidence)
         for rivals in rounds:
             duels = {rival: self._duel(fresh, race.leader, rival) for rival in rivals}
             if Verdict.FAIL in duels.values():

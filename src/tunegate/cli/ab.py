@@ -5,32 +5,27 @@ from typing import Annotated
 
 from typer import Option
 
-from tunegate.claims.base import Claim
-from tunegate.claims.repeats import Repeats
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.running import Asked, running, typed_words, with_run_options
-from tunegate.cli.traffic import Fields, main_metric, small_workload_of
+from tunegate.cli.traffic import ONE_WORKLOAD, Fields, main_metric, workloads_of
 from tunegate.errors import InputError, unknown
-from tunegate.experiment.arms import claims_about
-from tunegate.experiment.loop import Loop
 from tunegate.experiment.planner import Range
 from tunegate.model import roles
-from tunegate.model.cases import MAX_LAUNCHES, Case, Cost
+from tunegate.model.cases import MAX_LAUNCHES, Case, Cost, Task
 from tunegate.model.findings import Verdict
-from tunegate.model.metrics import LATENCIES
-from tunegate.model.quantities import fraction_in
-from tunegate.model.workloads import Workload
+from tunegate.model.reasons import WrongReplies
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.lead import lead
 from tunegate.report.results import as_json
+from tunegate.report.scope import scope
 from tunegate.report.terminal import table
 from tunegate.store.runs import Run, ruling_on
+from tunegate.studies.ab import Judging
 from tunegate.studies.noise import BLOCKS, Noise, noise_of
 from tunegate.system.files import shown
 
-_WORKLOAD = "load"
 _CALIBRATION_BLOCKS = 8
 _HOW_TO_CALIBRATE = "To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest."
 _Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
@@ -54,12 +49,16 @@ def command(
     control_url: _Url = None,
     tuned_url: _Url = None,
     traffic: Fields,
-    warmup: shared.Warmup = 1,
+    warmup: shared.Warmup = None,
+    task: shared.TaskName = None,
+    questions: shared.Questions = 500,
     metric: shared.Metric = None,
     gains: Annotated[float | None, fraction_option("Claim this gain in the metric. Default: no regression.")] = None,
     tolerance: Annotated[float, fraction_option("The loss that must be ruled out.")] = 0.05,
     latency_tolerance: Annotated[float | None, fraction_option("For latencies. Default: the tolerance.")] = None,
-    cost: Annotated[list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15.")] = None,
+    cost: Annotated[
+        list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15 or reply_distance=0.03.")
+    ] = None,
     expect_log: Annotated[list[str] | None, Option(help="A pattern that only the tuned arm logs.")] = None,
     same: Annotated[bool, Option("--same", help="Launch equal arms, to measure this site's noise.")] = False,
     case_reference: Annotated[
@@ -72,7 +71,7 @@ def command(
     ] = None,
     asked: Asked,
 ) -> None:
-    """Launch two arms in blocks, and judge throughput and latency."""
+    """Launch two arms in blocks, and judge their speed and their replies."""
     if case_reference or case_arm:
         if not (same and case_reference):
             raise InputError(_HOW_TO_CALIBRATE)
@@ -87,12 +86,14 @@ def command(
         }
         if same != (arms["control"] == arms["tuned"]):
             raise InputError("Give arms that differ, with --control and --tuned; or equal ones, with --same.")
+        workloads = workloads_of(traffic, warmup, list(arms.values()), setup.where)
         case = Case(
             "ab",
             hardware=setup.where,
             arms=arms,
-            workloads={_WORKLOAD: small_workload_of(traffic, warmup)},
-            costs=list(map(_cost, cost or ())),
+            workloads=workloads,
+            tasks=[Task(task, n=questions)] if task else [],
+            costs=[Cost(name, *shared.cost_in(text), "given with --cost") for text in cost or () for name in workloads],
             tolerance=tolerance,
             latency_tolerance=latency_tolerance,
             same_against_same=same,
@@ -100,16 +101,17 @@ def command(
     for workload in case.workloads.values():
         main_metric(workload, metric)
     case = replace(case, max_launches=launches or case.max_launches)
+    is_standard = not case_reference and ONE_WORKLOAD not in case.workloads
     noise: dict[str, Noise] = {}
     repeats = launches or min(_CALIBRATION_BLOCKS, case.max_launches)
     planned = Range(repeats, repeats, case.max_launches).times(2) if same else None
-    with running(case, asked, launches=planned, retry_invalid=True) as loop:
-        claims = _claims(loop, metric, gains, expect_log or [])
+    with running(case, asked, launches=planned, retry_invalid=True, needs=None if same else ()) as loop:
+        judging = Judging(loop, metric, gains, expect_log or [], is_standard)
         if same:
-            loop.settle([Repeats(arms=list(case.arms), count=repeats)])
-        loop.ask(claims)
+            judging.repeat(repeats)
+        judging.ask()
         if same:
-            noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in case.workloads}
+            noise = {name: noise_of(loop.evidence(), "tuned", "control", name) for name in judging.workloads()}
     run = loop.context.run
     asked.end(run.record().verdict.exit_status, _as_document(run, noise), *_as_lines(run, noise))
 
@@ -124,46 +126,13 @@ def _against_itself(case: Case, name: str | None) -> Case:
     return replace(case, name="ab", arms=arms, tasks=(), costs=(), knob=None, same_against_same=True)
 
 
-def _cost(text: str) -> Cost:
-    metric, size = shared.assignment(text, "--cost")
-    try:
-        fraction = fraction_in(size)
-    except InputError as error:
-        raise InputError(f"--cost {error}.") from error
-    return Cost(_WORKLOAD, metric, fraction, "given with --cost")
-
-
-def _claims(loop: Loop, metric: str | None, gains: float | None, patterns: list[str]) -> list[Claim]:
-    tuned = claims_about(loop, "tuned")
-    claims = [tuned.logs(pattern) for pattern in patterns]
-    for name, workload in loop.case.workloads.items():
-        measured, guards = tuned[name], _guards(workload)
-        if gains is None:
-            main = metric or guards[0]
-            claims.append(measured.does_not_regress(main))
-        else:
-            main = main_metric(workload, metric)
-            claims.append(measured.gains(main, at_least=gains))
-        claims += [measured.does_not_regress(guard) for guard in guards if guard != main]
-    return claims
-
-
-def _guards(workload: Workload) -> list[str]:
-    if workload.capacity:
-        return [workload.main_metric]  # its limits guard the latency
-    # One token has no time per token.
-    latencies = LATENCIES[:1] if workload.output_len == 1 else LATENCIES
-    rate = "request_goodput" if workload.goodput else "output_throughput"
-    # Under paced traffic the rate shows only a server that falls behind, and medians miss a few slow requests.
-    return [rate, *latencies, *([workload.speed_metric] if workload.is_paced else [])]
-
-
 def _as_document(run: Run, noise: dict[str, Noise]) -> dict[str, object]:
     record, folder = run.record(), run.case("ab")
     return {
         "verdict": record.verdict,
         "run": shown(run.path),
         "claims": list(map(as_json, record.claims)),
+        "scope": scope(run),
         "noise_by_workload": noise,
         "rig": words.rigs_used(folder.launches()),
         "incidents": words.incidents(folder.spoiled()),
@@ -172,10 +141,12 @@ def _as_document(run: Run, noise: dict[str, Noise]) -> dict[str, object]:
 
 def _as_lines(run: Run, noise: dict[str, Noise]) -> list[str]:
     claims, lines = run.record().claims, [*lead([run]).lines(), ""]
-    # An invalid launch makes every claim invalid for the same reason.
+    # An invalid launch makes every claim invalid for the same reason, and wrong replies fail each on their load.
     invalid = [claim for claim in claims if claim.verdict is Verdict.INVALID]
+    wrong = {claim.workload for claim in claims if claim.kind == "replies" and not claim}
     for claim in invalid[:1] or claims:
-        if not claim:
+        is_repeated = claim.kind != "replies" and claim.workload in wrong and isinstance(claim.reason, WrongReplies)
+        if not claim and (invalid or not is_repeated):
             lines += [explain(claim), ""]
     lines.append(closing_table(claims))
     rows = []

@@ -10,23 +10,22 @@ from tunegate.builds import git
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.running import Asked, running, with_run_options
-from tunegate.cli.traffic import Fields, main_metric, small_workload_of
-from tunegate.errors import InputError
+from tunegate.cli.traffic import Fields, main_metric, workloads_of
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
 from tunegate.model.specs import MAX_BISECT_BLOCKS
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
 from tunegate.report.bisection import as_lines
+from tunegate.report.scope import scope
 from tunegate.stats.bisection import DEFAULT_BLOCKS
 from tunegate.studies.bisect.accuracy import BisectsAnswers
-from tunegate.studies.bisect.answer import answer_of
+from tunegate.studies.bisect.answer import answer_of, deciding
 from tunegate.studies.bisect.base import Bisects
 from tunegate.studies.bisect.planner import BisectPlanner
+from tunegate.studies.bisect.replies import BisectsReplies
 from tunegate.studies.bisect.speed import BisectsSpeed
 from tunegate.system.files import shown
-
-_WORKLOAD = "load"
 
 
 @with_run_options
@@ -38,10 +37,11 @@ def command(
     build_command: Annotated[str, Option(help="With --commits: it gets a checkout, and a folder to fill.")] = "",
     setup: shared.Setup,
     traffic: Fields,
-    warmup: shared.Warmup = 1,
+    warmup: shared.Warmup = None,
     metric: shared.Metric = None,
-    task: Annotated[str | None, Option(help="Bisect the answers to mmlu, drift or an lm-eval task.")] = None,
-    questions: Annotated[int, Option(min=1, help="With --task: how many.")] = 500,
+    replies: Annotated[bool, Option("--replies", help="Find where the replies to the load changed.")] = False,
+    task: shared.TaskName = None,
+    questions: shared.Questions = 500,
     improvement: Annotated[bool, Option("--improvement", help="Find where the metric got better.")] = False,
     tolerance: Annotated[float, fraction_option("The ends are alike once a change of this size is ruled out.")] = 0.02,
     launches: Annotated[
@@ -57,23 +57,33 @@ def command(
     # The planner proposes the others.
     first, *_, last = arms.items()
     case = Case("bisect", hardware=setup.where, arms=dict([first, last]))
-    claim: Bisects
-    if task:
-        if metric or improvement:
-            raise InputError("--task looks for worse answers, so it takes no --metric or --improvement.")
-        case = replace(case, tasks=[Task(task, n=questions)])
-        claim = BisectsAnswers(builds=names, part=task, limit=launches)
-    else:
-        workload = small_workload_of(traffic, warmup)
-        metric = main_metric(workload, metric)
-        check_tolerance("--tolerance", tolerance, metric)
-        case = replace(case, workloads={_WORKLOAD: workload})
-        claim = BisectsSpeed(
-            builds=names, part=_WORKLOAD, metric=metric, tolerance=tolerance, improvement=improvement, limit=launches
+    claims: list[Bisects] = []
+    if task or replies:
+        require(
+            not (metric or improvement), "--task and --replies look for damage, and take no --metric or --improvement."
         )
-    planner = BisectPlanner(claim, arms)
+        require(not (task and replies), "Give --task or --replies, not both.")
+    if task:
+        case = replace(case, tasks=[Task(task, n=questions)])
+        claims.append(BisectsAnswers(builds=names, part=task, limit=launches))
+    else:
+        case = replace(case, workloads=workloads_of(traffic, warmup, [base], setup.where))
+    for name, workload in case.workloads.items():
+        if replies:
+            claims.append(BisectsReplies(builds=names, part=name, limit=launches))
+            continue
+        judged_by = main_metric(workload, metric)
+        check_tolerance("--tolerance", tolerance, judged_by)
+        claims.append(
+            BisectsSpeed(
+                builds=names, part=name, metric=judged_by, tolerance=tolerance, improvement=improvement, limit=launches
+            )
+        )
+    planner = BisectPlanner(claims[0], arms)
     with running(case, asked, planner, planner.launches(), retry_invalid=True) as loop:
+        claim = deciding(loop, claims)
         answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
+    answer.scope = scope(loop.context.run)
     asked.end(answer.verdict.exit_status, answer, *as_lines(answer))
 
 

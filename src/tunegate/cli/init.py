@@ -14,12 +14,11 @@ from jinja2 import Environment, StrictUndefined
 from typer import Argument, Option
 
 from tunegate.cli import launching as shared
-from tunegate.engines import engine_named, models
+from tunegate.engines import engine_named
 from tunegate.gate.config import WORD
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import require
 from tunegate.studies.sizing import Sizing, sized
-from tunegate.system import site
 from tunegate.system.files import write_atomically
 from tunegate.system.redaction import HIDDEN, redact, redact_text
 
@@ -56,12 +55,14 @@ def command(
     if is_own:
         arm = setup.arm()
         arm = replace(arm, args=[*engine_named(arm.engine).spread_over(where.gpus), *arm.args])
-        sizing = sized(arm, where, models.config_of(site.model(arm.model)) if "/" in arm.model else {})
+        sizing = sized(
+            [replace(arm, args=[*arm.args, *replace(arm, args=own).args]) for own in (control, tuned)], where
+        )
         print(*sizing.reasons)
         tests, tuning = _own_suite(arm, where, sizing, control, tuned, secrets, checkout=checkout)
     elif checkout:
         arm = setup.arm(_EXAMPLE_ARGS)
-        sizing = replace(sized(arm, where, {}), reasons=[])
+        sizing = replace(sized([arm], where), reasons=[])
         tests, tuning = _own_suite(arm, where, sizing, "", "", secrets, checkout=True)
     else:
         tests, tuning = _starter("defaults.py"), _starter("tuned-args.txt")
@@ -139,7 +140,7 @@ def _own_suite(
     return tests, f"{shlex.join(safe['tuned'])}\n"
 
 
-def _literal(text: str | list[str]) -> str:
+def _literal(text: object) -> str:
     """As Python source."""
     return json.dumps(text, ensure_ascii=False)
 

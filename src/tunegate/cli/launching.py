@@ -11,6 +11,7 @@ from typer import Option
 from tunegate.errors import InputError
 from tunegate.model.builds import as_install
 from tunegate.model.cases import Arm, Case, Hardware
+from tunegate.model.quantities import fraction_in
 from tunegate.system import site
 from tunegate_tunings import DEFAULT_MODEL
 
@@ -25,7 +26,9 @@ Model = Annotated[str | None, Option(help="A hub name, a folder or a GGUF file. 
 Command = Annotated[
     str, Option("--command", help="Launch any OpenAI-compatible program: 'serve --port {server.port}'.")
 ]
-Warmup = Annotated[int, Option(min=0, help="Untimed requests sent first.")]
+Warmup = Annotated[int | None, Option(min=0, help="Untimed requests sent first. Default: 1, or the standard set's.")]
+TaskName = Annotated[str | None, Option("--task", help="Compare the answers to mmlu or an lm-eval task.")]
+Questions = Annotated[int, Option(min=1, help="With --task: how many.")]
 SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quotes.")]
 ControlArgs = Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")]
 TunedArgs = Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")]
@@ -77,6 +80,15 @@ def assignment(text: str, option: str) -> tuple[str, str]:
     if not (name and equals):
         raise InputError(f"{option} takes NAME=VALUE, not {text!r}.")
     return name, value
+
+
+def cost_in(text: str) -> tuple[str, float]:
+    """A metric and a size."""
+    metric, size = assignment(text, "--cost")
+    try:
+        return metric, fraction_in(size)
+    except InputError as error:
+        raise InputError(f"--cost {error}.") from error
 
 
 def load_case(reference: str) -> Case:

@@ -19,6 +19,9 @@ def command(
     runs: Annotated[list[Path], Argument(help="Run folders. Several are merged into one report.")],
     form: Annotated[_Format | None, Option("--format", help="Default: by the output's suffix, or markdown.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
+    with_replies: Annotated[
+        bool, Option("--with-replies", help="Show your own prompts and their replies in Markdown too.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a report. The exit status is that of the runs' verdict."""
@@ -28,8 +31,12 @@ def command(
     report = document.read([Run.open(path.resolve()) for path in runs])
     if as_json or form == "json":
         text = to_json(report.plain()) + "\n"
+    elif form == "html":
+        text = html.render(report)
+    elif form == "junit":
+        text = junit.render(report)
     else:
-        text = {"markdown": markdown, "html": html, "junit": junit}[form or "markdown"].render(report)
+        text = markdown.render(report, with_private=with_replies)
     if output:
         write_output(output, text)
     else:

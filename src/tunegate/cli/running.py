@@ -132,11 +132,16 @@ def typed_words(context: typer.Context, without: Collection[str] = ()) -> list[s
 
 @contextmanager
 def running(
-    case: Case, asked: Asked, planner: Planner | None = None, launches: Range | None = None, retry_invalid: bool = False
+    case: Case,
+    asked: Asked,
+    planner: Planner | None = None,
+    launches: Range | None = None,
+    retry_invalid: bool = False,
+    needs: Collection[str] | None = None,
 ) -> Iterator[Loop]:
     """A plan or a smoke run ends the command here. Otherwise the run is finished if the block ends without an error.
 
-    `launches` is for the plan.
+    `launches` is for the plan, and `needs` for the loop.
     """
     site.check()
     if asked.plan:
@@ -146,7 +151,7 @@ def running(
         with _started(case, asked) as loop:
             try_every_arm(loop)
         _end_the_smoke_run(loop.context.run, asked)
-    with _started(case, asked, planner, retry_invalid) as loop:
+    with _started(case, asked, planner, retry_invalid, needs) as loop:
         if asked.spec.can_be_resumed:
             going_on = shlex.join([*asked.spec.program_words, "--resume", shown(loop.context.run.path)])
             print(f"If this is interrupted, go on with: {going_on}", file=sys.stderr)
@@ -154,7 +159,13 @@ def running(
 
 
 @contextmanager
-def _started(case: Case, asked: Asked, planner: Planner | None = None, retry_invalid: bool = False) -> Iterator[Loop]:
+def _started(
+    case: Case,
+    asked: Asked,
+    planner: Planner | None = None,
+    retry_invalid: bool = False,
+    needs: Collection[str] | None = None,
+) -> Iterator[Loop]:
     run = Run(asked.resume.absolute()) if asked.resume else Run.new(site.runs(site.suite_root()))
     claims: list[JudgedClaim] = []
     progress = Progress(sys.stderr)
@@ -165,7 +176,7 @@ def _started(case: Case, asked: Asked, planner: Planner | None = None, retry_inv
         on_judged=lambda claim, judged: claims.append(judged),
         retry_invalid=retry_invalid,
     )
-    loop = Session(asked.spec, context, [case]).loop(case, planner=planner)
+    loop = Session(asked.spec, context, [case]).loop(case, needs, planner)
     with closing(progress), context.held:
         for error in loop.check().arms.values():
             raise error

@@ -6,7 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.ranking import Race
+from tunegate.claims.soundness import DEFAULT, reference_of
 from tunegate.claims.sweep import Ranks
 from tunegate.cli import launching as shared
 from tunegate.cli.running import Asked, running, with_run_options
@@ -14,11 +16,15 @@ from tunegate.cli.traffic import Fields, main_metric, small_workload_of
 from tunegate.cli.vary import Grid
 from tunegate.engines import engine_named
 from tunegate.model.arms import Settings
-from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob
+from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob, Task
+from tunegate.model.fields import require
+from tunegate.model.metrics import REPLY_DISTANCE
 from tunegate.model.records import Launch
 from tunegate.report import launches as words
 from tunegate.report import sweeps
-from tunegate.report.claims import notes
+from tunegate.report.claims import explain, notes
+from tunegate.report.results import as_json
+from tunegate.report.scope import scope
 from tunegate.report.terminal import table
 from tunegate.studies.sweep import SweepPlanner
 from tunegate.system.files import shown
@@ -30,7 +36,10 @@ def command(
     vary: Annotated[list[str], Option(help="-ub=32,64, NAME=1,2, or a switch alone, for off and on. Repeat it.")],
     setup: shared.Setup,
     traffic: Fields,
-    warmup: shared.Warmup = 1,
+    warmup: shared.Warmup = None,
+    task: shared.TaskName = None,
+    questions: shared.Questions = 500,
+    cost: Annotated[str | None, Option(help="A loss that a value may have, as reply_distance=0.03.")] = None,
     metric: shared.Metric = None,
     launches: Annotated[
         int, Option(min=2, max=MAX_LAUNCHES, help="The most blocks for the race, and again to confirm its leader.")
@@ -46,18 +55,32 @@ def command(
         own = grid.varied(base, name)
         arms[name] = replace(own, args=[*base.args, *own.args], env={**base.env, **own.env})
         values[name] = " ".join(combination)
-    knob = Knob(" ".join(grid.names), values, "load", main_metric(workload, metric))
+    # A build has no default to leave it at.
+    if not any(arm.install for arm in arms.values()):
+        arms[DEFAULT] = base
+    knob = Knob(" ".join(grid.names), values, "load", main_metric(workload, metric), _reply_loss(cost), task or "")
     case = Case(
-        "sweep", hardware=setup.where, arms=arms, workloads={"load": workload}, knob=knob, max_launches=launches
+        "sweep",
+        hardware=setup.where,
+        arms=arms,
+        workloads={"load": workload},
+        tasks=[Task(task, n=questions)] if task else [],
+        knob=knob,
+        max_launches=launches,
     )
     planner = SweepPlanner(seed, launches)
     with running(case, asked, planner, planner.launches(len(values))) as loop:
         (ranking,) = loop.ask([Ranks(knob=knob, limit=launches)])
         evidence = loop.evidence()
+        leader, reference = Race(knob, evidence, ranking.winner).leader, reference_of(knob, evidence)
+        answers = []
+        if task and ranking and leader != reference:
+            answers = loop.ask([answers_as_well(leader, reference, task)])
     run, made = loop.context.run, evidence.history
     read_back: defaultdict[str, Settings] = defaultdict(dict)  # by value
     for launch in made:
-        read_back[values[launch.arm]] |= _read_back(grid.varied(base, launch.arm), grid.switches, launch)
+        if launch.arm in values:
+            read_back[values[launch.arm]] |= _read_back(grid.varied(base, launch.arm), grid.switches, launch)
     standings = Race(knob, evidence, ranking.winner).standings().values()
     verdict = run.record().verdict
     document = {
@@ -65,7 +88,9 @@ def command(
         "run": shown(run.path),
         "launches": len(made),
         "metric": knob.metric,
-        "winner": values.get(ranking.winner),
+        "winner": values.get(ranking.winner) if all(answers) else None,
+        "claims": list(map(as_json, answers)),
+        "scope": scope(run),
         "notes": notes(ranking),
         "values": [{**vars(standing), "read_back": read_back[standing.value]} for standing in standings],
         "rig": words.rigs_used(made),
@@ -75,10 +100,19 @@ def command(
     for row in rows:
         row.insert(1, " ".join(f"{name}={resolved}" for name, resolved in read_back[row[0]].items()) or "not reported")
     header = (knob.name, "read back", *sweeps.header(knob)[1:])
-    lines = [" ".join([f"{ranking.statement}.", *notes(ranking)]), table(header, rows), *words.account(run)]
+    lines = [" ".join([f"{ranking.statement}.", *notes(ranking)]), *scope(run), table(header, rows)]
+    lines += [*map(explain, answers), *words.account(run)]
     if not any(read_back.values()):
         lines.append(f"Warning: the engine does not report {knob.name}, which may have had no effect.")
     asked.end(verdict.exit_status, document, *lines, f"{len(made)} launches. Run folder: {shown(run.path)}")
+
+
+def _reply_loss(cost: str | None) -> float:
+    if cost is None:
+        return 0
+    metric, size = shared.cost_in(cost)
+    require(metric == REPLY_DISTANCE and 0 < size < 1, f"A sweep's --cost is {REPLY_DISTANCE}=SIZE, between 0 and 1.")
+    return size
 
 
 def _read_back(varied: Arm, switches: list[str], launch: Launch) -> Settings:

@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,12 +12,14 @@ from typer import Option
 
 from tunegate.cli.forms import fraction_option, time_option, with_options
 from tunegate.errors import InputError
+from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import FieldError, require
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.quantities import time_in
 from tunegate.model.workloads import Workload
 
 _CAPACITY_REQUESTS = 1000
+ONE_WORKLOAD = "load"
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]
@@ -99,14 +101,26 @@ def workload_of(traffic: Fields, **more: Any) -> Workload:
         raise InputError(error.sentence.safe_substitute(names)) from error
 
 
-def small_workload_of(traffic: Fields, warmup: int) -> Workload:
+def small_workload_of(traffic: Fields, warmup: int | None) -> Workload:
     """For the commands that launch engines, and so need no option to say what to send."""
     small = {}
     if not (traffic["prompts_file"] or traffic["trace"]):
         small = {"input_len": traffic["input_len"] or 128, "output_len": traffic["output_len"] or 16}
         if not (traffic["num_prompts"] or traffic["duration"]):
             small["num_prompts"] = 4 * (traffic["turns"] or 1)
-    return workload_of(traffic | small, warmup=warmup)
+    return workload_of(traffic | small, warmup=1 if warmup is None else warmup)
+
+
+def workloads_of(traffic: Fields, warmup: int | None, arms: Sequence[Arm], hardware: Hardware) -> dict[str, Workload]:
+    """The one that the options describe, or the standard set if they describe none. A header describes none."""
+    if any(value not in (getattr(Workload, name, {}), {}) for name, value in traffic.items() if name != "headers"):
+        return {ONE_WORKLOAD: small_workload_of(traffic, warmup)}
+    from tunegate.studies.sizing import sized  # late, so that `bench` starts without the engines
+
+    given: Fields = {"headers": traffic["headers"]}
+    if warmup is not None:
+        given["warmup"] = warmup
+    return {name: Workload(**fields | given) for name, fields in sized(arms, hardware).workloads.items()}
 
 
 def main_metric(workload: Workload, named: str | None = None) -> str:

@@ -31,6 +31,7 @@ class Engine(ABC):
     own_flags: ClassVar[tuple[str, ...]] = ("--host", "--port", "--served-model-name")
     request_fields: ClassVar[dict[str, Any]] = {}  # added to every request that is not meant to use the cache
     load_fields: ClassVar[dict[str, Any]] = {}  # added to timed requests
+    has_tokeniser: ClassVar[bool] = False  # at /tokenize, so the standard workloads can be natural text
     can_flush: ClassVar[bool] = False  # `flush` empties the prefix cache
     counts_cached_tokens: ClassVar[bool] = False  # so a reply without that count had no hit
     takes_served_name: ClassVar[bool] = True  # otherwise its listening socket proves whose server answers

@@ -47,6 +47,7 @@ class LlamaCpp(Engine):
     load_fields: ClassVar[dict[str, Any]] = {"grammar": r"root ::= [\x01-\x7f]*"}
     key_variable = "LLAMA_API_KEY"
     counts_cached_tokens = True
+    has_tokeniser = True
     log_rules = RULES
     running_series = "llamacpp:requests_processing"
 

@@ -45,6 +45,7 @@ class SGLang(Engine):
     host_variable = "SGLANG_HOST_IP"
     can_flush = True
     counts_cached_tokens = True
+    has_tokeniser = True
     log_rules = RULES
     running_series = "sglang:num_running_reqs"
     kv_use_series = "sglang:token_usage"

@@ -39,6 +39,7 @@ class Vllm(Engine):
     key_variable = "VLLM_API_KEY"
     can_flush = True
     counts_cached_tokens = True
+    has_tokeniser = True
     log_rules = RULES
     running_series = "vllm:num_requests_running"
     kv_use_series = "vllm:kv_cache_usage_perc"

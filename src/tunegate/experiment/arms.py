@@ -7,8 +7,11 @@ from types import EllipsisType
 from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from tunegate.claims import accuracy, baseline, logs, settings, speed
+from tunegate.claims.accuracy import DRIFT_LIMIT, MARGIN
 from tunegate.claims.base import Claim
+from tunegate.claims.elsewhere import NotFarWorse
 from tunegate.claims.repeats import Works
+from tunegate.claims.replies import WritesLike
 from tunegate.claims.settling import CanSettle
 from tunegate.engines.tunings import vllm_step_thresholds
 from tunegate.errors import InputError, InvalidError, UnavailableError, unknown
@@ -17,13 +20,9 @@ from tunegate.model import roles
 from tunegate.model.cases import Case, check_tolerance
 from tunegate.model.fields import check_fraction, check_type, require
 from tunegate.model.findings import Verdict
-from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, SERVER_FIGURES, higher_is_better
+from tunegate.model.metrics import HIGHER_IS_BETTER, LOAD_FIGURES, REPLY_DISTANCE, SERVER_FIGURES, higher_is_better
 from tunegate.report.results import Result, result_of
 from tunegate.store.baselines import note_demands
-
-MARGIN = 0.03
-# Between the harmless and the harmful changes that docs/accuracy.md measures.
-DRIFT_LIMIT = 0.06
 
 # What a claim's method gives back: a verdict in a test, or the claim itself where several are settled together.
 T = TypeVar("T")
@@ -133,6 +132,17 @@ class ArmUnderTest(_Subject[T]):
             raise unknown("task", task, names)
         return Answers(self._loop, self._ask, self._serving(self._arm), task)
 
+    def does_not_regress_elsewhere(self, *, against: str | None = None) -> T:
+        """No tail of TTFT, gap between tokens, host memory or start-up time is half again as bad as in another arm."""
+        other, case = self._serving(self._other(against)), self._case
+        require(case.workloads, f"{case.name} has no workload, so it has no such figures.")
+        costs: dict[str, dict[str, float]] = {}
+        for declared in case.costs:
+            if cost := case.cost_of(declared.workload, declared.metric, self._serving(self._arm), other):
+                costs.setdefault(cost.workload, {})[cost.metric] = cost.size
+        workloads = self._loop.workloads()
+        return self._claim(NotFarWorse, against=other, workloads=workloads, costs=costs, limit=case.max_launches)
+
     def logs(self, pattern: str, *, unlike: str | EllipsisType | None = ...) -> T:
         """A regular expression matches in every launch of this arm, and in none of the arm `unlike`.
 
@@ -202,6 +212,13 @@ class Performance(_Subject[T]):
             cost_note=f"Declared cost: {cost.reason}" if cost else self._unassigned_cost(metric),
             limit=self._case.max_launches,
         )
+
+    def writes_like(self, other: str | None = None) -> T:
+        """The arm's replies to this workload are ones that the other arm would have written."""
+        other = self._other(other)
+        cost = self._case.cost_of(self._part, REPLY_DISTANCE, self._arm, other)
+        note = f"Declared cost: {cost.reason}" if cost else self._unassigned_cost(REPLY_DISTANCE)
+        return self._comparison(WritesLike, other, loss=cost.size if cost else 0, cost_note=note)
 
     def is_near_best(self, metric: str | None = None, *, within: float) -> T:
         """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""

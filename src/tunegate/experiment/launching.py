@@ -23,12 +23,15 @@ from tunegate.experiment.rigs.describing import describe_arm
 from tunegate.hosts import gpus
 from tunegate.hosts.leases import Lease
 from tunegate.hosts.pauses import PauseWatch
+from tunegate.load.job import Exchange
 from tunegate.model.arms import ArmRecord
 from tunegate.model.blocks import MAX_GAP_SECONDS, Block
 from tunegate.model.builds import Build
 from tunegate.model.cases import Case
 from tunegate.model.records import Evaluation, Launch, Measurement, RigName, Setback
+from tunegate.model.replies import KeptReply, Scoring
 from tunegate.readers.workloads import Content
+from tunegate.replies.notebook import Notebook
 from tunegate.store.runs import now
 from tunegate.system import redaction
 
@@ -46,6 +49,7 @@ class Stage:
     progress: Callable[[str], None]
     cancelled: Event
     contents: Mapping[str, Content]  # by workload
+    notebook: Notebook
     started: str = field(default_factory=now)
 
 
@@ -55,7 +59,7 @@ class Launcher:
     def __init__(self, stage: Stage, position: int, build: Build | None, clean: CleanStart | None) -> None:
         self.stage, self._position, self._build = stage, position, build
         start = stage.block.starts[position]
-        self.arm, self.index, self.tasks = start.arm, start.index, start.tasks
+        self.arm, self.index, self.tasks, self.scores = start.arm, start.index, start.tasks, start.scores
         self.deployment = Deployment(
             stage.case.arms[self.arm],
             stage.lease,
@@ -72,6 +76,9 @@ class Launcher:
         self.evaluations: dict[str, Evaluation] = {}
         self.gpu_samples: list[gpus.Sample] = []
         self.measurements: dict[str, Measurement] = {}
+        self.kept: dict[str, list[Exchange]] = {}  # by workload
+        self.replies: dict[str, list[KeptReply]] = {}
+        self.scorings: list[Scoring] = []
         self.problems: list[str] = []
         self._cause = ""
         self.setback: Setback | None = None
@@ -123,7 +130,7 @@ class Launcher:
                     self.deployment.check_alive_soon()
                 if isinstance(error, InvalidError):
                     raise
-                raise LaunchError(f"The engine's settings or cache could not be reached: {error}") from error
+                raise LaunchError(f"The engine's settings, cache or scores could not be reached: {error}") from error
         except InvalidError as error:
             if isinstance(error, LaunchError):
                 self._cause = self._cause or error.cause
@@ -181,6 +188,8 @@ class Launcher:
             gpus=gpus.summarise(self.gpu_samples),
             measurements=self.measurements,
             evaluations=self.evaluations,
+            replies=self.replies,
+            scorings=self.scorings,
             problems=self.problems,
             cause=self._cause,
             setback=self.setback,

@@ -70,11 +70,15 @@ class Loop:
         needs: Collection[str] | None = None,
         planner: Planner | None = None,
     ) -> None:
-        """`needs` are the workloads and tasks that launches serve. The default is all."""
+        """`needs` are the workloads and tasks that every launch serves, by default all.
+
+        Any other is served while a claim about it is open.
+        """
         self.case, self.context = case, context
         self.folder = context.run.case(case.name)
         self._rig, self._planner = rig, planner or ClaimPlanner(case)
         self._needs = set(parts_of(case) if needs is None else needs)
+        self._asked = set(self._needs)
         self._bench: Bench | None = None
         self._record: CaseRecord  # as it is stored, from the first `hold` on
         self._retry_invalid = context.retry_invalid
@@ -94,8 +98,11 @@ class Loop:
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
+            parts = set(self._needs)
+            for claim, state in zip(claims, states, strict=True):
+                parts.update(claim.parts() if isinstance(state, Open) else ())
             with _naming_storage_errors():
-                self._run(step, max(claim.blocks for claim in open_claims))
+                self._run(step, open_claims, parts)
 
     def ask(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
         """Settle claims, and put them on the run's record."""
@@ -106,13 +113,17 @@ class Loop:
 
     def check(self) -> Obstacles:
         """Raises for missing hardware, and for a mistake in any arm."""
-        obstacles = self._rig.check(self._needs)
+        obstacles = self._rig.check(self._asked)
         if self._planner.skips_broken_arms:
             return Obstacles(tasks=obstacles.tasks)
         for error in obstacles.arms.values():
             if not isinstance(error, UnavailableError):
                 raise error
         return obstacles
+
+    def workloads(self) -> list[str]:
+        """Those that every launch serves, or else all."""
+        return [name for name in self.case.workloads if name in self._needs] or list(self.case.workloads)
 
     def usable_arms(self) -> list[str]:
         blocked = self.check().arms
@@ -199,15 +210,14 @@ class Loop:
         )
 
     def _require(self, claim: Claim) -> None:
-        if claim.part:
-            self._needs.add(claim.part)
+        self._asked.update(claim.parts())
         obstacles = self.check()
         for arm in claim.needs():
             if arm in obstacles.arms:
                 raise obstacles.arms[arm]
         if claim.part in obstacles.tasks:
             raise obstacles.tasks[claim.part]
-        if claim.part and isinstance(self.context.purpose, Smoke):
+        if claim.parts() and isinstance(self.context.purpose, Smoke):
             raise UnavailableError("A smoke run judges no speed and no accuracy.")
 
     def _plan(self, open_claims: Sequence[Open], evidence: Evidence) -> Wave | Stop:
@@ -231,10 +241,11 @@ class Loop:
     def _seconds_left(self) -> float:
         return math.inf if self.context.deadline is None else self.context.deadline - time.time()
 
-    def _run(self, wave: Wave, most_blocks: int) -> None:
+    def _run(self, wave: Wave, open_claims: Sequence[Open], parts: Collection[str]) -> None:
         if proposed := set().union(*wave) - self.case.arms.keys():
             self._add_arms(proposed)
-        blocks, cancelled = self._blocks(wave), Event()
+        blocks, cancelled = self._blocks(wave, open_claims, parts), Event()
+        most_blocks = max(claim.blocks for claim in open_claims)
         first, last = blocks[0].number, blocks[-1].number
         which = f"block {first}" if first == last else f"blocks {first} to {last}"
         seconds, started = expected_seconds(wave[0], self.evidence()), time.monotonic()
@@ -256,7 +267,7 @@ class Loop:
         finally:
             self._launches.sort(key=lambda launch: (launch.block, launch.position))
 
-    def _blocks(self, wave: Wave) -> list[Block]:
+    def _blocks(self, wave: Wave, open_claims: Sequence[Open], parts: Collection[str]) -> list[Block]:
         last_block = 0
         indices: Counter[str] = Counter()
         for launch in (*self._launches, *self._set_aside):
@@ -267,8 +278,11 @@ class Loop:
             if not launch.setback:
                 answered[launch.arm].update(launch.evaluations)
         blocked = self.check().tasks
-        tasks = [task.name for task in self.case.tasks if task.name in self._needs and task.name not in blocked]
-        workloads = [name for name in self.case.workloads if name in self._needs]
+        tasks = [task.name for task in self.case.tasks if task.name in parts and task.name not in blocked]
+        workloads = [name for name in self.case.workloads if name in parts]
+        # The reference scores the arm under test unasked, so that a later claim on that needs no launch of its own.
+        scorings = {(self.case.reference, roles.subject(self.case.serving_arms))}
+        scorings.update(pair for claim in open_claims for pair in claim.scorings)
         blocks = []
         for slot, arms in enumerate(wave):
             starts = []
@@ -277,7 +291,8 @@ class Loop:
                 # Each arm answers its tasks once. The slots share that work, so that none waits for another.
                 answers_here = slot == wave[0].index(arm) % len(wave) and not roles.is_live_twin(arm)
                 unanswered = [task for task in tasks if answers_here and task not in answered[arm]]
-                starts.append(Start(arm, indices[arm], unanswered))
+                writers = sorted(writer for scorer, writer in scorings if scorer == arm != writer)
+                starts.append(Start(arm, indices[arm], unanswered, writers))
             blocks.append(Block(last_block + 1 + slot, slot, starts, workloads))
         return blocks
 

@@ -1,5 +1,6 @@
 """When one reply's tokens came. Events and tokens need not match, so the times are settled against the count."""
 
+from array import array
 from collections import deque
 
 from tunegate.load.job import Timing
@@ -12,7 +13,7 @@ _MAX_LEADING_BLANKS = 4096
 
 
 class Arrivals:
-    __slots__ = ("_blanks", "_closed", "_first_events", "_timing", "_together_until")
+    __slots__ = ("_blanks", "_closed", "_first_events", "_timing", "_together_until", "stamps")
 
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
@@ -20,6 +21,7 @@ class Arrivals:
         self._closed: float | None = None
         self._together_until = 0.0
         self._first_events = 0
+        self.stamps = array("d")  # of the events that carried a token
 
     def text(self, stamp: float, text: object, counted: int | None) -> None:
         """`counted` is the server's running count of tokens, where it gives one."""
@@ -28,6 +30,7 @@ class Arrivals:
             timing.first_token, timing.first_tokens = stamp, 0
             self._together_until = stamp + _TOGETHER_SECONDS
         timing.last_token = stamp
+        self.stamps.append(stamp)
         timing.events += 1
         if stamp <= self._together_until:
             self._first_events += 1
@@ -36,13 +39,14 @@ class Arrivals:
             timing.first_tokens = counted or timing.first_tokens + max(1, words)
 
     def is_flowing(self, stamp: float) -> bool:
-        """The tokens that came first are over, so of later ones only the number and the last time matter."""
+        """The tokens that came first are over, so of later ones only the times matter."""
         return self._timing.first_token is not None and stamp > self._together_until
 
-    def texts(self, count: int, last_stamp: float) -> None:
+    def texts(self, stamps: list[float]) -> None:
         """Several events with text, once the stream is flowing."""
-        self._timing.events += count
-        self._timing.last_token = last_stamp
+        self._timing.events += len(stamps)
+        self._timing.last_token = stamps[-1]
+        self.stamps.fromlist(stamps)
 
     def blank(self, stamp: float) -> None:
         """An event with a choice and no text: a token that prints as nothing, or a sign of life."""

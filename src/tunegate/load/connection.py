@@ -38,7 +38,7 @@ class Backlog:
 
 class Connection(asyncio.Protocol):
     __slots__ = (
-        *("_expected", "_counted", "_counted_at", "_now", "_shape", "_parsed_in_a_row", "_backlog", "_reads"),
+        *("_expected", "_counted", "_now", "_shape", "_parsed_in_a_row", "_backlog", "_reads"),
         *("_is_queued", "_has_length", "_is_chunked", "_lost_at", "_stamp", "_http", "_ended", "_refusal"),
         *("_location", "_encoding", "_status", "_unframed", "_transport", "reader", "closed"),
     )
@@ -52,8 +52,8 @@ class Connection(asyncio.Protocol):
         self._is_queued = self._has_length = self._is_chunked = False
         self._shape: TokenShape | None = None
         self._expected: TokenShape | None = None  # the shape, while the next read may be counted without parsing
-        self._counted = self._parsed_in_a_row = 0
-        self._counted_at = 0.0
+        self._counted: list[float] = []  # the times of such reads
+        self._parsed_in_a_row = 0
         self._lost_at: float | None = None
         self._stamp = 0.0  # of the read that is being parsed
         self._http: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -87,8 +87,7 @@ class Connection(asyncio.Protocol):
         if shape := self._expected:
             before, head, text, after, tail = shape
             if data[after] == tail and data[before] == head and _QUOTE not in data[text]:
-                self._counted += 1
-                self._counted_at = self._now()
+                self._counted.append(self._now())
                 return
             self._expected = None
         self._reads.append((data, self._now()))
@@ -123,10 +122,10 @@ class Connection(asyncio.Protocol):
 
     def take_counted(self) -> None:
         """Tells the reader of the tokens that were only counted. They came before any read that waits."""
-        if self._counted:
-            self.reader.feed_tokens(self._counted, self._counted_at)
-            self._counted = self._parsed_in_a_row = 0
-            self._close_if_done(self._counted_at)
+        if stamps := self._counted:
+            self._counted, self._parsed_in_a_row = [], 0
+            self.reader.feed_tokens(stamps)
+            self._close_if_done(stamps[-1])
 
     def _expect_after(self, data: bytes, stamp: float) -> None:
         # Counted reads pass the HTTP parser by, so it must stand between chunks, and have no length to count down.

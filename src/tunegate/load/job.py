@@ -31,6 +31,7 @@ class Job(Struct, kw_only=True, frozen=True):
     keeps_times: bool = True  # False sends as fast as the concurrency allows, whatever the arrivals
     stall_seconds: float = 120
     clock: str | None = None  # the path of an ArmClock, in place of the machine's clock
+    sample_seed: int | None = None  # picks the replies to keep. None keeps none
     shard: int = 0  # this process sends every `shards`-th session
     shards: int = 1
 
@@ -102,6 +103,38 @@ class Timing(Struct, array_like=True, gc=False):
         return (self.last_token - self.first_token) / later
 
 
+class Call(Struct):
+    """Of a tool."""
+
+    name: str = ""
+    arguments: list[str] = []
+
+
+class Reply(Struct):
+    """What a server wrote, in the pieces in which it came."""
+
+    answer: list[str] = []
+    reasoning: list[str] = []
+    calls: dict[int, Call] = {}  # by index
+
+    @property
+    def besides(self) -> str:
+        """The reasoning, and the arguments of tool calls."""
+        return "".join(self.reasoning) + "".join(piece for call in self.calls.values() for piece in call.arguments)
+
+
+class Exchange(Struct, kw_only=True):
+    """A timed request and its reply, kept so that the reply can be checked."""
+
+    session: int  # in the order of starting
+    turn: int
+    fields: dict[str, Any]  # of the body, as far as the workload or the request's file set them
+    prompt: bytes  # as JSON: token ids, a text, or messages
+    is_chat: bool
+    timing: Timing
+    reply: Reply
+
+
 class Result(Struct, kw_only=True):
     """What one process measured."""
 
@@ -110,3 +143,5 @@ class Result(Struct, kw_only=True):
     cpu_share: float  # of one core
     mean_lag: float  # seconds that a byte waited for the event loop, on average
     worst_lag: float
+    gaps: dict[int, int] = {}  # as `GapCounter` counts them
+    kept: list[Exchange] = []

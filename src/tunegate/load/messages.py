@@ -6,8 +6,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from tunegate.load.job import Job, Timing
-from tunegate.load.stream import Reply
+from tunegate.load.job import Job, Reply, Timing
 from tunegate.load.traffic.base import Request
 
 # A server takes one grammar, so the one that an adapter adds gives way to these.
@@ -36,20 +35,29 @@ class Framing:
 
     def _opening(self, request_fields: Mapping[str, Any]) -> tuple[bytes, bool]:
         job = self._job
-        fields = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
-        fields |= {"temperature": 0, "ignore_eos": True, **job.engine_fields}
         asked = {**request_fields, **job.workload.extra_body}
-        if asked.keys() & _BRING_A_GRAMMAR:
-            fields.pop("grammar", None)
-        is_formatted = asked.get("response_format") not in (None, {}, {"type": "text"})
-        if has_grammar := is_formatted or any(map(asked.get, _GRAMMARS)):
-            # No token may follow a grammar's end. Made to go on, a server aborts or counts tokens that it never made.
-            del fields["ignore_eos"]
-        fields |= asked
-        if fields.get("ignore_eos") is None:
-            fields.pop("ignore_eos", None)  # for a server that refuses a field it does not know
-        may_end_early = has_grammar or asked.get("ignore_eos") is False or any(map(asked.get, _STOPS))
+        streaming = {"model": job.model, "stream": True, "stream_options": {"include_usage": True}}
+        fields = streaming | body_fields(job.engine_fields, asked)
+        may_end_early = _has_grammar(asked) or asked.get("ignore_eos") is False or any(map(asked.get, _STOPS))
         return msgspec.json.encode(fields)[:-1], may_end_early
+
+
+def body_fields(engine_fields: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """How a reply is to be written. What the workload asks for comes before the engine's fields."""
+    fields = {"temperature": 0, "ignore_eos": True, **engine_fields}
+    if asked.keys() & _BRING_A_GRAMMAR:
+        fields.pop("grammar", None)
+    if _has_grammar(asked):
+        # No token may follow a grammar's end. Made to go on, a server aborts or counts tokens that it never made.
+        del fields["ignore_eos"]
+    fields |= asked
+    if fields.get("ignore_eos") is None:
+        fields.pop("ignore_eos", None)  # for a server that refuses a field it does not know
+    return fields
+
+
+def _has_grammar(asked: Mapping[str, Any]) -> bool:
+    return asked.get("response_format") not in (None, {}, {"type": "text"}) or any(map(asked.get, _GRAMMARS))
 
 
 class Conversation:
@@ -62,8 +70,8 @@ class Conversation:
         self._said = b""
         self._tokens = 0  # in the last prompt
 
-    def ask(self, request: Request, *, goes_on: bool) -> tuple[bytes, Timing]:
-        """The whole HTTP message, and what is expected of its reply."""
+    def ask(self, request: Request, *, goes_on: bool) -> tuple[bytes, bytes, Timing]:
+        """The whole HTTP message, the prompt in it, and what is expected of its reply."""
         added = request.prompt()
         prompt = self._said + added
         timing = Timing(request.input_len, request.output_len, own_tokens=request.own_tokens)
@@ -78,13 +86,13 @@ class Conversation:
             timing.new_share = len(added) / len(prompt)
         if goes_on:
             self._said = prompt
-        return message, timing
+        return message, prompt, timing
 
     def hear(self, timing: Timing, reply: Reply) -> None:
         """Clients drop the reasoning from a history. A reply that has nothing else stands in for its answer."""
         content = "".join(reply.answer)
         if not content.strip():
-            content = "".join(reply.besides) or content
+            content = reply.besides or content
         timing.left_no_history = not content
         self._said += b",%b," % msgspec.json.encode({"role": "assistant", "content": content})
         self._tokens = timing.input_tokens or 0

@@ -53,6 +53,18 @@ def tokens_of(client: httpx.Client, model: str, text: str, *, special: bool) -> 
     return _tokens(client, {"model": model, "prompt": text, "add_special_tokens": special, **for_llamacpp})
 
 
+def chat_tokens_of(client: httpx.Client, model: str, chat: Mapping[str, object]) -> list[int]:
+    """Of a request's messages, as the model reads them before it replies."""
+    with suppress(NoTokeniserError):
+        return _tokens(client, {"model": model, **chat})
+    reply = client.post("/apply-template", json=chat)  # llama.cpp's way
+    with suppress(ValueError):
+        match reply.is_success and reply.json():
+            case {"prompt": str(text)}:
+                return tokens_of(client, model, text, special=True)
+    raise NoTokeniserError("the server does not show its chat template")
+
+
 def _tokens(client: httpx.Client, body: Mapping[str, object]) -> list[int]:
     try:
         reply = client.post("/tokenize", json=body)

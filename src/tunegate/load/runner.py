@@ -12,7 +12,7 @@ import msgspec
 
 from tunegate.errors import InputError, TunegateError
 from tunegate.load.capacity import find_capacity
-from tunegate.load.job import Job, Result
+from tunegate.load.job import Exchange, Job, Result
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
 from tunegate.model.records import Measurement
@@ -30,15 +30,23 @@ def run(
     on_start: Callable[[], None] = lambda: None,
     progress: Callable[[int], None] = lambda completed: None,
     isolated: bool = False,
+    kept: list[Exchange] | None = None,
 ) -> Measurement:
-    """`isolated` keeps this process's threads out of the timed path, and lets `progress` raise to abort."""
+    """`isolated` keeps this process's threads out of the timed path, and lets `progress` raise to abort.
+
+    `kept` is filled with the sample of replies. In a search for capacity, they are those of its last load.
+    """
     start_once = cache(on_start)
 
     def load(job: Job) -> list[Result]:
         shards = max(1, min(processes or _usual_processes(job), job.streams))
         if shards == 1 and not isolated:
-            return [send(job, start_once, progress)]
-        return _spread(job, shards, start_once, progress)
+            results = [send(job, start_once, progress)]
+        else:
+            results = _spread(job, shards, start_once, progress)
+        if kept is not None:
+            kept[:] = [exchange for result in results for exchange in result.kept if not exchange.timing.error]
+        return results
 
     try:
         return find_capacity(job, load) if job.workload.capacity else summarise(job, load(job))

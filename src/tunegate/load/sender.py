@@ -14,11 +14,13 @@ import uvloop
 from tunegate.errors import InputError, InvalidError
 from tunegate.load.checks import remedy
 from tunegate.load.connection import Backlog, Connection
-from tunegate.load.job import Job, Result, Timing
+from tunegate.load.gaps import GapCounter
+from tunegate.load.job import Exchange, Job, Reply, Result, Timing
+from tunegate.load.keeping import Keeper
 from tunegate.load.messages import Conversation, Framing
-from tunegate.load.stream import Reply, StreamReader
+from tunegate.load.stream import StreamReader
 from tunegate.load.traffic import Schedule
-from tunegate.load.traffic.base import Request, Session
+from tunegate.load.traffic.base import Session
 from tunegate.system import signals
 from tunegate.system.clocks import ArmClock
 
@@ -70,7 +72,7 @@ async def _run(
     await sender.connect_ahead(1 if job.is_open_loop else streams)
     wait_for_start()
     await asyncio.sleep(0.001)  # to notice connections that the server has closed meanwhile
-    sender.reset()
+    sender.reset(job.sample_seed)
     started, real_start, cpu = sender.now() + sender.lead, monotonic(), process_time()
     sender.deadline = started + (job.workload.duration or math.inf)
     if job.is_open_loop:
@@ -84,6 +86,8 @@ async def _run(
         timings=sender.timings,
         started=started,
         cpu_share=(process_time() - cpu) / elapsed,
+        gaps=sender.gaps.counts(),
+        kept=sender.keeper.kept(),
         mean_lag=sender.squared_lag / 2 / elapsed,
         worst_lag=sender.worst_lag,
     )
@@ -109,10 +113,11 @@ class _Sender:
         self._spare: list[Connection] = []
         self._open: set[Connection] = set()
         self._given_up = ""
-        self.reset()
+        self.reset(None)
 
-    def reset(self) -> None:
+    def reset(self, sample_seed: int | None) -> None:
         self.timings: list[Timing] = []
+        self.gaps, self.keeper = GapCounter(), Keeper(sample_seed)
         self.squared_lag = self.worst_lag = 0.0
         self._last_progress = self.now()
         self._due = monotonic() + _TICK
@@ -215,16 +220,16 @@ class _Sender:
     async def _converse(self, session: Session, due: float | None) -> bool:
         """Whether the deadline came before a later turn."""
         conversation = Conversation(self._framing)
-        for number, request in enumerate(session.requests, 1):
-            later = session.requests[number:]
-            reply = Reply() if later else None
-            timing = await self._exchange(conversation, request, reply, due)
+        for turn in range(len(session.requests)):
+            later = session.requests[turn + 1 :]
+            reader = await self._exchange(conversation, session, turn, due)
+            timing, reply = reader.timing, reader.reply
             self.timings.append(timing)
             if timing.error:
                 error = self._given_up or "not sent, because an earlier turn had failed"
                 self.timings += [Timing(unsent.input_len, unsent.output_len, error=error) for unsent in later]
                 break
-            if reply is None:
+            if not later or reply is None:
                 break
             think_time = self._job.workload.think_time
             if self.now() + think_time >= self.deadline:
@@ -234,11 +239,29 @@ class _Sender:
             await self._sleep_until((due or 0) - _LEAD_SECONDS)
         return False
 
+    def _prepare(self, conversation: Conversation, session: Session, turn: int) -> tuple[bytes, StreamReader]:
+        request, goes_on = session.requests[turn], turn + 1 < len(session.requests)
+        message, prompt, timing = conversation.ask(request, goes_on=goes_on)
+        reply = Reply()
+        if is_kept := self.keeper.wants(session.number, turn, timing):
+            is_chat = self._job.endpoint == "chat"
+            exchange = Exchange(
+                session=session.number,
+                turn=turn,
+                fields={**(request.fields or {}), **self._job.workload.extra_body},
+                prompt=b"[%b]" % prompt if is_chat else prompt,
+                is_chat=is_chat,
+                timing=timing,
+                reply=reply,
+            )
+            self.keeper.keep(exchange)
+        return message, StreamReader(timing, reply if goes_on or is_kept else None)
+
     async def _exchange(
-        self, conversation: Conversation, request: Request, reply: Reply | None, due: float | None
-    ) -> Timing:
-        message, timing = conversation.ask(request, goes_on=reply is not None)
-        reader = StreamReader(timing, reply)
+        self, conversation: Conversation, session: Session, turn: int, due: float | None
+    ) -> StreamReader:
+        message, reader = self._prepare(conversation, session, turn)
+        timing = reader.timing
         try:
             connection = self._spare.pop() if self._spare else None
             if due is not None and not self._given_up:
@@ -250,12 +273,12 @@ class _Sender:
             timing.error = f"cannot connect to {self._job.url}: {error.strerror or 'timed out'}"
             if isinstance(error, TimeoutError):
                 self._given_up = timing.error
-            return timing
+            return reader
         if self._given_up or connection is None:
             timing.error = self._given_up
             if connection:
                 connection.close()
-            return timing
+            return reader
         timing.sent = self.now() if due is None else due
         ended = connection.send(message, reader)
         if due is not None and self.lead:
@@ -267,4 +290,6 @@ class _Sender:
         self._open.remove(connection)
         self._note_in_flight()
         self._last_progress = max(self._last_progress, timing.last_token or 0)
-        return timing
+        if not timing.error:
+            self.gaps.add(reader.stamps)
+        return reader

@@ -1,11 +1,12 @@
 """Reads one response's server-sent events into a Timing. Keeps no more than an unfinished line."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
 
 from tunegate.load.arrivals import Arrivals
-from tunegate.load.job import Timing
+from tunegate.load.job import Call, Reply, Timing
 from tunegate.model.replies import finish_reason, was_aborted
 
 MAX_EVENT_BYTES = 16 * 2**20
@@ -60,21 +61,21 @@ def _text_of(choice: _Choice) -> Any:
     return delta.content or delta.reasoning or delta.reasoning_content or delta.tool_calls
 
 
-class Reply(msgspec.Struct):
-    """What a conversation's next turn may carry, in pieces."""
-
-    answer: list[str] = []
-    besides: list[str] = []  # reasoning, and the arguments of tool calls
-
-    def add(self, delta: _Delta) -> None:
-        if isinstance(delta.content, str):
-            self.answer.append(delta.content)
-        if isinstance(reasoning := delta.reasoning or delta.reasoning_content, str):
-            self.besides.append(reasoning)
-        for call in delta.tool_calls if isinstance(delta.tool_calls, list) else ():
-            match call:
-                case {"function": {"arguments": str(arguments)}}:
-                    self.besides.append(arguments)
+def _add_to(reply: Reply, choice: _Choice) -> None:
+    if not (delta := choice.delta):
+        reply.answer.append(choice.text or "")
+        return
+    if delta.content and isinstance(delta.content, str):
+        reply.answer.append(delta.content)
+    if isinstance(reasoning := delta.reasoning or delta.reasoning_content, str):
+        reply.reasoning.append(reasoning)
+    for piece in delta.tool_calls if isinstance(delta.tool_calls, list) else ():
+        match piece:
+            case {"function": dict(function)}:
+                index = piece.get("index")
+                call = reply.calls.setdefault(index if isinstance(index, int) else 0, Call())
+                call.name = call.name or str(function.get("name") or "")
+                call.arguments.append(str(function.get("arguments") or ""))
 
 
 def server_words(body: bytes) -> str:
@@ -107,7 +108,7 @@ class StreamReader:
     )
 
     def __init__(self, timing: Timing, reply: Reply | None = None) -> None:
-        """`reply` collects the text for a conversation's next turn."""
+        """`reply` collects the text, where that is wanted."""
         self.timing, self.reply = timing, reply
         self.done = False
         self._arrivals = Arrivals(timing)
@@ -144,15 +145,20 @@ class StreamReader:
         return None
 
     def needs_only_counts(self, stamp: float) -> bool:
-        """Of further tokens, only the number and the last time matter."""
+        """Of further tokens, only the times matter."""
         is_between_events = not (self._partial or self._data or self._is_error or self._after_cr)
         is_under_way = self._arrivals.is_flowing(stamp) and not (self.done or self._whole)
         return is_between_events and is_under_way and self.reply is None
 
-    def feed_tokens(self, count: int, last_stamp: float) -> None:
+    @property
+    def stamps(self) -> Sequence[float]:
+        """Of the events that carried a token."""
+        return self._arrivals.stamps
+
+    def feed_tokens(self, stamps: list[float]) -> None:
         """Whole events that each have only text."""
-        self._arrivals.texts(count, last_stamp)
-        self._events -= count
+        self._arrivals.texts(stamps)
+        self._events -= len(stamps)
         if self._events < 0:
             self.fail(_TOO_MANY_EVENTS)
 
@@ -231,8 +237,8 @@ class StreamReader:
         timing, delta = self.timing, choice.delta
         if text := _text_of(choice):
             self._arrivals.text(stamp, text, counted)
-            if self.reply is not None and delta:
-                self.reply.add(delta)
+            if self.reply is not None:
+                _add_to(self.reply, choice)
         elif not (choice.finish_reason or self._whole or (counted or 0) >= timing.asked_output):
             # An event with only a role comes before any token is made.
             is_blank = choice.text == "" or (delta and delta.content == "" and not delta.role)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median, pstdev, quantiles
 
-from tunegate.load import caching, checks
+from tunegate.load import caching, checks, gaps
 from tunegate.load.job import Job, Result, Timing
 from tunegate.model.records import Measurement
 
@@ -55,6 +55,7 @@ def summarise(job: Job, results: Sequence[Result]) -> Measurement:
         if ordered := sorted(values):
             metrics |= {f"mean_{name}_ms": fmean(ordered), f"median_{name}_ms": median(ordered)}
             metrics |= {f"p{p}_{name}_ms": percentile(ordered, p / 100) for p in (90, 99)}
+    metrics |= gaps.metrics(result.gaps for result in results)
     if job.natural:
         metrics["repeating_prompts"] = sum((t.asked_input or 0) > len(job.natural.tokens) for t in timings)
     if job.workload.trace:

@@ -14,6 +14,7 @@ class Start:
     arm: str
     index: int
     tasks: Sequence[str] = ()
+    scores: Sequence[str] = ()  # the other arms whose replies it scores
 
 
 @dataclass(frozen=True)

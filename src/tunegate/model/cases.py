@@ -20,7 +20,7 @@ from tunegate.model.fields import (
     split_words,
     warn_if_percentage,
 )
-from tunegate.model.metrics import higher_is_better, is_latency
+from tunegate.model.metrics import REPLY_DISTANCE, higher_is_better, is_latency
 from tunegate.model.workloads import Workload
 from tunegate.system import site
 
@@ -189,7 +189,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class Cost:
-    """A known trade-off: `arm`'s `metric` is worse than that of the arm `against` by the fraction `size`."""
+    """A known trade-off: `arm`'s `metric` is worse than that of the arm `against` by the fraction `size`.
+
+    In "reply_distance", the size is the distance that `writes_like` is to allow beyond its limit.
+    """
 
     workload: str
     metric: str
@@ -201,7 +204,7 @@ class Cost:
 
     def __post_init__(self) -> None:
         check_types(self)
-        limit = 1 if higher_is_better(self.metric) else math.inf
+        limit = 1 if self.metric == REPLY_DISTANCE or higher_is_better(self.metric) else math.inf
         require(0 < self.size < limit, f"The size of a cost in {self.metric} lies between 0 and {limit}.")
         warn_if_percentage(f"The size of the cost in {self.metric}", self.size)
         require(self.reason.strip(), "A cost needs its reason.")
@@ -236,6 +239,8 @@ class Knob:
     values: Mapping[str, str]  # by arm
     workload: str
     metric: str = "output_throughput"  # by which the values are ranked
+    reply_loss: float = 0  # the distance that a value's replies may have from the reference's, beyond the limit
+    task: str = ""  # a value that answers it worse than the reference does is out
 
     def __post_init__(self) -> None:
         if isinstance(self.values, Mapping):

@@ -41,7 +41,7 @@ class Finding(Struct, kw_only=True, frozen=True, omit_defaults=True, tag=True):
     """A verdict. Each subclass adds one shape of result, and its name and fields are part of the stored format."""
 
     verdict: Verdict
-    reasons: list[Reason] = []  # why there is no verdict, the decisive one first
+    reasons: list[Reason] = []  # why it did not pass, where no figure says so. The decisive one is first
     against: str = ""  # the other arm
     launches: int = 0
     notes: list[str] = []  # what else a reader should know. No code reads them
@@ -95,7 +95,20 @@ class Culprit(Winner, kw_only=True, frozen=True):
     step: Ratio | Score | Figures | None = None  # none if the build does not work
 
 
-ClaimKind = Literal["comparison", "baseline", "gap", "log", "setting", "accuracy", "drift", "launch", "sweep", "bisect"]
+ClaimKind = Literal[
+    "comparison",
+    "baseline",
+    "gap",
+    "log",
+    "setting",
+    "accuracy",
+    "drift",
+    "replies",
+    "elsewhere",
+    "launch",
+    "sweep",
+    "bisect",
+]
 
 
 class JudgedClaim(Struct, kw_only=True, frozen=True, omit_defaults=True):

@@ -15,6 +15,8 @@ HIGHER_IS_BETTER = {
     "max_request_rate": True,
     "prefix_hit_rate": True,
     "peak_running_requests": True,
+    "p99_itl_ms": False,
+    "max_itl_ms": False,
     "startup_seconds": False,
     "peak_host_memory_mib": False,
     "peak_gpu_memory_mib": False,
@@ -33,6 +35,8 @@ LOAD_FIGURES = (
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
 )
 SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
+# Between two arms, and so no figure of a launch. A cost may be declared in it.
+REPLY_DISTANCE = "reply_distance"
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)
 # A baseline keeps every metric that has a direction, and its tables and history show these.

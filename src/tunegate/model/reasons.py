@@ -1,9 +1,10 @@
-"""Why a claim has no verdict. Code acts on a reason's type, and this is the one place that words it."""
+"""Why a claim did not pass. Code acts on a reason's type, and this is the one place that words it."""
 
 from msgspec import Struct
 
 from tunegate.errors import InvalidError
-from tunegate.model.metrics import figure
+from tunegate.model.metrics import REPLY_DISTANCE, figure
+from tunegate.model.replies import Flaw, Parting
 
 
 class _Reason(Struct, frozen=True, omit_defaults=True, tag=True):
@@ -115,6 +116,73 @@ class MaybeUnlikeWork(UnlikeWork, frozen=True):
         return f"The work may be unlike: {self._amounts()}. More requests would steady that."
 
 
+class WrongReplies(_Reason, frozen=True, kw_only=True):
+    """An arm's replies under a load. The example is not a part of the words, since it may be private."""
+
+    arm: str
+    workload: str
+    other: str = ""
+    example: Parting | None = None
+
+
+class Degenerate(WrongReplies, frozen=True, kw_only=True):
+    flaw: Flaw
+    counts: tuple[int, int]  # of the flawed replies, and of those that were kept
+    other_counts: tuple[int, int]
+
+    def __str__(self) -> str:
+        ours, theirs = (f"{flawed} of {kept}" for flawed, kept in (self.counts, self.other_counts))
+        return f"On {self.workload}, {ours} sampled replies of {self.arm} {self.flaw}, and {theirs} of {self.other}."
+
+
+class _OverALimit(WrongReplies, frozen=True, kw_only=True):
+    mean: float
+    limit: float
+    tokens: int
+
+    def _amounts(self) -> str:
+        return f"{self.mean:.3f} on average over {self.tokens} tokens, and the limit is {self.limit:.3f}"
+
+
+class UnlikeItself(_OverALimit, frozen=True, kw_only=True):
+    def __str__(self) -> str:
+        return (
+            f"Under the load {self.workload}, {self.arm} does not write what it writes alone: the gap is "
+            f"{self._amounts()}. Suspect batching, the cache, speculation or the sampler."
+        )
+
+
+class UnlikelyTokens(_OverALimit, frozen=True, kw_only=True):
+    def __str__(self) -> str:
+        return f"On {self.workload}, {self.arm} wrote tokens that {self.other} would not: the gap is {self._amounts()}."
+
+
+class OtherProbabilities(_OverALimit, frozen=True, kw_only=True):
+    def __str__(self) -> str:
+        return (
+            f"On {self.workload}, {self.arm} gives the tokens other probabilities than {self.other} does: the distance "
+            f"is {self._amounts()}. If that loss is meant, declare it as a cost in {REPLY_DISTANCE}."
+        )
+
+
+class FarWorse(_Reason, frozen=True):
+    """A figure that no claim was about."""
+
+    arm: str
+    other: str
+    workload: str  # empty for a figure of the whole launch
+    metric: str
+    value: float
+    other_value: float
+
+    def __str__(self) -> str:
+        where = f" on {self.workload}" if self.workload else ""
+        return (
+            f"{self.metric}{where} is {figure(self.value)} in {self.arm}, "
+            f"{self.value / self.other_value:.1f} times the {figure(self.other_value)} of {self.other}."
+        )
+
+
 class SpoiledLaunch(_Reason, frozen=True):
     arm: str
     fault: str  # quotes the engine, or the check that failed
@@ -142,9 +210,17 @@ Reason = (
     | SameArms
     | UnlikeWork
     | MaybeUnlikeWork
+    | Degenerate
+    | UnlikeItself
+    | UnlikelyTokens
+    | OtherProbabilities
+    | FarWorse
     | SpoiledLaunch
     | Other
 )
+
+
+Damage = Degenerate | UnlikeItself | UnlikelyTokens | OtherProbabilities
 
 
 class InvalidEvidenceError(InvalidError):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.cases import Hardware, Knob
 from tunegate.model.metrics import CAPACITY_SHARE, DEFINITIONS, GUARDED
+from tunegate.model.replies import KeptReply, Scoring
 from tunegate.model.versioned import Versioned
 from tunegate.model.workloads import Workload
 
@@ -16,7 +17,7 @@ RigName = Literal["turns", "slices"]
 Distribution = dict[str, float]  # token text to probability, for the likeliest tokens
 
 _COUNTS = ("completed", "failed", "duration", "total_input_tokens", "total_output_tokens")
-_RESULT_KEYS = (*_COUNTS, *GUARDED, "prefix_hit_rate")
+_RESULT_KEYS = (*_COUNTS, *GUARDED, "p99_itl_ms", "max_itl_ms", "prefix_hit_rate")
 
 
 class Trial(Struct, kw_only=True, frozen=True):
@@ -109,6 +110,8 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     gpus: list[dict[str, Any]] = []  # clocks, throttling and memory, as sampled under load
     measurements: dict[str, Measurement] = {}  # by workload
     evaluations: dict[str, Evaluation] = {}  # by task
+    replies: dict[str, list[KeptReply]] = {}  # by workload: a sample of what it wrote under that load
+    scorings: list[Scoring] = []
     problems: list[str] = []
     cause: str = ""  # the first error in the engine's log, if that ended or never became ready
     setback: Setback | None = None
@@ -119,6 +122,11 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
         if self.problems or not measurement or measurement.problems:
             return {}
         return measurement.metrics
+
+    def problems_on(self, part: str) -> list[str]:
+        """Its own, and those of one workload or task."""
+        result = self.measurements.get(part) or self.evaluations.get(part)
+        return [*self.problems, *(result.problems if result else ())]
 
     def all_problems(self) -> list[str]:
         parts: dict[str, Measurement | Evaluation] = {**self.measurements, **self.evaluations}

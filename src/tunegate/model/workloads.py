@@ -82,6 +82,11 @@ class Workload:
         return bool(self.prefix_len or self.has_turns or self.prompts_file or self.trace)
 
     @property
+    def is_private(self) -> bool:
+        """Its prompts are the user's own text, and so may its replies be."""
+        return bool(self.prompts_file or self.text_file)
+
+    @property
     def is_paced(self) -> bool:
         """The client waits between requests, so it sets the throughput of any server that keeps up."""
         return bool(self.request_rate or self.trace or self.think_time) and not self.capacity

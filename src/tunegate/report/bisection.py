@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from tunegate.model.findings import Verdict
+from tunegate.model.metrics import REPLY_DISTANCE
 from tunegate.report.changes import in_words
 
 
@@ -21,6 +22,7 @@ class Size(Struct, frozen=True):
 class Answer(Struct, kw_only=True):
     verdict: Verdict
     metric: str
+    workload: str  # or the task
     first_bad: str | None = None  # None unless exactly one build is confirmed
     first_bad_line: int | None = None
     subject: str = ""
@@ -35,15 +37,17 @@ class Answer(Struct, kw_only=True):
     skipped: dict[str, str]
     differences: list[str]
     notes: list[str]
+    scope: list[str] = []
     run: str
 
 
 def as_lines(answer: Answer) -> list[str]:
-    lines = [_headline(answer), *answer.notes]
+    lines = [_headline(answer), *answer.notes, *answer.scope]
+    where = "" if answer.workload == "load" else f", on {answer.workload}"
     if answer.change:
-        lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}.")
+        lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}{where}.")
     if answer.ends:
-        lines.append(f"From {' to '.join(answer.ends_between)}, {answer.ends.in_words(answer.metric)}.")
+        lines.append(f"From {' to '.join(answer.ends_between)}, {answer.ends.in_words(answer.metric)}{where}.")
     if answer.differences:
         lines += ["What differs from the build before it:", *(f"  {line}" for line in answer.differences)]
     lines += [f"Skipped {build}: {why}" for build, why in answer.skipped.items()]
@@ -53,7 +57,8 @@ def as_lines(answer: Answer) -> list[str]:
 def _headline(answer: Answer) -> str:
     subject = f" ({answer.subject})" if answer.subject else ""
     if answer.probability is None and answer.first_bad:
-        return f"The failures came with {answer.first_bad}{subject}."
+        what = "wrong replies" if answer.metric == REPLY_DISTANCE else "failures"
+        return f"The {what} came with {answer.first_bad}{subject}."
     if answer.probability is None:
         return "No change is confirmed." if answer.suspects else "No build is named."
     # The model of the noise is not exact, so it never says 100%.

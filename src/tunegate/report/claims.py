@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tunegate.model.findings import Finding, Flip, JudgedClaim, LogLines, Ratio, Score, Verdict
 from tunegate.model.metrics import figure
+from tunegate.model.reasons import WrongReplies
 from tunegate.report.changes import in_points, in_words
 from tunegate.report.launches import counted
 from tunegate.report.terminal import fits, printable, table, wrapped
@@ -14,7 +15,8 @@ _FLIPS_SHOWN = 10
 
 def sentence(claim: JudgedClaim) -> str:
     subject = f"{claim.arm}[{claim.workload}]" if claim.workload else claim.arm
-    return " ".join(filter(None, (subject, claim.metric, claim.statement)))
+    metric = "" if claim.kind == "replies" else claim.metric
+    return " ".join(filter(None, (subject, metric, claim.statement)))
 
 
 def headline(claim: JudgedClaim) -> str:
@@ -136,10 +138,25 @@ def figures(claim: JudgedClaim) -> str:
     return f"{line}, in {counted(claim.launches, 'launch', 'launches')} of each"
 
 
-def explain(claim: JudgedClaim) -> str:
+def example(claim: JudgedClaim, *, with_private: bool = True) -> list[str]:
+    """A wrong reply beside the right one. Empty if the claim has none."""
+    for reason in claim.finding.reasons:
+        if isinstance(reason, WrongReplies) and (parting := reason.example):
+            if parting.is_private and not with_private:
+                return ["The prompts are private. To see a wrong reply: tunegate report RUN --with-replies"]
+            lines = [f"Prompt: {parting.prompt!r}"]
+            if parting.position:
+                lines.append(f"At token {parting.position} of the reply, after {parting.shared!r}:")
+            right = reason.other or f"{reason.arm} alone"
+            return [*lines, f"  {reason.arm}: {parting.written!r}", f"  {right}: {parting.expected!r}"]
+    return []
+
+
+def explain(claim: JudgedClaim, *, with_private: bool = True) -> str:
     """Enough to act on."""
     lines = list(filter(None, [headline(claim), figures(claim)]))
-    lines += [*claim.differences, *notes(claim), *evidence(claim), *flip_lines(claim)[:_FLIPS_SHOWN]]
+    lines += [*claim.differences, *notes(claim), *example(claim, with_private=with_private)]
+    lines += [*evidence(claim), *flip_lines(claim)[:_FLIPS_SHOWN]]
     if len(flips(claim)) > _FLIPS_SHOWN:
         lines.append(f"`tunegate report --format html` lists all {len(flips(claim))} flipped questions.")
     return printable("\n  ".join(lines))
@@ -177,7 +194,7 @@ def _figure_lines(claims: Sequence[JudgedClaim]) -> list[str]:
 def _remarks(claims: Sequence[JudgedClaim]) -> list[str]:
     remarks = []
     for claim in claims:
-        if claim and claim.kind in ("gap", "accuracy", "baseline"):
+        if claim and claim.kind in ("gap", "accuracy", "baseline", "replies"):
             remarks += notes(claim)
         if claim.verdict is Verdict.INCONCLUSIVE and notes(claim):
             remarks.append(f"inconclusive: {notes(claim)[0]}")

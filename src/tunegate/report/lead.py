@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Ruling, RunRecord
+from tunegate.model.reasons import WrongReplies
 from tunegate.report import advice
 from tunegate.report.claims import figures, notes, sentence
+from tunegate.report.scope import scope
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, ruling_on
 from tunegate.system.redaction import HIDDEN
@@ -21,9 +23,10 @@ class Lead:
     ruling: Ruling
     reasons: Sequence[str] = ()
     next_command: str = ""
+    scope: Sequence[str] = ()
 
     def advice(self) -> list[str]:
-        lines = list(self.reasons)
+        lines = [*self.reasons, *self.scope]
         if HIDDEN in self.next_command:
             lines.append(f"Put the secret back in, and run: {self.next_command}")
         elif self.next_command:
@@ -36,6 +39,10 @@ class Lead:
 
 def lead(runs: Sequence[Run], commit: str = "") -> Lead:
     """With a `commit` it is for the gate's comment, whose reader does not have the run folder."""
+    return replace(_lead(runs, commit), scope=[line for run in runs for line in scope(run)])
+
+
+def _lead(runs: Sequence[Run], commit: str) -> Lead:
     ruling = ruling_on(runs, commit)
     if ruling.verdict is Verdict.PASS:
         return Lead(ruling)
@@ -55,16 +62,17 @@ def lead(runs: Sequence[Run], commit: str = "") -> Lead:
     return Lead(ruling)
 
 
-def _weight(claim: JudgedClaim) -> tuple[bool, float]:
-    """A setting that is not in effect explains a loss of speed, and a large loss matters more than a small one."""
+def _weight(claim: JudgedClaim) -> tuple[bool, bool, bool, float]:
+    """Wrong replies come first. A setting that is not in effect explains a loss, and a large loss matters more."""
     ratio = claim.ratio or 1
-    return claim.kind in ("log", "setting", "launch"), max(ratio, 1 / ratio)
+    is_about_settings = claim.kind in ("log", "setting", "launch")
+    return claim.kind == "replies", isinstance(claim.reason, WrongReplies), is_about_settings, max(ratio, 1 / ratio)
 
 
 def _about(claim: JudgedClaim) -> list[str]:
     lines = [f"{_OPENINGS[claim.verdict]}: {claim.case}: {sentence(claim)}"]
     details = [figures(claim), *claim.differences[:1]]
-    if claim.verdict is not Verdict.FAIL or not figures(claim):
+    if claim.verdict is not Verdict.FAIL or claim.reason or not figures(claim):
         details += notes(claim)[:1]
     return [*lines, *(f"  {detail[:_MAX_REASON]}" for detail in details if detail)]
 

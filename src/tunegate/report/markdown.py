@@ -54,7 +54,7 @@ def _folded(title: str, body: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _case(section: Section) -> Iterator[str]:
+def _case(section: Section, with_private: bool) -> Iterator[str]:
     yield f"### {_MARKS[section.verdict]} {text(section.title)}"
     if facts := list(filter(None, (section.rig, *section.cautions, *section.incidents))):
         yield block(facts)
@@ -67,7 +67,7 @@ def _case(section: Section) -> Iterator[str]:
     reasons, lines, flips = [], [], []
     for claim in section.claims:
         if not claim:
-            reasons.append(block(claims.explain(claim).splitlines()))
+            reasons.append(block(claims.explain(claim, with_private=with_private).splitlines()))
         lines += claims.evidence(claim)
         flips += claims.flip_lines(claim)
     if reasons:
@@ -83,8 +83,11 @@ def _case(section: Section) -> Iterator[str]:
     yield _folded("To reproduce", block(section.reproduce))
 
 
-def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000) -> str:
-    """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open."""
+def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_000, with_private: bool = False) -> str:
+    """At most `limit` bytes: parts are dropped whole, from the end, so that no block is left open.
+
+    Markdown ends up in pull requests, so it has the user's own prompts and their replies only `with_private`.
+    """
     parts = [f"## {_MARKS[document.verdict]} {title}: {document.ruling.headline}"]
     if document.advice:
         parts.append(block(document.advice))
@@ -95,7 +98,7 @@ def render(document: Document, *, title: str = "tunegate", limit: int = 1_000_00
     if headlines:
         parts.append(block(headlines))
     for section in document.sections:
-        parts += _case(section)
+        parts += _case(section, with_private)
     room = limit - len(_CUT) - 3
     for count, paragraph in enumerate(parts):
         if (room := room - len(paragraph.encode()) - 2) < 0:

@@ -23,6 +23,8 @@ def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
         if arm in race.faults:
             cause = evidence.made(arm)[-1].cause or race.faults[arm]
             result = f"failed: {cause[:_MAX_CAUSE]}"
+        elif arm in race.damaged:
+            result = "out: it damages the replies"
         elif arm in race.scoreless:
             result = f"out: {knob.metric} was 0 in every launch"
         elif standing.ratio is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tunegate import Arm, Case, Hardware, Task, Workload
+from tunegate import Arm, Case, Hardware, Workload
 from tunegate.plugin import case_fixture
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,7 +25,6 @@ MICRO_BATCH = Case(
         "prefill": Workload(input_len=160, output_len=8, num_prompts=1, warmup=0),
         "decode": Workload(input_len=2, output_len=32, num_prompts=1, warmup=0),
     },
-    tasks=[Task("drift")],
     # `tunegate ab --same --case THIS_FILE:MICRO_BATCH` tells what your machine supports.
     tolerance=0.05,
     latency_tolerance=0.15,
@@ -57,6 +56,10 @@ def test_the_tuning_is_in_effect(case):
     assert case.tuned.logs(r"n_ubatch += 512", unlike="control")
 
 
-@pytest.mark.needs("drift")
-def test_answers_do_not_drift(case):
-    assert case.tuned.answers("drift").agree("control")
+@pytest.mark.parametrize("workload", MICRO_BATCH.workloads)
+def test_the_replies_are_right(case, workload):
+    assert case.tuned[workload].writes_like("control")
+
+
+def test_nothing_else_is_far_worse(case):
+    assert case.tuned.does_not_regress_elsewhere()

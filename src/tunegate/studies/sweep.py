@@ -1,5 +1,6 @@
 """Races a knob's values: block after block in shuffled order, without those that are clearly behind."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -17,12 +18,14 @@ class SweepPlanner(Planner):
 
     def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave:
         (race,) = open_claims
-        done = len(evidence.block_numbers())
+        if race.scorings or len(race.arms) == 1:
+            return [list(race.arms)]  # the scorer is last
+        done = sum(count > 1 for count in Counter(launch.block for launch in evidence.history).values())
         return [self._order(race.arms, done + slot) for slot in range(min(room.slots, self.limit))]
 
     def launches(self, values: int) -> Range:
         likely = min(LIKELY_BLOCKS, self.limit)
-        return Range(2 * values, likely * (values + 2), self.limit * (2 * values + 1))
+        return Range(2 * values, likely * (values + 2), self.limit * (2 * values + 1)) + Range(0, 1, 1)  # the scorer
 
     def _order(self, arms: Sequence[str], block: int) -> list[str]:
         """Each order is followed by its reverse, so that drift falls on all values alike."""

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from tunegate.claims.differences import logs
+from tunegate.claims.elsewhere import far_worse
 from tunegate.claims.evidence import KV_POOL, Evidence, restless_settings
 from tunegate.engines import engine_named
 from tunegate.engines.arguments import flags
@@ -55,6 +56,7 @@ def between_arms(evidence: Evidence, arm: str, against: str, names: Mapping[str,
     found = list(_installs(evidence, old[0], new[0]))
     for workload in evidence.case.identity.workloads:
         found += _figures(evidence.worked_together(arm, against), workload)
+    found += [Difference("phase", f"Far worse: {reason}") for reason in far_worse(evidence, arm, against)]
     found += _gpus(evidence, arm, against)
     if old[0].engine == new[0].engine:
         found += _settings(old, new)

@@ -4,8 +4,9 @@ from tunegate.experiment.launching import Stage
 from tunegate.experiment.probes.base import Probe
 from tunegate.experiment.probes.loads import Load
 from tunegate.experiment.probes.questions import Questions
+from tunegate.experiment.probes.replies import OthersReplies, OwnReplies
 
-KINDS: tuple[type[Probe], ...] = (Load, Questions)
+KINDS: tuple[type[Probe], ...] = (Load, OwnReplies, OthersReplies, Questions)
 
 
 def probes_of(stage: Stage) -> list[Probe]:

@@ -15,7 +15,7 @@ from tunegate.hosts import memory
 from tunegate.hosts.slicing import Lane
 from tunegate.load import natural, runner
 from tunegate.load.client import refuse_too_long
-from tunegate.load.job import Job
+from tunegate.load.job import Exchange, Job
 from tunegate.model.records import Measurement
 from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
@@ -47,9 +47,10 @@ class Load(Probe):
             monitor.start()
 
         deployment.flush()
-        job = self.job(launcher)
+        job = replace(self.job(launcher), sample_seed=self.stage.block.number)
+        kept = launcher.kept[self.name] = []
         with monitor.until_done():
-            measurement = _too_long(deployment, job) or send(deployment, job, self.name, lane, on_start)
+            measurement = _too_long(deployment, job) or send(deployment, job, self.name, lane, on_start, kept)
         launcher.gpu_samples += monitor.gpu_samples
         measurement = monitor.added_to(measurement, launcher.resolved.settings)
         launcher.measurements[self.name] = replace(measurement, metrics=measurement.metrics | _footprint(launcher))
@@ -72,16 +73,22 @@ class Load(Probe):
         return replace(job, marks_prompts=files > 1 and not can_flush)
 
 
+def engine_fields(deployment: Deployment) -> dict[str, Any]:
+    fields = dict(deployment.engine.load_fields)
+    if not deployment.takes_ignore_eos:
+        fields["ignore_eos"] = None  # It is left out. A reply that then ends early still makes the launch invalid.
+    return fields
+
+
 def job_for(deployment: Deployment, workload: Workload, content: Content, salt: str) -> Job:
     engine, tokenised = deployment.engine, None
     if workload.prompt_kind == "natural":
         text = natural.text_of(workload)
         with deployment.engine_client() as client:
             tokenised = deployment.watched(lambda: natural.tokenise(client, deployment.model, text))
-    fields: dict[str, Any] = {} if workload.uses_cache else dict(engine.request_fields)
-    fields |= engine.load_fields
-    if not deployment.takes_ignore_eos:
-        fields["ignore_eos"] = None  # It is left out. A reply that then ends early still makes the launch invalid.
+    fields = engine_fields(deployment)
+    if not workload.uses_cache:
+        fields = engine.request_fields | fields
     # An attached server, or a router, may not pass the counts of cached tokens on.
     is_direct = bool(deployment.members) and deployment.members[0].is_engine_server
     return Job(
@@ -98,7 +105,14 @@ def job_for(deployment: Deployment, workload: Workload, content: Content, salt: 
     )
 
 
-def send(deployment: Deployment, job: Job, label: str, lane: Lane | None, on_start: Callable[[], None]) -> Measurement:
+def send(
+    deployment: Deployment,
+    job: Job,
+    label: str,
+    lane: Lane | None,
+    on_start: Callable[[], None],
+    kept: list[Exchange] | None = None,
+) -> Measurement:
     def progress(completed: int) -> None:
         deployment.check_alive()
         if lane:
@@ -106,7 +120,7 @@ def send(deployment: Deployment, job: Job, label: str, lane: Lane | None, on_sta
         deployment.progress(f"{label} {completed}/{job.requests or '?'}")
 
     job = replace(job, clock=lane.clock.path if lane else None)
-    measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True)
+    measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True, kept=kept)
     if measurement.problems:
         deployment.check_alive_soon()
     return measurement

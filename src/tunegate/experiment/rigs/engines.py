@@ -34,6 +34,7 @@ from tunegate.model.builds import Build
 from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
 from tunegate.readers.workloads import Content, content_of
+from tunegate.replies.notebook import Notebook
 from tunegate.store.runs import now
 from tunegate.system import locks
 
@@ -67,6 +68,7 @@ class EngineRig:
         self._slices = Slices(context, forced=choice is RigChoice.SLICES)
         self._slots: list[Lease] = []
         self._contents: dict[str, Content] = {}
+        self._notebook = Notebook()
 
     def check(self, parts: Collection[str]) -> Obstacles:
         if self._hardware_obstacle:
@@ -183,7 +185,18 @@ class EngineRig:
         lease, folder = self._slots[block.slot], self._context.run.case(self._case.name).path
         arms = [start.arm for start in block.starts]
         with PauseWatch() as pauses:
-            stage = Stage(self._case, block, lease, folder, self._tasks, pauses, progress, cancelled, self._contents)
+            stage = Stage(
+                self._case,
+                block,
+                lease,
+                folder,
+                self._tasks,
+                pauses,
+                progress,
+                cancelled,
+                self._contents,
+                self._notebook,
+            )
             launchers = []
             for position, arm in enumerate(arms):
                 launchers.append(Launcher(stage, position, self._builds.get(arm), self._clean_starts.get(arm)))

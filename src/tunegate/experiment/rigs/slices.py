@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from itertools import product
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
@@ -52,12 +53,15 @@ class Slices:
                 note = self._check_for_hidden_waits(stage, started, unfit)
                 note = note or "; ".join(f"{name} ran in turns, since {why}" for name, why in unfit.items())
             self._learn_from_failures(started)
-            for launcher in started:
+            seconds = dict.fromkeys(started, share)
+            # Probe by probe, since one may read what an earlier one found in another arm.
+            for probe, launcher in product(probes, started):
                 began = time.monotonic()
                 with _alone(launcher, started):
-                    for probe in probes:
-                        probe.apply(launcher)
-                yield launcher.finish("slices" if together else "turns", note, share + time.monotonic() - began)
+                    probe.apply(launcher)
+                seconds[launcher] += time.monotonic() - began
+            for launcher in started:
+                yield launcher.finish("slices" if together else "turns", note, seconds[launcher])
         if not started[-1].leaves_no_pair:
             yield from in_turns(stage, launchers[len(started) :], note)
 

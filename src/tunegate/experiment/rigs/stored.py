@@ -69,7 +69,9 @@ class StoredRig:
                 continue
             measurements = {name: work for name, work in launch.measurements.items() if name not in changed_parts}
             evaluations = {name: work for name, work in launch.evaluations.items() if name not in changed_parts}
-            self._target.add(replace(launch, measurements=measurements, evaluations=evaluations), set_aside=set_aside)
+            scorings = [each for each in launch.scorings if each.writer in arms and each.workload in measurements]
+            standing = replace(launch, measurements=measurements, evaluations=evaluations, scorings=scorings)
+            self._target.add(standing, set_aside=set_aside)
             for log in launch.logs:
                 if Path(log).name != log:
                     raise InputError(f"{shown(self._source.path)} names a log outside itself: {log}.")

@@ -27,7 +27,7 @@ class Schedule:
         draw = random.Random(f"{job.workload.seed} {job.salt}")
         traffic = traffic_of(job, draw)
         self.warmup = [Session(0, [request]) for request in islice(traffic.warmups(), job.workload.warmup)]
-        sessions = traffic.sessions()
+        sessions: Iterator[Session] = (each._replace(number=n) for n, each in enumerate(traffic.sessions()))
         if job.workload.request_rate and not job.workload.trace:
             sessions = _arriving(sessions, job.workload, draw)
         if job.is_open_loop and (duration := job.workload.duration):

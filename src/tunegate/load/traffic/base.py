@@ -28,6 +28,7 @@ class Session(NamedTuple):
 
     at: float  # seconds after the start
     requests: Sequence[Request]
+    number: int = 0
 
 
 class Traffic(Protocol):

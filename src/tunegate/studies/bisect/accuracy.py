@@ -6,11 +6,10 @@ from statistics import fmean
 import numpy as np
 from msgspec.structs import replace
 
-from tunegate.claims.accuracy import Agrees, Matches
+from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.base import UNDECIDED, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import judge
-from tunegate.experiment.arms import DRIFT_LIMIT, MARGIN
 from tunegate.model.findings import Figures, Finding, Verdict
 from tunegate.model.reasons import Other
 from tunegate.model.records import Answer
@@ -28,9 +27,7 @@ class BisectsAnswers(Bisects, kw_only=True, frozen=True):
     metric: str = "accuracy"
 
     def _compared(self, evidence: Evidence, old: str, new: str) -> Finding | Open:
-        if self.part == "drift":
-            return judge(Agrees(arm=new, against=old, part=self.part, limit=DRIFT_LIMIT), evidence)
-        return judge(Matches(arm=new, against=old, part=self.part, margin=MARGIN), evidence)
+        return judge(answers_as_well(new, old, self.part), evidence)
 
     def _answers(self, evidence: Evidence, arm: str) -> Sequence[Answer]:
         launches = evidence.launches(arm, self.part)

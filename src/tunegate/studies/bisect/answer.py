@@ -1,17 +1,34 @@
 """Gathers what a bisection found, with the builds named as the user listed them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tunegate.claims import differences
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import InvalidError
-from tunegate.model.findings import Finding, JudgedClaim, Ratio
+from tunegate.experiment.loop import Loop
+from tunegate.model.findings import Finding, JudgedClaim, Ratio, Verdict
 from tunegate.readers.builds import Listed
 from tunegate.report.bisection import Answer, Size
-from tunegate.report.claims import notes
+from tunegate.report.claims import example, notes
 from tunegate.studies.bisect.base import Bisects, Progress
 
 _TOP_DIFFERENCES = 5
+
+
+def deciding(loop: Loop, claims: Sequence[Bisects]) -> Bisects:
+    """Of one for each workload: the first that names a build, or else the least reassuring.
+
+    Every launch serves all of the workloads, so the later searches start with the blocks of the earlier ones.
+    """
+    unnamed = []
+    for claim in claims:
+        (judged,) = loop.settle([claim])
+        if judged.winner:
+            return claim
+        if not loop.evidence().refuses(next(iter(claim.builds)), claim.part):
+            unnamed.append((claim, judged.verdict))
+    doubtful = [claim for claim, verdict in unnamed if verdict in (Verdict.INCONCLUSIVE, Verdict.INVALID)]
+    return [*doubtful, *(claim for claim, _ in unnamed), claims[0]][0]
 
 
 def answer_of(
@@ -37,7 +54,8 @@ def answer_of(
         launches=len(evidence.history) + len(evidence.set_aside),
         skipped={names[arm]: str(why) for arm, why in claim.skipped(evidence).items()},
         differences=[difference.text for difference in between[:_TOP_DIFFERENCES]],
-        notes=notes(judged),
+        notes=[*notes(judged), *example(judged)],
+        workload=claim.part,
         run=run,
     )
     if judged.winner:

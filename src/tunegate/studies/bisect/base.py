@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tunegate.claims.base import UNDECIDED, Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.model.findings import Culprit, Figures, Finding, Verdict
-from tunegate.model.reasons import Other, Reason, SpoiledLaunch, UnfinishedSearch, UnlikeWork
+from tunegate.model.reasons import Other, Reason, SpoiledLaunch, UnfinishedSearch, UnlikeWork, WrongReplies
 from tunegate.report.claims import notes_on
 from tunegate.stats.verdicts import Risk
 from tunegate.studies.bisect.breakage import Breakage
@@ -29,6 +29,7 @@ class Progress(Struct, frozen=True):
     probability: float | None = None  # that the change lies after the last good one, up to the suspect
     ends: Finding = UNDECIDED
     span: Sequence[str] = ()  # the builds that `ends` compares: the first and the last that worked
+    scorings: Sequence[tuple[str, str]] = ()  # for the next block
 
     @property
     def found_nothing(self) -> bool:
@@ -80,13 +81,13 @@ class Bisects(Claim, kw_only=True, frozen=True):
 
     def progress(self, evidence: Evidence) -> Progress:
         skipped = self.skipped(evidence)
-        breakage = Breakage(evidence, list(self.builds), skipped)
+        breakage = Breakage(evidence, self.part, list(self.builds), skipped)
         if to_launch := breakage.to_launch(self.suffixes[-1]):
             reason = Other(f"The last build cannot be compared with the first. {skipped[breakage.first_broken]}")
             return Progress(Finding(verdict=Verdict.INCONCLUSIVE, reasons=[reason]), to_launch)
         left_out = {*skipped, *breakage.tail}
         usable = [arm for arm in self.builds if arm not in left_out]
-        none_works = all(launch.all_problems() for launch in evidence.history)
+        none_works = all(launch.problems_on(self.part) for launch in evidence.history)
         if len(usable) < 2 and breakage.tail:
             return self._with_breakage(Progress(UNDECIDED), breakage, skipped[breakage.first_broken])
         if len(usable) < 2 or (none_works and len(skipped) >= _MOST_FAILURES_AT_FIRST):
@@ -108,11 +109,15 @@ class Bisects(Claim, kw_only=True, frozen=True):
         """`before` is the search among the builds that work. A change that it finds came first."""
         last_good, first = breakage.last_working, breakage.first_broken
         how = "whose work differs" if isinstance(why, UnlikeWork) else "that fails"
+        if isinstance(why, WrongReplies):
+            how = "whose replies are wrong"
         note = f"{self.builds[first]} is the first build {how}, after {self.builds[last_good]}. {why}"
         if not before.found_nothing:
             return replace(before, finding=before.finding.noting(note))
         if isinstance(why, UnlikeWork):
             finding = Finding(verdict=Verdict.INVALID, reasons=[Other(note)])
+        elif isinstance(why, WrongReplies) and not self.improvement:
+            finding = Culprit(verdict=Verdict.FAIL, winner=first, against=last_good, notes=[note])
         elif self.improvement or not breakage.is_confirmed():
             finding = Finding(verdict=Verdict.INCONCLUSIVE, reasons=[Other(note)])
         elif breakage.came_up():
@@ -131,7 +136,7 @@ class Bisects(Claim, kw_only=True, frozen=True):
         if not progress.to_launch:
             return progress.finding
         if len(evidence.block_numbers()) < self.limit:
-            return Open(progress.to_launch, so_far=progress.finding)
+            return Open(progress.to_launch, so_far=progress.finding, scorings=progress.scorings)
         return progress.finding.undecided(UnfinishedSearch(self.limit))
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:

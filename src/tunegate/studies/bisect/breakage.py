@@ -1,10 +1,10 @@
-"""Finds the first of the broken builds with which a list ends. They fail, or do other work, and so give no figure."""
+"""Finds the first of the broken builds with which a list ends. They fail, or do other or wrong work."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
 from tunegate.claims.evidence import Evidence
-from tunegate.model.reasons import Reason, UnlikeWork
+from tunegate.model.reasons import Reason, UnlikeWork, WrongReplies
 from tunegate.model.records import Launch, Setback
 
 # Of one build, while the build before it is given the chance to work beside it.
@@ -12,7 +12,7 @@ _MOST_FAILURES = 5
 
 
 class Breakage:
-    def __init__(self, evidence: Evidence, builds: list[str], skipped: Mapping[str, Reason]) -> None:
+    def __init__(self, evidence: Evidence, part: str, builds: list[str], skipped: Mapping[str, Reason]) -> None:
         self._skipped = skipped
         self._worked: dict[str, list[Launch]] = defaultdict(list)
         self._failed: dict[str, list[Launch]] = defaultdict(list)
@@ -20,14 +20,14 @@ class Breakage:
             if launch.setback in (Setback.PAUSE, Setback.RIG):
                 continue  # the machine's doing
             build = launch.arm.partition(".")[0]  # without the suffix of a further try
-            if launch.all_problems():
+            if launch.problems_on(part):
                 self._failed[build].append(launch)
             else:
                 self._worked[build].append(launch)
         self.last_working = self.first_broken = ""
         self.tail: list[str] = []  # all that follow the last build that worked, if the list's last is broken
         for build in builds:
-            if self._worked[build] and not isinstance(skipped.get(build), UnlikeWork):
+            if self._worked[build] and not isinstance(skipped.get(build), UnlikeWork | WrongReplies):
                 self.last_working = build
         if self.last_working and builds[-1] in skipped:
             self.tail = builds[builds.index(self.last_working) + 1 :]

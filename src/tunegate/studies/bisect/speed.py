@@ -29,7 +29,7 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
         return 1 if higher_is_better(self.metric) == self.improvement else -1
 
     def skipped(self, evidence: Evidence) -> dict[str, Reason]:
-        """Also those whose work differs from the first one's."""
+        """Also those whose work differs from the first one's, or whose replies are wrong."""
         reasons = super().skipped(evidence)
         done = {}
         for arm in self._tried(evidence, self.builds):
@@ -39,6 +39,8 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
         for arm, launches in done.items():
             if unlike := work.unlike(self.builds[arm], launches, self.builds[first], done[first]):
                 reasons[arm] = unlike
+            elif arm != first and (damage := evidence.writings(arm, first, self.part).wrong_alone()):
+                reasons[arm] = damage
         return reasons
 
     def _probes(self, evidence: Evidence, usable: Sequence[str]) -> Iterator[Probe]:

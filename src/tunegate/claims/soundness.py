@@ -1,0 +1,70 @@
+"""Which of a knob's values damage the replies or the answers. Those cannot be its best."""
+
+from contextlib import suppress
+
+from tunegate.claims.accuracy import answers_as_well
+from tunegate.claims.base import Open
+from tunegate.claims.evidence import Evidence
+from tunegate.errors import InvalidError
+from tunegate.model.cases import Knob
+from tunegate.model.findings import Finding, Verdict
+from tunegate.model.reasons import Other, Reason
+from tunegate.model.records import Setback
+from tunegate.stats.verdicts import PAIRED
+
+# In a sweep, the arm that leaves the knob as the engine has it.
+DEFAULT = "control"
+
+
+def reference_of(knob: Knob, evidence: Evidence) -> str:
+    """The arm that says what is right: the default, or the first value that works if that does not."""
+    for arm in (DEFAULT, *knob.values):
+        judged = [launch for launch in evidence.made(arm) if launch.setback in (None, Setback.CRASH)]
+        has_failed = bool(judged) and all(launch.problems_on(knob.workload) for launch in judged)
+        if arm in evidence.case.identity.arms and not (has_failed or evidence.fault(arm, knob.workload)):
+            return arm
+    return ""
+
+
+def damaged_values(knob: Knob, evidence: Evidence, arms: list[str]) -> dict[str, Reason]:
+    """By arm, of those given."""
+    reference, found = reference_of(knob, evidence), {}
+    # Without log-probabilities the reference is not launched, and the value with the fewest flaws stands in.
+    partner = reference
+    if not evidence.writings(reference, "", knob.workload).kept(reference):
+        partner = min(arms, key=lambda arm: len(evidence.writings(arm, "", knob.workload).flawed(arm)), default="")
+    for arm in arms:
+        writings = evidence.writings(arm, "" if arm == partner else partner, knob.workload)
+        excess = writings.distance(knob.reply_loss)
+        # A value that is only likely to be over the limit is out too: none is crowned on a doubt.
+        reason: Reason | None = writings.too_distant(excess) if excess.mean > excess.limit else None
+        reason = writings.wrong_alone(may_be_excused=bool(to_score(knob, evidence, [arm]))) or reason
+        reason = reason or writings.unlike_the_other(knob.reply_loss) or _worse_answers(knob, evidence, arm, reference)
+        if reason:
+            found[arm] = reason
+    return found
+
+
+def to_score(knob: Knob, evidence: Evidence, arms: list[str]) -> Open | None:
+    """The block that the reference still needs, to score these arms or to answer the task."""
+    reference, unscored = reference_of(knob, evidence), []
+    for arm in arms:
+        writings = evidence.writings(arm, reference, knob.workload)
+        can_be_scored = any(scoring.replies for scoring in writings.scorings(arm, arm))
+        if reference and arm != reference and can_be_scored and not writings.scorings(reference, arm):
+            unscored.append(arm)
+    scorings = [(reference, arm) for arm in unscored]
+    if not evidence.made(reference) and (unscored or (knob.task and any(map(evidence.worked, arms)))):
+        return Open([reference], scorings=scorings)
+    # The replies of an earlier session are gone, so their writers come again.
+    return Open([*unscored, reference], scorings=scorings) if unscored else None
+
+
+def _worse_answers(knob: Knob, evidence: Evidence, arm: str, reference: str) -> Reason | None:
+    if not knob.task or arm == reference:
+        return None
+    with suppress(InvalidError):  # the claim on the leader's answers reports it
+        finding = answers_as_well(arm, reference, knob.task).judge(evidence, PAIRED)
+        if isinstance(finding, Finding) and finding.verdict is Verdict.FAIL:
+            return Other(f"It answers {knob.task} worse than {reference}.")
+    return None

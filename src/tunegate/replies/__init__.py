@@ -1,0 +1,1 @@
+"""Checks what a timed load wrote, after the clock has stopped."""

@@ -1,0 +1,79 @@
+"""What a verdict rests on, what it leaves out, and what looks bad beside it."""
+
+from collections.abc import Sequence
+
+from tunegate.claims.elsewhere import far_worse
+from tunegate.claims.evidence import Evidence
+from tunegate.model import roles
+from tunegate.model.findings import JudgedClaim
+from tunegate.model.workloads import Workload
+from tunegate.report.launches import counted
+from tunegate.store.runs import Run
+
+
+def scope(run: Run) -> list[str]:
+    lines, claims = [], run.record().claims
+    for folder in run.cases():
+        evidence = Evidence.stored_in(folder)
+        own = [claim for claim in claims if claim.case == evidence.case.name]
+        for line in (*_loads(evidence, own), *_unchecked(evidence, own), *_far_worse(evidence, own)):
+            lines.append(f"{evidence.case.name}: {line}")
+    return lines
+
+
+def _loads(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
+    shapes = [f"{name} ({_shape(evidence.case.identity.workloads[name])})" for name in _judged(evidence, claims)]
+    lines = [f"Loads: {'; '.join(shapes)}."] if shapes else []
+    reference = roles.reference(list(evidence.case.identity.arms))
+    for name in evidence.case.identity.workloads:
+        if shapes and name not in _judged(evidence, claims) and evidence.refuses(reference, name):
+            lines.append(f"Not checked: the load {name}, which {reference} cannot serve.")
+    return lines
+
+
+def _judged(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
+    """The workloads that a claim is about."""
+    names = {claim.workload for claim in claims}
+    if any(claim.kind in ("sweep", "bisect", "elsewhere") for claim in claims):
+        names.update(name for launch in evidence.history for name in launch.measurements if launch.valid_metrics(name))
+    return [name for name in evidence.case.identity.workloads if name in names]
+
+
+def _shape(workload: Workload) -> str:
+    parts = [counted(workload.num_prompts, "request", "requests")] if workload.num_prompts else []
+    if workload.trace or workload.prompts_file:
+        parts.append("from a trace" if workload.trace else "from a file")
+    else:
+        parts.append(f"{workload.prefix_len + (workload.input_len or 0)} tokens in and {workload.output_len} out")
+    if workload.has_turns:
+        parts.append(f"{workload.turns} turns")
+    if workload.max_concurrency:
+        parts.append(f"{workload.max_concurrency} at once")
+    if temperature := workload.extra_body.get("temperature"):
+        parts.append(f"temperature {temperature}")
+    return ", ".join(parts)
+
+
+def _unchecked(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
+    workloads: dict[str, list[str]] = {}  # by why
+    for workload in _judged(evidence, claims):
+        attempts: dict[tuple[str, str], list[str]] = {}  # by scorer and writer
+        for launch in evidence.history:
+            for scoring in launch.scorings:
+                if scoring.workload == workload:
+                    attempts.setdefault((launch.arm, scoring.writer), []).append(scoring.why_not)
+        for why in [reasons[0] for reasons in attempts.values() if all(reasons)][:1]:
+            workloads.setdefault(why, []).append(workload)
+    return [
+        f"Not checked: whether the tokens written on {', '.join(names)} were right, since {why}. "
+        "Only blanks, loops, tool calls and JSON were."
+        for why, names in workloads.items()
+    ]
+
+
+def _far_worse(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
+    pairs = dict.fromkeys((c.arm, c.against) for c in claims if c.kind in ("comparison", "baseline", "replies"))
+    for claim in claims:
+        if claim.kind == "elsewhere":
+            pairs.pop((claim.arm, claim.against), None)
+    return [f"Far worse, and not claimed: {reason}" for pair in pairs for reason in far_worse(evidence, *pair)]
