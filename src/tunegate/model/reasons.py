@@ -132,7 +132,7 @@ class Degenerate(WrongReplies, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         ours, theirs = (f"{flawed} of {kept}" for flawed, kept in (self.counts, self.other_counts))
-        return f"On {self.workload}, {ours} sampled replies of {self.arm} {self.flaw}, and {theirs} of {self.other}."
+        return f"On {self.workload}, {ours} checked replies of {self.arm} {self.flaw}, and {theirs} of {self.other}."
 
 
 class _OverALimit(WrongReplies, frozen=True, kw_only=True):

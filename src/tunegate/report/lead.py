@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Ruling, RunRecord
-from tunegate.model.reasons import WrongReplies
+from tunegate.model.reasons import FarWorse, WrongReplies
 from tunegate.report import advice
 from tunegate.report.claims import figures, notes, sentence
 from tunegate.report.scope import scope
@@ -65,6 +65,8 @@ def _lead(runs: Sequence[Run], commit: str) -> Lead:
 def _weight(claim: JudgedClaim) -> tuple[bool, bool, bool, float]:
     """Wrong replies come first. A setting that is not in effect explains a loss, and a large loss matters more."""
     ratio = claim.ratio or 1
+    if isinstance(claim.reason, FarWorse):
+        ratio = claim.reason.value / claim.reason.other_value
     is_about_settings = claim.kind in ("log", "setting", "launch")
     return claim.kind == "replies", isinstance(claim.reason, WrongReplies), is_about_settings, max(ratio, 1 / ratio)
 

@@ -71,7 +71,7 @@ def sized(arms: Sequence[Arm], hardware: Hardware) -> Sizing:
 
 def _on_a_cpu(long: int) -> dict[str, Fields]:
     return {
-        "batch": {"input_len": 16, "output_len": 8, "num_prompts": 8, "max_concurrency": 4, "warmup": 1},
+        "batch": {"input_len": 16, "output_len": 8, "num_prompts": 9, "max_concurrency": 3, "warmup": 1},
         "long": {"input_len": long, "output_len": 8, "num_prompts": 1, "warmup": 0},
         "chat": {"input_len": 64, "output_len": 4, "num_prompts": 3, "turns": 3, "warmup": 0},
         "sampled": {"input_len": 8, "output_len": 12, "num_prompts": 2, "max_concurrency": 1, "warmup": 0},
@@ -96,7 +96,7 @@ def _on_gpus(hardware: Hardware, model: _Model | None, context: int, long: int) 
         "sampled": {"input_len": 256, "output_len": 128},
     }
     for fields in workloads.values():
-        streams = _power_of_two(min(128, max(4, pool / min(context, _tokens_held(fields)))))
+        streams = _not_a_power_of_two(min(128, max(4, pool / min(context, _tokens_held(fields)))))
         fields |= {"num_prompts": 4 * streams, "max_concurrency": streams}
     return workloads, reason
 
@@ -125,8 +125,9 @@ def _numbers(arm: Arm, names: Sequence[str]) -> list[int]:
     return [int(text) for name in names if (text := str(given.get(name))).isdecimal() and int(text) > 1]
 
 
-def _power_of_two(at_most: float) -> int:
-    return 1 << (int(at_most).bit_length() - 1)
+def _not_a_power_of_two(at_most: float) -> int:
+    """Engines pad such a batch to the size of a captured graph, and that is one more path that can break."""
+    return (1 << (int(at_most).bit_length() - 1)) - 1
 
 
 def _context(arm: Arm, config: Mapping[str, Any]) -> int:
