@@ -96,6 +96,10 @@ class ClaimPlanner(Planner):
         order = _fairest_order([arm for arm in self.case.arms if arm in wanted], evidence)
         # Every arm starts once before any is repeated.
         order.sort(key=started.__contains__)
+        if wanted & attached:
+            # This block is the only one, so an arm that scores another's replies must come after it.
+            scorers = {scorer for claim in open_claims for scorer, _ in claim.scorings}
+            order.sort(key=scorers.__contains__)
         return alternating(order, range(min(blocks, room.slots)))
 
 

@@ -28,10 +28,10 @@ def result_of(judged: JudgedClaim) -> Result:
 
 
 def as_json(claim: JudgedClaim) -> dict[str, Any]:
-    """Keys that do not apply are left out."""
+    """Keys that do not apply are left out, except `metric`."""
     stored = msgspec.to_builtins(claim)
     finding = stored["finding"]
-    keys = stored | finding.get("step", {}) | finding | {"statement": claim.statement}
+    keys = {"metric": ""} | stored | finding.get("step", {}) | finding | {"statement": claim.statement}
     if claim.reason:
         keys["reason"] = msgspec.to_builtins(claim.reason)
     if words := notes(claim):

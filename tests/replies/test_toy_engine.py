@@ -1,0 +1,131 @@
+"""Wrong replies, from the timed load to the report, on a toy model with known faults."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from tests.support import fakes, toy
+from tunegate import Cost, Workload
+from tunegate.experiment.arms import Experiment
+from tunegate.model.reasons import Degenerate, OtherProbabilities, UnlikeItself, UnlikelyTokens
+from tunegate.report.claims import explain
+
+LONG = Workload(input_len=120, output_len=8, num_prompts=1, warmup=0)
+CHAT = Workload(input_len=48, output_len=12, num_prompts=3, turns=3, warmup=0)
+SAMPLED = replace(toy.BATCH, extra_body={"temperature": 1})
+PENALISED = replace(toy.BATCH, extra_body={"presence_penalty": 0.1})
+TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
+SMALL = ["--input-len=16", "--output-len=16", "--num-prompts=4", "--warmup=0", "--rig=turns"]
+
+
+@pytest.fixture
+def tuned(real_loop):
+    return lambda *args, **fields: Experiment(real_loop(toy.case(*args, **fields), "turns")).tuned["load"]
+
+
+@pytest.mark.parametrize("load", [toy.BATCH, CHAT, SAMPLED, PENALISED], ids=["batch", "chat", "sampled", "penalised"])
+def test_other_kernels_write_alike(tuned, load):
+    claim = tuned("--numerics 1", load).writes_like()
+    assert claim.verdict == "pass"
+    assert 0 < claim.tuned < 0.006
+
+
+@pytest.mark.parametrize(
+    ("fault", "load", "reason"),
+    [
+        ("bad-long", LONG, Degenerate),
+        ("lax-draft", toy.BATCH, UnlikelyTokens),
+        ("stale-prefix", CHAT, (OtherProbabilities, UnlikelyTokens)),
+    ],
+)
+def test_damage_that_an_arm_does_not_see_itself_fails(tuned, fault, load, reason):
+    claim = tuned(f"--fault {fault}", load).writes_like()
+    assert claim.verdict == "fail"
+    assert isinstance(claim.reason, reason)
+
+
+def test_a_speed_fails_if_the_replies_under_load_are_not_those_written_alone(tuned):
+    claim = tuned("--fault bad-batch").does_not_regress(tolerance=0.9)
+    assert claim.verdict == "fail"
+    assert isinstance(claim.reason, UnlikeItself)
+    shown = explain(claim)
+    assert "Prompt: ' w" in shown
+    assert "At token 2 of the reply" in shown
+    assert "tuned: ' w1 w1 w1" in shown
+    assert "tuned alone: ' w" in shown
+
+
+def test_a_fault_that_both_arms_have_is_no_pass(tuned):
+    assert tuned("--fault bad-batch --numerics 1", control="--fault bad-batch").does_not_regress().verdict == "fail"
+
+
+def test_a_broken_control_is_no_yardstick(tuned):
+    subject = tuned("", control="--fault bad-batch")
+    assert subject.does_not_regress(tolerance=0.9).verdict == "invalid"
+    assert subject.writes_like().verdict == "invalid"
+
+
+def test_an_engine_that_loops_is_not_faster(tuned):
+    claim = tuned("--fault loops").gains(at_least=0)
+    assert claim.verdict == "fail"
+    assert "6 of 6 checked replies of tuned repeat themselves" in explain(claim)
+
+
+def test_a_declared_loss_passes(tuned):
+    cost = Cost("load", "reply_distance", 0.3, "a smaller cache")
+    claim = tuned("--fault stale-prefix", CHAT, costs=[cost]).writes_like()
+    assert claim.verdict == "pass"
+    assert claim.tuned > 0.006
+
+
+def test_without_log_probabilities_the_verdict_says_what_was_not_checked(cli):
+    arms = [f"--control-install={fakes.ENGINE}", f"--tuned-install={fakes.ENGINE}", f"--model={fakes.ENGINE}"]
+    result = cli("ab", *arms, "--control=--step-ms 20", *SMALL, "--launches=2", "--json").json()
+    assert [claim["verdict"] for claim in result["claims"] if claim["kind"] == "replies"] == ["pass"]
+    loads, unchecked = result["scope"]
+    assert loads == "ab: Loads: load (4 requests, 16 tokens in and 16 out)."
+    assert "Not checked: whether the tokens written on load were right, since control gives no log-prob" in unchecked
+
+
+def test_own_prompts_stay_out_of_markdown_unless_asked_for(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", "hush-hush-hush")
+    request = {"messages": [{"role": "user", "content": "<b>Ann</b> hush-hush-hush"}], "max_tokens": 8, "tools": [TOOL]}
+    (tmp_path / "own.jsonl").write_text(json.dumps(request))
+    options = ["--tuned=--fault no-tool-parser", "--prompts=own.jsonl", "--launches=2", "--rig=turns", "--json"]
+    result = cli("ab", f"--command={toy.COMMAND}", *options)
+    assert result.status == 1
+    run = result.json()["run"]
+    markdown = cli("report", run).out
+    assert "1 of 1 checked replies of tuned call no tool" in markdown
+    assert "Ann" not in markdown
+    assert "<b>Ann</b>" in cli("report", run, "--with-replies").out
+    assert "&lt;b&gt;Ann" in cli("report", run, "--format=html").out
+    assert not [path for path in (tmp_path / run).rglob("*.json") if "hush" in path.read_text()]
+
+
+def test_a_default_ab_reaches_a_fault_of_long_prompts(cli):
+    result = cli("ab", f"--command={toy.COMMAND}", "--tuned=--fault bad-long", "--launches=2", "--rig=turns")
+    assert result.status == 1
+    assert "Failed: ab: tuned[long] writes like control" in result.out
+    assert "Loads: batch (9 requests, 16 tokens in and 8 out, 3 at once); long (1 request, 544 tokens" in result.out
+
+
+def test_a_sweep_does_not_crown_a_value_that_damages_replies(cli):
+    result = cli("sweep", f"--command={toy.COMMAND}", "--vary=--fault=loops,lax-draft,none", *SMALL, "--json").json()
+    assert result["winner"] == "none"
+    assert [note.partition(".")[0] for note in result["notes"][:2]] == ["loops is out", "lax-draft is out"]
+
+
+@pytest.mark.parametrize(("fault", "options"), [("lax-draft", ["--replies"]), ("loops", [])])
+def test_bisect_finds_where_the_replies_went_wrong(cli, tmp_path, fault, options):
+    program, _, arguments = toy.COMMAND.partition(" ")
+    for number in range(1, 5):
+        build = tmp_path / f"b{number}"
+        build.write_text(f'#!/bin/sh\nexec {program} "$@" --fault={fault if number > 2 else "none"}\n')
+        build.chmod(0o755)
+    (tmp_path / "builds.txt").write_text("./b1\n./b2\n./b3\n./b4\n")
+    search = ["--builds=builds.txt", f"--command=serve {arguments}", "--tolerance=0.5", *options, *SMALL, "--json"]
+    answer = cli("bisect", *search).json()
+    assert answer["verdict"] == "fail"
+    assert answer["first_bad"] == "./b3"
