@@ -63,7 +63,8 @@ def scripted(cli, monkeypatch):
             "tunegate.experiment.session.EngineRig",
             lambda case, context, *_, **__: SimulatedRig(case, context.run.case(case.name).path, {}, **world),
         )
-        return cli(*args, f"--model={fakes.ENGINE}")
+        # An option of traffic, so that there is one workload and not the standard set.
+        return cli(args[0], '--extra-body={"scripted": true}', *args[1:], f"--model={fakes.ENGINE}")
 
     return run
 

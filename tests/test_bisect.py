@@ -28,7 +28,7 @@ def bisect(cli, tmp_path, monkeypatch):
             "tunegate.experiment.session.EngineRig",
             lambda case, context, *_, **__: SimulatedRig(case, context.run.case(case.name).path, figures, **world),
         )
-        result = cli("bisect", "--builds=builds.txt", f"--model={fakes.ENGINE}", *options, "--json")
+        result = cli("bisect", "--builds=builds.txt", f"--model={fakes.ENGINE}", "--output-len=16", *options, "--json")
         return result.json() | {"status": result.status}
 
     return run

@@ -240,12 +240,17 @@ def test_a_smoke_run_and_a_run_that_was_judged_again_stay_what_they_were():
         ),
         (
             "tunegate ab --json --tuned '-np 2' --budget=5 --rig turns --launches 3",
-            RunSpec(program="ab", words=["--tuned", "-np 2", "--launches", "3"], budget=300, rig="turns"),
+            RunSpec(
+                program="ab",
+                words=["--tuned", "-np 2", "--launches", "3", "--input-len", "128"],
+                budget=300,
+                rig="turns",
+            ),
         ),
         ("pytest --tunegate-budget=<redacted> --tunegate-slots=0 --tunegate-launches", RunSpec()),
         (
-            "tunegate ab --args '--api-key <redacted>",
-            RunSpec(program="ab", words=["--args", "'--api-key", "<redacted>"]),
+            "tunegate sweep --args '--api-key <redacted>",
+            RunSpec(program="sweep", words=["--args", "'--api-key", "<redacted>"]),
         ),
         ("", RunSpec()),
     ],

@@ -29,11 +29,11 @@ BODIES = [
 # Words that were once searched for in a sentence, and others that need quotes.
 FOLDERS = ["run", "budget-run", "my run", "--tunegate-smoke", "it's"]
 COMMANDS = [
-    ["ab", "--tuned", "-np 2"],
-    ["ab", "--same"],
-    ["ab", "--tuned=-np 2", "--gains=100%", "--launches=2"],
+    ["ab", "--tuned", "-np 2", "--input-len=8"],
+    ["ab", "--same", "--input-len=8"],
+    ["ab", "--tuned=-np 2", "--gains=100%", "--launches=2", "--input-len=8"],
     ["sweep", "--vary=-np=1,2"],
-    ["bisect", "--builds=builds.txt", "--launches=3"],
+    ["bisect", "--builds=builds.txt", "--launches=3", "--input-len=8"],
 ]
 METRICS = {"output_throughput": 100, "median_ttft_ms": 100, "median_tpot_ms": 10}
 

@@ -9,9 +9,9 @@ from tests.support.simulation import SimulatedRig
 from tunegate.store.runs import Run
 
 COMMANDS = {
-    "ab": ["ab", "--tuned", "-np 2", "--env", "A=1", "--env", "B=2", "--tolerance", "3%"],
+    "ab": ["ab", "--tuned", "-np 2", "--env", "A=1", "--env", "B=2", "--tolerance", "3%", "--input-len=8"],
     "sweep": ["sweep", "--vary=-np=1,2", "--vary=-ub=8,16", "--duration=1m", "--max-concurrency=2"],
-    "bisect": ["bisect", "--builds=builds.txt"],
+    "bisect": ["bisect", "--builds=builds.txt", "--input-len=8"],
 }
 every_command = pytest.mark.parametrize("name", COMMANDS)
 

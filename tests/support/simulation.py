@@ -65,6 +65,7 @@ class SimulatedRig:
     def run(self, block, progress, cancelled):
         for position, start in enumerate(block.starts):
             arm, index = start.arm, start.index
+            assert index < 200, "a claim stays open for ever"
             log = self.logs.get(arm, "")
             (self.folder / f"{arm}-{index}.log").write_text(log(index) if callable(log) else log)
             crashed = (arm, index) in self.crashes

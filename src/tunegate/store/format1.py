@@ -36,6 +36,7 @@ Json = dict[str, Any]
 _TRACE = "format1"
 _KEPT_CASE = "first.case.json"
 _SWITCHES = ("json", "for-baseline", "strict", "smoke")
+_NAME_A_LOAD = ("--input-len", "--output-len", "--num-prompts", "--prompts", "--trace", "--case", "--task")
 _OF_A_COMMAND = ("json", "resume", "rig", "budget")
 _OF_PYTEST = (*_SWITCHES, *_OF_A_COMMAND, "baselines", "launches", "slots", "run", "rejudge")
 # The fields of an arm that its digest covered, with their defaults.
@@ -108,6 +109,9 @@ def _spec(command: str) -> Json:
     if words[:1] == ["tunegate"]:
         options, others = _taken_out(words[2:], "--", _OF_A_COMMAND)
         spec: Json = {"program": words[1]}
+        # Without these, the two commands now send the standard workloads, and no longer this one.
+        if words[1] in ("ab", "bisect") and not any(word.startswith(_NAME_A_LOAD) for word in others):
+            others += ["--input-len", "128"]
     else:
         options, others = _taken_out(words[1:], "--tunegate-", _OF_PYTEST)
         spec = _selection(others)
