@@ -34,7 +34,7 @@ def arms(**tuned):
 @pytest.mark.parametrize("claim", [[], ["--gains=0.1"]])
 def test_unlike_work_is_invalid(scripted, work, words, claim):
     found = scripted(arms(speed=367.5, **work), *AB, *claim).json()
-    assert {claim["verdict"] for claim in found["claims"]} == {"invalid"}
+    assert {claim["verdict"] for claim in found["claims"] if claim["kind"] == "comparison"} == {"invalid"}
     assert words in found["claims"][0]["notes"][0]
 
 

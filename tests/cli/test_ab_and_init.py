@@ -64,8 +64,8 @@ def test_init_sizes_its_workloads_to_the_model_and_the_hardware(cli, tmp_path):
 
     large, small = case("a", "--hardware=h100", "--gpus=2", "--workflows"), case("b", "--hardware=l4")
     assert large.arms["tuned"].args == ("--tensor-parallel-size", "2", "-x", '"')
-    assert [each.workloads["prefill"].num_prompts for each in (large, small, case("c"))] == [512, 16, 1]
-    assert case("d", "--hardware=h100", "--args=--max-model-len 1024").workloads["prefill"].input_len < 1000
+    assert [each.workloads["long"].num_prompts for each in (large, small, case("c"))] == [252, 12, 1]
+    assert case("d", "--hardware=h100", "--args=--max-model-len 1024").workloads["long"].input_len < 1000
     assert list(config.load(tmp_path / "a/ci/gate.toml").tiers["base"].runners) == ["h100"]
 
 

@@ -54,9 +54,8 @@ def test_each_secret_has_its_own_variable_and_no_other_variable_is_read(cli, mon
 def test_a_suite_for_a_checkout_claims_parity(cli, options):
     cli("init", "--checkout", *options, *(["--model=tiny"] if options else []))
     suite = runpy.run_path("perf_tests/test_tunegate_checkout.py")
-    case = suite["CASE"]
-    assert [task.name for task in case.tasks] == ["drift"]
-    assert "test_parity" in suite
+    assert list(suite["CASE"].workloads) == ["batch", "long", "chat", "sampled"]
+    assert {"test_the_replies_are_right", "test_nothing_else_is_far_worse"} <= suite.keys()
 
 
 @pytest.mark.parametrize(("given", "name", "gpus"), [("H100", "h100", 1), ("RTX4090", "rtx4090", 1), ("CPU", "cpu", 0)])

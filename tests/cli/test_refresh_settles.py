@@ -59,7 +59,7 @@ def run(*words):
 
 
 def blocks():
-    return len(baselines.load(STORED).ratios("tuned", "control", "prefill", "output_throughput"))
+    return len(baselines.load(STORED).ratios("tuned", "control", "long", "output_throughput"))
 
 
 def test_a_refresh_goes_on_with_a_short_run_until_a_strict_one_passes(cli, advice):
@@ -76,7 +76,7 @@ def test_a_refresh_goes_on_with_a_short_run_until_a_strict_one_passes(cli, advic
 def test_a_refresh_runs_the_tests_that_were_left_out_and_collects_no_others(cli, advice):
     Path("test_unrelated.py").write_text("import a_missing_package\n")
     measure, refresh = advice
-    run(*measure, "-k", "latency and decode")
+    run(*measure, "-k", "latency and batch")
     assert cli(*refresh[1:]).status == 0
     assert run(*measure, "--tunegate-strict").returncode == 0
 
@@ -109,9 +109,9 @@ def test_a_missing_baseline_hides_none_of_a_tests_later_claims(cli, advice):
     suite = Path("perf_tests/test_tunegate_defaults.py")
     suite.write_text(
         suite.read_text().partition("@pytest")[0] + "def test_all(case):\n"
-        "    assert case.tuned['prefill'].holds_baseline(tolerance=0.5, ratio_tolerance=0.5)\n"
-        "    assert case.tuned['prefill'].holds_gap(to='control')\n"
-        "    assert case.tuned['prefill'].gains(at_least=0.5)\n"
+        "    assert case.tuned['long'].holds_baseline(tolerance=0.5, ratio_tolerance=0.5)\n"
+        "    assert case.tuned['long'].holds_gap(to='control')\n"
+        "    assert case.tuned['long'].gains(at_least=0.5)\n"
     )
     assert "Verdict: fail" in run(*advice[0]).stdout
     assert cli(*advice[1][1:], "--reason=any").status == 0

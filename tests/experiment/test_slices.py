@@ -183,4 +183,4 @@ def test_a_pause_spoils_no_figure_silently(ab, tmp_path, rig, whole_machine):
     assert "was paused, and does not count: " in process.communicate()[0]
     (run,) = Run.all_in(tmp_path / "runs")
     assert run.case("ab").launches()[0].setback == "pause"
-    assert [claim.launches for claim in run.record().claims] == [2, 2, 2]
+    assert [claim.launches for claim in run.record().claims if claim.kind == "comparison"] == [2, 2, 2]

@@ -16,7 +16,7 @@ CHAT = Workload(input_len=48, output_len=12, num_prompts=3, turns=3, warmup=0)
 SAMPLED = replace(toy.BATCH, extra_body={"temperature": 1})
 PENALISED = replace(toy.BATCH, extra_body={"presence_penalty": 0.1})
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
-SMALL = ["--input-len=16", "--output-len=16", "--num-prompts=4", "--warmup=0", "--rig=turns"]
+SMALL = ["--input-len=16", "--output-len=40", "--num-prompts=4", "--warmup=0", "--rig=turns"]
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_other_kernels_write_alike(tuned, load):
     ],
 )
 def test_damage_that_an_arm_does_not_see_itself_fails(tuned, fault, load, reason):
-    claim = tuned(f"--fault {fault}", load).writes_like()
+    claim = tuned(f"--fault {fault}", load, max_launches=4).writes_like()
     assert claim.verdict == "fail"
     assert isinstance(claim.reason, reason)
 
@@ -69,7 +69,7 @@ def test_a_broken_control_is_no_yardstick(tuned):
 def test_an_engine_that_loops_is_not_faster(tuned):
     claim = tuned("--fault loops").gains(at_least=0)
     assert claim.verdict == "fail"
-    assert "6 of 6 checked replies of tuned repeat themselves" in explain(claim)
+    assert "tuned: ' w1 w1 w1" in explain(claim)
 
 
 def test_a_declared_loss_passes(tuned):
@@ -81,10 +81,10 @@ def test_a_declared_loss_passes(tuned):
 
 def test_without_log_probabilities_the_verdict_says_what_was_not_checked(cli):
     arms = [f"--control-install={fakes.ENGINE}", f"--tuned-install={fakes.ENGINE}", f"--model={fakes.ENGINE}"]
-    result = cli("ab", *arms, "--control=--step-ms 20", *SMALL, "--launches=2", "--json").json()
+    result = cli("ab", *arms, "--control=--step-ms 5", *SMALL, "--launches=2", "--json").json()
     assert [claim["verdict"] for claim in result["claims"] if claim["kind"] == "replies"] == ["pass"]
     loads, unchecked = result["scope"]
-    assert loads == "ab: Loads: load (4 requests, 16 tokens in and 16 out)."
+    assert loads == "ab: Loads: load (4 requests, 16 tokens in and 40 out)."
     assert "Not checked: whether the tokens written on load were right, since control gives no log-prob" in unchecked
 
 

@@ -48,7 +48,7 @@ def test_a_failure_starts_with_its_claim_and_the_next_command(tmp_path, monkeypa
 def test_a_pass_needs_no_advice_and_an_unfinished_run_is_resumed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = run_folder(tmp_path)
-    assert lead([run]).advice() == []
+    assert lead([run]).advice() == ["fake: Loads: load (2 requests, 8 tokens in and 4 out)."]
     run.update(finished=False, spec=RunSpec(words=["-m", "cpu"], budget=300))
     assert lead([run]).next_command == f"pytest -m cpu --tunegate-resume={run.path.name}"
 

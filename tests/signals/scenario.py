@@ -98,4 +98,4 @@ def check(folder, command, phase, rig, number):
     assert (len(finished), run.record().verdict) == (nth - 1, "invalid")
     start([word.replace("{}", str(run.path)) for word in again], folder, **install).wait()
     assert (run.record().finished, case.launches()[: nth - 1]) == (True, finished)
-    assert [claim.launches for claim in run.record().claims if claim.launches < 2] == []
+    assert [claim.launches for claim in run.record().claims if claim.launches < 2 and claim.kind != "replies"] == []

@@ -31,9 +31,14 @@ def starts():
 
 
 def requests():
-    """Of each engine, in the order of their starts."""
+    """Of each engine, in the order of their starts. Those that score a reply are left out."""
     paths = [Path(os.environ["FAKE_TRACES"], f"requests-{each['pid']}") for each in starts()]
-    return [[json.loads(line) for line in path.read_text().splitlines()] for path in paths]
+    sent = [map(json.loads, path.read_text().splitlines()) for path in paths]
+    return [[request for request in launch if not _scores_a_reply(request)] for launch in sent]
+
+
+def _scores_a_reply(request):
+    return "max_tokens" not in request or ("logprobs" in request and "ignore_eos" in request)
 
 
 def survivors():

@@ -21,6 +21,12 @@ _MOST = 0.75
 
 
 @dataclass(frozen=True)
+class Suspicion:
+    reason: Damage
+    excess: Excess
+
+
+@dataclass(frozen=True)
 class Writings:
     """`arm`'s replies, beside those of `other`, which may be empty."""
 
@@ -34,21 +40,20 @@ class Writings:
         """What voids a speed. While a scoring is still to come, few replies with a flaw `may_be_excused`."""
         return self._degenerate(may_be_excused) or self.unlike_itself()
 
-    def unlike_the_other(self, loss: float) -> Damage | None:
-        """`loss` is a declared distance."""
-        floor = _GAP + _GAP_OF_A_LOSS * loss
-        if found := self._gaps_over(floor, self._by_the_other, UnlikelyTokens):
-            return found
-        excess = self.distance(loss)
-        return self.too_distant(excess) if excess.is_shown else None
+    def unlike_itself(self) -> Damage | None:
+        return _shown(self._gaps_over(_OWN_GAP, _distinct(self.scorings(self.arm, self.arm)), UnlikeItself))
+
+    def beside_the_other(self, loss: float) -> list[Suspicion]:
+        """Each figure that is over its limit, the surest first. `loss` is a declared distance."""
+        found = self._gaps_over(_GAP + _GAP_OF_A_LOSS * loss, self._by_the_other, UnlikelyTokens)
+        if (excess := self.distance(loss)).is_likely:
+            worst = max(self._by_the_other, key=lambda reply: sum(reply.distances))
+            found.append(self._suspicion(OtherProbabilities, excess, worst))
+        return sorted(found, key=lambda each: (not each.excess.is_shown, not each.excess.is_likely))
 
     def distance(self, loss: float) -> Excess:
         distances = [reply.distances for reply in self._by_the_other]
         return damage.distance_excess(distances, self._noise(is_greedy=True), _DISTANCE, loss)
-
-    def too_distant(self, excess: Excess) -> Damage:
-        worst = max(self._by_the_other, key=lambda reply: sum(reply.distances))
-        return self._reason(OtherProbabilities, excess, worst)
 
     def scorings(self, scorer: str, writer: str) -> list[Scoring]:
         """Every attempt, whether or not it gave scores."""
@@ -78,12 +83,10 @@ class Writings:
             noises.append(Noise.of([reply.gaps for reply in _distinct(scorings) if reply.is_greedy == is_greedy]))
         return max((noise for noise in noises if noise.is_known), key=lambda noise: noise.mean, default=Noise())
 
-    def unlike_itself(self) -> Damage | None:
-        return self._gaps_over(_OWN_GAP, _distinct(self.scorings(self.arm, self.arm)), UnlikeItself)
-
     def _gaps_over(
         self, floor: float, scored: list[ScoredReply], kind: type[UnlikeItself | UnlikelyTokens]
-    ) -> Damage | None:
+    ) -> list[Suspicion]:
+        found = []
         for is_greedy in (True, False):
             replies = [reply for reply in scored if reply.is_greedy == is_greedy]
             noise = self._noise(is_greedy=is_greedy)
@@ -93,14 +96,14 @@ class Writings:
                     continue
                 floor = max(floor, _OWN_GAP)
             excess = damage.gap_excess([reply.gaps for reply in replies], noise, floor)
-            if excess.is_shown:
-                return self._reason(kind, excess, max(replies, key=lambda reply: sum(reply.gaps)))
-        return None
+            if excess.mean > excess.limit:
+                found.append(self._suspicion(kind, excess, max(replies, key=lambda reply: sum(reply.gaps))))
+        return found
 
-    def _reason(
+    def _suspicion(
         self, kind: type[UnlikeItself | UnlikelyTokens | OtherProbabilities], excess: Excess, worst: ScoredReply
-    ) -> Damage:
-        return kind(
+    ) -> Suspicion:
+        reason = kind(
             arm=self.arm,
             workload=self.workload,
             other="" if kind is UnlikeItself else self.other,
@@ -109,6 +112,7 @@ class Writings:
             limit=excess.limit,
             tokens=excess.tokens,
         )
+        return Suspicion(reason, excess)
 
     def _degenerate(self, may_be_excused: bool) -> Damage | None:
         ours, theirs = ({reply.request: reply for reply in self.kept(arm)} for arm in (self.arm, self.other))
@@ -150,8 +154,12 @@ class Writings:
         # A near tie can lead a healthy arm into a loop. A scoring between the two arms shows if that was all.
         for writings in (self, Writings(self.case, self.history, self.other, self.arm, self.workload)):
             if writings._by_the_other:
-                return bool(writings._gaps_over(_OWN_GAP, writings._by_the_other, UnlikelyTokens))
+                return bool(_shown(writings._gaps_over(_OWN_GAP, writings._by_the_other, UnlikelyTokens)))
         return not may_be_excused
+
+
+def _shown(suspicions: Iterable[Suspicion]) -> Damage | None:
+    return next((each.reason for each in suspicions if each.excess.is_shown), None)
 
 
 def _distinct(scorings: Iterable[Scoring]) -> list[ScoredReply]:

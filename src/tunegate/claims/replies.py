@@ -10,7 +10,7 @@ from tunegate.model.reasons import InvalidEvidenceError
 from tunegate.stats.verdicts import Risk
 
 # Of the other arm's launches. Later ones bring few new replies.
-_MOST_SCORINGS = 4
+MOST_SCORINGS = 4
 
 
 class WritesLike(Claim, kw_only=True, frozen=True):
@@ -18,6 +18,7 @@ class WritesLike(Claim, kw_only=True, frozen=True):
 
     metric: str = REPLY_DISTANCE
     loss: float = 0
+    limit: int = MOST_SCORINGS  # blocks
     cost_note: str = ""
     must_differ_from: list[str] = []
 
@@ -45,9 +46,12 @@ class WritesLike(Claim, kw_only=True, frozen=True):
             launches=len(scorings),
             notes=[self.cost_note] if self.cost_note else [],
         )
-        if damage := writings.unlike_the_other(self.loss):
-            return replace(finding, verdict=Verdict.FAIL, reasons=[damage])
-        if excess.mean <= excess.limit:
+        if not (suspicions := writings.beside_the_other(self.loss)):
             return finding
-        finding = finding.undecided(writings.too_distant(excess))
-        return finding if len(scorings) >= _MOST_SCORINGS else Open(self.needs(), so_far=finding, scorings=to_score)
+        surest = suspicions[0]
+        if surest.excess.is_shown:
+            return replace(finding, verdict=Verdict.FAIL, reasons=[surest.reason])
+        doubt = finding.undecided(surest.reason)
+        if len(scorings) < min(MOST_SCORINGS, self.limit):
+            return Open(self.needs(), so_far=doubt, scorings=to_score)
+        return doubt if surest.excess.is_likely else finding

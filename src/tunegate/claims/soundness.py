@@ -5,6 +5,7 @@ from contextlib import suppress
 from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.replies import MOST_SCORINGS
 from tunegate.errors import InvalidError
 from tunegate.model.cases import Knob
 from tunegate.model.findings import Finding, Verdict
@@ -35,29 +36,35 @@ def damaged_values(knob: Knob, evidence: Evidence, arms: list[str]) -> dict[str,
         partner = min(arms, key=lambda arm: len(evidence.writings(arm, "", knob.workload).flawed(arm)), default="")
     for arm in arms:
         writings = evidence.writings(arm, "" if arm == partner else partner, knob.workload)
-        excess = writings.distance(knob.reply_loss)
-        # A value that is only likely to be over the limit is out too: none is crowned on a doubt.
-        reason: Reason | None = writings.too_distant(excess) if excess.mean > excess.limit else None
-        reason = writings.wrong_alone(may_be_excused=bool(to_score(knob, evidence, [arm]))) or reason
-        reason = reason or writings.unlike_the_other(knob.reply_loss) or _worse_answers(knob, evidence, arm, reference)
+        # None is crowned on a doubt, so what is only likely counts too.
+        likely = [each.reason for each in writings.beside_the_other(knob.reply_loss) if each.excess.is_likely]
+        reason: Reason | None = writings.wrong_alone(may_be_excused=bool(to_score(knob, evidence, [arm])))
+        reason = reason or next(iter(likely), None) or _worse_answers(knob, evidence, arm, reference)
         if reason:
             found[arm] = reason
     return found
 
 
-def to_score(knob: Knob, evidence: Evidence, arms: list[str]) -> Open | None:
-    """The block that the reference still needs, to score these arms or to answer the task."""
+def to_score(knob: Knob, evidence: Evidence, arms: list[str], *, has_default: bool = False) -> Open | None:
+    """The block that the reference still needs, to score these arms or to answer the task.
+
+    `has_default` says that the planner can add the default, if the case does not list it yet.
+    """
     reference, unscored = reference_of(knob, evidence), []
+    if has_default and DEFAULT not in evidence.case.identity.arms:
+        reference = DEFAULT
     for arm in arms:
         writings = evidence.writings(arm, reference, knob.workload)
         can_be_scored = any(scoring.replies for scoring in writings.scorings(arm, arm))
-        if reference and arm != reference and can_be_scored and not writings.scorings(reference, arm):
+        scorings = len(writings.scorings(reference, arm))
+        is_in_doubt = scorings < MOST_SCORINGS and writings.beside_the_other(knob.reply_loss)
+        if reference and arm != reference and can_be_scored and (is_in_doubt or not scorings):
             unscored.append(arm)
-    scorings = [(reference, arm) for arm in unscored]
+    pairs = [(reference, arm) for arm in unscored]
     if not evidence.made(reference) and (unscored or (knob.task and any(map(evidence.worked, arms)))):
-        return Open([reference], scorings=scorings)
-    # The replies of an earlier session are gone, so their writers come again.
-    return Open([*unscored, reference], scorings=scorings) if unscored else None
+        return Open([reference], scorings=pairs)
+    # A doubt needs new replies, and those of an earlier session are gone. So their writers come again.
+    return Open([*unscored, reference], scorings=pairs) if unscored else None
 
 
 def _worse_answers(knob: Knob, evidence: Evidence, arm: str, reference: str) -> Reason | None:

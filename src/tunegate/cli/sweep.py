@@ -8,7 +8,7 @@ from typer import Option
 
 from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.ranking import Race
-from tunegate.claims.soundness import DEFAULT, reference_of
+from tunegate.claims.soundness import reference_of
 from tunegate.claims.sweep import Ranks
 from tunegate.cli import launching as shared
 from tunegate.cli.running import Asked, running, with_run_options
@@ -55,9 +55,6 @@ def command(
         own = grid.varied(base, name)
         arms[name] = replace(own, args=[*base.args, *own.args], env={**base.env, **own.env})
         values[name] = " ".join(combination)
-    # A build has no default to leave it at.
-    if not any(arm.install for arm in arms.values()):
-        arms[DEFAULT] = base
     knob = Knob(" ".join(grid.names), values, "load", main_metric(workload, metric), _reply_loss(cost), task or "")
     case = Case(
         "sweep",
@@ -68,9 +65,10 @@ def command(
         knob=knob,
         max_launches=launches,
     )
-    planner = SweepPlanner(seed, launches)
+    has_default = not any(arm.install for arm in arms.values())  # a build has none
+    planner = SweepPlanner(seed, launches, base if has_default else None)
     with running(case, asked, planner, planner.launches(len(values))) as loop:
-        (ranking,) = loop.ask([Ranks(knob=knob, limit=launches)])
+        (ranking,) = loop.ask([Ranks(knob=knob, limit=launches, has_default=has_default)])
         evidence = loop.evidence()
         leader, reference = Race(knob, evidence, ranking.winner).leader, reference_of(knob, evidence)
         answers = []

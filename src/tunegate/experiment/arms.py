@@ -218,7 +218,8 @@ class Performance(_Subject[T]):
         other = self._other(other)
         cost = self._case.cost_of(self._part, REPLY_DISTANCE, self._arm, other)
         note = f"Declared cost: {cost.reason}" if cost else self._unassigned_cost(REPLY_DISTANCE)
-        return self._comparison(WritesLike, other, loss=cost.size if cost else 0, cost_note=note)
+        limit = self._case.max_launches
+        return self._comparison(WritesLike, other, loss=cost.size if cost else 0, cost_note=note, limit=limit)
 
     def is_near_best(self, metric: str | None = None, *, within: float) -> T:
         """No arm that the case's knob sweeps, or else no arm at all, is better by more than `within`."""

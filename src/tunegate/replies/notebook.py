@@ -18,18 +18,24 @@ _FULLY_SCORED_LAUNCHES = 3
 
 @dataclass
 class Notebook:
-    # By arm and workload: those of its latest launch that are to be scored.
+    # By arm and workload: the latest that were chosen to be scored.
     replies: dict[tuple[str, str], list[Exchange]] = field(default_factory=dict)
     # By arm, and then by all that came before the step. Blocks repeat their prompts, so few steps are asked twice.
     steps: defaultdict[str, dict[str, Step]] = field(default_factory=lambda: defaultdict(dict))
     _launches: defaultdict[tuple[str, str], int] = field(default_factory=lambda: defaultdict(int))
+    _chosen: set[tuple[str, str]] = field(default_factory=set)  # an arm, and the digest of a reply
 
     def note(self, arm: str, workload: str, kept: Sequence[Exchange]) -> None:
+        """Chooses the replies to score. Those that the arm has not written before come first."""
         self._launches[arm, workload] += 1
-        chosen, count = _spread_over(kept), self._launches[arm, workload]
+        new = [exchange for exchange in kept if (arm, digest_of(exchange)) not in self._chosen]
+        chosen, count = _spread_over(new), self._launches[arm, workload]
         if chosen and count > _FULLY_SCORED_LAUNCHES:
             chosen = [chosen[count % len(chosen)]]
-        self.replies[arm, workload] = chosen
+        self._chosen.update((arm, digest_of(exchange)) for exchange in chosen)
+        # The others cost nothing again, and another arm may not have scored them yet.
+        old = [each for each in self.replies.get((arm, workload), ()) if digest_of(each) not in map(digest_of, chosen)]
+        self.replies[arm, workload] = [*chosen, *old][:_SCORED]
 
 
 def _spread_over(kept: Sequence[Exchange]) -> list[Exchange]:

@@ -167,7 +167,10 @@ class Scorer:
         if self._is_cold:
             self.flush()
             body, self._is_cold = {**self.cold_fields, **body}, False
-        response = self.client.post(route, json=body, timeout=_REPLY_SECONDS)
+        try:
+            response = self.client.post(route, json=body, timeout=_REPLY_SECONDS)
+        except (httpx.NetworkError, httpx.ProtocolError) as error:
+            raise RefusedError(f"it dropped the request: {error}") from error
         if not response.is_success:
             raise RefusedError(f"HTTP {response.status_code}: {server_words(response.content)}")
         steps, shown = read_steps(response.content)

@@ -5,12 +5,15 @@ from contextlib import suppress
 
 import httpx
 
+from tunegate.errors import InvalidError
 from tunegate.load.job import Exchange
-from tunegate.load.natural import NoTokeniserError, chat_tokens_of, tokens_of
+from tunegate.load.natural import chat_tokens_of, tokens_of
 from tunegate.model.replies import hit_the_limit
 
 # Text goes behind one of these, or a tokenizer would treat it as the start of a sentence.
 _ANCHORS = ("0", "\n")
+# No server need have these routes. Without them, less of a reply is scored.
+_REFUSALS = (InvalidError, httpx.HTTPError)
 
 
 class Vocabulary:
@@ -24,7 +27,7 @@ class Vocabulary:
     def prompt_ids(self, exchange: Exchange, prompt: object) -> list[int]:
         """Empty if they cannot be had."""
         ids = []
-        with suppress(NoTokeniserError):
+        with suppress(*_REFUSALS):
             if isinstance(prompt, str):
                 ids = tokens_of(self._client, self._model, prompt, special=True)
             elif exchange.is_chat:
@@ -41,7 +44,7 @@ class Vocabulary:
         counts = {count} if hit_the_limit(exchange.timing.finish_reason) else {count, count - 1}
         # A model may spell a word in other tokens than its tokenizer would, and only the pieces show that.
         ways = [pieces] if len(pieces) in counts else [["".join(pieces)], pieces]
-        with suppress(NoTokeniserError):
+        with suppress(*_REFUSALS):
             for texts in ways:
                 ids = [token for text in texts for token in self._ids_of(text)]
                 if len(ids) in counts:
@@ -60,8 +63,8 @@ class Vocabulary:
     def text_of(self, ids: Sequence[int]) -> str | None:
         """None if the server does not tell."""
         body = {"model": self._model, "tokens": ids, "skip_special_tokens": False}
-        response = self._client.post("/detokenize", json=body)
-        with suppress(ValueError):
+        with suppress(ValueError, *_REFUSALS):
+            response = self._client.post("/detokenize", json=body)
             match response.is_success and response.json():
                 case {"prompt": str(text)} | {"content": str(text)} | {"text": str(text)}:
                     return text

@@ -16,7 +16,7 @@ _USUAL_GAP = 0.25
 # A mixture of experts is reported at 0.18 when healthy. A reference with more than this is damaged, and no yardstick.
 _MOST_NOISE = 0.25
 _NOISE_FACTOR = 2
-_GAP_ERRORS, _DISTANCE_ERRORS = 3.5, 2
+_GAP_ERRORS, _DOUBTFUL_GAP_ERRORS, _DISTANCE_ERRORS = 3.5, 2.5, 2
 _LARGEST_DISTANCE_IN_LIMITS = 10
 
 
@@ -47,6 +47,7 @@ class Excess:
     limit: float
     tokens: int
     is_shown: bool  # to be over the limit
+    is_likely: bool = False  # enough to withhold a pass, once no more replies can be had
 
 
 def gap_excess(replies: Replies, noise: Noise, floor: float) -> Excess:
@@ -55,7 +56,8 @@ def gap_excess(replies: Replies, noise: Noise, floor: float) -> Excess:
         return Excess(0, limit, 0, is_shown=False)
     # Few tokens have a gap, so the error is that of an arm which is just at the limit, and not the sample's own.
     error = math.sqrt(limit * noise.size / len(gaps) + _NOISE_FACTOR**2 * noise.variance)
-    return Excess(fmean(gaps), limit, len(gaps), fmean(gaps) > limit + _GAP_ERRORS * error)
+    errors = (fmean(gaps) - limit) / error
+    return Excess(fmean(gaps), limit, len(gaps), errors > _GAP_ERRORS, errors > _DOUBTFUL_GAP_ERRORS)
 
 
 def distance_excess(replies: Replies, noise: Noise, floor: float, loss: float = 0) -> Excess:
@@ -69,7 +71,8 @@ def distance_excess(replies: Replies, noise: Noise, floor: float, loss: float = 
     means = [fmean(min(distance, largest) for distance in reply) for reply in replies if reply]
     if len(means) > 2:
         error = max(error, stdev(means) / math.sqrt(len(means)))
-    return Excess(fmean(distances), limit, len(distances), fmean(distances) > limit + _DISTANCE_ERRORS * error)
+    mean = fmean(distances)
+    return Excess(mean, limit, len(distances), mean > limit + _DISTANCE_ERRORS * error, mean > limit)
 
 
 def _tamed(replies: Replies, largest: float) -> list[float]:

@@ -1,20 +1,22 @@
 """Races a knob's values: block after block in shuffled order, without those that are clearly behind."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from random import Random
 
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.soundness import DEFAULT
 from tunegate.experiment.planner import LIKELY_BLOCKS, Planner, Range, Room, Wave
-from tunegate.model.cases import MAX_LAUNCHES
+from tunegate.model.cases import MAX_LAUNCHES, Arm, Case
 
 
 @dataclass(frozen=True)
 class SweepPlanner(Planner):
     seed: int
     limit: int = MAX_LAUNCHES  # blocks for the race, and again for each of the two rounds that confirm its leader
+    default: Arm | None = None  # the engine with the knob left alone, which scores the values' replies
 
     def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave:
         (race,) = open_claims
@@ -22,6 +24,11 @@ class SweepPlanner(Planner):
             return [list(race.arms)]  # the scorer is last
         done = sum(count > 1 for count in Counter(launch.block for launch in evidence.history).values())
         return [self._order(race.arms, done + slot) for slot in range(min(room.slots, self.limit))]
+
+    def propose(self, case: Case, arms: Collection[str]) -> Case:
+        if self.default and DEFAULT in arms:
+            return replace(case, arms={**case.arms, DEFAULT: self.default})
+        return case
 
     def launches(self, values: int) -> Range:
         likely = min(LIKELY_BLOCKS, self.limit)
