@@ -78,7 +78,7 @@ def measure(name: str, url: str, streams: int) -> list[str]:
     line = template.format(url=url, n=streams, input=INPUT, output=OUTPUT, tokenizer=TOKENIZER)
     run = run_client(program, line, url, result)
     if not (found := run.result):
-        return [name, str(streams), "failed", *["-"] * 7]
+        return [name, str(streams), "failed", *["-"] * 8]
     throughput, ttft, tpot = read(found)
     truth = streams * OUTPUT / (TTFT_MS + (OUTPUT - 1) * TPOT_MS) * 1000
     return [
@@ -88,6 +88,7 @@ def measure(name: str, url: str, streams: int) -> list[str]:
         f"{throughput / truth:.2%}",
         f"{ttft:.1f}",
         f"{tpot:.3f}",
+        f"{found['p99_itl_ms']:.2f}" if "p99_itl_ms" in found else "-",
         f"{run.server['arrivals'][0] - run.started:.2f}",
         f"{run.user_seconds + run.kernel_seconds:.1f}",
         f"{run.peak_mb:.0f}",
@@ -103,7 +104,7 @@ def main() -> None:
     installed = [name for name in options.clients if shutil.which(CLIENTS[name][0])]
     with paced_server(ttft_ms=TTFT_MS, tpot_ms=TPOT_MS) as url:
         rows = [measure(name, url, streams) for streams in options.streams for name in installed]
-    header = "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,first request s,CPU s,peak MB,server late ms"
+    header = "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,p99 gap ms,first request s,CPU s,peak MB,server late ms"
     print(table(header.split(","), rows))
     print(f"Not installed: {', '.join(sorted({*options.clients} - {*installed})) or 'none'}")
 

@@ -1,6 +1,6 @@
 """`writes_like` on real vLLM and SGLang. After `make engines`, with TUNEGATE_INSTALL_VLLM and _SGLANG set:
 
-pytest -m cpu benchmarks/engine_replies.py --tunegate-rig=turns
+pytest -m cpu benchmarks/engine_replies.py --tunegate-rig=turns --tunegate-launches=1
 """
 
 import json

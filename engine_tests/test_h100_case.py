@@ -43,6 +43,12 @@ def test_speed_claims_get_real_verdicts(run):
     assert all("vLLM's compilation" in " ".join(claim.notes) for claim in claims(run, "gap"))
 
 
+def test_the_replies_are_scored_on_both_engines(run):
+    assert [claim.verdict for claim in claims(run, "replies")] == ["pass", "pass"]
+    launches = [each for each in run.case("gemma4_dense").launches() if each.measurements]
+    assert {each.arm for each in launches if any(s.replies for s in each.scorings)} == {each.arm for each in launches}
+
+
 def test_natural_prompts_have_exactly_the_length_that_was_asked_for(run):
     launches = [each for each in run.case("gemma4_dense").launches() if each.measurements]
     assert {each.arm for each in launches} == {"control", "tuned", "published", "vllm"}

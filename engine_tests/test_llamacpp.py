@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.fakes import ROOT
 from tunegate.store.runs import Run
 
@@ -15,6 +17,17 @@ def test_natural_prompts_have_exactly_the_length_that_was_asked_for(tmp_path, mo
     assert [launch.all_problems() for launch in launches] == [[]] * 4
     assert [each.warnings for launch in launches for each in launch.measurements.values()] == [[]] * 4
     assert {each.metrics["total_input_tokens"] for launch in launches for each in launch.measurements.values()} == {111}
+
+
+@pytest.mark.parametrize(("tuned", "verdict"), [("-fa off", "pass"), ("--rope-freq-base 10000", "fail")])
+def test_other_kernels_write_alike_and_a_wrong_rope_base_does_not(tmp_path, monkeypatch, tuned, verdict):
+    monkeypatch.setenv("TUNEGATE_RUNS", str(tmp_path))
+    load = ["--turns=2", "--input-len=16", "--output-len=12", "--num-prompts=2", "--warmup=0"]
+    options = ["--args=--threads 1", f"--tuned={tuned}", "--launches=2", "--rig=turns", *load, "--json"]
+    ab = subprocess.run([sys.executable, "-m", "tunegate", "ab", *options], cwd=tmp_path, stdout=subprocess.PIPE)
+    (claim,) = [claim for claim in json.loads(ab.stdout)["claims"] if claim["kind"] == "replies"]
+    assert claim["verdict"] == verdict
+    assert claim["tuned"] > 0
 
 
 def test_a_smoke_run_starts_each_arm_once(tmp_path):

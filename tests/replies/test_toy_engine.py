@@ -72,6 +72,39 @@ def test_an_engine_that_loops_is_not_faster(tuned):
     assert "tuned: ' w1 w1 w1" in explain(claim)
 
 
+@pytest.mark.parametrize("fault", ["padding", "some-blank"])
+def test_tokens_that_print_as_nothing_are_wrong(tuned, fault):
+    assert tuned(f"--fault {fault}", engine="odd").writes_like().verdict == "fail"
+
+
+def test_a_loop_is_not_excused_where_only_its_first_token_could_be_scored(tuned):
+    assert tuned("--fault bad-long", replace(LONG, extra_body={"priority": 1})).writes_like().verdict == "fail"
+
+
+def test_an_adapters_replies_are_scored_by_the_adapter(real_loop):
+    loop = real_loop(
+        toy.case("--numerics 1", replace(toy.BATCH, extra_body={"model": "adapter"}), engine="odd"), "turns"
+    )
+    assert Experiment(loop).tuned["load"].writes_like()
+    scorings = [scoring for launch in loop.evidence().history for scoring in launch.scorings]
+    assert {gap for scoring in scorings for reply in scoring.replies for gap in reply.gaps} == {0}
+
+
+def test_a_refusal_does_not_bring_a_private_prompt_into_markdown(cli, tmp_path):
+    (tmp_path / "own.jsonl").write_text('{"prompt": "Ann is ill", "max_tokens": 4}')
+    arms = [f"--control-install={fakes.ENGINE}", f"--tuned-install={fakes.ENGINE}", f"--model={fakes.ENGINE}"]
+    options = [
+        "--args=--fault quotes-the-request",
+        "--tuned=-np 2",
+        "--prompts=own.jsonl",
+        "--launches=2",
+        "--rig=turns",
+    ]
+    markdown = cli("report", cli("ab", *arms, *options, "--json").json()["run"]).out
+    assert "gives no log-probabilities: HTTP 400." in markdown
+    assert "Ann" not in markdown
+
+
 def test_a_declared_loss_passes(tuned):
     cost = Cost("load", "reply_distance", 0.3, "a smaller cache")
     claim = tuned("--fault stale-prefix", CHAT, costs=[cost]).writes_like()

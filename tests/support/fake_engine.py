@@ -91,6 +91,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_response(429)
             self.end_headers()
             return self.wfile.write(f"{options.api_key} is over its quota".encode())
+        if options.fault == "quotes-the-request" and "logprobs" in request:
+            self.send_response(400)
+            self.end_headers()
+            return self.wfile.write(f"cannot score {request['prompt']}".encode())
         if not request.get("stream"):
             return self.reply({"choices": [{"text": "A", "logprobs": {"top_logprobs": [{options.say: -0.1}]}}]})
         if options.fault == "dies-under-load":

@@ -8,10 +8,9 @@ COMMAND = f"{Path(__file__).with_name('subtly_faulty_engine.py')} --port {{serve
 BATCH = Workload(input_len=16, output_len=24, num_prompts=6, warmup=0)
 
 
-def arm(args=""):
-    return Arm("custom", "toy", args, command=COMMAND)
-
-
-def case(tuned, load=BATCH, control="", **fields):
-    arms = {"control": arm(control), "tuned": arm(tuned)}
+def case(tuned, load=BATCH, control="", engine="subtly_faulty", **fields):
+    command = COMMAND.replace("subtly_faulty", engine)
+    arms = {
+        name: Arm("custom", "toy", args, command=command) for name, args in (("control", control), ("tuned", tuned))
+    }
     return Case("toy", hardware=Hardware("cpu"), arms=arms, workloads={"load": load}, **{"max_launches": 2, **fields})

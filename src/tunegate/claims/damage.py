@@ -1,6 +1,6 @@
 """What a case's launches show to be wrong with an arm's replies to one workload."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ _OWN_GAP = 0.1
 _GAP_OF_A_LOSS = 3
 _CHANCE = 0.001
 _MOST = 0.75
+_NEAR_TIE = 1.5  # the largest gap that a 4-bit KV cache left was 1.2
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Writings:
         noises = []
         for scorings in (self.scorings(self.other, self.other), self._all_scorings(self.other, self.other)):
             noises.append(Noise.of([reply.gaps for reply in _distinct(scorings) if reply.is_greedy == is_greedy]))
-        return max((noise for noise in noises if noise.is_known), key=lambda noise: noise.mean, default=Noise())
+        return max((noise for noise in noises if noise.is_known), key=lambda noise: noise.mean, default=noises[0])
 
     def _gaps_over(
         self, floor: float, scored: list[ScoredReply], kind: type[UnlikeItself | UnlikelyTokens]
@@ -123,7 +124,7 @@ class Writings:
             counts, other_counts = (len(flawed), len(ours)), (len(other_flawed), len(theirs))
             is_shown = damage.chance_of_so_many(*counts, *other_counts) < _CHANCE
             if flawed and not other_flawed and not is_shown:
-                is_shown = self._few_are_enough(flaw, len(flawed) / len(ours), may_be_excused)
+                is_shown = self._few_are_enough(flawed.values(), len(ours), may_be_excused)
             if is_shown:
                 return Degenerate(
                     arm=self.arm,
@@ -143,18 +144,22 @@ class Writings:
         is_private = self.case.identity.workloads[self.workload].is_private
         return Parting(prompt=reply.prompt, written=reply.text, expected=expected, is_private=is_private)
 
-    def _few_are_enough(self, flaw: Flaw, share: float, may_be_excused: bool) -> bool:
+    def _few_are_enough(self, flawed: Collection[KeptReply], kept: int, may_be_excused: bool) -> bool:
         """For a flaw that the other arm never has, in too few replies for a test."""
+        (flaw,) = {reply.flaw for reply in flawed}
         if flaw is Flaw.BROKEN_JSON:
             return True  # a grammar is a promise
-        if share < _MOST:
+        if len(flawed) < _MOST * kept:
             return False
         if flaw is Flaw.NO_CALL:
             return True
         # A near tie can lead a healthy arm into a loop. A scoring between the two arms shows if that was all.
-        for writings in (self, Writings(self.case, self.history, self.other, self.arm, self.workload)):
-            if writings._by_the_other:
-                return bool(_shown(writings._gaps_over(_OWN_GAP, writings._by_the_other, UnlikelyTokens)))
+        digests = {reply.digest for reply in flawed}
+        scored = [reply for reply in self._by_the_other if reply.digest in digests]
+        if not self.scorings(self.other, self.arm):
+            scored = _distinct(self.scorings(self.arm, self.other))
+        if scored:
+            return 2 * sum(max(reply.gaps) > _NEAR_TIE for reply in scored) > len(scored)
         return not may_be_excused
 
 

@@ -23,6 +23,9 @@ class WritesLike(Claim, kw_only=True, frozen=True):
     must_differ_from: list[str] = []
 
     def statement(self, evidence: Evidence) -> str:
+        scorings = evidence.writings(self.arm, self.against, self.part).scorings(self.against, self.arm)
+        if scorings and not any(scoring.replies for scoring in scorings):
+            return f"has no more blanks, loops, lost tool calls or broken JSON than {self.against}"
         return f"writes like {self.against}"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:

@@ -57,7 +57,8 @@ def to_score(knob: Knob, evidence: Evidence, arms: list[str], *, has_default: bo
         writings = evidence.writings(arm, reference, knob.workload)
         can_be_scored = any(scoring.replies for scoring in writings.scorings(arm, arm))
         scorings = len(writings.scorings(reference, arm))
-        is_in_doubt = scorings < MOST_SCORINGS and writings.beside_the_other(knob.reply_loss)
+        suspicions = writings.beside_the_other(knob.reply_loss)
+        is_in_doubt = scorings < MOST_SCORINGS and suspicions and not suspicions[0].excess.is_shown
         if reference and arm != reference and can_be_scored and (is_in_doubt or not scorings):
             unscored.append(arm)
     pairs = [(reference, arm) for arm in unscored]

@@ -53,7 +53,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         so_far, launches = Race(self.knob, evidence), len(evidence.history)
-        if scoring := to_score(self.knob, evidence, so_far.working, has_default=self.has_default):
+        if scoring := to_score(self.knob, evidence, [*so_far.working, *so_far.damaged], has_default=self.has_default):
             return scoring
         if so_far.unlike_work:
             return Finding(verdict=Verdict.INVALID, launches=launches, reasons=[so_far.unlike_work])

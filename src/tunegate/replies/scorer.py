@@ -4,6 +4,7 @@ Comparing texts would not do. A healthy engine breaks near ties otherwise under 
 """
 
 import random
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,8 @@ _SAMPLED_WINDOW = 4
 _MAX_PARTINGS = 8
 _SHOWN_TOKENS = 12
 _REPLY_SECONDS = 1800
+_SPECIAL = re.compile(r"<.+>|\[/?[A-Z_]+\]")
+_UNSEEN = "\0unseen"  # no token of any vocabulary
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "seed"}
 _OF_THE_STREAM = {"stream", "stream_options", "logprobs", "top_logprobs", "max_completion_tokens"}
 # Any other field, such as a grammar or a penalty, may count on where the reply began.
@@ -36,7 +39,11 @@ _STATELESS = {*_SAMPLING, *_OF_THE_STREAM, "model", "ignore_eos", "chat_template
 
 
 class RefusedError(InvalidError):
-    """The server gave no log-probabilities."""
+    """The server gave no log-probabilities. Its own words are kept apart, since they may quote the prompt."""
+
+    def __init__(self, what: str, words: str = "") -> None:
+        super().__init__(what)
+        self.words = words
 
 
 @dataclass(frozen=True)
@@ -96,8 +103,8 @@ class Scorer:
 
     def _along(self, exchange: Exchange, prompt: list[int], reply: list[int], window: int) -> Iterator[_Mark]:
         """Where the scorer picks another token, the written one is put in its place."""
-        fields = body_fields(self.engine_fields, {})
-        stem = digest(prompt)
+        asked = {name: value for name, value in exchange.fields.items() if name in ("model", "ignore_eos")}
+        fields, stem = body_fields(self.engine_fields, asked), digest(prompt, asked)
         for places in _windows(len(reply), window, random.Random(digest_of(exchange))):
             ahead: list[Step] = []
             partings = 0
@@ -108,6 +115,8 @@ class Scorer:
                     ahead, _ = self._ask("/v1/completions", body | {"logprobs": TOP_TOKENS})
                 if ahead:
                     self.known[context] = ahead.pop(0)
+                if context not in self.known:
+                    break  # the scorer ended its reply at once
                 step, written = self.known[context], self.vocabulary.token_text(reply[place]) or ""
                 # Text does not tell apart the tokens that are parts of a character.
                 is_readable = bool(written) and "\ufffd" not in written
@@ -127,8 +136,16 @@ class Scorer:
         text, done = "".join(exchange.reply.reasoning or exchange.reply.answer).lstrip(), ""
         for position, (context, step) in enumerate(self._steps_again(exchange, prompt, window), 1):
             rest = text[len(done) :]
-            if not rest or not step.picked or "\ufffd" in step.picked:
+            # A parser hides a special token, so the text cannot show whether it was written.
+            if not step.picked or "\ufffd" in step.picked or _SPECIAL.fullmatch(step.picked.strip()):
                 return
+            if not rest:
+                # Tokens were counted that print as nothing, such as the padding that follows a NaN.
+                if exchange.reply.reasoning or position >= (exchange.timing.output_tokens or 0):
+                    return
+                if step.picked.strip():
+                    yield _Mark(context, position, _UNSEEN, step, done[-60:], "")
+                continue
             tokens = {token if done else token.lstrip(): token for token in reversed(step.logprobs)}
             picked = step.picked if done else step.picked.lstrip()
             fitting = [shown for shown in tokens if shown and rest.startswith(shown)]
@@ -172,9 +189,9 @@ class Scorer:
         except (httpx.NetworkError, httpx.ProtocolError) as error:
             raise RefusedError(f"it dropped the request: {error}") from error
         if not response.is_success:
-            raise RefusedError(f"HTTP {response.status_code}: {server_words(response.content)}")
+            raise RefusedError(f"HTTP {response.status_code}", server_words(response.content))
         steps, shown = read_steps(response.content)
-        if not steps:
+        if not (steps or self.has_answered):
             raise RefusedError("its replies have none")
         self.has_answered = True
         return steps, shown

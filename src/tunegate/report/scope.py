@@ -55,19 +55,19 @@ def _shape(workload: Workload) -> str:
 
 
 def _unchecked(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
-    workloads: dict[str, list[str]] = {}  # by why
+    workloads: dict[tuple[str, str], list[str]] = {}  # by how much was not checked, and why
     for workload in _judged(evidence, claims):
-        attempts: dict[tuple[str, str], list[str]] = {}  # by scorer and writer
+        attempts: dict[tuple[str, str], list[str]] = {}  # by scorer and writer: why each gave nothing, if it did
         for launch in evidence.history:
             for scoring in launch.scorings:
                 if scoring.workload == workload:
                     attempts.setdefault((launch.arm, scoring.writer), []).append(scoring.why_not)
-        for why in [reasons[0] for reasons in attempts.values() if all(reasons)][:1]:
-            workloads.setdefault(why, []).append(workload)
+        if failed := [reasons[0] for reasons in attempts.values() if all(reasons)]:
+            opening = "Not checked" if len(failed) == len(attempts) else "Not checked in full"
+            workloads.setdefault((opening, failed[0]), []).append(workload)
     return [
-        f"Not checked: whether the tokens written on {', '.join(names)} were right, since {why}. "
-        "Only blanks, loops, tool calls and JSON were."
-        for why, names in workloads.items()
+        f"{opening}: whether the tokens written on {', '.join(names)} were right, since {why}."
+        for (opening, why), names in workloads.items()
     ]
 
 

@@ -13,7 +13,7 @@ Replies = Sequence[Sequence[float]]
 # A token counts for no more than this, so that a few wild ones cannot decide.
 _LARGEST_GAP = 2.0
 _USUAL_GAP = 0.25
-# A mixture of experts is reported at 0.18 when healthy. A reference with more than this is damaged, and no yardstick.
+# A mixture of experts is reported at 0.18 when healthy. More than this is damage, and excuses nothing.
 _MOST_NOISE = 0.25
 _NOISE_FACTOR = 2
 _GAP_ERRORS, _DOUBTFUL_GAP_ERRORS, _DISTANCE_ERRORS = 3.5, 2.5, 2
@@ -27,18 +27,19 @@ class Noise:
     mean: float = _MOST_NOISE
     variance: float = 0  # of that mean
     size: float = _LARGEST_GAP  # of a typical gap, among those above 0
+    tokens: int = 0
 
     @classmethod
     def of(cls, replies: Replies) -> "Noise":
         gaps = _tamed(replies, _LARGEST_GAP)
         if not gaps or fmean(gaps) > _MOST_NOISE:
-            return cls()
+            return cls(tokens=len(gaps))
         squares = sum(gap**2 for gap in gaps)
-        return cls(fmean(gaps), squares / len(gaps) ** 2, max(_USUAL_GAP, squares / (sum(gaps) or 1)))
+        return cls(fmean(gaps), squares / len(gaps) ** 2, max(_USUAL_GAP, squares / (sum(gaps) or 1)), len(gaps))
 
     @property
     def is_known(self) -> bool:
-        return self != Noise()
+        return self.mean < _MOST_NOISE
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def gap_excess(replies: Replies, noise: Noise, floor: float) -> Excess:
 
 
 def distance_excess(replies: Replies, noise: Noise, floor: float, loss: float = 0) -> Excess:
-    limit = loss + max(floor, _NOISE_FACTOR * noise.mean if noise.is_known else 0)
+    limit = loss + max(floor, _NOISE_FACTOR * noise.mean if noise.tokens else 0)
     largest = _LARGEST_DISTANCE_IN_LIMITS * limit
     distances = _tamed(replies, largest)
     if len(distances) < 2:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from tunegate.errors import InvalidError
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.probes.base import Probe
 from tunegate.experiment.probes.loads import engine_fields
@@ -75,11 +76,12 @@ def _score(launcher: Launcher, scorer: Scorer, writer: str, workload: str) -> No
         try:
             reply = deployment.watched(partial(scorer.score, exchange, writers_own, is_private=is_private))
         except RefusedError as error:
+            refusal = f"{error}: {error.words}" if error.words and not is_private else str(error)
             # A server that has given them once has failed, and that must not look like one that never does.
             if scorer.has_answered:
-                raise RefusedError(f"A request that scores a reply on {workload} failed: {error}") from error
+                raise InvalidError(f"A request that scores a reply on {workload} failed: {refusal}") from error
             deployment.check_alive()
-            why_not = f"{launcher.arm} gives no log-probabilities: {error}"
+            why_not = f"{launcher.arm} gives no log-probabilities: {refusal}"
             break
         if reply.gaps:
             scored.append(reply)
