@@ -17,7 +17,7 @@ from tunegate.model.replies import Flaw
 from tunegate.replies.flaws import ends_in_a_loop, flaw_of
 from tunegate.replies.notebook import Notebook
 from tunegate.replies.scorer import Scorer
-from tunegate.replies.steps import read_steps
+from tunegate.replies.steps import Step, read_steps
 from tunegate.replies.vocabulary import Vocabulary
 from tunegate.stats.damage import Noise, distance_excess, gap_excess
 
@@ -105,6 +105,16 @@ def test_the_p99_of_the_gaps_is_that_of_all_processes(of_each):
     found = gaps.metrics([{gap: each.count(gap) for gap in each} for each in of_each])
     assert found["p99_itl_ms"] == ordered[math.ceil(0.99 * len(ordered) - 1e-9) - 1] / 100
     assert found["max_itl_ms"] == ordered[-1] / 100
+
+
+def test_a_word_with_and_without_its_space_is_two_tokens():
+    ours, theirs = (
+        Step("the", {"the": -0.01, " a": -9, " the": -12}, ""),
+        Step("the", {"the": -0.01, " a": -9, "x": -12}, ""),
+    )
+    assert ours.distance(theirs) == 0
+    assert theirs.gap(theirs.as_listed(" the")) > 11
+    assert Step("the", {"the": -0.01, "a": -9}, "").as_listed(" the") == "the"
 
 
 def noisy(draw, share, size, tokens=48):

@@ -117,12 +117,13 @@ class Scorer:
                     self.known[context] = ahead.pop(0)
                 if context not in self.known:
                     break  # the scorer ended its reply at once
-                step, written = self.known[context], self.vocabulary.token_text(reply[place]) or ""
+                step = self.known[context]
+                written = step.as_listed(self.vocabulary.token_text(reply[place]) or "")
                 # Text does not tell apart the tokens that are parts of a character.
                 is_readable = bool(written) and "\ufffd" not in written
                 if is_readable:
                     yield _Mark(context, place + 1, written, step, *self._around(reply, place))
-                if not (is_readable and step.picked in (written, written.lstrip(" "))):
+                if not (is_readable and step.picked == written):
                     ahead, partings = [], partings + 1
                 if partings == _MAX_PARTINGS:
                     break

@@ -18,8 +18,12 @@ class Step:
 
     def logprob_of(self, token: str) -> float:
         """A token that is not listed is at most as likely as the last that is."""
-        # Some servers list tokens without the space before them.
-        return self.logprobs.get(token, self.logprobs.get(token.lstrip(" "), min(self.logprobs.values())))
+        return self.logprobs.get(token, min(self.logprobs.values()))
+
+    def as_listed(self, token: str) -> str:
+        """Some servers list every token without the space before it."""
+        keeps_spaces = any(listed.startswith(" ") and listed.strip() for listed in self.logprobs)
+        return token if keeps_spaces or token in self.logprobs else token.removeprefix(" ")
 
     def gap(self, written: str) -> float:
         """A penalty or a ban can make the scorer pick the less likely of the two, and that is a difference too."""

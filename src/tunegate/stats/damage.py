@@ -77,7 +77,7 @@ def distance_excess(replies: Replies, noise: Noise, floor: float, loss: float = 
 
 
 def _tamed(replies: Replies, largest: float) -> list[float]:
-    """The worst token counts as the second worst. A healthy engine has a wild one in about 500."""
+    """The worst token counts as the second worst, since one may have been put back into the wrong id."""
     values = sorted(min(value, largest) for reply in replies for value in reply)
     if values:
         values[-1] = values[-2] if len(values) > 1 else 0
