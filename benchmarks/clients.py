@@ -8,6 +8,7 @@ from harness import TOKENIZER, paced_server, run_client
 from tunegate.report.terminal import table
 
 TTFT_MS, TPOT_MS, INPUT, OUTPUT = 100, 25, 128, 400
+GAPS = ("p99_itl_ms", "max_itl_ms")  # each is shown beside the server's own
 
 Figures = tuple[float, float, float]  # output tok/s, median TTFT and median TPOT
 
@@ -78,7 +79,7 @@ def measure(name: str, url: str, streams: int) -> list[str]:
     line = template.format(url=url, n=streams, input=INPUT, output=OUTPUT, tokenizer=TOKENIZER)
     run = run_client(program, line, url, result)
     if not (found := run.result):
-        return [name, str(streams), "failed", *["-"] * 8]
+        return [name, str(streams), "failed", *["-"] * 9]
     throughput, ttft, tpot = read(found)
     truth = streams * OUTPUT / (TTFT_MS + (OUTPUT - 1) * TPOT_MS) * 1000
     return [
@@ -88,7 +89,7 @@ def measure(name: str, url: str, streams: int) -> list[str]:
         f"{throughput / truth:.2%}",
         f"{ttft:.1f}",
         f"{tpot:.3f}",
-        f"{found['p99_itl_ms']:.2f}" if "p99_itl_ms" in found else "-",
+        *(f"{found[gap]:.2f} of {run.server[gap]:.2f}" if gap in found else "-" for gap in GAPS),
         f"{run.server['arrivals'][0] - run.started:.2f}",
         f"{run.user_seconds + run.kernel_seconds:.1f}",
         f"{run.peak_mb:.0f}",
@@ -104,7 +105,9 @@ def main() -> None:
     installed = [name for name in options.clients if shutil.which(CLIENTS[name][0])]
     with paced_server(ttft_ms=TTFT_MS, tpot_ms=TPOT_MS) as url:
         rows = [measure(name, url, streams) for streams in options.streams for name in installed]
-    header = "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,p99 gap ms,first request s,CPU s,peak MB,server late ms"
+    header = (
+        "client,streams,tok/s,of the truth,TTFT ms,TPOT ms,p99 gap,max gap,first request s,CPU s,peak MB,server late ms"
+    )
     print(table(header.split(","), rows))
     print(f"Not installed: {', '.join(sorted({*options.clients} - {*installed})) or 'none'}")
 

@@ -15,6 +15,7 @@ import select
 import socket
 import struct
 import time
+from array import array
 from dataclasses import dataclass
 
 import msgspec
@@ -50,6 +51,7 @@ class Stream:
     left: int
     token: bytes
     ending: bytes
+    last_sent: float = 0
 
 
 @dataclass(slots=True)
@@ -88,6 +90,7 @@ class Server:
 
     def reset_stats(self) -> None:
         self.arrivals: list[float] = []
+        self.gaps = array("d")
         self.late = self.sent = self.read_tokens = self.cached_tokens = 0
 
     def serve(self) -> None:
@@ -139,6 +142,8 @@ class Server:
         if path == b"/stats":
             reply = {"mean_late_ms": self.late / (self.sent or 1) * 1000, "arrivals": sorted(self.arrivals)}
             reply |= {"read_tokens": self.read_tokens, "cached_tokens": self.cached_tokens}
+            gaps = sorted(self.gaps) or [0]
+            reply |= {"p99_itl_ms": 1000 * gaps[len(gaps) * 99 // 100], "max_itl_ms": 1000 * gaps[-1]}
             self.reset_stats()
         text = json.dumps(reply).encode()
         status = b"200 OK" if path in (b"/stats", b"/health", b"/v1/models") else b"404 Not Found"
@@ -184,6 +189,10 @@ class Server:
                 stream.peer.send(stream.token if stream.left else stream.ending)
             except OSError:
                 continue
+            sent = time.time()
+            if stream.last_sent:
+                self.gaps.append(sent - stream.last_sent)
+            stream.last_sent = sent
             if stream.left:
                 heapq.heappush(self.due, (moment + self.tpot, key, stream))
 

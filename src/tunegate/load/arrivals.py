@@ -2,6 +2,7 @@
 
 from array import array
 from collections import deque
+from collections.abc import Sequence
 
 from tunegate.load.job import Timing
 
@@ -42,11 +43,11 @@ class Arrivals:
         """The tokens that came first are over, so of later ones only the times matter."""
         return self._timing.first_token is not None and stamp > self._together_until
 
-    def texts(self, stamps: list[float]) -> None:
+    def texts(self, stamps: Sequence[float]) -> None:
         """Several events with text, once the stream is flowing."""
         self._timing.events += len(stamps)
         self._timing.last_token = stamps[-1]
-        self.stamps.fromlist(stamps)
+        self.stamps.extend(stamps)
 
     def blank(self, stamp: float) -> None:
         """An event with a choice and no text: a token that prints as nothing, or a sign of life."""

@@ -1,6 +1,7 @@
 """One HTTP exchange on a connection of its own: llama.cpp drops connections that are used twice."""
 
 import asyncio
+from array import array
 from collections import deque
 from collections.abc import Callable
 from typing import cast
@@ -52,7 +53,7 @@ class Connection(asyncio.Protocol):
         self._is_queued = self._has_length = self._is_chunked = False
         self._shape: TokenShape | None = None
         self._expected: TokenShape | None = None  # the shape, while the next read may be counted without parsing
-        self._counted: list[float] = []  # the times of such reads
+        self._counted = array("d")  # the times of such reads
         self._parsed_in_a_row = 0
         self._lost_at: float | None = None
         self._stamp = 0.0  # of the read that is being parsed
@@ -123,7 +124,7 @@ class Connection(asyncio.Protocol):
     def take_counted(self) -> None:
         """Tells the reader of the tokens that were only counted. They came before any read that waits."""
         if stamps := self._counted:
-            self._counted, self._parsed_in_a_row = [], 0
+            self._counted, self._parsed_in_a_row = array("d"), 0
             self.reader.feed_tokens(stamps)
             self._close_if_done(stamps[-1])
 

@@ -2,7 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
+from itertools import repeat
+from operator import mul, sub
 
 _STEPS_IN_A_MILLISECOND = 100
 # Counting waits until the clock has stopped, unless more times than this are held.
@@ -30,8 +31,9 @@ class GapCounter:
     def _count_oldest(self) -> None:
         stamps = self._waiting.popleft()
         self._held -= len(stamps)
-        steps = 1000 * _STEPS_IN_A_MILLISECOND
-        self._counts.update([round((later - earlier) * steps) for earlier, later in pairwise(stamps)])
+        # This runs for every token, so it has no loop in Python.
+        steps = map(mul, map(sub, stamps[1:], stamps), repeat(1000.0 * _STEPS_IN_A_MILLISECOND))
+        self._counts.update(map(float.__round__, steps))
 
 
 def metrics(of_each_process: Iterable[Mapping[int, int]]) -> dict[str, float]:

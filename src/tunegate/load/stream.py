@@ -155,7 +155,7 @@ class StreamReader:
         """Of the events that carried a token."""
         return self._arrivals.stamps
 
-    def feed_tokens(self, stamps: list[float]) -> None:
+    def feed_tokens(self, stamps: Sequence[float]) -> None:
         """Whole events that each have only text."""
         self._arrivals.texts(stamps)
         self._events -= len(stamps)
