@@ -117,15 +117,29 @@ def test_a_word_with_and_without_its_space_is_two_tokens():
     assert Step("the", {"the": -0.01, "a": -9}, "").as_listed(" the") == "the"
 
 
-def noisy(draw, share, size, tokens=48):
-    return [[draw.expovariate(1 / size) * (draw.random() < share) for _ in range(tokens)] for _ in range(4)]
+def is_red(draw, share, size):
+    """All checks of the gaps on one workload of the H100 case, after each of three blocks."""
+
+    def replies():
+        return [[draw.expovariate(1 / size) * (draw.random() < share) for _ in range(48)] for _ in range(12)]
+
+    tuned, control, *others = (replies() for _ in range(4))
+    by_the_control = replies()
+    for count in (4, 8, 12):
+        for other in (control, *others):
+            for ours, theirs in ((tuned, other), (other, tuned)):
+                if gap_excess(ours[:count], Noise.of(theirs[:count]), 0.1).is_shown:
+                    return True
+        excess = gap_excess(by_the_control[:count], Noise.of(control[:count]), 0.01)
+        if excess.is_shown:
+            return True
+    return excess.is_likely
 
 
 @pytest.mark.parametrize(("share", "size"), [(0.035, 0.08), (0.1, 0.4), (0.2, 0.9)])
-def test_two_healthy_arms_seldom_differ_whatever_the_models_noise(share, size):
+def test_healthy_arms_seldom_differ_whatever_the_models_noise(share, size):
     draw = random.Random(0)
-    pairs = [(noisy(draw, share, size), noisy(draw, share, size)) for _ in range(2000)]
-    assert sum(gap_excess(ours, Noise.of(theirs), 0.01).is_shown for ours, theirs in pairs) <= 6
+    assert sum(is_red(draw, share, size) for _ in range(200)) <= 1
 
 
 def test_one_wild_token_decides_nothing_and_many_mild_ones_do():

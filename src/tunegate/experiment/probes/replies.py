@@ -1,5 +1,6 @@
 """Checks the replies that the timed loads kept. An arm scores its own, and then those of the arms that it is given."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -18,37 +19,37 @@ from tunegate.replies.scorer import RefusedError, Scorer
 from tunegate.replies.vocabulary import Vocabulary
 
 
-class OwnReplies(Probe):
+class _Replies(Probe):
     @staticmethod
     def names(stage: Stage) -> Iterable[str]:
         return stage.block.workloads
 
     def run(self, launcher: Launcher, lane: Lane | None) -> None:
-        if launcher.measurements[self.name].problems:
-            return
+        if not launcher.measurements[self.name].problems:
+            with _scorer(launcher) as scorer:
+                self.check(launcher, scorer)
+
+    @abstractmethod
+    def check(self, launcher: Launcher, scorer: Scorer) -> None: ...
+
+
+class OwnReplies(_Replies):
+    def check(self, launcher: Launcher, scorer: Scorer) -> None:
         kept = launcher.kept.pop(self.name)
         self.stage.notebook.note(launcher.arm, self.name, kept)
-        with _scorer(launcher) as scorer:
-            launcher.replies[self.name] = launcher.deployment.watched(
-                lambda: [_record_of(exchange, scorer.vocabulary) for exchange in kept]
-            )
-            _score(launcher, scorer, launcher.arm, self.name)
+        launcher.replies[self.name] = launcher.deployment.watched(
+            lambda: [_record_of(exchange, scorer.vocabulary) for exchange in kept]
+        )
+        _score(launcher, scorer, launcher.arm, self.name)
 
 
-class OthersReplies(Probe):
+class OthersReplies(_Replies):
     """In turns, those are from the other arm's latest launch, which may be of the block before."""
 
-    @staticmethod
-    def names(stage: Stage) -> Iterable[str]:
-        return stage.block.workloads
-
-    def run(self, launcher: Launcher, lane: Lane | None) -> None:
-        if launcher.measurements[self.name].problems:
-            return
-        with _scorer(launcher) as scorer:
-            for writer in launcher.scores:
-                if (writer, self.name) in self.stage.notebook.replies:
-                    _score(launcher, scorer, writer, self.name)
+    def check(self, launcher: Launcher, scorer: Scorer) -> None:
+        for writer in launcher.scores:
+            if (writer, self.name) in self.stage.notebook.replies:
+                _score(launcher, scorer, writer, self.name)
 
 
 @contextmanager
