@@ -141,7 +141,7 @@ def test_a_default_ab_reaches_a_fault_of_long_prompts(cli):
     result = cli("ab", f"--command={toy.COMMAND}", "--tuned=--fault bad-long", "--launches=2", "--rig=turns")
     assert result.status == 1
     assert "Failed: ab: tuned[long] writes like control" in result.out
-    assert "Loads: batch (9 requests, 16 tokens in and 8 out, 3 at once); long (1 request, 544 tokens" in result.out
+    assert "Loads: batch (3 requests, 4 tokens in and 20 out); long (1 request, 544 tokens" in result.out
 
 
 def test_a_sweep_does_not_crown_a_value_that_damages_replies(cli):

@@ -14,7 +14,7 @@ from tunegate.stats.verdicts import Lines, Pair, Risk
 _FAR = 1.5
 # By metric: the least rise that matters, in its own unit.
 _OF_A_LOAD = {"p99_ttft_ms": 100, "p99_itl_ms": 50, "max_itl_ms": 50}
-_OF_A_LAUNCH = {"peak_host_memory_mib": 100, "startup_seconds": 2}
+_OF_A_LAUNCH = {"peak_host_memory_mib": 50, "startup_seconds": 2}
 # A cost that is declared in a latency covers its tail too.
 _GAPS = ("_itl_ms", "_tpot_ms")
 _COVERED_BY: dict[str, tuple[str, ...]] = {"p99_ttft_ms": ("_ttft_ms",), "p99_itl_ms": _GAPS, "max_itl_ms": _GAPS}
@@ -54,11 +54,15 @@ def far_worse(evidence: Evidence, arm: str, other: str) -> list[FarWorse]:
 
 def _figures(evidence: Evidence, arm: str, other: str) -> Iterator[tuple[str, str, list[Pair]]]:
     figures: dict[tuple[str, str], list[Pair]] = {}
-    for launch, partner in evidence.worked_together(arm, other):
+    blocks = evidence.worked_together(arm, other)
+    most = max((len(launch.measurements) for launch, _ in blocks), default=0)
+    for launch, partner in blocks:
+        # A launch that served fewer loads had less cause to grow.
+        metrics = _OF_A_LOAD | _OF_A_LAUNCH if len(launch.measurements) == most else _OF_A_LOAD
         of_the_block = {}
         for workload in launch.measurements:
             ours, theirs = launch.valid_metrics(workload), partner.valid_metrics(workload)
-            for metric in _OF_A_LOAD | _OF_A_LAUNCH:
+            for metric in metrics:
                 if ours.get(metric) and theirs.get(metric):
                     # A launch's own figures are those after its last load.
                     of_the_block[workload if metric in _OF_A_LOAD else "", metric] = (ours[metric], theirs[metric])

@@ -55,6 +55,8 @@ class Judging:
         claims = [tuned.logs(pattern) for pattern in self.patterns]
         for name in names:
             guards = _guards(self.loop.case.workloads[name])
+            if self.is_standard and name == "batch" and not self.loop.case.hardware.gpus:
+                guards.remove("median_ttft_ms")  # of four tokens, so it only shows which request came first
             main = self._gain(name) if name in gaining else tuned[name].does_not_regress(self.metric or guards[0])
             claims += [main, *(tuned[name].does_not_regress(guard) for guard in guards if guard != main.metric)]
         claims += [tuned[name].writes_like() for name in names]

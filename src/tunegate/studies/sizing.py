@@ -71,7 +71,8 @@ def sized(arms: Sequence[Arm], hardware: Hardware) -> Sizing:
 
 def _on_a_cpu(long: int) -> dict[str, Fields]:
     return {
-        "batch": {"input_len": 16, "output_len": 8, "num_prompts": 9, "max_concurrency": 3, "warmup": 1},
+        # One wave of short prompts. Later waves would race for each step, and that is most of the noise.
+        "batch": {"input_len": 4, "output_len": 20, "num_prompts": 3, "warmup": 1},
         "long": {"input_len": long, "output_len": 8, "num_prompts": 1, "warmup": 0},
         "chat": {"input_len": 64, "output_len": 4, "num_prompts": 3, "turns": 3, "warmup": 0},
         "sampled": {"input_len": 8, "output_len": 12, "num_prompts": 2, "max_concurrency": 1, "warmup": 0},
