@@ -8,7 +8,9 @@ from tunegate.report.results import result_of
 @pytest.fixture(scope="module")
 def run(tiny_models, tmp_path_factory):
     # Blocks of all the arms need fewer starts than a block for each comparison.
-    return run_scaled(tmp_path_factory.mktemp("scaled"), tiny_models, MIB_OF_80_GB, "--tunegate-launches=2")
+    # No speed is asserted, so the minutes of the check for waits are saved.
+    options = ["--tunegate-launches=2", "--tunegate-rig=slices"]
+    return run_scaled(tmp_path_factory.mktemp("scaled"), tiny_models, MIB_OF_80_GB, *options)
 
 
 def claims(run, *kinds):

@@ -11,7 +11,7 @@ from tunegate.model.reasons import AtBlockLimit, FarWorse
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Lines, Pair, Risk
 
-_FAR = 1.5
+FAR = 1.5
 # By metric: the least rise that matters, in its own unit.
 _OF_A_LOAD = {"p99_ttft_ms": 100, "p99_itl_ms": 50, "max_itl_ms": 50}
 _OF_A_LAUNCH = {"peak_host_memory_mib": 50, "startup_seconds": 2}
@@ -35,7 +35,7 @@ def suspects(evidence: Evidence, arm: str, other: str, costs: Costs | None = Non
     """The worst first."""
     found = []
     for workload, metric, pairs in _figures(evidence, arm, other):
-        line = _FAR * (1 + _cost(costs or {}, workload, metric))
+        line = FAR * (1 + _cost(costs or {}, workload, metric))
         rise = median(ours - theirs for ours, theirs in pairs)
         if median(verdicts.ratios(pairs)) >= line and rise >= (_OF_A_LOAD | _OF_A_LAUNCH)[metric]:
             ours, theirs = map(median, zip(*pairs, strict=True))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tunegate.claims.elsewhere import FAR
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Ruling, RunRecord
 from tunegate.model.reasons import FarWorse, WrongReplies
@@ -66,7 +67,7 @@ def _weight(claim: JudgedClaim) -> tuple[bool, bool, bool, float]:
     """Wrong replies come first. A setting that is not in effect explains a loss, and a large loss matters more."""
     ratio = claim.ratio or 1
     if isinstance(claim.reason, FarWorse):
-        ratio = claim.reason.value / claim.reason.other_value
+        ratio = claim.reason.value / claim.reason.other_value / FAR  # a tail mostly follows its median
     is_about_settings = claim.kind in ("log", "setting", "launch")
     return claim.kind == "replies", isinstance(claim.reason, WrongReplies), is_about_settings, max(ratio, 1 / ratio)
 
