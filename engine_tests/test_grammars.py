@@ -18,6 +18,7 @@ def test_llamacpp_ends_a_reply_where_its_grammar_ends(tmp_path, monkeypatch):
     lines = [json.dumps({"messages": [{"role": "user", "content": text}], **rest}) for text, rest in requests.items()]
     (tmp_path / "requests.jsonl").write_text("\n".join(lines))
     options = ["--same", "--launches=2", "--args=--threads 1", "--prompts=requests.jsonl", "--warmup=0", "--json"]
+    options.append("--rig=turns")  # no speed is asserted, so the check for waits is saved
     ab = subprocess.run([sys.executable, "-m", "tunegate", "ab", *options], cwd=tmp_path, stdout=subprocess.PIPE)
     launches = Run.open(tmp_path / json.loads(ab.stdout)["run"]).case("ab").launches()
     counted = [launch for launch in launches if not launch.setback]

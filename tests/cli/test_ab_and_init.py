@@ -20,7 +20,7 @@ def ab(cli, monkeypatch):
 
 
 def test_ab_fails_on_a_missing_line(ab):
-    result = ab("--control", "-np 1", "--expect-log", "never printed")
+    result = ab("--args=--step-ms 40", "--control", "-np 1", "--expect-log", "never printed")
     assert (result.status, "No line in the log of tuned matches" in result.out) == (1, True)
 
 
