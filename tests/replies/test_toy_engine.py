@@ -137,6 +137,19 @@ def test_own_prompts_stay_out_of_markdown_unless_asked_for(cli, tmp_path, monkey
     assert not [path for path in (tmp_path / run).rglob("*.json") if "hush" in path.read_text()]
 
 
+def test_an_error_that_quotes_an_own_prompt_stays_out_of_markdown(cli, tmp_path):
+    request = {"messages": [{"role": "user", "content": "Ann"}], "max_tokens": 8}
+    (tmp_path / "own.jsonl").write_text(json.dumps(request))
+    options = ["--tuned=--fault quotes", "--prompts=own.jsonl", "--warmup=0", "--rig=turns"]
+    result = cli("ab", f"--command={toy.COMMAND.replace('subtly_faulty', 'odd')}", *options)
+    assert (result.status, "Ann" in result.out) == (3, True)
+    run = result.out.split()[-1]
+    markdown = cli("report", run).out
+    assert "Its errors may quote your prompts" in markdown
+    assert "Ann" not in markdown
+    assert "Ann" in cli("report", run, "--with-replies").out
+
+
 def test_a_default_ab_reaches_a_fault_of_long_prompts(cli):
     result = cli("ab", f"--command={toy.COMMAND}", "--tuned=--fault bad-long", "--launches=2", "--rig=turns")
     assert result.status == 1

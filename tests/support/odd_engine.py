@@ -14,6 +14,8 @@ class OddEngine(Engine):
         choice = super().choice(request, steps, key, is_last)
         if request.body.get("stream") and self.fault == "padding" and len(request.said) > 2:
             return choice | {"text": ""}
+        if self.fault == "quotes" and "messages" in request.body:
+            return {"delta": 1, "cannot answer": request.body["messages"]}
         if request.body.get("stream") and self.fault == "some-blank" and request.number % 2:
             return choice | {"text": "\n"}
         return choice

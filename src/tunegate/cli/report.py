@@ -20,7 +20,7 @@ def command(
     form: Annotated[_Format | None, Option("--format", help="Default: by the output's suffix, or markdown.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")] = None,
     with_replies: Annotated[
-        bool, Option("--with-replies", help="Show your own prompts and their replies in Markdown too.")
+        bool, Option("--with-replies", help="Show your own prompts, replies and errors in Markdown too.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:

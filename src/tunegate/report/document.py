@@ -30,6 +30,7 @@ class Section(Struct, kw_only=True):
     rig: str
     cautions: list[str]
     incidents: list[str]  # launches that went wrong, even if a later one made up for them
+    public_incidents: list[str]  # the same, without what may quote the user's own prompts
     history: list[Revision]
     reproduce: list[str]
 
@@ -156,6 +157,7 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
         rig=words.rigs_used(evidence.history),
         cautions=words.cautions(case, evidence.history),
         incidents=words.incidents(folder.spoiled()),
+        public_incidents=words.incidents(folder.spoiled(), with_private=False),
         history=record.history.get(case.name, []),
         reproduce=list(dict.fromkeys([record.command, *failures])),
     )

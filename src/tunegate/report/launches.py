@@ -51,10 +51,11 @@ def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
     return [f"Caution: {line}" for line in (*lines, *warnings.values(), *gaps.values())]
 
 
-def incidents(spoiled: Sequence[Launch]) -> list[str]:
+def incidents(spoiled: Sequence[Launch], *, with_private: bool = True) -> list[str]:
     lines = []
     for launch in spoiled:
-        problem = " ".join(" ".join(launch.all_problems()[:1]).split())
+        private = launch.private_problems() if with_private else []
+        problem = " ".join(" ".join([*launch.problems, *private, *launch.all_problems()][:1]).split())
         if len(problem) > 400:
             problem = f"{problem[:200]} ... {problem[-195:]}"
         lines.append(f"Launch {launch.index} of {launch.arm} {_SETBACKS[launch.setback]}: {problem}")

@@ -56,7 +56,8 @@ def _folded(title: str, body: str) -> str:
 
 def _case(section: Section, with_private: bool) -> Iterator[str]:
     yield f"### {_MARKS[section.verdict]} {text(section.title)}"
-    if facts := list(filter(None, (section.rig, *section.cautions, *section.incidents))):
+    incidents = section.incidents if with_private else section.public_incidents
+    if facts := list(filter(None, (section.rig, *section.cautions, *incidents))):
         yield block(facts)
     if rows := claims.figure_rows(section.claims):
         yield _table(claims.HEADER, rows)
