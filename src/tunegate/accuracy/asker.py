@@ -1,7 +1,6 @@
 """Asks a server many questions at temperature 0, keeping each reply so that an interruption loses none."""
 
 import contextlib
-import hashlib
 import math
 import multiprocessing
 from collections.abc import Callable, Sequence
@@ -18,6 +17,7 @@ from tunegate.model.records import Distribution
 from tunegate.model.replies import finish_reason, was_aborted
 from tunegate.model.versioned import FORMAT, Versioned
 from tunegate.store.records import as_stored
+from tunegate.system.digests import digest
 
 TOP_TOKENS = 20
 _REPLY_SECONDS = 1800
@@ -30,10 +30,6 @@ class Reply(Versioned, kw_only=True, frozen=True):
     text: str
     distribution: Distribution = {}
     finish_reason: str = ""
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
 def next_token(prompt: str) -> dict[str, Any]:

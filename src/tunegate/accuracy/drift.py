@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tunegate.accuracy.asker import Asker, digest, next_token
+from tunegate.accuracy.asker import Asker, next_token
 from tunegate.model.records import Answer, Evaluation
+from tunegate.system.digests import digest
 
 
 def evaluate(asker: Asker) -> Evaluation:

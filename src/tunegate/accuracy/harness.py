@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 from unittest.mock import patch
 
-from tunegate.accuracy.asker import Asker, Reply, digest, next_token
+from tunegate.accuracy.asker import Asker, Reply, next_token
 from tunegate.accuracy.letters import likeliest_letter, stated_letter
 from tunegate.accuracy.mmlu import Question
 from tunegate.errors import InputError, UnavailableError, unknown
@@ -17,6 +17,7 @@ from tunegate.model.cases import Task
 from tunegate.model.records import Answer, Evaluation
 from tunegate.model.replies import hit_the_limit
 from tunegate.system import site
+from tunegate.system.digests import digest
 
 with warnings.catch_warnings(action="ignore"):
     import datasets

@@ -37,8 +37,8 @@ class Writings:
     other: str
     workload: str
 
-    def wrong_alone(self, *, may_be_excused: bool = False) -> Damage | None:
-        """What voids a speed. While a scoring is still to come, few replies with a flaw `may_be_excused`."""
+    def what_voids_a_speed(self, *, may_be_excused: bool = False) -> Damage | None:
+        """While a scoring is still to come, few replies with a flaw `may_be_excused`."""
         return self._degenerate(may_be_excused) or self.unlike_itself()
 
     def unlike_itself(self) -> Damage | None:

@@ -142,7 +142,7 @@ class Evidence:
         # No speed is judged on one block, and in turns the reference scores the other arm only in the second.
         is_early = len(self.launches(other, workload)) < 2
         for one, partner in ((arm, other), (other, arm)):
-            if damage := self.writings(one, partner, workload).wrong_alone(may_be_excused=is_early):
+            if damage := self.writings(one, partner, workload).what_voids_a_speed(may_be_excused=is_early):
                 raise InvalidEvidenceError(damage)
 
     def work_done(self, arm: str, workload: str) -> list[work.Metrics]:

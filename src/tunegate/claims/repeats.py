@@ -54,6 +54,6 @@ def _fault(evidence: Evidence, arm: str, workloads: list[str] | None) -> str:
     for part in ("", *(workloads or evidence.case.identity.workloads)):
         if fault := evidence.fault(arm, part):
             return fault
-        if damage := evidence.writings(arm, "", part).wrong_alone():
+        if damage := evidence.writings(arm, "", part).what_voids_a_speed():
             return str(damage)
     return ""

@@ -38,7 +38,7 @@ class WritesLike(Claim, kw_only=True, frozen=True):
         if not scorings:
             evidence.require_right_replies(self.arm, self.against, self.part)
             return Open(self.needs(), scorings=to_score)
-        if damage := writings.wrong_alone():
+        if damage := writings.what_voids_a_speed():
             return Finding(verdict=Verdict.FAIL, reasons=[damage], launches=len(launches))
         if damage := evidence.writings(self.against, self.arm, self.part).unlike_itself():
             raise InvalidEvidenceError(damage)

@@ -38,7 +38,7 @@ def damaged_values(knob: Knob, evidence: Evidence, arms: list[str]) -> dict[str,
         writings = evidence.writings(arm, "" if arm == partner else partner, knob.workload)
         # None is crowned on a doubt, so what is only likely counts too.
         likely = [each.reason for each in writings.beside_the_other(knob.reply_loss) if each.excess.is_likely]
-        reason: Reason | None = writings.wrong_alone(may_be_excused=bool(to_score(knob, evidence, [arm])))
+        reason: Reason | None = writings.what_voids_a_speed(may_be_excused=bool(to_score(knob, evidence, [arm])))
         reason = reason or next(iter(likely), None) or _worse_answers(knob, evidence, arm, reference)
         if reason:
             found[arm] = reason

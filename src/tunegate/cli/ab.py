@@ -8,13 +8,14 @@ from typer import Option
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.running import Asked, running, typed_words, with_run_options
-from tunegate.cli.traffic import ONE_WORKLOAD, Fields, main_metric, workloads_of
+from tunegate.cli.traffic import Fields, main_metric, workloads_of
 from tunegate.errors import InputError, unknown
 from tunegate.experiment.planner import Range
 from tunegate.model import roles
 from tunegate.model.cases import MAX_LAUNCHES, Case, Cost, Task
 from tunegate.model.findings import Verdict
 from tunegate.model.reasons import WrongReplies
+from tunegate.model.workloads import ONE_WORKLOAD
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
 from tunegate.report.lead import lead

@@ -20,6 +20,7 @@ from tunegate.model.cases import MAX_LAUNCHES, Arm, Case, Knob, Task
 from tunegate.model.fields import require
 from tunegate.model.metrics import REPLY_DISTANCE
 from tunegate.model.records import Launch
+from tunegate.model.workloads import ONE_WORKLOAD
 from tunegate.report import launches as words
 from tunegate.report import sweeps
 from tunegate.report.claims import explain, notes
@@ -55,12 +56,14 @@ def command(
         own = grid.varied(base, name)
         arms[name] = replace(own, args=[*base.args, *own.args], env={**base.env, **own.env})
         values[name] = " ".join(combination)
-    knob = Knob(" ".join(grid.names), values, "load", main_metric(workload, metric), _reply_loss(cost), task or "")
+    knob = Knob(
+        " ".join(grid.names), values, ONE_WORKLOAD, main_metric(workload, metric), _reply_loss(cost), task or ""
+    )
     case = Case(
         "sweep",
         hardware=setup.where,
         arms=arms,
-        workloads={"load": workload},
+        workloads={ONE_WORKLOAD: workload},
         tasks=[Task(task, n=questions)] if task else [],
         knob=knob,
         max_launches=launches,

@@ -16,10 +16,9 @@ from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import FieldError, require
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.quantities import time_in
-from tunegate.model.workloads import Workload
+from tunegate.model.workloads import ONE_WORKLOAD, Workload
 
 _CAPACITY_REQUESTS = 1000
-ONE_WORKLOAD = "load"
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]

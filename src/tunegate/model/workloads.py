@@ -16,6 +16,7 @@ MAX_TURNS = 1000
 # Fewer cannot tell 90% from 100%.
 MIN_CAPACITY_REQUESTS = 20
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
+ONE_WORKLOAD = "load"  # its name, where options describe it
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 

@@ -1,15 +1,13 @@
 """What a case's launches have written and scored so far. It is never stored, since it holds whole prompts."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import msgspec
-
 from tunegate.load.job import Exchange
 from tunegate.load.keeping import may_hit_the_cache
 from tunegate.replies.steps import Step
+from tunegate.system.digests import digest
 
 _SCORED = 4
 # An arm's later launches have one reply scored for each workload, and not four.
@@ -53,9 +51,5 @@ def _evenly(exchanges: list[Exchange], count: int) -> list[Exchange]:
     return [exchanges[round(number * (len(exchanges) - 1) / (count - 1))] for number in range(count)]
 
 
-def digest(*values: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(values)).hexdigest()[:16]
-
-
 def digest_of(exchange: Exchange) -> str:
-    return digest(exchange.prompt, exchange.fields, "".join(exchange.reply.answer), exchange.reply.besides)
+    return digest([exchange.prompt, exchange.fields, "".join(exchange.reply.answer), exchange.reply.besides])

@@ -18,9 +18,10 @@ from tunegate.load.messages import body_fields
 from tunegate.load.stream import server_words
 from tunegate.model.replies import Parting, ScoredReply
 from tunegate.replies import excerpts
-from tunegate.replies.notebook import digest, digest_of
+from tunegate.replies.notebook import digest_of
 from tunegate.replies.steps import TOP_TOKENS, Step, read_steps
 from tunegate.replies.vocabulary import Vocabulary
+from tunegate.system.digests import digest
 
 # Tokens at the start of a reply, at a seeded place within it, and at its end.
 _WINDOW, _WINDOWS = 16, 3
@@ -104,12 +105,12 @@ class Scorer:
     def _along(self, exchange: Exchange, prompt: list[int], reply: list[int], window: int) -> Iterator[_Mark]:
         """Where the scorer picks another token, the written one is put in its place."""
         asked = {name: value for name, value in exchange.fields.items() if name in ("model", "ignore_eos")}
-        fields, stem = body_fields(self.engine_fields, asked), digest(prompt, asked)
+        fields, stem = body_fields(self.engine_fields, asked), digest([prompt, asked])
         for places in _windows(len(reply), window, random.Random(digest_of(exchange))):
             ahead: list[Step] = []
             partings = 0
             for place in places:
-                context = digest(stem, reply[:place])
+                context = digest([stem, reply[:place]])
                 if not ahead and context not in self.known:
                     body = fields | {"prompt": prompt + reply[:place], "max_tokens": min(window, places.stop - place)}
                     ahead, _ = self._ask("/v1/completions", body | {"logprobs": TOP_TOKENS})
@@ -162,7 +163,7 @@ class Scorer:
 
     def _steps_again(self, exchange: Exchange, prompt: object, window: int) -> Iterator[tuple[str, Step]]:
         """From the first token of the text that the server shows."""
-        stem = digest(prompt, exchange.fields)
+        stem = digest([prompt, exchange.fields])
         if stem not in self.known:
             fields = {name: value for name, value in exchange.fields.items() if name not in _SAMPLING | _OF_THE_STREAM}
             body = body_fields(self.engine_fields, fields)
@@ -175,11 +176,11 @@ class Scorer:
             context = stem
             for step in _from_the_start_of(shown, steps):
                 self.known[context] = step
-                context = digest(context, step.picked)
+                context = digest([context, step.picked])
         context = stem
         while context in self.known:
             yield context, self.known[context]
-            context = digest(context, self.known[context].picked)
+            context = digest([context, self.known[context].picked])
 
     def _ask(self, route: str, body: dict[str, Any]) -> tuple[list[Step], str]:
         if self._is_cold:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import REPLY_DISTANCE
+from tunegate.model.workloads import ONE_WORKLOAD
 from tunegate.report.changes import in_words
 
 
@@ -43,7 +44,7 @@ class Answer(Struct, kw_only=True):
 
 def as_lines(answer: Answer) -> list[str]:
     lines = [_headline(answer), *answer.notes, *answer.scope]
-    where = "" if answer.workload == "load" else f", on {answer.workload}"
+    where = "" if answer.workload == ONE_WORKLOAD else f", on {answer.workload}"
     if answer.change:
         lines.append(f"Against {answer.last_good}, {answer.change.in_words(answer.metric)}{where}.")
     if answer.ends:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from tunegate.accuracy.asker import Asker, digest
+from tunegate.accuracy.asker import Asker
 from tunegate.errors import InvalidError, LaunchError
 from tunegate.experiment.deployment import Deployment
 from tunegate.experiment.launching import Launcher, Stage
@@ -12,6 +12,7 @@ from tunegate.hosts.slicing import Lane
 from tunegate.load import natural
 from tunegate.model.records import Evaluation
 from tunegate.store.records import as_stored
+from tunegate.system.digests import digest
 
 _SAMPLE = "Good morning"
 

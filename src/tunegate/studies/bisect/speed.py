@@ -39,7 +39,7 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
         for arm, launches in done.items():
             if unlike := work.unlike(self.builds[arm], launches, self.builds[first], done[first]):
                 reasons[arm] = unlike
-            elif arm != first and (damage := evidence.writings(arm, first, self.part).wrong_alone()):
+            elif arm != first and (damage := evidence.writings(arm, first, self.part).what_voids_a_speed()):
                 reasons[arm] = damage
         return reasons
 
