@@ -8,7 +8,7 @@ cpu: .venv/ready
 	$(BIN)/pytest -m cpu -q perf_tests accuracy_tests
 
 test: .venv/ready
-	$(BIN)/pytest -q -n 2 tests
+	$(BIN)/pytest -q -n 2 --durations=10 tests
 
 test-signals: .venv/ready
 	$(BIN)/pytest -q -n 3 tests/signals/every_combination.py
@@ -24,7 +24,7 @@ engines: $(ENGINES)/sglang/ready $(ENGINES)/vllm/ready
 
 test-engines: engines
 	TUNEGATE_INSTALL_SGLANG=$(ENGINES)/sglang TUNEGATE_INSTALL_VLLM=$(ENGINES)/vllm \
-		$(BIN)/pytest -v -n 2 --dist loadfile $(filter-out %/test_slurm.py %/test_tutorial.py %/test_workflows.py,$(wildcard engine_tests/test_*.py))
+		$(BIN)/pytest -v -n 2 --durations=10 --dist loadfile $(filter-out %/test_slurm.py %/test_tutorial.py %/test_workflows.py,$(wildcard engine_tests/test_*.py))
 
 test-tutorial: .venv/ready
 	$(BIN)/pytest -v engine_tests/test_tutorial.py

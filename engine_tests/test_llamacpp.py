@@ -12,7 +12,7 @@ def test_natural_prompts_have_exactly_the_length_that_was_asked_for(tmp_path, mo
     monkeypatch.setenv("TUNEGATE_RUNS", str(tmp_path))
     load = ["--prompt-kind=natural", "--input-len=37", "--output-len=4", "--num-prompts=3"]
     ab = [sys.executable, "-m", "tunegate", "ab", "--same", "--launches=2", "--args=--threads 1", *load, "--json"]
-    folder = json.loads(subprocess.run(ab, cwd=tmp_path, stdout=subprocess.PIPE).stdout)["run"]
+    folder = json.loads(subprocess.run([*ab, "--rig=turns"], cwd=tmp_path, stdout=subprocess.PIPE).stdout)["run"]
     launches = Run.open(tmp_path / folder).case("ab").launches()
     assert [launch.all_problems() for launch in launches] == [[]] * 4
     assert [each.warnings for launch in launches for each in launch.measurements.values()] == [[]] * 4
@@ -40,6 +40,7 @@ def test_a_smoke_run_starts_each_arm_once(tmp_path):
 
 def test_the_prompt_caches_gain_fails_with_the_cache_off_in_both_arms(tmp_path):
     session = [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "engine_tests/no_cache/claims.py"]
+    session.append("--tunegate-rig=slices")  # the check for waits takes minutes, and `make cpu` has it
     assert subprocess.run([*session, f"--tunegate-run={tmp_path}/run"], cwd=ROOT).returncode == 1
     (claim,) = Run.open(tmp_path / "run").record().claims
     assert (claim.metric, claim.verdict) == ("output_throughput", "fail")
