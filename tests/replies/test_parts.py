@@ -14,7 +14,7 @@ from tunegate.load import gaps
 from tunegate.load.job import Call, Exchange, Reply, Timing
 from tunegate.load.keeping import Keeper
 from tunegate.model.replies import Flaw
-from tunegate.replies.flaws import ends_in_a_loop, flaw_of
+from tunegate.replies.flaws import ends_in_a_loop, flaws_of
 from tunegate.replies.notebook import Notebook
 from tunegate.replies.scorer import Scorer
 from tunegate.replies.steps import Step, read_steps
@@ -40,6 +40,12 @@ def exchange(pieces=(), fields=None, *, finish="stop", prompt=(5,), tokens=8, se
     )
 
 
+def called(name, *arguments, **fields):
+    kept = exchange([], TOOLS | fields, calls={0: Call(name, list(arguments))})
+    kept.timing.asked_output = 100
+    return kept
+
+
 @pytest.mark.parametrize(
     ("kept", "flaw"),
     [
@@ -57,13 +63,19 @@ def exchange(pieces=(), fields=None, *, finish="stop", prompt=(5,), tokens=8, se
         (exchange(['{"a": 1}'], {"json_schema": {"$ref": "other.json"}}), None),
         (exchange(["<tool>f</tool>"], TOOLS), Flaw.NO_CALL),
         (exchange(["No need."], TOOLS | {"tool_choice": "none"}), None),
-        (exchange([], TOOLS, calls={0: Call("f", ['{"town":', '"Oslo"}'])}), None),
-        (exchange([], TOOLS, calls={0: Call("f", ["{}"])}), Flaw.BROKEN_JSON),
-        (exchange([], TOOLS, calls={0: Call("g", ['{"town":"Oslo"}'])}), Flaw.BROKEN_JSON),
+        (called("f", '{"town":', '"Oslo"}'), None),
+        (called("f", "{}"), Flaw.WRONG_CALL),
+        (called("g", '{"town":"Oslo"}'), Flaw.WRONG_CALL),
+        (called("f", "{}", tool_choice="required"), Flaw.BROKEN_JSON),
+        (exchange([], TOOLS, finish="tool_calls", calls={0: Call("f", ['{"town":'])}), None),
     ],
 )
 def test_flaws(kept, flaw):
-    assert flaw_of(kept) == flaw
+    assert list(flaws_of(kept)) == ([flaw] if flaw else [])
+
+
+def test_a_missing_call_hides_no_loop():
+    assert list(flaws_of(exchange(["!!!!!!!!"], TOOLS))) == [Flaw.NO_CALL, Flaw.LOOP]
 
 
 @given(st.text(max_size=20), st.text(min_size=1, max_size=30))

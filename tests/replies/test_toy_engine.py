@@ -16,6 +16,7 @@ CHAT = Workload(input_len=48, output_len=12, num_prompts=3, turns=3, warmup=0)
 SAMPLED = replace(toy.BATCH, extra_body={"temperature": 1})
 PENALISED = replace(toy.BATCH, extra_body={"presence_penalty": 0.1})
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}
+ODD = toy.COMMAND.replace("subtly_faulty", "odd")
 SMALL = ["--input-len=16", "--output-len=40", "--num-prompts=4", "--warmup=0", "--rig=turns"]
 
 
@@ -81,6 +82,20 @@ def test_a_loop_is_not_excused_where_only_its_first_token_could_be_scored(tuned)
     assert tuned("--fault bad-long", replace(LONG, extra_body={"priority": 1})).writes_like().verdict == "fail"
 
 
+def test_a_wrong_reply_that_can_be_scored_only_up_to_its_first_token_is_no_pass(tuned):
+    claim = tuned("--fault other-model", replace(LONG, extra_body={"priority": 1}), engine="odd").writes_like()
+    assert (claim.verdict, type(claim.reason)) == ("inconclusive", UnlikelyTokens)
+
+
+def test_sampled_loops_fail_even_where_no_token_is_a_surprise(tuned):
+    claim = tuned("--fault sampled-loops", replace(SAMPLED, num_prompts=2), "--fault long-tail", "odd").writes_like()
+    assert (claim.verdict, type(claim.reason)) == ("fail", Degenerate)
+
+
+def test_a_control_that_has_scored_itself_may_not_refuse_to_score_the_other(tuned):
+    assert tuned("--fault other-model", LONG, "--fault drops-odd-prompts", "odd").writes_like().verdict == "invalid"
+
+
 def test_an_adapters_replies_are_scored_by_the_adapter(real_loop):
     loop = real_loop(
         toy.case("--numerics 1", replace(toy.BATCH, extra_body={"model": "adapter"}), engine="odd"), "turns"
@@ -137,15 +152,16 @@ def test_own_prompts_stay_out_of_markdown_unless_asked_for(cli, tmp_path, monkey
     assert not [path for path in (tmp_path / run).rglob("*.json") if "hush" in path.read_text()]
 
 
-def test_an_error_that_quotes_an_own_prompt_stays_out_of_markdown(cli, tmp_path):
+@pytest.mark.parametrize("fault", ["quotes", "dies"])
+def test_an_error_that_quotes_an_own_prompt_stays_out_of_markdown(cli, tmp_path, fault):
     request = {"messages": [{"role": "user", "content": "Ann"}], "max_tokens": 8}
     (tmp_path / "own.jsonl").write_text(json.dumps(request))
-    options = ["--tuned=--fault quotes", "--prompts=own.jsonl", "--warmup=0", "--rig=turns"]
-    result = cli("ab", f"--command={toy.COMMAND.replace('subtly_faulty', 'odd')}", *options)
+    options = [f"--tuned=--fault {fault}", "--prompts=own.jsonl", "--warmup=0", "--rig=turns"]
+    result = cli("ab", f"--command={ODD}", *options)
     assert (result.status, "Ann" in result.out) == (3, True)
     run = result.out.split()[-1]
     markdown = cli("report", run).out
-    assert "Its errors may quote your prompts" in markdown
+    assert "Its error may quote your prompts" in markdown
     assert "Ann" not in markdown
     assert "Ann" in cli("report", run, "--with-replies").out
 
@@ -163,15 +179,28 @@ def test_a_sweep_does_not_crown_a_value_that_damages_replies(cli):
     assert [note.partition(".")[0] for note in result["notes"][:2]] == ["loops is out", "lax-draft is out"]
 
 
+def test_a_sweep_has_the_default_score_a_value_that_cannot_score_itself(cli):
+    result = cli("sweep", f"--command={ODD}", "--vary=--fault=unscored-other-model,none", *SMALL, "--json").json()
+    assert result["notes"][0].startswith("unscored-other-model is out")
+
+
+def bisect(cli, folder, command, faults, *options):
+    program, _, arguments = command.partition(" ")
+    for number, fault in enumerate(faults, 1):
+        build = folder / f"b{number}"
+        build.write_text(f'#!/bin/sh\nexec {program} "$@" --fault={fault}\n')
+        build.chmod(0o755)
+    (folder / "builds.txt").write_text("".join(f"./b{number + 1}\n" for number in range(len(faults))))
+    search = ["--builds=builds.txt", f"--command=serve {arguments}", "--tolerance=0.5", *options, *SMALL, "--json"]
+    return cli("bisect", *search).json()
+
+
 @pytest.mark.parametrize(("fault", "options"), [("lax-draft", ["--replies"]), ("loops", [])])
 def test_bisect_finds_where_the_replies_went_wrong(cli, tmp_path, fault, options):
-    program, _, arguments = toy.COMMAND.partition(" ")
-    for number in range(1, 5):
-        build = tmp_path / f"b{number}"
-        build.write_text(f'#!/bin/sh\nexec {program} "$@" --fault={fault if number > 2 else "none"}\n')
-        build.chmod(0o755)
-    (tmp_path / "builds.txt").write_text("./b1\n./b2\n./b3\n./b4\n")
-    search = ["--builds=builds.txt", f"--command=serve {arguments}", "--tolerance=0.5", *options, *SMALL, "--json"]
-    answer = cli("bisect", *search).json()
+    answer = bisect(cli, tmp_path, toy.COMMAND, ["none", "none", fault, fault], *options)
     assert answer["verdict"] == "fail"
     assert answer["first_bad"] == "./b3"
+
+
+def test_bisect_blames_no_build_for_a_loop_that_a_near_tie_led_to(cli, tmp_path):
+    assert bisect(cli, tmp_path, ODD, ["wins-ties", "loses-ties", "loses-ties"])["verdict"] == "pass"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 from tunegate.model.reasons import Damage, Degenerate, OtherProbabilities, UnlikeItself, UnlikelyTokens
 from tunegate.model.records import CaseRecord, Launch
@@ -41,6 +42,12 @@ class Writings:
         """While a scoring is still to come, few replies with a flaw `may_be_excused`."""
         return self._degenerate(may_be_excused) or self.unlike_itself()
 
+    def awaits_a_scoring(self) -> bool:
+        """Its few loops would void a speed, and a scoring by the other arm may yet excuse them."""
+        if self.scorings(self.other, self.arm):
+            return False
+        return bool(self._degenerate(may_be_excused=False)) and not self.what_voids_a_speed(may_be_excused=True)
+
     def unlike_itself(self) -> Damage | None:
         return _shown(self._gaps_over(_OWN_GAP, _distinct(self.scorings(self.arm, self.arm)), UnlikeItself))
 
@@ -50,6 +57,7 @@ class Writings:
         if (excess := self.distance(loss)).is_likely:
             worst = max(self._by_the_other, key=lambda reply: sum(reply.distances))
             found.append(self._suspicion(OtherProbabilities, excess, worst))
+        found += self._wrong_where_the_scores_end(_NEAR_TIE + _GAP_OF_A_LOSS * loss)
         return sorted(found, key=lambda each: (not each.excess.is_shown, not each.excess.is_likely))
 
     def distance(self, loss: float) -> Excess:
@@ -65,7 +73,9 @@ class Writings:
 
     def flawed(self, arm: str, flaw: Flaw | None = None) -> dict[str, KeptReply]:
         """By request, so that one which is sent in every block counts once."""
-        return {reply.request: reply for reply in self.kept(arm) if reply.flaw and flaw in (None, reply.flaw)}
+        if flaw is None:
+            return {reply.request: reply for reply in self.kept(arm) if reply.flaws}
+        return {reply.request: reply for reply in self.kept(arm) if flaw in reply.flaws}
 
     @cached_property
     def _by_the_other(self) -> list[ScoredReply]:
@@ -101,6 +111,16 @@ class Writings:
                 found.append(self._suspicion(kind, excess, max(replies, key=lambda reply: sum(reply.gaps))))
         return found
 
+    def _wrong_where_the_scores_end(self, limit: float) -> list[Suspicion]:
+        """Some replies can be scored only up to their first other token, and the means forgive one such token."""
+        greedy = [reply for reply in self._by_the_other if reply.is_greedy]
+        wrong = [reply for reply in greedy if reply.gaps[-1] > limit]
+        others_own = _distinct(self.scorings(self.other, self.other))
+        if not wrong or len(wrong) < _MOST * len(greedy) or any(reply.gaps[-1] > limit for reply in others_own):
+            return []
+        excess = Excess(fmean(reply.gaps[-1] for reply in wrong), limit, len(wrong), is_shown=False, is_likely=True)
+        return [self._suspicion(UnlikelyTokens, excess, wrong[0])]
+
     def _suspicion(
         self, kind: type[UnlikeItself | UnlikelyTokens | OtherProbabilities], excess: Excess, worst: ScoredReply
     ) -> Suspicion:
@@ -124,7 +144,7 @@ class Writings:
             counts, other_counts = (len(flawed), len(ours)), (len(other_flawed), len(theirs))
             is_shown = damage.chance_of_so_many(*counts, *other_counts) < _CHANCE
             if flawed and not other_flawed and not is_shown:
-                is_shown = self._few_are_enough(flawed.values(), len(ours), may_be_excused)
+                is_shown = self._few_are_enough(flaw, flawed.values(), len(ours), may_be_excused)
             if is_shown:
                 return Degenerate(
                     arm=self.arm,
@@ -144,21 +164,24 @@ class Writings:
         is_private = self.case.identity.workloads[self.workload].is_private
         return Parting(prompt=reply.prompt, written=reply.text, expected=expected, is_private=is_private)
 
-    def _few_are_enough(self, flawed: Collection[KeptReply], kept: int, may_be_excused: bool) -> bool:
+    def _few_are_enough(self, flaw: Flaw, flawed: Collection[KeptReply], kept: int, may_be_excused: bool) -> bool:
         """For a flaw that the other arm never has, in too few replies for a test."""
-        (flaw,) = {reply.flaw for reply in flawed}
         if flaw is Flaw.BROKEN_JSON:
             return True  # a grammar is a promise
         if len(flawed) < _MOST * kept:
             return False
-        if flaw is Flaw.NO_CALL:
+        if flaw in (Flaw.NO_CALL, Flaw.WRONG_CALL):
             return True
+        if not any(reply.is_greedy for reply in flawed):
+            # No score tells a sampled loop from bad luck. But each is a new draw, and luck does not last.
+            drawn = self.kept(self.arm)
+            return sum(flaw in reply.flaws for reply in drawn) >= max(2, _MOST * len(drawn))
         # A near tie can lead a healthy arm into a loop. A scoring between the two arms shows if that was all.
         digests = {reply.digest for reply in flawed}
         scored = [reply for reply in self._by_the_other if reply.digest in digests]
         if not self.scorings(self.other, self.arm):
             scored = _distinct(self.scorings(self.arm, self.other))
-        if scored:
+        if scored := [reply for reply in scored if reply.is_greedy]:
             return 2 * sum(max(reply.gaps) > _NEAR_TIE for reply in scored) > len(scored)
         return not may_be_excused
 

@@ -59,7 +59,10 @@ def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -
         lines += _since_baseline(evidence, arm)
     against = against or roles.reference(list(evidence.case.identity.arms))
     if arm != against and evidence.worked(arm) and evidence.worked(against):
-        texts = [difference.text for difference in differences.between_arms(evidence, arm, against)]
+        found = differences.between_arms(evidence, arm, against)
+        if any(workload.is_private for workload in evidence.case.identity.workloads.values()):
+            found = [difference for difference in found if difference.kind != "log"]  # an engine may log its requests
+        texts = [difference.text for difference in found]
         for text in texts[:_TOP_LINES] or ["no difference was found"]:
             lines.append(f"From {against} to {arm}: {text}")
     return lines

@@ -30,7 +30,7 @@ def reference_of(knob: Knob, evidence: Evidence) -> str:
 def damaged_values(knob: Knob, evidence: Evidence, arms: list[str]) -> dict[str, Reason]:
     """By arm, of those given."""
     reference, found = reference_of(knob, evidence), {}
-    # Without log-probabilities the reference is not launched, and the value with the fewest flaws stands in.
+    # Until the reference has been launched, the value with the fewest flaws stands in.
     partner = reference
     if not evidence.writings(reference, "", knob.workload).kept(reference):
         partner = min(arms, key=lambda arm: len(evidence.writings(arm, "", knob.workload).flawed(arm)), default="")
@@ -55,7 +55,10 @@ def to_score(knob: Knob, evidence: Evidence, arms: list[str], *, has_default: bo
         reference = DEFAULT
     for arm in arms:
         writings = evidence.writings(arm, reference, knob.workload)
-        can_be_scored = any(scoring.replies for scoring in writings.scorings(arm, arm))
+        # Scores need only the reference's log-probabilities, and it has none if it could not score itself.
+        own_scorings = writings.scorings(reference, reference)
+        can_score = not own_scorings or any(scoring.replies for scoring in own_scorings)
+        can_be_scored = can_score and writings.kept(arm)
         scorings = len(writings.scorings(reference, arm))
         suspicions = writings.beside_the_other(knob.reply_loss)
         is_in_doubt = scorings < MOST_SCORINGS and suspicions and not suspicions[0].excess.is_shown

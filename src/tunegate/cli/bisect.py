@@ -17,6 +17,7 @@ from tunegate.model.fields import require
 from tunegate.model.specs import MAX_BISECT_BLOCKS
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
 from tunegate.report.bisection import as_lines
+from tunegate.report.launches import incidents
 from tunegate.report.scope import scope
 from tunegate.stats.bisection import DEFAULT_BLOCKS
 from tunegate.studies.bisect.accuracy import BisectsAnswers
@@ -84,7 +85,8 @@ def command(
         claim = deciding(loop, claims)
         answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
     answer.scope = scope(loop.context.run)
-    asked.end(answer.verdict.exit_status, answer, *as_lines(answer))
+    private_errors = incidents([launch for launch in loop.folder.spoiled() if launch.private_errors])
+    asked.end(answer.verdict.exit_status, answer, *as_lines(answer), *private_errors)
 
 
 def _listed(builds: Path | None, commits: str | None, repo: str, build_command: str) -> list[Listed]:

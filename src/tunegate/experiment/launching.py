@@ -80,6 +80,7 @@ class Launcher:
         self.replies: dict[str, list[KeptReply]] = {}
         self.scorings: list[Scoring] = []
         self.problems: list[str] = []
+        self._private_errors: list[str] = []
         self._cause = ""
         self.setback: Setback | None = None
         self.is_up = False
@@ -132,9 +133,17 @@ class Launcher:
                     raise
                 raise LaunchError(f"The engine's settings, cache or scores could not be reached: {error}") from error
         except InvalidError as error:
-            if isinstance(error, LaunchError):
+            problem = str(error)
+            if self.is_up and any(workload.is_private for workload in self.stage.case.workloads.values()):
+                problem = self.keep_private(problem)
+            elif isinstance(error, LaunchError):
                 self._cause = self._cause or error.cause
-            self.spoil(Setback.CRASH if isinstance(error, CrashError) else None, str(error))
+            self.spoil(Setback.CRASH if isinstance(error, CrashError) else None, problem)
+
+    def keep_private(self, error: str) -> str:
+        """Gives what to say in its place. A server or its log may quote a request, and problems reach pull requests."""
+        self._private_errors.append(error)
+        return "Its error may quote your prompts, so only the terminal and `tunegate report --with-replies` show it."
 
     def spoil(self, setback: Setback | None, problem: str) -> None:
         self.problems.append(problem)
@@ -191,6 +200,7 @@ class Launcher:
             replies=self.replies,
             scorings=self.scorings,
             problems=self.problems,
+            private_errors=self._private_errors,
             cause=self._cause,
             setback=self.setback,
         )

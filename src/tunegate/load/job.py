@@ -134,6 +134,10 @@ class Exchange(Struct, kw_only=True):
     timing: Timing
     reply: Reply
 
+    @property
+    def is_greedy(self) -> bool:
+        return bool(self.fields.get("temperature", 0) == 0)  # null leaves it to the server
+
 
 class Result(Struct, kw_only=True):
     """What one process measured."""

@@ -40,7 +40,6 @@ class Measurement(Struct, kw_only=True, frozen=True):
 
     metrics: dict[str, int | float]
     problems: list[str] = []
-    private_problems: list[str] = []  # in full, where they may quote the user's own prompts
     warnings: list[str] = []  # the figures stand, but do not mean quite what they usually do
     ttft_ms: list[float] = []  # one value for each request
     tpot_ms: list[float] = []
@@ -114,6 +113,7 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     replies: dict[str, list[KeptReply]] = {}  # by workload: a sample of what it wrote under that load
     scorings: list[Scoring] = []
     problems: list[str] = []
+    private_errors: list[str] = []  # those that `problems` leave out, since they may quote the user's own prompts
     cause: str = ""  # the first error in the engine's log, if that ended or never became ready
     setback: Setback | None = None
 
@@ -128,9 +128,6 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
         """Its own, and those of one workload or task."""
         result = self.measurements.get(part) or self.evaluations.get(part)
         return [*self.problems, *(result.problems if result else ())]
-
-    def private_problems(self) -> list[str]:
-        return [f"{name}: {p}" for name, result in self.measurements.items() for p in result.private_problems]
 
     def all_problems(self) -> list[str]:
         parts: dict[str, Measurement | Evaluation] = {**self.measurements, **self.evaluations}

@@ -29,13 +29,15 @@ class Flaw(StrEnum):
     BLANK = "are blank or unreadable"
     LOOP = "repeat themselves to the end"
     NO_CALL = "call no tool"
+    WRONG_CALL = "call a tool wrongly"
     BROKEN_JSON = "break their JSON schema"
 
 
 class KeptReply(Struct, kw_only=True, frozen=True, omit_defaults=True):
     request: str  # its place in the load, which is the same for every arm
     digest: str  # of the request and the reply
-    flaw: Flaw | None = None
+    is_greedy: bool = True
+    flaws: list[Flaw] = []
     prompt: str = ""  # its end
     text: str = ""  # its start
 

@@ -1,7 +1,7 @@
 """What is plainly wrong with a reply. A weak model does some of this when healthy, so claims compare two arms."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tunegate.load.job import Exchange
@@ -12,21 +12,25 @@ _LEAST_REPEATS = 4
 _LONGEST_PERIOD = 400  # characters
 
 
-def flaw_of(exchange: Exchange) -> Flaw | None:
-    reply, fields = exchange.reply, exchange.fields
+def flaws_of(exchange: Exchange) -> Iterator[Flaw]:
+    """All of them, since one that both arms have must not hide another."""
+    reply, fields, timing = exchange.reply, exchange.fields, exchange.timing
     answer = "".join(reply.answer)
     text = reply.besides + answer
     may_call = bool(fields.get("tools")) and fields.get("tool_choice") != "none"
     if may_call and not reply.calls:
-        return Flaw.NO_CALL
-    # JSON that was cut off at the limit on tokens is no fault of the engine's.
-    if not hit_the_limit(exchange.timing.finish_reason) and not _keeps_to_its_schemas(exchange, answer):
-        return Flaw.BROKEN_JSON
+        yield Flaw.NO_CALL
+    # JSON that was cut off at the limit on tokens is no fault of the engine's. A call may not say that it was.
+    is_full = (timing.output_tokens or 0) >= timing.asked_output
+    is_cut_off = hit_the_limit(timing.finish_reason) or (bool(reply.calls) and is_full)
+    if not is_cut_off and not _keeps_to_its_schemas(exchange, answer):
+        # Only a tool that must be called has a grammar in every engine.
+        is_free_call = reply.calls and fields.get("tool_choice", "auto") in ("auto", None)
+        yield Flaw.WRONG_CALL if is_free_call else Flaw.BROKEN_JSON
     if not reply.calls and (not text.strip() or 2 * text.count("\ufffd") > len(text)):
-        return Flaw.BLANK
-    if (exchange.timing.output_tokens or 0) >= _LEAST_TOKENS and ends_in_a_loop(text):
-        return Flaw.LOOP
-    return None
+        yield Flaw.BLANK
+    elif (timing.output_tokens or 0) >= _LEAST_TOKENS and ends_in_a_loop(text):
+        yield Flaw.LOOP
 
 
 def ends_in_a_loop(text: str) -> bool:

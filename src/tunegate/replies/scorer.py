@@ -71,7 +71,7 @@ class Scorer:
     def score(self, exchange: Exchange, writers_own: Mapping[str, Step], *, is_private: bool) -> ScoredReply:
         """`writers_own` are the steps of the arm that wrote the reply, if that is another."""
         self._is_cold = True
-        is_greedy = exchange.fields.get("temperature", 0) == 0  # null leaves it to the server
+        is_greedy = exchange.is_greedy
         gaps, distances, worst, largest = [], [], None, 0.0
         for mark in self._marks(exchange, _WINDOW if is_greedy else _SAMPLED_WINDOW):
             gaps.append(mark.step.gap(mark.written) if is_greedy else mark.step.surprise(mark.written))

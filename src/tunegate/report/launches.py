@@ -54,8 +54,8 @@ def cautions(case: CaseRecord, launches: Sequence[Launch]) -> list[str]:
 def incidents(spoiled: Sequence[Launch], *, with_private: bool = True) -> list[str]:
     lines = []
     for launch in spoiled:
-        private = launch.private_problems() if with_private else []
-        problem = " ".join(" ".join([*launch.problems, *private, *launch.all_problems()][:1]).split())
+        private = launch.private_errors if with_private else []
+        problem = " ".join(" ".join([*private, *launch.all_problems()][:1]).split())
         if len(problem) > 400:
             problem = f"{problem[:200]} ... {problem[-195:]}"
         lines.append(f"Launch {launch.index} of {launch.arm} {_SETBACKS[launch.setback]}: {problem}")

@@ -51,8 +51,9 @@ class Load(Probe):
         kept = launcher.kept[self.name] = []
         with monitor.until_done():
             measurement = _too_long(deployment, job) or send(deployment, job, self.name, lane, on_start, kept)
-        if job.workload.is_private:
-            measurement = _without_the_servers_words(measurement)
+        all_were_served = measurement.metrics.get("completed") and not measurement.metrics.get("failed")
+        if job.workload.is_private and measurement.problems and not all_were_served:
+            measurement = replace(measurement, problems=[launcher.keep_private(measurement.problems[0])])
         launcher.gpu_samples += monitor.gpu_samples
         measurement = monitor.added_to(measurement, launcher.resolved.settings)
         launcher.measurements[self.name] = replace(measurement, metrics=measurement.metrics | _footprint(launcher))
@@ -135,15 +136,6 @@ def _too_long(deployment: Deployment, job: Job) -> Measurement | None:
     except InputError as error:
         return runner.failure(job.requests, str(error))
     return None
-
-
-def _without_the_servers_words(measurement: Measurement) -> Measurement:
-    """An error may quote its request or its reply, and a claim's reasons go into pull requests."""
-    all_were_served = measurement.metrics.get("completed") and not measurement.metrics.get("failed")
-    if all_were_served or not measurement.problems:
-        return measurement
-    problem = "the load failed. Its errors may quote your prompts: see the terminal, or tunegate report --with-replies"
-    return replace(measurement, problems=[problem], private_problems=measurement.problems)
 
 
 def _footprint(launcher: Launcher) -> dict[str, float]:

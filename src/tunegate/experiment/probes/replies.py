@@ -13,7 +13,7 @@ from tunegate.hosts.slicing import Lane
 from tunegate.load.job import Exchange
 from tunegate.model.replies import KeptReply, Scoring
 from tunegate.replies import excerpts
-from tunegate.replies.flaws import flaw_of
+from tunegate.replies.flaws import flaws_of
 from tunegate.replies.notebook import digest_of
 from tunegate.replies.scorer import RefusedError, Scorer
 from tunegate.replies.vocabulary import Vocabulary
@@ -71,6 +71,8 @@ def _score(launcher: Launcher, scorer: Scorer, writer: str, workload: str) -> No
     writers_own = {} if writer == launcher.arm else notebook.steps[writer]
     is_private = launcher.stage.case.workloads[workload].is_private
     exchanges, scored = notebook.replies[writer, workload], []
+    # Then a refusal is a failure, and must not look like a server that gives no log-probabilities.
+    scorer.has_answered |= any(scoring.replies for scoring in launcher.scorings if scoring.workload == workload)
     why_not = "its replies could not be matched with tokens"
     for number, exchange in enumerate(exchanges):
         deployment.progress(f"scoring {writer} on {workload} {number}/{len(exchanges)}")
@@ -78,7 +80,6 @@ def _score(launcher: Launcher, scorer: Scorer, writer: str, workload: str) -> No
             reply = deployment.watched(partial(scorer.score, exchange, writers_own, is_private=is_private))
         except RefusedError as error:
             refusal = f"{error}: {error.words}" if error.words and not is_private else str(error)
-            # A server that has given them once has failed, and that must not look like one that never does.
             if scorer.has_answered:
                 raise InvalidError(f"A request that scores a reply on {workload} failed: {refusal}") from error
             deployment.check_alive()
@@ -92,11 +93,12 @@ def _score(launcher: Launcher, scorer: Scorer, writer: str, workload: str) -> No
 
 
 def _record_of(exchange: Exchange, vocabulary: Vocabulary) -> KeptReply:
-    flaw = flaw_of(exchange)
+    flaws = list(flaws_of(exchange))
     return KeptReply(
         request=f"{exchange.session}.{exchange.turn}",
         digest=digest_of(exchange),
-        flaw=flaw,
-        prompt=excerpts.prompt_end(exchange, vocabulary) if flaw else "",
+        is_greedy=exchange.is_greedy,
+        flaws=flaws,
+        prompt=excerpts.prompt_end(exchange, vocabulary) if flaws else "",
         text=excerpts.of_a_reply(exchange, excerpts.whole_text(exchange)),
     )

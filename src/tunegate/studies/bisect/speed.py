@@ -28,13 +28,25 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
         """Of the log ratio of the change that is looked for."""
         return 1 if higher_is_better(self.metric) == self.improvement else -1
 
+    def progress(self, evidence: Evidence) -> Progress:
+        """A near tie can lead a healthy build into a loop, so the first build scores it before it is blamed."""
+        working = list(self._work_done(evidence))
+        for arm in working[1:]:
+            if evidence.writings(arm, working[0], self.part).awaits_a_scoring():
+                return Progress(UNDECIDED, [working[0], arm], scorings=[(working[0], arm)])
+        return super().progress(evidence)
+
+    def _work_done(self, evidence: Evidence) -> dict[str, list[work.Metrics]]:
+        """By build, of those that work."""
+        broken, done = super().skipped(evidence), {}
+        for arm in self._tried(evidence, self.builds):
+            if arm not in broken and (launches := evidence.work_done(arm, self.part)):
+                done[arm] = launches
+        return done
+
     def skipped(self, evidence: Evidence) -> dict[str, Reason]:
         """Also those whose work differs from the first one's, or whose replies are wrong."""
-        reasons = super().skipped(evidence)
-        done = {}
-        for arm in self._tried(evidence, self.builds):
-            if arm not in reasons and (launches := evidence.work_done(arm, self.part)):
-                done[arm] = launches
+        reasons, done = super().skipped(evidence), self._work_done(evidence)
         first = next(iter(done), "")
         for arm, launches in done.items():
             if unlike := work.unlike(self.builds[arm], launches, self.builds[first], done[first]):
