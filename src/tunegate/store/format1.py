@@ -34,7 +34,7 @@ from tunegate.system.redaction import HIDDEN
 Json = dict[str, Any]
 
 _TRACE = "format1"
-_KEPT_CASE = "first.case.json"
+KEPT_CASE = "first.case.json"
 _SWITCHES = ("json", "for-baseline", "strict", "smoke")
 _NAME_A_LOAD = ("--input-len", "--output-len", "--num-prompts", "--prompts", "--trace", "--case", "--task")
 _OF_A_COMMAND = ("json", "resume", "rig", "budget")
@@ -80,7 +80,7 @@ def before_replacing(path: Path) -> None:
     if path.name == "case.json":
         case = _neighbour(path)
         if "digests" in case:
-            write_atomically(path.with_name(_KEPT_CASE), msgspec.json.encode(case))
+            write_atomically(path.with_name(KEPT_CASE), msgspec.json.encode(case))
 
 
 def _run(run: Json, path: Path) -> None:
@@ -208,7 +208,7 @@ def _case(case: Json, path: Path) -> None:
 
 def _launch(launch: Json, path: Path) -> None:
     """An arm's variables and command stood among its settings, and its case had digests of what it was given."""
-    case = _neighbour(path.with_name(_KEPT_CASE)) or _neighbour(path.with_name("case.json"))
+    case = _neighbour(path.with_name(KEPT_CASE)) or _neighbour(path.with_name("case.json"))
     name, install, settings = launch["arm"], launch.get("install", ""), launch.setdefault("settings", {})
     build = launch.get("build") or {"source": ""}
     if launch.get("version"):

@@ -8,11 +8,12 @@ import msgspec
 
 from tunegate.errors import InputError, StorageError
 from tunegate.model.baselines import Baseline
+from tunegate.store import format1
 from tunegate.system import site
 from tunegate.system.files import write_atomically
 from tunegate.system.lines import json_in
 
-_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json", ".case.json")
+_OF_A_CASE = (".launch.json", ".invalid.json", ".replies.jsonl", ".log", "demands.json", format1.KEPT_CASE)
 _OF_THE_NIGHTS = ("history.csv", "reported.json")
 
 
