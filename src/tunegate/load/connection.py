@@ -11,7 +11,8 @@ import httptools
 from tunegate.load.stream import StreamReader, server_words
 from tunegate.load.token_shape import TokenShape, shape_of
 
-_SLICE_READS = 48
+# No read is stamped while a slice is parsed, so a long one would show as a gap between tokens.
+_SLICE_READS = 8
 _QUOTE = ord('"')
 
 
@@ -30,7 +31,7 @@ class Backlog:
     def _parse(self) -> None:
         waiting = self._waiting
         # The slice grows with the queue, which keeps the queue bounded.
-        room = _SLICE_READS + len(waiting) // 2
+        room = _SLICE_READS + len(waiting) // 32
         while waiting and room > 0:
             room -= max(1, waiting.popleft().parse())
         if waiting:
