@@ -69,7 +69,7 @@ def test_a_sweep_records_crashes_resumes_and_feeds_choose(cli, tmp_path, monkeyp
     found = cli(*sweep, "--resume", run.path).json()
     assert [(each["read_back"], each["launches"]) for each in found["values"]] == [({"n_parallel": 2}, 2), ({}, 0)]
     assert cli(*sweep, "--resume", run.path).json() == found
-    assert len(run.case("sweep").launches()) == 4
+    assert len(run.case("sweep").launches()) == 4 + 1  # and the default, to score the replies
     assert cli("choose", run.path, "--json").json()["value"] == 2
     assert "invalid int value" in cli("report", run.path, "--format", "html").out
 
