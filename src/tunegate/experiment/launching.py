@@ -83,7 +83,7 @@ class Launcher:
         self._private_errors: list[str] = []
         self._cause = ""
         self.setback: Setback | None = None
-        self.is_up = False
+        self.is_up = self.has_seen_private_text = False
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +134,7 @@ class Launcher:
                 raise LaunchError(f"The engine's settings, cache or scores could not be reached: {error}") from error
         except InvalidError as error:
             problem = str(error)
-            if self.is_up and any(workload.is_private for workload in self.stage.case.workloads.values()):
+            if self.has_seen_private_text:
                 problem = self.keep_private(problem)
             elif isinstance(error, LaunchError):
                 self._cause = self._cause or error.cause

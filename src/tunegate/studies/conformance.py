@@ -59,7 +59,7 @@ def checks(arm: Arm, evidence: Evidence) -> Iterator[Check]:
     engine, served = engine_named(arm.engine), evidence.worked(ARM)
     starts = "it starts twice, as our own server, with the settings asked for"
     if len(served) < 2:
-        problems = [problem for launch in evidence.made(ARM) for problem in launch.problems]
+        problems = [problem for launch in evidence.made(ARM) for problem in launch.private_errors or launch.problems]
         yield Check(starts, [*problems, "it was not launched twice"][0])
         return
     first = served[0]
@@ -88,7 +88,10 @@ def _that(condition: object, name: str, otherwise: str) -> Check:
 
 
 def _fault(launches: Sequence[Launch], workload: str) -> str:
-    return next((problem for launch in launches for problem in launch.measurements[workload].problems), "")
+    for launch in launches:
+        if problems := launch.measurements[workload].problems:
+            return (launch.private_errors or problems)[0]  # this test's file of prompts is no secret
+    return ""
 
 
 def _misread(engine: Engine, log: Path) -> str:

@@ -47,6 +47,7 @@ class Load(Probe):
             monitor.start()
 
         deployment.flush()
+        launcher.has_seen_private_text |= self.stage.case.workloads[self.name].is_private
         job = replace(self.job(launcher), sample_seed=self.stage.block.number)
         kept = launcher.kept[self.name] = []
         with monitor.until_done():
