@@ -53,11 +53,11 @@ def to_score(knob: Knob, evidence: Evidence, arms: list[str], *, has_default: bo
     reference, unscored = reference_of(knob, evidence), []
     if has_default and DEFAULT not in evidence.case.identity.arms:
         reference = DEFAULT
+    # Scores need only the reference's log-probabilities, and it has none if it could not score itself.
+    own_scorings = evidence.writings(reference, "", knob.workload).scorings(reference, reference)
+    can_score = not own_scorings or any(scoring.replies for scoring in own_scorings)
     for arm in arms:
         writings = evidence.writings(arm, reference, knob.workload)
-        # Scores need only the reference's log-probabilities, and it has none if it could not score itself.
-        own_scorings = writings.scorings(reference, reference)
-        can_score = not own_scorings or any(scoring.replies for scoring in own_scorings)
         can_be_scored = can_score and writings.kept(arm)
         scorings = len(writings.scorings(reference, arm))
         suspicions = writings.beside_the_other(knob.reply_loss)
