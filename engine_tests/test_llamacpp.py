@@ -30,6 +30,19 @@ def test_other_kernels_write_alike_and_a_wrong_rope_base_does_not(tmp_path, monk
     assert claim["tuned"] > 0
 
 
+def test_a_profile_puts_the_loss_without_flash_attention_on_its_dot_product(tmp_path, monkeypatch):
+    def output_of(*words):
+        command = [sys.executable, "-m", "tunegate", *words, "--json"]
+        return json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE).stdout)
+
+    monkeypatch.setenv("TUNEGATE_RUNS", str(tmp_path))
+    load = ["--input-len=128", "--output-len=2", "--num-prompts=1", "--warmup=0"]
+    run = output_of("ab", "--args=--threads 1", "--tuned=-fa off", *load, "--smoke")["run"]
+    found = output_of("explain", run, "--profile")
+    assert ("ggml_vec_dot_f16", "prefill") in [(each["name"], each["phase"]) for each in found["hotspots"][:3]]
+    assert found["per_request_ms"]["prefill"][0] > 0
+
+
 def test_a_smoke_run_starts_each_arm_once(tmp_path):
     smoke = [sys.executable, "-m", "pytest", "-q", "-m", "cpu", "-k", "ubatch", "--tunegate-smoke"]
     subprocess.run([*smoke, f"--tunegate-run={tmp_path}/run"], cwd=ROOT, check=True)

@@ -110,3 +110,25 @@ def test_a_failed_claim_carries_the_top_lines_into_every_report(cli, tmp_path):
 def test_a_mistyped_arm_and_a_run_without_a_pair_are_named(cli, tmp_path):
     assert "Did you mean 'tuned'" in cli("explain", run_folder(tmp_path).path, "--arm=tund").err
     assert cli("explain", run_folder(tmp_path, crashes={("tuned", 1), ("tuned", 2)}).path).status == 3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_listed"),
+    [
+        ("llama_context: n_ctx = 512", "0.00.123.456 I llama_context: n_ctx = 512", False),
+        ("main: model loaded from the cache", "I srv  llama_server: model loaded from the cache", False),
+        ("[2026-03-01 02:17:01] Load weight end", "[2026-03-01 02:17:01 TP0] Load weight end", False),
+        ("INFO 03-01 02:17:01 [a.py:7] Using CPU", "(EngineCore pid=4) INFO 03-01 02:17:01 [b.py:9] Using CPU", False),
+        ("init: flash_attn: enabled", "init: mmap: enabled", True),
+        ("main: model loaded from the cache", "main: model loaded from the hub", True),
+    ],
+)
+def test_a_line_that_differs_only_by_its_prefix_is_not_listed(explain, old, new, is_listed):
+    assert bool(explain(logs={"control": old, "tuned": new})) == is_listed
+
+
+def test_queue_and_prefill_times_are_given(explain, monkeypatch):
+    monkeypatch.setitem(USUAL, "mean_queue_ms", 50)
+    monkeypatch.setitem(USUAL, "mean_prefill_ms", 150)
+    _, waits = explain({"median_ttft_ms": 300, "mean_queue_ms": 150}, noise=0)
+    assert waits.endswith("for each request: queueing 50 -> 150 ms; prefill 150 -> 150 ms, within its noise")

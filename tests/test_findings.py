@@ -81,7 +81,7 @@ def test_the_json_of_a_claim_is_flat(tmp_path):
     claim = judged(tmp_path, case=fakes.case(max_launches=2), noise=0.5)
     document = as_json(claim)
     about_the_claim = {"case", "kind", "arm", "against", "workload", "metric", "statement"}
-    figures = {"tuned", "control", "ratio", "low", "high", "launches"}
+    figures = {"tuned", "control", "ratio", "low", "high", "level", "launches"}
     assert set(document) == about_the_claim | figures | {"verdict", "reason", "notes", "differences"}
     assert document["reason"] == {"type": "AtBlockLimit", "blocks": 2}
     assert document["notes"] == claim.notes

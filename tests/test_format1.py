@@ -54,10 +54,10 @@ def contents(folder):
 
 
 def figures_of(run):
-    """What a reader of the run learns of each claim, apart from the wording."""
-    keys = ("kind", "arm", "verdict", "tuned", "control", "baseline", "ratio", "difference", "low", "high", "launches")
+    """What a reader of the run learns of each claim, apart from the wording and the level of its interval."""
+    keys = ("kind", "arm", "verdict", "tuned", "control", "baseline", "ratio", "difference", "launches")
     claims = [claim for case in run["cases"] for claim in case["claims"]]
-    # The last digits of an interval depend on the processor.
+    # The last digits of a ratio depend on the processor.
     rounded = json.loads(json.dumps(claims), parse_float=lambda text: round(float(text), 8))
     return [{key: claim.get(key) for key in keys} for claim in rounded]
 

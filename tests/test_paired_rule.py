@@ -72,22 +72,21 @@ def test_the_suite_applies_this_very_rule(tmp_path, seed):
             [each.measurements["load"].metrics["output_throughput"] for each in launches_of(case) if each.arm == arm]
             for arm in ("control", "tuned")
         )
-    assert (claim.verdict, claim.ratio, claim.low, claim.high) == tuple(
-        vars(compare(control, tuned, paired=True)).values()
-    )
+    by_the_function = compare(control, tuned, paired=True)
+    assert claim.verdict == by_the_function.verdict
+    assert claim.ratio == pytest.approx(by_the_function.ratio)
+    assert (claim.low, claim.high) == by_the_function.shown
     assert compare(control[:-1], tuned[:-1], paired=True).verdict == "inconclusive"
 
 
 def test_more_workloads_need_more_proof_for_an_alarm_and_no_less_for_a_pass(tmp_path):
-    def judged(count):
+    def blocks(count, tuned):
         workloads = dict.fromkeys(["load", *(f"other{n}" for n in range(1, count))], fakes.LOAD)
-        case = fakes.case(workloads=workloads, max_launches=3)
-        with simulated(case, speeds(control=100, tuned=100), tmp_path / str(count), noise=0.1) as (experiment, _):
-            return experiment.tuned["load"].does_not_regress()
+        with simulated(fakes.case(workloads=workloads), speeds(control=100, tuned=tuned), tmp_path) as (experiment, _):
+            return experiment.tuned["load"].does_not_regress().launches
 
-    few, many = judged(2), judged(8)
-    assert (many.launches, many.low) == (few.launches, few.low)
-    assert many.high > few.high
+    assert blocks(2, tuned=100) == blocks(16, tuned=100)
+    assert blocks(2, tuned=93) < blocks(16, tuned=93)
 
 
 def test_the_grid_agrees_with_plain_integration():

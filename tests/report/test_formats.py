@@ -17,7 +17,7 @@ def test_html_is_self_contained_and_keeps_text_as_text(cli, tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;script&gt;" in page
     assert not re.search("<script|src=|href=|\x1b", page)
-    assert page.count("<circle") == 4
+    assert page.count("<circle class") == 4
 
 
 def test_junit_is_well_formed_and_never_green_when_unfinished(cli, tmp_path):
@@ -47,6 +47,6 @@ def test_a_long_report_is_cut_between_blocks(tmp_path):
 
 @given(st.text() | st.text("`|@#<>[]()!*_\\\n&w.: a1"))
 def test_untrusted_text_is_plain_or_one_code_span(untrusted):
-    assert re.fullmatch(r"`[^`|\n]+`|[^`|@#<>*&:/\\!\n]*", markdown.text(untrusted))
+    assert re.fullmatch(r"`[^`|\n]+`|[^`|@#<>*&:\\!\n]*", markdown.text(untrusted))
     fence, *body, closing = markdown.block([untrusted]).split("\n")
     assert (fence, any(closing in line for line in body)) == (closing + "text", False)

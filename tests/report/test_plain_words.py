@@ -25,9 +25,9 @@ from tunegate.store.runs import Run
     [
         (("output_throughput", 0.88, 0.85, 0.91), "12% slower, between 9.0% and 15%"),
         (("median_ttft_ms", 1.12, 1.09, 1.15), "12% slower, between 9.0% and 15%"),
-        (("median_ttft_ms", 0.99, 0.97, 1.02), "1.0% faster, between 3.0% faster and 2.0% slower"),
+        (("median_ttft_ms", 0.99, 0.97, 1.02), "1.0% lower, between 3.0% lower and 2.0% higher"),
         (("peak_host_memory_mib", 1.5), "50% higher"),
-        (("median_ttft_ms", 12, 11, 13), "12 times as long, between 11 times and 13 times"),
+        (("median_ttft_ms", 12, 11, 13), "12 times as high, between 11 times and 13 times"),
         (("output_throughput", 1.2, 1e-9, 1e9), "20% faster, with too few launches for an interval"),
     ],
 )

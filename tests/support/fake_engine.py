@@ -35,10 +35,12 @@ parser.add_argument(
 )
 parser.add_argument("--hold-mib", type=int, default=0)
 parser.add_argument("--start-seconds", type=float, default=0)
+parser.add_argument("--step-crc-mib", type=int, default=0, help="Work in a library of its own, for a profiler.")
 parser.add_argument("--switch", action="store_true")
 options = parser.parse_args()
 traces = Path(os.environ["FAKE_TRACES"])
 served = itertools.count(1)
+MEBIBYTE = bytes(2**20)
 
 
 def spend(milliseconds, by):
@@ -115,6 +117,8 @@ class Handler(BaseHTTPRequestHandler):
             if waits:
                 spend(options.step_wait_ms if number else options.prefill_wait_ms, options.waits_by)
             spend(options.step_ms, options.works_by)
+            for _ in range(options.step_crc_mib if number else 0):
+                zlib.crc32(MEBIBYTE)
             self.wfile.write(b'data: {"choices": [{"text": "x"}]}\n\n')
         usage = {"prompt_tokens": len(prompt), "completion_tokens": request["max_tokens"]}
         return self.wfile.write(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"usage": usage}).encode())

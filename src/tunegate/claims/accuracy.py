@@ -13,7 +13,7 @@ from tunegate.model.findings import ClaimKind, Figures, Finding, Flip, Score, Ve
 from tunegate.model.reasons import Other
 from tunegate.model.records import Answer, Evaluation
 from tunegate.stats.parity import Parity, beats_chance, parity, total_variation
-from tunegate.stats.verdicts import Risk
+from tunegate.stats.verdicts import LEVEL, Risk
 
 MARGIN = 0.03
 # Between the harmless and the harmful changes that docs/accuracy.md measures.
@@ -221,6 +221,7 @@ def _parity(evaluation: Evaluation, theirs: Sequence[Answer], margin: float) -> 
         difference=result.difference,
         low=result.low,
         high=result.high,
+        level=LEVEL,
         launches=1,
         notes=[*cut_off, tally],
         flips=flips,

@@ -46,6 +46,14 @@ class Claim(Struct, kw_only=True, frozen=True, tag=True):
         """The two whose differences may explain a failure."""
         return self.arm, finding.against
 
+    def as_shown(self, finding: Finding, evidence: Evidence) -> Finding:
+        """With the figures that a report gives."""
+        return finding
+
+    def sharpening(self, finding: Finding, precision: float) -> Open | None:
+        """The blocks that would narrow the finding's interval, if that is wider than asked."""
+        return None
+
     def statement(self, evidence: Evidence) -> str:
         """What is claimed, in the words that follow the arm, the metric and the verb."""
         raise NotImplementedError

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from tunegate.claims import live
 from tunegate.claims.base import Open, percent
 from tunegate.claims.evidence import Evidence
-from tunegate.claims.looks import by_arm, first_verdict, open_or_final, with_context
+from tunegate.claims.figures import figure_of
+from tunegate.claims.looks import by_arm, first_verdict, is_contradicted, open_or_final, with_context
 from tunegate.claims.speed import SpeedClaim
 from tunegate.engines import engine_named
 from tunegate.errors import InvalidError, UnavailableError
 from tunegate.model.baselines import Baseline, Demand
-from tunegate.model.findings import Finding, Ratio, Verdict
+from tunegate.model.findings import Finding, Ratio, Verdict, Yardstick
 from tunegate.model.metrics import figure, higher_is_better
 from tunegate.model.reasons import NoisyBaseline, Other, how_to_measure_a_baseline
 from tunegate.model.records import rig_of
@@ -43,16 +44,17 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
         if finding.verdict is Verdict.FAIL and is_rough and self._is_within(finding, _QUOTED_DOUBT):
             doubt = "A quoted figure is too rough to fail a miss this small. Give the case a quoted_tolerance."
             return finding.undecided(Other(f"{doubt} {_hint(evidence)}"))
-        if finding.verdict is Verdict.INCONCLUSIVE and finding.launches >= self.limit:
+        if finding.verdict is Verdict.INCONCLUSIVE and finding.launches >= self.limit and not is_contradicted(finding):
             return finding.undecided(NoisyBaseline(finding.launches, evidence.case.hardware.name))
         return open_or_final(finding, arms, self.limit)
 
     def _is_within(self, finding: Ratio, tolerance: float) -> bool:
         """By its best estimate."""
-        if finding.ratio is None:
-            return False
         lines = verdicts.no_regression(tolerance, higher_is_better(self.metric))
-        return finding.ratio > lines.passes if lines.higher_is_better else finding.ratio < lines.passes
+        return finding.ratio is not None and lines.allow(finding.ratio)
+
+    def _figure(self, arm: str, evidence: Evidence) -> float | None:
+        return figure_of(evidence, arm, self.part, self.metric)
 
     def _lines(self, tolerance: float) -> Lines:
         """Half of what `tolerance` allows beyond the sharp one may be the machine's doing, and raises no alarm."""
@@ -76,31 +78,38 @@ class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
         other = "" if evidence.fault(self.against, self.part) else self.against
         evidence.require_right_replies(self.arm, other, self.part)
         stored = evidence.baseline.samples(self.arm, self.part, self.metric)
-        today = evidence.values(self.arm, self.part, self.metric)[: self.limit]
+        today = evidence.values(self.arm, self.part, self.metric)
         if 0 in today:
             raise InvalidError(f"{self.metric} was 0 in a launch of {self.arm} on {self.part}, so there is no ratio.")
         lines = self._lines(tolerance)
-        return first_verdict(
-            {self.arm: today}, lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk)
+        finding = first_verdict(
+            {self.arm: today},
+            lambda some: verdicts.judge_against_stored(today[some], stored, lines, risk),
+            lines,
+            self.limit,
         )
+        return replace(finding, yardstick=Yardstick("baseline", typical(stored)))
 
     def _judge_ratio(self, evidence: Evidence, risk: Risk) -> Ratio:
         """The finding's `ratio` is today's ratio of the two arms over the stored one."""
         for arm in (self.arm, self.against):
             evidence.require_work_like_baseline(arm, self.part)
-        pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)[: self.limit]
+        pairs = evidence.pairs(self.arm, self.against, self.part, self.metric)
         today, stored = verdicts.ratios(pairs), self._stored_ratios(evidence)
         lines = self._lines(self._tolerance(self.ratio_tolerance, evidence))
         # A ratio from time slices is far less noisy than one from turns, and must not lend it its sharpness.
         same_rig = rig_of(evidence.made(self.arm)) == evidence.baseline.rig
         finding = first_verdict(
             by_arm(self.arm, self.against, pairs),
-            lambda count: verdicts.judge_against_stored(today[:count], stored, lines, risk, same_noise=same_rig),
+            lambda some: verdicts.judge_against_stored(today[some], stored, lines, risk, same_noise=same_rig),
+            lines,
+            self.limit,
         )
-        if not pairs:
+        ours, theirs = self._figure(self.arm, evidence), self._figure(self.against, evidence)
+        if not (pairs and ours and theirs):
             return finding
-        now = typical(today[: finding.launches])
-        gap = f"{self.arm} is at {now:.3f} of {self.against}; it was at {typical(stored):.3f}."
+        finding = replace(finding, yardstick=Yardstick("baseline", typical(stored), is_a_ratio=True))
+        gap = f"{self.arm} is at {ours / theirs:.3f} of {self.against}; it was at {typical(stored):.3f}."
         return finding.noting(f"In {self.metric} on {self.part}, {gap}")
 
 
@@ -179,9 +188,7 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
         return finding
 
     def _beside_other_arm(self, finding: Ratio, evidence: Evidence) -> Ratio:
-        others = evidence.series(self.against, self.part, self.metric)
-        if others and 0 not in others:
-            finding = replace(finding, control=typical(others))
+        finding = replace(finding, control=self._figure(self.against, evidence) or None)
         return with_context(finding, evidence, self.arm, self.against, self.part, self.metric)
 
     def _why_not_the_machine(self, evidence: Evidence) -> str:
@@ -215,14 +222,16 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
     def _judge_beside_twin(self, evidence: Evidence, risk: Risk) -> Ratio:
         lines = verdicts.no_regression(self.twin_tolerance, higher_is_better(self.metric))
         finding = self.compare_with(self.twin, lines, evidence, risk)
-        if not finding.control:
+        if not (finding.control and (today := self._figure(self.twin, evidence))):
             return replace(finding, against=self.against)
         stored = typical(evidence.baseline.samples(self.arm, self.part, self.metric))
         machine = (
-            f"On {self.part}, the baseline's own build gives {figure(finding.control)} in {self.metric} today, "
-            f"{finding.control / stored:.3f} of its stored figure. That part is the machine's, and is not in the ratio."
+            f"On {self.part}, the baseline's own build gives {figure(today)} in {self.metric} today, "
+            f"{today / stored:.3f} of its stored figure. That part is the machine's, and is not in the ratio."
         )
-        return replace(finding, against=self.against, control=None).noting(machine)
+        return replace(finding, against=self.against, control=None, yardstick=Yardstick(self.twin, today)).noting(
+            machine
+        )
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
         ratio_decided = isinstance(finding, Ratio) and finding.is_of_ratios
@@ -260,7 +269,7 @@ class HoldsBaseline(StoredClaim, kw_only=True, frozen=True):
         if at_limit and figure.verdict is Verdict.INCONCLUSIVE:
             return figure
         finding = _with_interval_of(ratio, figure)
-        return replace(finding, verdict=ratio.verdict, is_of_ratios=True, reasons=[], notes=ratio.notes)
+        return replace(finding, verdict=ratio.verdict, is_of_ratios=True, reasons=ratio.reasons, notes=ratio.notes)
 
     def _with_blame(self, finding: Ratio, evidence: Evidence) -> Ratio:
         if not (finding.control and finding.control_baseline):
@@ -302,7 +311,7 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
                 f"On {self.part}, {self.arm} holds its quoted figure, at {figure.ratio:.3f} of it, "
                 f"so a wider gap comes from a faster {self.against}."
             )
-            return replace(gap, verdict=Verdict.PASS).noting(note)
+            return replace(gap, verdict=Verdict.PASS, reasons=[]).noting(note)
         return gap if figure.verdict is Verdict.FAIL else replace(gap, verdict=Verdict.INCONCLUSIVE)
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
@@ -321,8 +330,8 @@ class HoldsGap(StoredClaim, kw_only=True, frozen=True):
 
 
 def _with_interval_of(deciding: Ratio, finding: Ratio) -> Ratio:
-    finding = replace(finding, launches=deciding.launches, per_block=deciding.per_block)
-    return replace(finding, ratio=deciding.ratio, low=deciding.low, high=deciding.high)
+    names = ("launches", "per_block", "ratio", "yardstick", "line", "low", "high", "level")
+    return replace(finding, **{name: getattr(deciding, name) for name in names})
 
 
 def _has_quoted_figures(baseline: Baseline) -> bool:

@@ -43,7 +43,7 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
         metric=claim.metric,
         verb=claim.verb,
         predicate=claim.statement(evidence),
-        finding=replace(state, against=state.against or claim.against),
+        finding=claim.as_shown(replace(state, against=state.against or claim.against), evidence),
     )
     if judged:
         return judged

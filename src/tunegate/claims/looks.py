@@ -9,32 +9,50 @@ from msgspec.structs import replace
 from tunegate.claims.base import Open
 from tunegate.claims.evidence import Evidence
 from tunegate.errors import TunegateError
-from tunegate.model.findings import Ratio, Verdict
-from tunegate.model.reasons import AtBlockLimit
+from tunegate.model.findings import Finding, Ratio, Verdict
+from tunegate.model.reasons import AtBlockLimit, Contradicted
 from tunegate.stats.robust import typical
-from tunegate.stats.verdicts import Comparison, Pair
+from tunegate.stats.verdicts import LEVEL, Comparison, Lines, Pair
+
+_LATEST_BLOCKS = 3
 
 
-def first_verdict(per_block: Mapping[str, list[float]], look: Callable[[int], Comparison]) -> Ratio:
-    """`look` judges the first so many values. Blocks after the verdict are not read, so test order cannot matter."""
+def first_verdict(
+    per_block: Mapping[str, list[float]], look: Callable[[slice], Comparison], lines: Lines, limit: int
+) -> Ratio:
+    """`look` judges some of the blocks. The first verdict within `limit` of them stands, and all give the figures."""
     ours, *others = per_block.values()
     if not ours:
         return Ratio(verdict=Verdict.INCONCLUSIVE)
-    for count in range(1, len(ours) + 1):
-        comparison = look(count)
-        if comparison.verdict is not Verdict.INCONCLUSIVE:
+    for count in range(1, min(len(ours), limit) + 1):
+        verdict = look(slice(count)).verdict
+        if verdict is not Verdict.INCONCLUSIVE:
             break
+    whole = look(slice(None))
     finding = Ratio(
-        verdict=comparison.verdict,
-        tuned=typical(ours[:count]),
-        control=typical(others[0][:count]) if others else None,
-        ratio=comparison.ratio,
-        launches=count,
-        per_block={arm: values[:count] for arm, values in per_block.items()},
+        verdict=verdict,
+        tuned=typical(ours),
+        control=typical(others[0]) if others else None,
+        ratio=whole.ratio,
+        line=lines.passes,
+        launches=len(ours),
+        per_block=dict(per_block),
     )
-    if count == 1:
-        return finding
-    return replace(finding, low=comparison.low, high=comparison.high)
+    if len(ours) > 1:
+        finding = replace(finding, low=whole.shown[0], high=whole.shown[1], level=LEVEL)
+    if verdict is Verdict.FAIL and whole.verdict is Verdict.PASS:
+        return finding.noting(f"It failed on its first {count} blocks. All {len(ours)} together would have passed.")
+    if verdict is Verdict.PASS and count < len(ours) and _is_undone(whole, look, count, len(ours), lines):
+        verdict = Verdict.FAIL if whole.verdict is Verdict.FAIL else Verdict.INCONCLUSIVE
+        return replace(finding, verdict=verdict, reasons=[Contradicted(count, len(ours))])
+    return finding
+
+
+def _is_undone(whole: Comparison, look: Callable[[slice], Comparison], passed: int, blocks: int, lines: Lines) -> bool:
+    """The later blocks are judged alone too, and so are the latest: among many, a few would be taken for wild ones."""
+    later = [look(slice(first, None)) for first in {passed, max(passed, blocks - _LATEST_BLOCKS)}]
+    failed = [comparison for comparison in later if comparison.verdict is Verdict.FAIL]
+    return not all(lines.allow(comparison.ratio) for comparison in (whole, *failed))
 
 
 def by_arm(arm: str, other: str, pairs: Sequence[Pair]) -> dict[str, list[float]]:
@@ -53,7 +71,13 @@ def open_or_final(finding: Ratio, arms: Sequence[str], limit: int) -> Ratio | Op
         return finding
     if finding.launches < limit:
         return Open(arms, limit - finding.launches, finding)
+    if is_contradicted(finding):
+        return finding
     return finding.undecided(AtBlockLimit(finding.launches))
+
+
+def is_contradicted(finding: Finding) -> bool:
+    return any(isinstance(reason, Contradicted) for reason in finding.reasons)
 
 
 def with_context(finding: Ratio, evidence: Evidence, arm: str, other: str, workload: str, metric: str) -> Ratio:

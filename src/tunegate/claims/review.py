@@ -15,12 +15,13 @@ from tunegate.claims.elsewhere import NotFarWorse
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.claims.logs import Logs, NeverLogs
+from tunegate.claims.looks import is_contradicted
 from tunegate.claims.repeats import Repeats, Works
 from tunegate.claims.replies import WritesLike
 from tunegate.claims.settings import Raises, Resolves
 from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
-from tunegate.model.findings import JudgedClaim, Verdict
+from tunegate.model.findings import Finding, JudgedClaim, Ratio, Verdict
 from tunegate.model.outcomes import Outcome
 from tunegate.model.reasons import Other
 from tunegate.store.runs import Run
@@ -45,33 +46,42 @@ def _from_data(data: dict[str, Any]) -> Claim:
     return claim
 
 
-def overturned(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) -> list[Outcome]:
-    """The outcomes that all of the run's launches turn into failures."""
+def reviewed(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) -> list[Outcome]:
+    """Each with the figures of all the run's launches. It has failed if those overturn one of its claims."""
     evidence = {folder.path.name: Evidence.stored_in(folder, baselines) for folder in run.cases()}
-    failures = []
+    results = []
     for outcome in outcomes:
-        if not outcome.asked:
-            continue
-        claims = [
-            _again(data, judged, evidence[judged.case])
-            for data, judged in zip(outcome.asked, outcome.claims, strict=True)
-        ]
-        if claims != outcome.claims:
-            failures.append(replace(outcome, status="failed", claims=claims))
-    return failures
+        if outcome.asked:
+            claims = [
+                _again(data, judged, evidence[judged.case])
+                for data, judged in zip(outcome.asked, outcome.claims, strict=True)
+            ]
+            after = replace(outcome, claims=claims)
+            outcome = replace(after, status="failed") if is_overturned(outcome, after) else after
+        results.append(outcome)
+    return results
+
+
+def is_overturned(before: Outcome, after: Outcome) -> bool:
+    return [claim.verdict for claim in before.claims] != [claim.verdict for claim in after.claims]
 
 
 def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> JudgedClaim:
-    if not data or judged.verdict in (Verdict.FAIL, Verdict.INVALID):
+    if not data or judged.verdict is Verdict.INVALID:
         return judged
     claim = _from_data(data)
     try:
-        finding = judge(claim, evidence)
+        state = judge(claim, evidence)
     except UnavailableError:
         return judged  # its baseline has been moved since
     except TunegateError as error:
-        invalid = replace(judged.finding, verdict=Verdict.INVALID, reasons=[Other(str(error))])
-        return replace(judged, finding=invalid)
-    if isinstance(finding, Open) or finding.verdict in (Verdict.PASS, Verdict.INCONCLUSIVE):
-        return judged
-    return conclude(claim, finding, evidence)
+        state = Finding(verdict=Verdict.INVALID, reasons=[Other(str(error))])
+        return judged if judged.verdict is Verdict.FAIL else replace(judged, finding=state)
+    finding = state.so_far if isinstance(state, Open) else state
+    is_refuted = finding.verdict in (Verdict.FAIL, Verdict.INVALID) or (judged and is_contradicted(finding))
+    if is_refuted and judged.verdict is not Verdict.FAIL:
+        return conclude(claim, finding, evidence)
+    if isinstance(finding, Ratio) and finding.ratio and judged.ratio:
+        finding = replace(finding, verdict=judged.verdict, reasons=judged.finding.reasons)
+        return conclude(claim, finding, evidence)
+    return judged

@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from tunegate.claims.base import Claim, Open, holds, percent
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.figures import figure_of, with_shown_figures
 from tunegate.claims.looks import by_arm, first_verdict, open_or_final, with_context
 from tunegate.claims.work import Sureness
 from tunegate.model.findings import ClaimKind, Figures, Finding, Ratio, Verdict
@@ -31,15 +32,30 @@ class SpeedClaim(Claim, kw_only=True, frozen=True):
             return doubt
         if collapse := self._fell_to_zero(other, evidence):
             return collapse
-        pairs = evidence.pairs(self.arm, other, self.part, self.metric)[: self.limit]
+        pairs = evidence.pairs(self.arm, other, self.part, self.metric)
         if other in self.must_differ_from:
             evidence.require_different(self.arm, other)
         finding = first_verdict(
-            by_arm(self.arm, other, pairs), lambda count: verdicts.judge_pairs(pairs[:count], lines, risk)
+            by_arm(self.arm, other, pairs),
+            lambda some: verdicts.judge_pairs(pairs[some], lines, risk),
+            lines,
+            self.limit,
         )
-        if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs[: finding.launches]):
+        if finding.verdict is Verdict.FAIL and verdicts.is_tie(pairs):
             finding = finding.noting("The arms gave exactly the same figure in every block.")
         return with_context(replace(finding, against=other), evidence, self.arm, other, self.part, self.metric)
+
+    def as_shown(self, finding: Finding, evidence: Evidence) -> Finding:
+        if not isinstance(finding, Ratio):
+            return finding
+        return with_shown_figures(finding, evidence, self.arm, self.part, self.metric)
+
+    def sharpening(self, finding: Finding, precision: float) -> Open | None:
+        # No launch makes a stored figure sharper.
+        is_blunt = self.kind == "comparison" and isinstance(finding, Ratio) and finding.margin > precision
+        if is_blunt and finding.launches < self.limit:
+            return Open([self.arm, finding.against], self.limit - finding.launches)
+        return None
 
     def _doubt_about_work(self, other: str, evidence: Evidence) -> Ratio | None:
         """Replies that end by themselves vary, so a small difference gets more blocks. It has no verdict meanwhile."""
@@ -121,7 +137,8 @@ class NearBest(SpeedClaim, kw_only=True, frozen=True):
         furthest_behind = min if higher else max
         closest = furthest_behind(deciding, key=lambda finding: finding.ratio or 1)
         for finding in findings:
-            closest = closest.noting(f"Against {finding.against}: {figure(finding.ratio)}, {finding.verdict}.")
+            ratio = with_shown_figures(finding, evidence, self.arm, self.part, self.metric).ratio
+            closest = closest.noting(f"Against {finding.against}: {figure(ratio)}, {finding.verdict}.")
         unsettled = [finding for finding in deciding if finding.launches < self.limit]
         if worst is Verdict.INCONCLUSIVE and unsettled:
             room = self.limit - max(finding.launches for finding in unsettled)
@@ -151,7 +168,8 @@ class Measures(Claim, kw_only=True, frozen=True):
         if self.metric in HIGHER_IS_BETTER:
             evidence.require_right_replies(self.arm, "", self.part)
         outside = [value for value in values if not self._is_within_bounds(value)]
-        return Figures(verdict=holds(not outside), tuned=(outside or values)[0], launches=len(values))
+        shown = outside[0] if outside else figure_of(evidence, self.arm, self.part, self.metric)
+        return Figures(verdict=holds(not outside), tuned=shown, launches=len(values))
 
     def _is_within_bounds(self, value: float) -> bool:
         return (self.at_least is None or value >= self.at_least) and (self.at_most is None or value <= self.at_most)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
+from msgspec import structs
 from typer import Option
 
 from tunegate.cli import launching as shared
@@ -15,6 +16,7 @@ from tunegate.model import roles
 from tunegate.model.cases import MAX_LAUNCHES, Case, Cost, Task
 from tunegate.model.findings import Verdict
 from tunegate.model.reasons import WrongReplies
+from tunegate.model.specs import checked_precision
 from tunegate.model.workloads import ONE_WORKLOAD
 from tunegate.report import launches as words
 from tunegate.report.claims import closing_table, explain
@@ -57,6 +59,7 @@ def command(
     gains: Annotated[float | None, fraction_option("Claim this gain in the metric. Default: no regression.")] = None,
     tolerance: Annotated[float, fraction_option("The loss that must be ruled out.")] = 0.05,
     latency_tolerance: Annotated[float | None, fraction_option("For latencies. Default: the tolerance.")] = None,
+    precision: Annotated[float | None, fraction_option("Launch until each change is known this closely.")] = None,
     cost: Annotated[
         list[str] | None, Option(help="A known trade-off, such as median_tpot_ms=0.15 or reply_distance=0.03.")
     ] = None,
@@ -73,6 +76,7 @@ def command(
     asked: Asked,
 ) -> None:
     """Launch two arms in blocks, and judge their speed and their replies."""
+    asked.spec = structs.replace(asked.spec, precision=checked_precision(precision, "--precision"))
     if case_reference or case_arm:
         if not (same and case_reference):
             raise InputError(_HOW_TO_CALIBRATE)

@@ -1,9 +1,12 @@
 """`tunegate bisect`: the build with which something got worse."""
 
+import sys
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from msgspec.structs import replace as replace_fields
 from typer import Option
 
 from tunegate.builds import git
@@ -11,15 +14,21 @@ from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.running import Asked, running, with_run_options
 from tunegate.cli.traffic import Fields, main_metric, workloads_of
+from tunegate.errors import TunegateError
+from tunegate.experiment.loop import Loop
+from tunegate.experiment.probes.profile import obstacle
 from tunegate.model.builds import Recipe
 from tunegate.model.cases import Case, Task, check_tolerance
 from tunegate.model.fields import require
+from tunegate.model.findings import JudgedClaim
 from tunegate.model.specs import MAX_BISECT_BLOCKS
 from tunegate.readers.builds import MAX_BUILDS, Listed, read_builds
-from tunegate.report.bisection import as_lines
+from tunegate.report.bisection import Answer, as_lines
 from tunegate.report.launches import incidents
+from tunegate.report.progress import Progress
 from tunegate.report.scope import scope
 from tunegate.stats.bisection import DEFAULT_BLOCKS
+from tunegate.studies import profile as profiling
 from tunegate.studies.bisect.accuracy import BisectsAnswers
 from tunegate.studies.bisect.answer import answer_of, deciding
 from tunegate.studies.bisect.base import Bisects
@@ -48,6 +57,7 @@ def command(
     launches: Annotated[
         int, Option(min=2, max=MAX_BISECT_BLOCKS, help="The most blocks, each of two launches.")
     ] = DEFAULT_BLOCKS,
+    profile: Annotated[bool, Option("--profile", help="End with a profile of the two builds.")] = False,
     asked: Asked,
 ) -> None:
     """Find the first build that is worse. Exit status: 1 if one is found, and 0 if the ends are alike."""
@@ -64,6 +74,9 @@ def command(
             not (metric or improvement), "--task and --replies look for damage, and take no --metric or --improvement."
         )
         require(not (task and replies), "Give --task or --replies, not both.")
+    if profile:
+        require(not (task or replies), "--profile explains a change in speed, and takes no --task or --replies.")
+        require(not (lack := obstacle(base)), f"The builds cannot be profiled: {lack}")
     if task:
         case = replace(case, tasks=[Task(task, n=questions)])
         claims.append(BisectsAnswers(builds=names, part=task, limit=launches))
@@ -83,10 +96,25 @@ def command(
     planner = BisectPlanner(claims[0], arms)
     with running(case, asked, planner, planner.launches(), retry_invalid=True) as loop:
         claim = deciding(loop, claims)
-        answer = answer_of(claim, loop.ask([claim])[0], loop.evidence(), listed, shown(loop.context.run.path))
+        (judged,) = loop.ask([claim])
+        answer = answer_of(claim, judged, loop.evidence(), listed, shown(loop.context.run.path))
     answer.scope = scope(loop.context.run)
+    if profile and answer.change:
+        _add_profile(answer, judged, loop, names)
     private_errors = incidents([launch for launch in loop.folder.spoiled() if launch.private_errors])
     asked.end(answer.verdict.exit_status, answer, *as_lines(answer), *private_errors)
+
+
+def _add_profile(answer: Answer, judged: JudgedClaim, loop: Loop, names: dict[str, str]) -> None:
+    """The answer stands, whatever becomes of this."""
+    run = loop.context.run
+    try:
+        asked = profiling.choose(run, arm=judged.winner, against=judged.against, workload=answer.workload)
+        with closing(Progress(sys.stderr)) as progress:
+            profiling.launch(loop.case, asked, progress)
+        answer.profile = replace_fields(profiling.conclude(run, asked, names), stacks=[])
+    except TunegateError as error:
+        answer.notes.append(f"There is no profile. {error}")
 
 
 def _listed(builds: Path | None, commits: str | None, repo: str, build_command: str) -> list[Listed]:

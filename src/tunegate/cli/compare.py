@@ -48,7 +48,12 @@ def command(
     else:
         print(printable("\n".join([f"Verdict: {verdict}", *problems, *notes])))
         if metrics:
-            print(table(("metric", "control", "tuned", "change", "verdict"), list(starmap(_row, metrics.items()))))
+            print(
+                table(
+                    ("metric", "control", "tuned", "change (90% interval)", "verdict"),
+                    list(starmap(_row, metrics.items())),
+                )
+            )
     raise typer.Exit(verdict.exit_status)
 
 
@@ -156,7 +161,7 @@ def _judge(metric: str, control: list[float], tuned: list[float], tolerance: flo
         "control": typical(control),
         "tuned": typical(tuned),
         "ratio": decision.ratio,
-        "low": decision.low if bounded else None,
-        "high": decision.high if bounded else None,
+        "low": decision.shown[0] if bounded else None,
+        "high": decision.shown[1] if bounded else None,
         "verdict": decision.verdict,
     }

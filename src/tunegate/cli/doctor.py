@@ -23,12 +23,14 @@ def command(
 ) -> None:
     """List everything that would stop or skew `pytest -m MARKER`, each with its remedy. Exits 1 if there is any."""
     site.check()
-    cases, problems = _diagnose(marker, tests or [])
+    cases, problems, lacks = _diagnose(marker, tests or [])
     if as_json:
-        print_json({"ok": not problems, "cases": cases, "problems": problems})
+        print_json({"ok": not problems, "cases": cases, "problems": problems, "profilers": lacks})
     else:
         for number, problem in enumerate(problems, 1):
             print(printable(f"{number}. {problem}"))
+        for lack in lacks:
+            print(printable(f"Only for `tunegate explain --profile`, on {lack}"))
         count = counted(len(problems), "problem", "problems") if problems else "No problem"
         print(printable(f"{count} for {', '.join(cases)}."))
         if not problems:
@@ -36,7 +38,7 @@ def command(
     raise typer.Exit(1 if problems else 0)
 
 
-def _diagnose(marker: str, tests: list[Path]) -> tuple[list[str], list[str]]:
+def _diagnose(marker: str, tests: list[Path]) -> tuple[list[str], list[str], list[str]]:
     """Only pytest knows which cases a marker selects."""
     root = site.suite_root()
     with tempfile.TemporaryDirectory(prefix="tunegate-doctor-") as folder:
@@ -49,4 +51,4 @@ def _diagnose(marker: str, tests: list[Path]) -> tuple[list[str], list[str]]:
         diagnosis = msgspec.json.decode(file.read_bytes())
     if not diagnosis["cases"]:
         raise InputError(f"No case in {root} is selected by -m {marker}, so nothing was checked.")
-    return diagnosis["cases"], diagnosis["problems"]
+    return diagnosis["cases"], diagnosis["problems"], diagnosis["profilers"]

@@ -99,6 +99,7 @@ def measure_command(
     base: Annotated[Path, Option(help="A checkout of the commit that it branched from.")] = Path(),
     launches: Annotated[int, Option(help="For a refresh: at least this many, and enough for a baseline.")] = 0,
     allow_same: Annotated[bool, Option("--allow-same", help="The base may be the head, as on a quiet night.")] = False,
+    profile: Annotated[bool, Option("--profile", help="If speed was lost, end with a profile.")] = False,
     budget: running.Budget = None,
     slots: running.Slots = "1",
     path: _Config = _CONFIG,
@@ -110,10 +111,10 @@ def measure_command(
         slots=slots_in(slots, "--slots"),
         launches=launches,
         for_baseline=launches > 0,
-        gate=[marker, *running.typed_words(context, without=("marker", "run"))],
+        gate=[marker, *running.typed_words(context, without=("marker", "run", "profile"))],
     )
     folder = run or Run.new(site.runs(site.suite_root())).path
-    ruling = measure(config.load(path), spec, folder, head, base, allow_same=allow_same)
+    ruling = measure(config.load(path), spec, folder, head, base, allow_same=allow_same, profile=profile)
     if ruling.objection:
         raise InvalidError(f"{ruling.objection}.")
     raise typer.Exit(ruling.verdict.exit_status)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+import msgspec
 import typer
 from typer import Option
 
@@ -27,7 +28,7 @@ from tunegate.experiment.smoke import try_every_arm
 from tunegate.model.cases import Case
 from tunegate.model.findings import JudgedClaim
 from tunegate.model.outcomes import Outcome, Status
-from tunegate.model.specs import Measure, RunSpec, Smoke, slots_in
+from tunegate.model.specs import Measure, Profile, RunSpec, Smoke, slots_in
 from tunegate.report.claims import closing_table
 from tunegate.report.launches import account
 from tunegate.report.lead import lead
@@ -35,18 +36,20 @@ from tunegate.report.progress import Progress
 from tunegate.report.results import as_json
 from tunegate.report.terminal import printable
 from tunegate.store.runs import Run
+from tunegate.studies import profile
 from tunegate.system import site
 from tunegate.system.files import shown
 from tunegate.system.redaction import HIDDEN
 
 # These have fields in the spec, or are about one session only.
-_RUN_OPTIONS = {"rig", "slots", "budget", "resume", "plan", "smoke", "as_json"}
+_RUN_OPTIONS = {"rig", "slots", "precision", "budget", "resume", "plan", "smoke", "under_profiler", "as_json"}
 
 
 def _default_to_the_runs_options(context: typer.Context, folder: Path | None) -> Path | None:
     if folder:
         spec = Run.to_resume(Path(folder), context.command.name or "").record().spec
         context.default_map = {**_parsed(context, spec.words), "rig": spec.rig, "slots": str(spec.slots)}
+        context.default_map["precision"] = spec.precision
     return folder
 
 
@@ -70,6 +73,7 @@ class Asked:
     resume: _Resume = None
     plan: Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")] = False
     smoke: Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")] = False
+    under_profiler: Annotated[str, Option(hidden=True, help="How `explain --profile` gets at the case.")] = ""
     as_json: JsonFlag = False
 
     def __post_init__(self) -> None:
@@ -144,6 +148,11 @@ def running(
     `launches` is for the plan, and `needs` for the loop.
     """
     site.check()
+    if asked.under_profiler:
+        wanted = msgspec.json.decode(asked.under_profiler, type=Profile)
+        with closing(Progress(sys.stderr)) as progress:
+            profile.launch(planner.propose(case, [wanted.arm, wanted.against]) if planner else case, wanted, progress)
+        raise typer.Exit
     if asked.plan:
         plan = plan_for(asked.spec, case, parts_of(case), launches)
         asked.end(0, plan, "\n".join(as_lines([plan])).strip())

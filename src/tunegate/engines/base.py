@@ -40,6 +40,10 @@ class Engine(ABC):
     key_variable: ClassVar[str] = ""  # holds the API key that the server demands
     running_series: ClassVar[str] = ""  # this and the next are names in its /metrics
     kv_use_series: ClassVar[str] = ""
+    # Seconds that requests spent: a histogram's name or a counter's, and its labels.
+    queue_series: ClassVar[tuple[str, dict[str, str]]] = ("", {})
+    prefill_series: ClassVar[tuple[str, dict[str, str]]] = ("", {})
+    has_profiler: ClassVar[bool] = False  # PyTorch's, at /start_profile and /stop_profile. Otherwise `perf` is used
     counter_series: ClassVar[tuple[str, ...]] = ()  # prefixes of those that `load_metrics` reads
 
     def install(self, arm: Arm) -> Install:
@@ -116,6 +120,14 @@ class Engine(ABC):
     def load_metrics(self, scrapes: Sequence[Scrape], settings: Settings) -> dict[str, float]:
         """From /metrics before, during and after a load."""
         return {}
+
+    def profiler_arguments(self, folder: Path) -> list[str]:
+        """What a launch needs, so that its profiler can write into this folder."""
+        return []
+
+    def profiler_request(self, folder: Path, role: str, on_gpus: bool) -> dict[str, Any] | None:
+        """The body for /start_profile."""
+        return None
 
     def spread_over(self, gpus: int) -> list[str]:
         """The arguments that use so many GPUs, for `tunegate init`."""

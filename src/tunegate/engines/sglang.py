@@ -49,6 +49,9 @@ class SGLang(Engine):
     log_rules = RULES
     running_series = "sglang:num_running_reqs"
     kv_use_series = "sglang:token_usage"
+    queue_series = ("sglang:queue_time_seconds", {})
+    prefill_series = ("sglang:per_stage_req_latency_seconds", {"stage": "prefill_forward"})
+    has_profiler = True
     counter_series = ("sglang:num_retracted_requests_total", "sglang:generation_tokens_total", "sglang:spec_verify_")
 
     def draft_models(self, arm: Arm) -> list[str]:
@@ -79,6 +82,10 @@ class SGLang(Engine):
         if arm.tunings and (0, 0, 0) < numbers < _FIRST_WITH_HOOKS:
             cautions.append(f"sglang {version} lacks the hooks that injected tunings need. Install sglang==1.0.1.")
         return cautions
+
+    def profiler_request(self, folder: Path, role: str, on_gpus: bool) -> dict[str, Any]:
+        request = {"output_dir": str(folder), "profile_id": role, "with_stack": False, "record_shapes": False}
+        return request | {"activities": ["CPU", "GPU"] if on_gpus else ["CPU"]}
 
     def spread_over(self, gpus: int) -> list[str]:
         return ["--tp-size", str(gpus)] if gpus > 1 else []

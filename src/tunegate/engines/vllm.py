@@ -43,6 +43,9 @@ class Vllm(Engine):
     log_rules = RULES
     running_series = "vllm:num_requests_running"
     kv_use_series = "vllm:kv_cache_usage_perc"
+    queue_series = ("vllm:request_queue_time_seconds", {})
+    prefill_series = ("vllm:request_prefill_time_seconds", {})
+    has_profiler = True
     counter_series = ("vllm:num_preemptions_total", "vllm:spec_decode_num_", "vllm:iteration_tokens_total_")
 
     def draft_models(self, arm: Arm) -> list[str]:
@@ -133,6 +136,11 @@ class Vllm(Engine):
             if steps and any(s.name == buckets and s.labels.get("le") == edge for s in scrapes[-1]):
                 metrics[metric] = growth(scrapes, buckets, le=edge) / steps
         return metrics
+
+    def profiler_arguments(self, folder: Path) -> list[str]:
+        config = {"profiler": "torch", "torch_profiler_dir": str(folder), "ignore_frontend": True}
+        slow_extras = dict.fromkeys(("torch_profiler_with_stack", "torch_profiler_dump_cuda_time_total"), False)
+        return ["--profiler-config", json.dumps(config | slow_extras)]
 
     def spread_over(self, gpus: int) -> list[str]:
         return ["--tensor-parallel-size", str(gpus)] if gpus > 1 else []

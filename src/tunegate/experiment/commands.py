@@ -44,10 +44,17 @@ def _bind_address(arm: Arm, process: Process, node: Node) -> str:
 
 
 def members(
-    arm: Arm, nodes: list[Node], ports: Iterator[str], served_name: str, stem: Path, clean: CleanStart | None = None
+    arm: Arm,
+    nodes: list[Node],
+    ports: Iterator[str],
+    served_name: str,
+    stem: Path,
+    clean: CleanStart | None = None,
+    profile_folder: Path | None = None,
 ) -> list[Member]:
     clean = clean or CleanStart()
     engine = engine_named(arm.engine)
+    for_profiler = engine.profiler_arguments(profile_folder) if profile_folder else []
     values: dict[str, str] = {}
     binds = {}
     for process in arm.processes:
@@ -67,7 +74,7 @@ def members(
         node = nodes[process.node]
         process_arm = replace(
             arm,
-            args=[fill(arg) for arg in (*arm.args, *process.args)],
+            args=[fill(arg) for arg in (*arm.args, *process.args)] + for_profiler,
             env={name: fill(value) for name, value in {**clean.env, **arm.env, **process.env}.items()},
             command=[fill(word) for word in arm.command],
             prefix=[clean.anchored(word) for word in arm.prefix],
@@ -85,7 +92,7 @@ def members(
             argv=argv,
             env=_site_environment(arm, node, nodes) | dict(process_arm.env) | injected,
             log=Path(f"{stem}.log" if len(arm.processes) == 1 else f"{stem}.{process.role}.log"),
-            folders=engine.folders(process_arm),
+            folders=[*engine.folders(process_arm), *filter(None, [profile_folder])],
             search_path=engine.install(process_arm).search_path(),
             working_folder=clean.folder,
         )

@@ -55,11 +55,14 @@ class Deployment:
         cancelled: threading.Event,
         headers: Mapping[str, str] | None = None,
         clean: CleanStart | None = None,
+        *,
+        is_profiled: bool = False,
     ) -> None:
         self.arm, self.engine, self.progress = arm, engine_named(arm.engine), progress
         self.host = host_of(arm)
         self._lease, self._stem, self._cancelled = lease, stem, cancelled
         self._headers, self._clean = headers, clean
+        self.profile_folder = Path(f"{stem}.profile").absolute() if is_profiled else None
         self._created = self.startup_seconds = 0.0
         self._group = Group([])
         self.members: list[Member] = []
@@ -101,8 +104,12 @@ class Deployment:
         self._created = time.monotonic()
         self.model = self._served_name = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
+        if self.profile_folder:
+            self.profile_folder.mkdir(exist_ok=True)
         with adapter_at_work(self.engine, "command"):
-            self.members = members(self.arm, self._lease.nodes, ports, self.model, self._stem, self._clean)
+            self.members = members(
+                self.arm, self._lease.nodes, ports, self.model, self._stem, self._clean, self.profile_folder
+            )
         self.url = self.members[0].url
         given_key = flags([*self.arm.command, *self.arm.args]).get("--api-key")
         keys = given_key or {**os.environ, **self.arm.env}.get(self.engine.key_variable)

@@ -20,6 +20,7 @@ from tunegate.builds.sources import SCRIPT_SUFFIXES
 from tunegate.engines import checks_of, engine_named, install_of, models
 from tunegate.engines.toolchains import Toolchain
 from tunegate.errors import TunegateError
+from tunegate.experiment.probes import profile
 from tunegate.experiment.rigs.describing import describe
 from tunegate.hosts import leases, machine
 from tunegate.hosts.gpus import Gpu
@@ -39,6 +40,7 @@ _ANSWER_SECONDS = 5
 class Diagnosis(msgspec.Struct):
     cases: list[str]
     problems: list[str]
+    profilers: list[str]  # what they lack. That stops no run
 
 
 def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path, baseline_folder: Path) -> Diagnosis:
@@ -50,7 +52,16 @@ def diagnose(selected: Sequence[tuple[Case, Collection[str]]], runs: Path, basel
         questions += [partial(_obstacle, check) for check in _checks(case, needs)]
         questions.append(partial(_obstacle, partial(_check_baseline, case, baseline_folder)))
         questions.append(partial(cautions, case, runs))
-    return Diagnosis([case.name for case, _ in selected], _distinct(_at_once(questions)))
+    cases = [case for case, _ in selected]
+    questions.append(partial(_unless_obstructed, partial(_profilers_lacks, cases)))
+    *problems, lacks = _at_once(questions)
+    return Diagnosis([case.name for case in cases], _distinct(problems), lacks)
+
+
+def _profilers_lacks(cases: Sequence[Case]) -> list[str]:
+    # Only these two decide, and the check of perf takes a moment.
+    arms = {(arm.engine, host_of(arm).elsewhere): arm for case in cases for arm in case.arms.values()}
+    return [f"{engine}: {lack}" for (engine, _), arm in arms.items() if (lack := profile.obstacle(arm))]
 
 
 def _checks(case: Case, needs: Collection[str]) -> Iterator[Callable[[], object]]:

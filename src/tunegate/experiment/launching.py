@@ -50,6 +50,7 @@ class Stage:
     cancelled: Event
     contents: Mapping[str, Content]  # by workload
     notebook: Notebook
+    is_profiled: bool = False
     started: str = field(default_factory=now)
 
 
@@ -69,6 +70,7 @@ class Launcher:
             # A server that demands a header demands it of untimed requests too.
             {name: value for load in stage.case.workloads.values() for name, value in load.headers.items()},
             clean,
+            is_profiled=stage.is_profiled,
         )
         self._running = ExitStack()
         self._started, self._since, self._paused_before = "", 0.0, 0.0
@@ -79,6 +81,7 @@ class Launcher:
         self.kept: dict[str, list[Exchange]] = {}  # by workload
         self.replies: dict[str, list[KeptReply]] = {}
         self.scorings: list[Scoring] = []
+        self.profiled: Measurement | None = None
         self.problems: list[str] = []
         self._private_errors: list[str] = []
         self._cause = ""
@@ -199,6 +202,7 @@ class Launcher:
             evaluations=self.evaluations,
             replies=self.replies,
             scorings=self.scorings,
+            profiled=self.profiled,
             problems=self.problems,
             private_errors=self._private_errors,
             cause=self._cause,

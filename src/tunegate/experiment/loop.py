@@ -24,7 +24,7 @@ from tunegate.experiment.threads import side_by_side
 from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
-from tunegate.model.findings import JudgedClaim
+from tunegate.model.findings import Finding, JudgedClaim
 from tunegate.model.quantities import spoken_time
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import Measure, Purpose, Smoke
@@ -45,6 +45,7 @@ class Context:
     # Holds one case's folder and hardware at a time, since a case that waited for another here would wait for ever.
     held: ExitStack = field(default_factory=ExitStack)
     purpose: Purpose = field(default_factory=Measure)
+    precision: float | None = None
     retry_invalid: bool = False  # the invalid launches of an earlier session
     cautions: Sequence[str] = ()  # about the whole suite
 
@@ -92,17 +93,24 @@ class Loop:
         while True:
             evidence = self.evidence()
             states = [judge(claim, evidence) for claim in claims]
-            open_claims = [state for state in states if isinstance(state, Open)]
+            wishes = list(map(self._wish, claims, states))
+            open_claims = [wish for wish in wishes if wish]
             step = self._plan(open_claims, evidence) if open_claims else Stop(None)
             if isinstance(step, Stop):
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
             parts = set(self._needs)
-            for claim, state in zip(claims, states, strict=True):
-                parts.update(claim.parts() if isinstance(state, Open) else ())
+            for claim, wish in zip(claims, wishes, strict=True):
+                parts.update(claim.parts() if wish else ())
             with _naming_storage_errors():
                 self._run(step, open_claims, parts)
+
+    def _wish(self, claim: Claim, state: Finding | Open) -> Open | None:
+        """A claim that has its verdict may still want blocks, to be as sharp as the run was asked to be."""
+        if isinstance(state, Open):
+            return state
+        return claim.sharpening(state, self.context.precision) if self.context.precision else None
 
     def ask(self, claims: Sequence[Claim]) -> list[JudgedClaim]:
         """Settle claims, and put them on the run's record."""

@@ -29,7 +29,9 @@ class Session:
 
     def loop(self, case: Case, needs: Collection[str] | None = None, planner: Planner | None = None) -> Loop:
         """`needs` are the workloads and tasks that launches serve. The default is all."""
-        context = replace(self.context, purpose=self.spec.purpose, cautions=unused_installs(self.suite))
+        context = replace(
+            self.context, purpose=self.spec.purpose, precision=self.spec.precision, cautions=unused_installs(self.suite)
+        )
         if isinstance(self.spec.purpose, Smoke):
             case = smoke.shrunk(case)
         elif context.baselines:

@@ -14,14 +14,14 @@ _REQUESTS = 4
 
 def shrunk(case: Case) -> Case:
     """Lengths stay, since a context that is too short is one of the faults to find."""
-    workloads = {name: _few_requests(workload) for name, workload in case.workloads.items()}
+    workloads = {name: few_requests(workload, _REQUESTS) for name, workload in case.workloads.items()}
     return replace(case, workloads=workloads, tasks=[replace(task, n=min(task.n, _REQUESTS)) for task in case.tasks])
 
 
-def _few_requests(workload: Workload) -> Workload:
-    count = workload.num_prompts or content_of(workload).requests or _REQUESTS
+def few_requests(workload: Workload, most: int) -> Workload:
+    count = workload.num_prompts or content_of(workload).requests or most
     # Without a search for capacity there may be no rate, and so nothing to be bursty.
-    return replace(workload, num_prompts=min(count, _REQUESTS), warmup=0, duration=None, capacity=False, burstiness=1)
+    return replace(workload, num_prompts=min(count, most), warmup=0, duration=None, capacity=False, burstiness=1)
 
 
 def try_every_arm(loop: Loop) -> None:

@@ -17,7 +17,10 @@ from tunegate.gate.config import Config
 from tunegate.model.fields import require
 from tunegate.model.outcomes import Ruling
 from tunegate.model.specs import RunSpec, arguments_for
+from tunegate.report import profiles
+from tunegate.report.terminal import printable
 from tunegate.store.runs import Run, commit_of, ruling_on
+from tunegate.studies import profile as profiling
 from tunegate.system import children, site
 from tunegate.system.files import write_atomically
 
@@ -28,7 +31,9 @@ _NARROWS = re.compile(
 _PYTEST_USAGE_ERROR = 4
 
 
-def measure(config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *, allow_same: bool = False) -> Ruling:
+def measure(
+    config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *, allow_same: bool = False, profile: bool = False
+) -> Ruling:
     """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
     began = time.monotonic()
     _check_selection()
@@ -53,12 +58,25 @@ def measure(config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *,
             spec = replace(spec, gate=[])
         spec = replace(spec, words=["-m", spec.marker, *config.tests], strict=True)
         status = _call([sys.executable, "-m", "pytest", *arguments_for(spec, f"--tunegate-run={run}")], env)
+        # Now, while the builds are there.
+        if profile and Run(run).exists() and any(claim.is_a_loss_of_speed for claim in Run(run).record().claims):
+            _profile(Run(run.absolute()), env)
     if status == _PYTEST_USAGE_ERROR:
         raise InputError("pytest refused to run, or to go on: its output above says why.")
     if not Run(run).exists():
         raise InvalidError("Nothing was measured: pytest's output above says why.")
     Run(run).update(head_commit=_commit_in(head))
     return ruling_on([Run(run)])
+
+
+def _profile(run: Run, env: dict[str, str]) -> None:
+    """The verdict stands, whatever becomes of this."""
+    try:
+        asked = profiling.choose(run)
+        profiling.launch_by_its_command(run, asked, env)
+        print("\n".join(profiles.as_lines(profiling.conclude(run, asked))))
+    except TunegateError as error:
+        print(printable(f"There is no profile. {error}"))
 
 
 def _take_from(head: Path, name: str, undo: ExitStack) -> None:

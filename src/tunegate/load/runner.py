@@ -12,7 +12,7 @@ import msgspec
 
 from tunegate.errors import InputError, TunegateError
 from tunegate.load.capacity import find_capacity
-from tunegate.load.job import Exchange, Job, Result
+from tunegate.load.job import Exchange, Job, Result, Timing
 from tunegate.load.sender import WarmupError, send
 from tunegate.load.summary import summarise
 from tunegate.model.records import Measurement
@@ -31,10 +31,11 @@ def run(
     progress: Callable[[int], None] = lambda completed: None,
     isolated: bool = False,
     kept: list[Exchange] | None = None,
+    timings: list[Timing] | None = None,
 ) -> Measurement:
     """`isolated` keeps this process's threads out of the timed path, and lets `progress` raise to abort.
 
-    `kept` is filled with the sample of replies. In a search for capacity, they are those of its last load.
+    `kept` is filled with the sample of replies, and `timings` with all times. In a search, they are of its last load.
     """
     start_once = cache(on_start)
 
@@ -46,6 +47,8 @@ def run(
             results = _spread(job, shards, start_once, progress)
         if kept is not None:
             kept[:] = [exchange for result in results for exchange in result.kept if not exchange.timing.error]
+        if timings is not None:
+            timings[:] = [timing for result in results for timing in result.timings]
         return results
 
     try:

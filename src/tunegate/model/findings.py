@@ -63,14 +63,28 @@ class Figures(Finding, kw_only=True, frozen=True):
     quoted: bool = False  # the baseline comes from a publication
     low: float | None = None  # the interval around the ratio or the difference
     high: float | None = None
+    level: float | None = None  # of that interval, if it is known
+
+
+class Yardstick(Struct, frozen=True):
+    name: str  # "baseline", or the arm that has its build
+    value: float
+    is_a_ratio: bool = False  # of the two arms, and so it divides their ratio
 
 
 class Ratio(Figures, kw_only=True, frozen=True):
-    ratio: float | None = None  # `tuned` over `control`, or over `baseline`
+    ratio: float | None = None  # `tuned` over `control`, or over the yardstick if there is one
+    yardstick: Yardstick | None = None
+    line: float | None = None  # the ratio that it must be shown to be better than
     is_of_ratios: bool = False  # it is today's ratio to `against` over the stored one, and not the figure's
     control_baseline: float | None = None
     per_block: dict[str, list[float]] = {}  # by arm
     accept_lengths: dict[str, float] = {}  # by arm, under speculation: throughput depends on it
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the interval, as a fraction. 0 if there is none."""
+        return (self.high / self.low) ** 0.5 - 1 if self.low and self.high else 0
 
 
 class Score(Figures, kw_only=True, frozen=True):
@@ -162,6 +176,12 @@ class JudgedClaim(Struct, kw_only=True, frozen=True, omit_defaults=True):
         if isinstance(self.finding, Figures):
             return self.finding
         return Figures(verdict=self.verdict)
+
+    @property
+    def is_a_loss_of_speed(self) -> bool:
+        """Beside another arm, so that a profile could explain it."""
+        is_timed = self.metric.endswith(("_ms", "put", "request_rate")) and isinstance(self.finding, Ratio)
+        return self.verdict is Verdict.FAIL and is_timed and bool(self.against)
 
     @property
     def ratio(self) -> float | None:

@@ -34,7 +34,8 @@ LOAD_FIGURES = (
     *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
 )
-SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length")
+WAITS = {"mean_queue_ms": "queueing", "mean_prefill_ms": "prefill"}
+SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length", *WAITS)
 # Between two arms, and so no figure of a launch. A cost may be declared in it.
 REPLY_DISTANCE = "reply_distance"
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
@@ -44,6 +45,19 @@ HEADLINES = (
     *GUARDED,
     *("request_goodput", "max_request_rate", "startup_seconds", "peak_host_memory_mib", "peak_gpu_memory_mib"),
 )
+_WITH_UNITS = {
+    "output_throughput": "output tok/s",
+    "total_token_throughput": "total tok/s",
+    "request_throughput": "requests/s",
+    "request_goodput": "goodput, requests/s",
+    "max_request_rate": "capacity, requests/s",
+    "prefix_hit_rate": "cache hits, share of tokens",
+    "peak_running_requests": "peak batch, requests",
+    "accept_length": "accepted tokens a step",
+    "startup_seconds": "start-up, s",
+    "peak_host_memory_mib": "host memory, MiB",
+    "peak_gpu_memory_mib": "GPU memory, MiB",
+}
 
 
 def higher_is_better(metric: str) -> bool:
@@ -59,6 +73,14 @@ def is_latency(metric: str) -> bool:
 
 def is_throughput(metric: str) -> bool:
     return metric.endswith("_throughput")
+
+
+def with_unit(metric: str) -> str:
+    """As a table for readers names it."""
+    if is_latency(metric):
+        statistic, _, latency = metric.removesuffix("_ms").partition("_")
+        return f"{statistic} {latency.upper()}, ms"
+    return _WITH_UNITS.get(metric, metric)
 
 
 def figure(value: float | None) -> str:

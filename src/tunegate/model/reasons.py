@@ -40,6 +40,16 @@ class UnfinishedSearch(AtBlockLimit, frozen=True):
         return f"{self.blocks} blocks did not settle it. Raise --launches, and resume."
 
 
+class Contradicted(_Reason, frozen=True):
+    passed_after: int
+    blocks: int
+
+    def __str__(self) -> str:
+        return (
+            f"It passed on its first {self.passed_after} blocks of {self.blocks}, and the later ones contradict that."
+        )
+
+
 class NothingLaunched(_Reason, frozen=True):
     """A stored run is judged again, and its launches are not enough."""
 
@@ -205,6 +215,7 @@ Reason = (
     | AtBlockLimit
     | NoisyBaseline
     | UnfinishedSearch
+    | Contradicted
     | NothingLaunched
     | AttachedServer
     | SameArms

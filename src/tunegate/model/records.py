@@ -112,6 +112,7 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     evaluations: dict[str, Evaluation] = {}  # by task
     replies: dict[str, list[KeptReply]] = {}  # by workload: a sample of what it wrote under that load
     scorings: list[Scoring] = []
+    profiled: Measurement | None = None  # kept apart from `measurements`, since a profiler slows it
     problems: list[str] = []
     private_errors: list[str] = []  # those that `problems` leave out, since they may quote the user's own prompts
     cause: str = ""  # the first error in the engine's log, if that ended or never became ready

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
@@ -27,7 +27,18 @@ class Rejudge(Struct, frozen=True, tag="rejudge"):
     source: str  # the run folder whose launches are judged
 
 
-Purpose = Measure | Smoke | Rejudge
+class Profile(Struct, frozen=True, tag="profile"):
+    """Two arms of a finished run are launched under a profiler. Nothing is judged."""
+
+    case: str
+    arm: str
+    against: str
+    workload: str
+    blocks: int
+    folder: str  # for the launches
+
+
+Purpose = Measure | Smoke | Rejudge | Profile
 
 
 class RunSpec(Struct, kw_only=True, frozen=True, omit_defaults=True):
@@ -39,6 +50,7 @@ class RunSpec(Struct, kw_only=True, frozen=True, omit_defaults=True):
     budget: float | None = None  # seconds
     slots: int = 1
     rig: Literal["auto", "turns", "slices"] = "auto"
+    precision: float | None = None  # the most that half of a comparison's interval may be
 
     # The rest is for pytest alone. `marker` and `files` are among the words too.
     marker: str = ""
@@ -75,8 +87,12 @@ def arguments_for(spec: RunSpec, *more: str) -> list[str]:
             options.append("smoke")
         case Rejudge(source):
             options.append(f"rejudge={shown(Path(source))}")
+        case Profile():
+            options.append(f"under-profiler={json.encode(spec.purpose).decode()}")
     if spec.rig != "auto":
         options.append(f"rig={spec.rig}")
+    if spec.precision:
+        options.append(f"precision={spec.precision:.10g}")
     if spec.strict:
         options.append("strict")
     if spec.launches:
@@ -107,6 +123,12 @@ def _limits(spec: RunSpec) -> list[str]:
     if spec.slots > 1:
         options.append(f"slots={spec.slots}")
     return options
+
+
+def checked_precision(precision: float | None, option: str) -> float | None:
+    if precision is not None and not 0 < precision < 1:
+        raise InputError(f"{option} takes a fraction between 0 and 1, such as 2% or 0.02, not {precision:g}.")
+    return precision
 
 
 def slots_in(text: str, option: str) -> int:

@@ -44,6 +44,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-smoke", action="store_true", help="Start each arm once, with a few requests. Never a pass.")
     # How `tunegate doctor` finds the selected cases. The diagnosis goes into this file.
     add("--tunegate-doctor", type=Path, help=argparse.SUPPRESS)
+    # How `tunegate explain --profile` gets at a case.
+    add("--tunegate-under-profiler", help=argparse.SUPPRESS)
     # The words of the `tunegate gate measure` that started this session.
     add("--tunegate-gate", help=argparse.SUPPRESS)
     add("--tunegate-case", metavar="NAME", help="Run only the tests of this case.")
@@ -53,6 +55,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--tunegate-run", metavar="RUN", type=Path, help="Make the run folder here.")
     add("--tunegate-baselines", metavar="DIR", type=Path, help="Default: TUNEGATE_BASELINES, or baselines/.")
     add("--tunegate-launches", metavar="N", type=int, default=0, help="Launch every arm at least N times.")
+    add("--tunegate-precision", metavar="FRACTION", help="Launch until each comparison is this sharp, such as 2%%.")
     add("--tunegate-for-baseline", action="store_true", help="Launch until the run is sharp enough for a baseline.")
     add("--tunegate-slots", metavar="N|auto", help="Run blocks side by side on up to N sets of GPUs. Default: 1.")
     add(

@@ -11,6 +11,7 @@ import pytest
 from tunegate.errors import TunegateError
 from tunegate.model.findings import Verdict
 from tunegate.model.outcomes import Outcome, Status, rule
+from tunegate.model.specs import Profile
 from tunegate.plugin.benchmarks import hand_over
 from tunegate.plugin.endings import Carried, words_of
 from tunegate.plugin.ledger import Ledger
@@ -38,7 +39,7 @@ class Controller:
         self._is_refused = False  # no run could be made, or kept
         self._have_run: set[str] = set()  # tests that were not merely set up
         option = config.option
-        self._looks_ahead = option.tunegate_plan or option.tunegate_doctor
+        self._looks_ahead = option.tunegate_plan or option.tunegate_doctor or option.tunegate_under_profiler
         self._only_lists = self._looks_ahead or option.collectonly or config.getoption("setuponly", False)
         if self._looks_ahead and config.pluginmanager.has_plugin("dsession"):
             config.pluginmanager.unregister(name="dsession")
@@ -90,7 +91,10 @@ class Controller:
         return None
 
     def _look_ahead(self) -> None:
-        """In place of the tests: the doctor's diagnosis, or the plan."""
+        """In place of the tests: a profile, the doctor's diagnosis, or the plan."""
+        if wanted := self._config.option.tunegate_under_profiler:
+            self._worker.profile(msgspec.json.decode(wanted, type=Profile))
+            return
         from tunegate.experiment.doctor import diagnose, unused_installs
         from tunegate.experiment.plan import as_lines, plan_for
 
@@ -183,11 +187,15 @@ class Controller:
         """A test that has ended fails after all, if launches that were made later refute one of its claims."""
         if not self._started:
             return
-        from tunegate.claims.review import overturned
+        from tunegate.claims.review import is_overturned, reviewed
 
+        before = self._ledger.outcomes()
         with self._refusing():
-            failures = overturned(list(self._ledger.outcomes().values()), self._run, self._options.baselines)
-        for outcome in failures:
+            outcomes = reviewed(list(before.values()), self._run, self._options.baselines)
+        for outcome in outcomes:
+            if not is_overturned(before[outcome.test], outcome):
+                self._ledger.revise(before[outcome.test], outcome)
+                continue
             self._ledger.current[outcome.test] = outcome
             reasons = [explain(claim) for claim in outcome.claims if not claim]
             file, _, name = outcome.test.partition("::")

@@ -39,6 +39,12 @@ class Ledger:
         worst = replace(worst, message=worded.message, cause=worded.cause, mishap=old.mishap or new.mishap)
         self.current[new.test] = replace(worst, claims=claims, asked=asked)
 
+    def revise(self, old: Outcome, new: Outcome) -> None:
+        """It stays with the session that it is from."""
+        for outcomes in (self.earlier, self.current):
+            if outcomes.get(old.test) is old:
+                outcomes[old.test] = new
+
     def end(self, test: str) -> None:
         self.pending.pop(test, None)
         if test not in self.current:

@@ -13,8 +13,8 @@ from tunegate.errors import InputError
 from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.fields import require
 from tunegate.model.outcomes import RunRecord
-from tunegate.model.quantities import time_in
-from tunegate.model.specs import Measure, Purpose, Rejudge, RunSpec, Smoke, slots_in
+from tunegate.model.quantities import fraction_in, time_in
+from tunegate.model.specs import Measure, Purpose, Rejudge, RunSpec, Smoke, checked_precision, slots_in
 from tunegate.store.runs import Run
 from tunegate.system import redaction, site
 
@@ -119,6 +119,7 @@ def _spec(config: pytest.Config, run: Run, earlier: RunSpec) -> RunSpec:
         budget=_seconds(option.tunegate_budget),
         slots=slots_in(option.tunegate_slots or str(earlier.slots), f"{_PREFIX}slots"),
         rig=option.tunegate_rig or earlier.rig,
+        precision=_precision(option.tunegate_precision) or earlier.precision,
         strict=option.tunegate_strict or earlier.strict,
         launches=option.tunegate_launches or earlier.launches,
         for_baseline=option.tunegate_for_baseline or earlier.for_baseline,
@@ -160,3 +161,11 @@ def _seconds(budget: str | None) -> float | None:
         return 60 * time_in("m", budget) if budget else None
     except InputError as error:
         raise InputError(f"--tunegate-budget {error}.") from error
+
+
+def _precision(text: str | None) -> float | None:
+    try:
+        precision = fraction_in(text) if text else None
+    except InputError as error:
+        raise InputError(f"{_PREFIX}precision {error}.") from error
+    return checked_precision(precision, f"{_PREFIX}precision")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from signal import SIGHUP, SIGTERM
@@ -13,7 +13,7 @@ import pytest
 from tunegate.errors import InputError, StorageError, TunegateError, UnavailableError, unknown
 from tunegate.model.cases import Case
 from tunegate.model.findings import JudgedClaim, Verdict
-from tunegate.model.specs import Rejudge, RunSpec, Smoke, command_for
+from tunegate.model.specs import Profile, Rejudge, RunSpec, Smoke, command_for
 from tunegate.plugin import endings, selection
 from tunegate.plugin.markers import hardware_markers
 from tunegate.plugin.options import Options
@@ -61,6 +61,15 @@ class Worker:
         from tunegate.experiment.arms import Experiment
 
         return Experiment(self._loop(case), for_baseline=self._spec.for_baseline, defer=self._defer)
+
+    def profile(self, asked: Profile) -> None:
+        from tunegate.studies.profile import launch
+
+        if asked.case not in self.needs:
+            raise unknown("case", asked.case, self.needs)
+        # The loop's case has the arm of a live baseline too.
+        with closing(self._progress):
+            launch(self._loop(self.cases[asked.case]).case, asked, self._progress)
 
     def _defer(self, error: UnavailableError) -> None:
         if self._deferred is None:

@@ -52,6 +52,12 @@ def after_a_claim(run: Run, spec: RunSpec, outcome: Outcome, claim: JudgedClaim)
     return shlex.join(["tunegate", "report", shown(run.path)])
 
 
+def profiling(run: Run, spec: RunSpec) -> str:
+    if spec.gate:
+        return f"{command_for(spec)} --profile"
+    return shlex.join(["tunegate", "explain", shown(run.path), "--profile"])
+
+
 def _has_two_arms(evidence: Evidence) -> bool:
     return sum(bool(evidence.worked(arm)) for arm in evidence.case.identity.arms) > 1
 

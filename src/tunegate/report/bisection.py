@@ -4,8 +4,11 @@ from msgspec import Struct
 
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import REPLY_DISTANCE
+from tunegate.model.profiles import Comparison
 from tunegate.model.workloads import ONE_WORKLOAD
+from tunegate.report import profiles
 from tunegate.report.changes import in_words
+from tunegate.stats.verdicts import LEVEL
 
 
 class Size(Struct, frozen=True):
@@ -17,7 +20,8 @@ class Size(Struct, frozen=True):
     def in_words(self, metric: str) -> str:
         if not self.ratio:
             return f"{metric} fell to 0, in {self.blocks} blocks"
-        return f"{metric} is {in_words(metric, self.ratio, self.low, self.high)}, in {self.blocks} blocks"
+        change = in_words(metric, self.ratio, self.low, self.high)
+        return f"{metric} is {change} ({LEVEL:.0%} interval), in {self.blocks} blocks"
 
 
 class Answer(Struct, kw_only=True):
@@ -39,6 +43,7 @@ class Answer(Struct, kw_only=True):
     differences: list[str]
     notes: list[str]
     scope: list[str] = []
+    profile: Comparison | None = None
     run: str
 
 
@@ -51,6 +56,8 @@ def as_lines(answer: Answer) -> list[str]:
         lines.append(f"From {' to '.join(answer.ends_between)}, {answer.ends.in_words(answer.metric)}{where}.")
     if answer.differences:
         lines += ["What differs from the build before it:", *(f"  {line}" for line in answer.differences)]
+    if answer.profile:
+        lines += profiles.as_lines(answer.profile)
     lines += [f"Skipped {build}: {why}" for build, why in answer.skipped.items()]
     return [*lines, f"{answer.launches} launches. Run folder: {answer.run}"]
 

@@ -1,10 +1,12 @@
 """A change and its interval, in words."""
 
 from tunegate.model.metrics import HIGHER_IS_BETTER
+from tunegate.stats.verdicts import LEVEL
 
 # Past these, an interval says only that there were too few launches.
 _WIDEST = 99
 _MOST_AS_PERCENT = 10
+ON_INTERVALS = f"Intervals are {LEVEL:.0%}, from all the blocks that were run. A verdict needs more certainty."
 
 
 def in_words(metric: str, ratio: float, low: float | None = None, high: float | None = None) -> str:
@@ -22,10 +24,20 @@ def in_words(metric: str, ratio: float, low: float | None = None, high: float | 
     return f"{change}, between {low_size} and {high_size}"
 
 
+def in_brief(metric: str, ratio: float, low: float | None, high: float | None) -> str:
+    """For a cell, such as "12% lower (-15% to -9.1%)"."""
+    change = " ".join(_size_and_way(metric, ratio))
+    if low is None or high is None or high > _WIDEST * low:
+        return f"{change} (no interval)"
+    return f"{change} ({signed(low - 1)} to {signed(high - 1)})"
+
+
+def signed(fraction: float) -> str:
+    return f"{100 * fraction:+,.{0 if abs(fraction) >= 0.0995 else 1}f}%"
+
+
 def _size_and_way(metric: str, ratio: float) -> tuple[str, str]:
-    if metric.endswith(("_ms", "_seconds")):
-        down, up, times = "faster", "slower", "as long"
-    elif metric in HIGHER_IS_BETTER and metric.endswith("throughput"):
+    if metric in HIGHER_IS_BETTER and metric.endswith("throughput"):
         down, up, times = "slower", "faster", "as fast"
     else:
         down, up, times = "lower", "higher", "as high"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tunegate.model.findings import Finding, Flip, JudgedClaim, LogLines, Ratio, Score, Verdict
 from tunegate.model.metrics import figure
-from tunegate.model.reasons import WrongReplies
-from tunegate.report.changes import in_points, in_words
+from tunegate.model.reasons import Degenerate, UnlikeItself, UnlikelyTokens, WrongReplies
+from tunegate.report.changes import ON_INTERVALS, in_points, in_words
 from tunegate.report.launches import counted
 from tunegate.report.terminal import fits, printable, table, wrapped
 
@@ -27,7 +27,7 @@ def notes_on(finding: Finding) -> list[str]:
     """Why there is no verdict comes first."""
     lines = list(map(str, finding.reasons))
     if isinstance(finding, Ratio) and finding.verdict is not Verdict.PASS:
-        if finding.is_of_ratios:
+        if finding.is_of_ratios and not finding.yardstick:
             lines.append(f"The ratio shown is today's ratio to {finding.against}, over the stored one.")
         for arm, values in finding.per_block.items():
             lines.append(f"{arm}: {', '.join(map(figure, values))}")
@@ -68,14 +68,29 @@ def _arm_cell(claim: JudgedClaim, arm: str, value: float) -> str:
     return cell
 
 
+def _compared(claim: JudgedClaim) -> list[str]:
+    """The two figures that give the claim's change, as far as it has them."""
+    found = claim.figures
+    is_beside_the_point = claim.kind == "replies" and isinstance(
+        claim.reason, Degenerate | UnlikeItself | UnlikelyTokens
+    )
+    if found.tuned is None or is_beside_the_point:
+        return []
+    ours = _arm_cell(claim, claim.arm, found.tuned)
+    if isinstance(found, Ratio) and (yardstick := found.yardstick):
+        if yardstick.is_a_ratio and found.control:
+            ours = f"{claim.arm} {figure(found.tuned / found.control)} of {claim.against}"
+        return [ours, f"{yardstick.name} {figure(yardstick.value)}{' quoted' if found.quoted else ''}"]
+    if found.control is None:
+        return [ours]
+    theirs = _arm_cell(claim, claim.against, found.control)
+    if isinstance(found, Ratio) and found.quoted and found.control_baseline is not None:
+        theirs += f" (quoted {figure(found.control_baseline)})"
+    return [ours, theirs]
+
+
 def _row(claim: JudgedClaim) -> list[str]:
-    found, arm, against = claim.figures, claim.arm, "-"
-    if found.tuned is not None:
-        arm = _arm_cell(claim, claim.arm, found.tuned)
-    if found.control is not None:
-        against = _arm_cell(claim, claim.against, found.control)
-        if isinstance(found, Ratio) and found.quoted and found.control_baseline is not None:
-            against += f" (quoted {figure(found.control_baseline)})"
+    arm, against, *_ = *(_compared(claim) or [claim.arm]), "-"
     subject = [claim.workload or "-", claim.metric, claim.predicate]
     return [*subject, arm, against, _change(claim) or "-", _baseline(claim), str(claim.launches), claim.verdict]
 
@@ -125,16 +140,13 @@ def properties(claim: JudgedClaim) -> list[tuple[str, str]]:
 
 def figures(claim: JudgedClaim) -> str:
     """In one line. Empty if the claim has none."""
-    found = claim.figures
-    if found.tuned is None:
+    found, line = claim.figures, ", ".join(_compared(claim))
+    if not line:
         return ""
-    line = _arm_cell(claim, claim.arm, found.tuned)
-    if found.control is not None:
-        line += f", {_arm_cell(claim, claim.against, found.control)}"
-    if found.baseline is not None:
+    if found.baseline is not None and not (isinstance(found, Ratio) and found.yardstick):
         line += f", baseline {_baseline(claim)}"
     if change := _change(claim):
-        line = f"{change}: {line}"
+        line = f"{change} ({found.level:.0%} interval): {line}" if found.level else f"{change}: {line}"
     return f"{line}, in {counted(claim.launches, 'launch', 'launches')} of each"
 
 
@@ -181,7 +193,7 @@ def _figure_lines(claims: Sequence[JudgedClaim]) -> list[str]:
     if not rows:
         return []
     if fits(HEADER, rows):
-        return [table(HEADER, rows)]
+        return [table(HEADER, rows), *([ON_INTERVALS] if any(claim.figures.level for claim in claims) else [])]
     lines = []
     for claim in claims:
         if claim.metric:

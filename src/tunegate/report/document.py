@@ -11,12 +11,14 @@ from tunegate.model.arms import differing
 from tunegate.model.baselines import Revision
 from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
+from tunegate.model.profiles import Comparison
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.report import launches as words
-from tunegate.report import sweeps
+from tunegate.report import profiles, sweeps
 from tunegate.report.claims import notes
 from tunegate.report.lead import lead
 from tunegate.report.results import as_json
+from tunegate.report.summary import Summary
 from tunegate.store.runs import CaseFolder, Run
 
 
@@ -33,6 +35,8 @@ class Section(Struct, kw_only=True):
     public_incidents: list[str]  # the same, without what may quote the user's own prompts
     history: list[Revision]
     reproduce: list[str]
+    is_smoke: bool  # so its figures say nothing
+    profiles: list[Comparison]
 
     @property
     def title(self) -> str:
@@ -57,6 +61,10 @@ class Section(Struct, kw_only=True):
             if claim.finding.warning:
                 warnings.append(f"Warning: {claim.finding.warning}")
         return list(dict.fromkeys(remarks + warnings))
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.evidence, self.claims)
 
     @property
     def winner(self) -> str:
@@ -123,6 +131,7 @@ def _plain_case(section: Section) -> dict[str, Any]:
         "differing_settings": [dict(zip(keys, row, strict=True)) for row in section.settings],
         "launches": list(map(_plain_launch, section.evidence.history)),
         "reproduce": section.reproduce,
+        "profiles": list(map(profiles.as_json, section.profiles)),
     }
 
 
@@ -160,6 +169,8 @@ def _section(record: RunRecord, folder: CaseFolder) -> Section:
         public_incidents=words.incidents(folder.spoiled(), with_private=False),
         history=record.history.get(case.name, []),
         reproduce=list(dict.fromkeys([record.command, *failures])),
+        is_smoke=record.smoke,
+        profiles=folder.profiles(),
     )
 
 

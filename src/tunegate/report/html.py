@@ -1,18 +1,24 @@
 """A report as one page that needs no network and runs no script."""
 
-import shlex
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tunegate.report import claims, plots, sweeps
+from tunegate.model.profiles import Comparison
+from tunegate.report import claims, flames, intervals, plots, profiles, sweeps
+from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
 
 
 def render(document: Document) -> str:
-    return filled("page.html", document=document, claims=claims, plots=plots, sweeps=sweeps, join=shlex.join)
+    modules = {"claims": claims, "intervals": intervals, "plots": plots, "profiles": profiles, "sweeps": sweeps}
+    return filled("page.html", document=document, on_intervals=ON_INTERVALS, flames=flames, **modules)
+
+
+def render_profile(comparison: Comparison) -> str:
+    return filled("profile.html", comparison=comparison, profiles=profiles, flames=flames)
 
 
 def filled(template: str, **values: object) -> str:

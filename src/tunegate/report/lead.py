@@ -25,9 +25,12 @@ class Lead:
     reasons: Sequence[str] = ()
     next_command: str = ""
     scope: Sequence[str] = ()
+    profile_command: str = ""
 
     def advice(self) -> list[str]:
         lines = [*self.reasons, *self.scope]
+        if self.profile_command:
+            lines.append(f"To see where the time went: {self.profile_command}")
         if HIDDEN in self.next_command:
             lines.append(f"Put the secret back in, and run: {self.next_command}")
         elif self.next_command:
@@ -56,7 +59,8 @@ def _lead(runs: Sequence[Run], commit: str) -> Lead:
         run, outcome, claim = max(deciding, key=lambda entry: _weight(entry[2]))
         spec = records[run].spec
         command = advice.after_a_claim(run, spec, outcome, claim) if not commit else outcome.reproduce
-        return Lead(ruling, _about(claim), command or advice.again(spec))
+        profile = advice.profiling(run, spec) if claim.is_a_loss_of_speed and not commit else ""
+        return Lead(ruling, _about(claim), command or advice.again(spec), profile_command=profile)
     for run, record in records.items():
         if record.verdict is ruling.verdict:
             return Lead(ruling, *_without_a_claim(run, record, is_at_hand=not commit))

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tunegate.report import claims, sweeps
+from tunegate.model.findings import Verdict
+from tunegate.report import claims, profiles, sweeps
+from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.document import Document, Section
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
 
 _MARKS = {"pass": "\u2705", "fail": "\u274c", "inconclusive": "\u26a0\ufe0f", "invalid": "\u26d4"}
 _HARMLESS = re.compile(
-    r"(?!.*(?:www\.|\]\(|GH-\d))(?:[A-Za-z0-9 .,;%+=()\[\]-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*", re.I
+    r"(?!.*(?:www\.|\]\(|GH-\d))(?:[A-Za-z0-9 .,;%+=/()\[\]-]|(?<=[A-Za-z0-9])_(?=[A-Za-z0-9]))*", re.I
 )
 _MAX_TEXT = 300
 _MAX_ROWS = 40
@@ -44,7 +46,7 @@ def _cell(content: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [" | ".join(header), " | ".join(["---"] * len(header))]
+    lines = [" | ".join(map(text, header)), " | ".join(["---"] * len(header))]
     for row in rows:
         lines.append(" | ".join(map(_cell, row)))
     return "\n".join(f"| {line} |" for line in lines)
@@ -59,10 +61,19 @@ def _case(section: Section, with_private: bool) -> Iterator[str]:
     incidents = section.incidents if with_private else section.public_incidents
     if facts := list(filter(None, (section.rig, *section.cautions, *incidents))):
         yield block(facts)
+    summary = section.summary
+    figures = [] if section.is_smoke else summary.rows()
+    if figures:
+        yield _table(summary.header(), figures)
+        yield ON_INTERVALS
+    tables = []
     if rows := claims.figure_rows(section.claims):
-        yield _table(claims.HEADER, rows)
+        tables.append(_table(claims.HEADER, rows))
     if rows := claims.other_rows(section.claims):
-        yield _table(("claim", "verdict"), rows)
+        tables.append(_table(("claim", "verdict"), rows))
+    if figures and tables and section.verdict is Verdict.PASS:
+        tables = [_folded(f"All {len(section.claims)} claims passed", "\n\n".join(tables))]
+    yield from tables
     if rows := section.sweep_rows:
         yield _table(sweeps.header(section.case.knob), rows)
     reasons, lines, flips = [], [], []
@@ -73,12 +84,15 @@ def _case(section: Section, with_private: bool) -> Iterator[str]:
         flips += claims.flip_lines(claim)
     if reasons:
         yield _folded("What did not pass, and why", "\n\n".join(reasons[:_MAX_REASONS]))
+    for comparison in section.profiles[-1:]:
+        yield block(profiles.as_lines(comparison))
+    if lines:
+        yield block(list(dict.fromkeys(lines)))
     if section.remarks:
         yield block(section.remarks)
     if section.settings:
         yield _folded("Settings that differ", _table(("arm", "setting", "from", "to"), section.settings))
-    if lines:
-        yield _folded("Log evidence", block(lines))
+    yield _folded("Model, builds, hardware, commands and loads", block(list(summary.what_ran())))
     if flips:
         yield _folded("Flipped questions", block(flips))
     yield _folded("To reproduce", block(section.reproduce))

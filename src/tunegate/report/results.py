@@ -9,7 +9,7 @@ from tunegate.model.findings import JudgedClaim, LogLines, Ratio
 from tunegate.report.claims import flips, notes
 
 _STRUCTURE = {"finding", "step", "type"}
-_PUT_IN_WORDS = {"verb", "predicate", "reasons", "per_block", "is_of_ratios", "throttling", "log_paths"}
+_PUT_IN_WORDS = {"verb", "predicate", "reasons", "per_block", "is_of_ratios", "line", "throttling", "log_paths"}
 
 
 class Result(JudgedClaim, frozen=True):

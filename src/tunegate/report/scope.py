@@ -2,27 +2,29 @@
 
 from collections.abc import Sequence
 
+from tunegate.claims.base import percent
 from tunegate.claims.elsewhere import far_worse
 from tunegate.claims.evidence import Evidence
 from tunegate.model import roles
-from tunegate.model.findings import JudgedClaim
+from tunegate.model.findings import JudgedClaim, Ratio
 from tunegate.model.workloads import Workload
 from tunegate.report.launches import counted
 from tunegate.store.runs import Run
 
 
 def scope(run: Run) -> list[str]:
-    lines, claims = [], run.record().claims
+    lines, record = [], run.record()
     for folder in run.cases():
         evidence = Evidence.stored_in(folder)
-        own = [claim for claim in claims if claim.case == evidence.case.name]
-        for line in (*_loads(evidence, own), *_unchecked(evidence, own), *_far_worse(evidence, own)):
+        own = [claim for claim in record.claims if claim.case == evidence.case.name]
+        blunt = _blunt(own, record.spec.precision)
+        for line in (*_loads(evidence, own), *_unchecked(evidence, own), *_far_worse(evidence, own), *blunt):
             lines.append(f"{evidence.case.name}: {line}")
     return lines
 
 
 def _loads(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
-    shapes = [f"{name} ({_shape(evidence.case.identity.workloads[name])})" for name in _judged(evidence, claims)]
+    shapes = [f"{name} ({shape(evidence.case.identity.workloads[name])})" for name in _judged(evidence, claims)]
     lines = [f"Loads: {'; '.join(shapes)}."] if shapes else []
     reference = roles.reference(list(evidence.case.identity.arms))
     for name in evidence.case.identity.workloads:
@@ -39,7 +41,7 @@ def _judged(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
     return [name for name in evidence.case.identity.workloads if name in names]
 
 
-def _shape(workload: Workload) -> str:
+def shape(workload: Workload) -> str:
     parts = [counted(workload.num_prompts, "request", "requests")] if workload.num_prompts else []
     if workload.trace or workload.prompts_file:
         parts.append("from a trace" if workload.trace else "from a file")
@@ -77,3 +79,14 @@ def _far_worse(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
         if claim.kind == "elsewhere":
             pairs.pop((claim.arm, claim.against), None)
     return [f"Far worse, and not claimed: {reason}" for pair in pairs for reason in far_worse(evidence, *pair)]
+
+
+def _blunt(claims: Sequence[JudgedClaim], precision: float | None) -> list[str]:
+    if not precision:
+        return []
+    names = []
+    for claim in claims:
+        found = claim.figures
+        if claim.kind == "comparison" and isinstance(found, Ratio) and found.margin > precision:
+            names.append(f"{claim.metric} on {claim.workload}, {found.margin:.1%} after {claim.launches} blocks")
+    return [f"Not as sharp as the {percent(precision)} that was asked for: {'; '.join(names)}."] if names else []

@@ -13,7 +13,7 @@ def header(knob: Knob | None) -> list[str]:
     if knob is None:
         return []
     metric = "output tok/s" if knob.metric == "output_throughput" else knob.metric
-    return ["value", "launches", metric, "against the best", "TTFT ms", "TPOT ms", "result"]
+    return ["value", "launches", metric, "against the best (95% for all)", "TTFT ms", "TPOT ms", "result"]
 
 
 def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:

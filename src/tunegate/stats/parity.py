@@ -17,7 +17,7 @@ _POWER_Z = NormalDist().inv_cdf(0.8)
 class Parity:
     verdict: Verdict
     difference: float  # the tuned arm's accuracy less the control's
-    low: float
+    low: float  # of the 90% interval
     high: float
     lost: int
     gained: int
@@ -50,8 +50,12 @@ def parity(control: Sequence[bool], tuned: Sequence[bool], margin: float) -> Par
     """Pass if a drop of `margin` is ruled out; else fail if no drop is."""
     pairs = list(zip(control, tuned, strict=True))
     n, lost, gained = len(pairs), pairs.count((True, False)), pairs.count((False, True))
-    low, high = _bound(lost, gained, n, _PASS_Z), _bound(lost, gained, n, -_ALARM_Z)
-    verdict = Verdict.PASS if low > -margin else Verdict.FAIL if high < 0 else Verdict.INCONCLUSIVE
+    low, high = _bound(lost, gained, n, _PASS_Z), _bound(lost, gained, n, -_PASS_Z)
+    verdict = Verdict.INCONCLUSIVE
+    if low > -margin:
+        verdict = Verdict.PASS
+    elif _bound(lost, gained, n, -_ALARM_Z) < 0:
+        verdict = Verdict.FAIL
     # A drop of k questions, on top of the flips that cancel, must stand out from both.
     needed, by_chance = (_ALARM_Z + _POWER_Z) ** 2, 2 * min(lost, gained)
     questions = (needed + math.sqrt(needed**2 + 4 * needed * by_chance)) / 2

@@ -11,6 +11,13 @@ from tunegate.model.cases import MAX_LAUNCHES
 from tunegate.model.findings import Verdict
 from tunegate.stats import robust, student
 
+# Of every interval that is shown. A verdict takes smaller risks.
+LEVEL = 0.9
+TAIL = (1 - LEVEL) / 2
+# A run stops when its blocks happen to agree, so the plain tails would hold the truth too seldom. With two blocks
+# the prior is most of the width, and they would hold it too often. benchmarks/coverage.py measures what these give.
+_TAILS_OF_FEW, _TAIL_OF_MANY, _TAIL_AGAINST_STORED = {2: 0.075, 3: 0.04}, 0.0275, 0.04
+
 Pair = tuple[float, float]  # an arm's figure, and that of the arm it is compared with, from one block
 
 
@@ -27,8 +34,9 @@ class Comparison:
 
     verdict: Verdict
     ratio: float
-    low: float
+    low: float  # this and `high` are at the verdict's own risks
     high: float
+    shown: tuple[float, float] = (0.0, math.inf)  # the interval at `LEVEL`
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,9 @@ class Lines:
     fails: float
     higher_is_better: bool
 
+    def allow(self, ratio: float) -> bool:
+        return ratio > self.passes if self.higher_is_better else ratio < self.passes
+
 
 def no_regression(tolerance: float, higher_is_better: bool, cost: float = 0) -> Lines:
     if higher_is_better:
@@ -78,7 +89,8 @@ def gain(at_least: float, higher_is_better: bool) -> Lines:
     return Lines(line, line, higher_is_better)
 
 
-def decide(interval: Interval, lines: Lines, risk: Risk) -> Comparison:
+def decide(interval: Interval, lines: Lines, risk: Risk, tail: float = TAIL) -> Comparison:
+    """`tail` is left out on each side of the interval that is shown."""
     if lines.higher_is_better:
         low, high = interval.bounds(risk.wrong_pass, risk.false_alarm)
         passed, failed = low > lines.passes, high < lines.fails
@@ -90,7 +102,7 @@ def decide(interval: Interval, lines: Lines, risk: Risk) -> Comparison:
         verdict = Verdict.PASS
     elif failed:
         verdict = Verdict.FAIL
-    return Comparison(verdict, interval.ratio, low, high)
+    return Comparison(verdict, interval.ratio, low, high, interval.bounds(tail, tail))
 
 
 def ratios(pairs: Sequence[Pair]) -> list[float]:
@@ -104,10 +116,15 @@ def judge_pairs(pairs: Sequence[Pair], lines: Lines, risk: Risk = PAIRED) -> Com
     if len(pairs) < 2:
         return Comparison(Verdict.INCONCLUSIVE, block_ratios[0], 0.0, math.inf)
     if is_tie(pairs):
-        passed = lines.passes < 1 if lines.higher_is_better else lines.passes > 1
-        margin = math.exp(robust.LEAST_NOISE)
-        return Comparison(Verdict.PASS if passed else Verdict.FAIL, 1.0, 1 / margin, margin)
-    return decide(robust.posterior(block_ratios, least_noise=_rounding_noise(pairs)), lines, risk.after(len(pairs)))
+        bounds = math.exp(-robust.LEAST_NOISE), math.exp(robust.LEAST_NOISE)
+        return Comparison(Verdict.PASS if lines.allow(1) else Verdict.FAIL, 1.0, *bounds, bounds)
+    interval = robust.posterior(block_ratios, least_noise=_rounding_noise(pairs))
+    return decide(interval, lines, risk.after(len(pairs)), _TAILS_OF_FEW.get(len(pairs), _TAIL_OF_MANY))
+
+
+def estimate_from(pairs: Sequence[Pair]) -> Comparison:
+    """For its ratio and the interval that is shown, where nothing is claimed."""
+    return judge_pairs(pairs, gain(0, higher_is_better=True))
 
 
 @dataclass(frozen=True)
@@ -142,7 +159,7 @@ def judge_against_stored(
         interval = robust.posterior(today, stored)
     else:
         interval = _Quotient(robust.posterior(today), robust.posterior(stored))
-    return decide(interval, lines, risk.shared_by(_STORED_ALARM_SHARE).after(len(today)))
+    return decide(interval, lines, risk.shared_by(_STORED_ALARM_SHARE).after(len(today)), _TAIL_AGAINST_STORED)
 
 
 def _scatter_alike(today: Sequence[float], stored: Sequence[float]) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 from tunegate.errors import InputError, StorageError
 from tunegate.model.baselines import Baseline
 from tunegate.store import format1
+from tunegate.store.runs import PROFILE
 from tunegate.system import site
 from tunegate.system.files import write_atomically
 from tunegate.system.lines import json_in
@@ -61,6 +62,8 @@ def _what_it_is(path: Path, inputs: Iterable[Path]) -> str:
     # By name, since even a new file of such a name would be read as a part of the run.
     if path.name in ("run.json", "case.json"):
         return "the name of a run's record"
+    if path.match(f"profiles/*/{PROFILE}"):
+        return "the name of a stored profile"
     if path.name.endswith(_OF_A_CASE) and path.with_name("case.json").exists():
         return "the name of a launch's record or log"
     if path.name in _OF_THE_NIGHTS and all(path.with_name(name).exists() for name in _OF_THE_NIGHTS):

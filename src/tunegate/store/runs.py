@@ -13,11 +13,14 @@ import msgspec
 from tunegate import __version__
 from tunegate.errors import InputError
 from tunegate.model.outcomes import Ruling, RunRecord, rule
+from tunegate.model.profiles import Comparison
 from tunegate.model.records import CaseRecord, Launch, Setback
 from tunegate.model.specs import Rejudge, RunSpec
 from tunegate.store.records import read_record, read_records, write_record
 from tunegate.system import children
 from tunegate.system.redaction import learn_from
+
+PROFILE = "profile.json"
 
 
 def now() -> str:
@@ -59,6 +62,14 @@ class CaseFolder:
     def spoiled(self) -> list[Launch]:
         """Every launch that went wrong, whether or not a later one made up for it."""
         return [*self.set_aside(), *(launch for launch in self.launches() if launch.all_problems())]
+
+    def new_profile_folder(self) -> Path:
+        """It has no run.json, so that nothing can take its launches for a run's."""
+        return Run.new(self.path / "profiles").path
+
+    def profiles(self) -> list[Comparison]:
+        """Oldest first."""
+        return read_records(self.path.glob(f"profiles/*/{PROFILE}"), Comparison)
 
     def start_over(self) -> None:
         """For a case that has changed before any launch of it counted. Its replies so far are another arm's."""

@@ -26,6 +26,17 @@ class Explanation(Struct, frozen=True):
 
 
 def explain(run: Run, case: str | None, arm: str | None, against: str | None) -> list[Explanation]:
+    explanations = []
+    for evidence, new, old in pairs_to_explain(run, case, arm, against):
+        blocks = len(evidence.worked_together(new, old))
+        found = differences.between_arms(evidence, new, old)
+        explanations.append(Explanation(evidence.case.name, new, old, blocks, found))
+    return explanations
+
+
+def pairs_to_explain(
+    run: Run, case: str | None, arm: str | None, against: str | None
+) -> list[tuple[Evidence, str, str]]:
     cases = {folder.path.name: Evidence.stored_in(folder) for folder in run.cases()}
     if case and case not in cases:
         raise unknown("case", case, cases)
@@ -36,16 +47,13 @@ def explain(run: Run, case: str | None, arm: str | None, against: str | None) ->
             raise unknown("arm", name, known)
     if arm and arm == against:
         raise InputError(f"{arm} cannot be compared with itself.")
-    claims, explanations = run.record().claims, []
+    claims, pairs = run.record().claims, []
     for evidence in chosen:
         own_claims = [claim for claim in claims if claim.case == evidence.case.name]
-        for new, old in _pairs(evidence, own_claims, arm, against):
-            blocks = len(evidence.worked_together(new, old))
-            found = differences.between_arms(evidence, new, old)
-            explanations.append(Explanation(evidence.case.name, new, old, blocks, found))
-    if not explanations:
+        pairs += [(evidence, *pair) for pair in _pairs(evidence, own_claims, arm, against)]
+    if not pairs:
         raise InvalidError(f"{shown(run.path)} has no two such arms that both worked, so there is nothing to compare.")
-    return explanations
+    return pairs
 
 
 def _pairs(evidence: Evidence, claims: Sequence[JudgedClaim], arm: str | None, against: str | None) -> list[_Pair]:

@@ -36,7 +36,7 @@ class Child:
         cwd: Path | None = None,
         log: Path | None = None,
         redacted: bool = False,
-        streams: tuple[IO[bytes], IO[bytes]] | tuple[None, None] = (None, None),
+        streams: tuple[IO[bytes] | int | None, IO[bytes] | int | None] = (None, None),
         standard_input: str = "",
         cleanup: Sequence[str] = (),
         locks: Sequence[int] = (),
@@ -178,12 +178,19 @@ def are_ending() -> bool:
 
 
 def run(
-    argv: Sequence[str], env: Mapping[str, str] | None = None, *, cwd: Path | None = None, redacted: bool = False
+    argv: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    *,
+    cwd: Path | None = None,
+    redacted: bool = False,
+    to_stderr: bool = False,
 ) -> int:
     """A long program, such as pytest or a build, that writes to our own output."""
     sys.stdout.flush()
-    grace = _PATIENCE_SECONDS
-    with Child(argv, env, cwd=cwd, redacted=redacted, grace=grace, grace_for_the_rest=grace / 2) as child:
+    grace, streams = _PATIENCE_SECONDS, (2, 2) if to_stderr else (None, None)
+    with Child(
+        argv, env, cwd=cwd, redacted=redacted, streams=streams, grace=grace, grace_for_the_rest=grace / 2
+    ) as child:
         return child.result()
 
 

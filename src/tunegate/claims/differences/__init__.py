@@ -17,7 +17,7 @@ from tunegate.errors import InputError
 from tunegate.model.arms import changed_words, differing, differing_variables
 from tunegate.model.builds import Build
 from tunegate.model.findings import Verdict
-from tunegate.model.metrics import figure
+from tunegate.model.metrics import WAITS, figure
 from tunegate.model.records import Launch
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import Pair, Risk
@@ -159,6 +159,14 @@ def _figures(blocks: Sequence[tuple[Launch, Launch]], workload: str) -> Iterator
             phases.append(f"{words} {_from_to(pairs)} ms ({change})")
     if one_differs:
         yield Difference("phase", f"On {workload}: {'; '.join(phases)}")
+    waits = []
+    for metric, pairs in figures.items():
+        role, _, name = metric.rpartition(".")
+        if name in WAITS and (one_differs or _differs(pairs)):
+            noise = "" if _differs(pairs) else ", within its noise"
+            waits.append(f"{WAITS[name]}{f' in {role}' if role else ''} {_from_to(pairs)} ms{noise}")
+    if waits:
+        yield Difference("behaviour", f"In the engine on {workload}, for each request: {'; '.join(waits)}")
     for metric, pairs in figures.items():
         role, _, name = metric.rpartition(".")
         if name in _SIGNS and _differs(pairs):

@@ -23,6 +23,11 @@ _MASKS = [
 ]
 # Each says where time went, in words that depend on the moment. Settings have their own comparison.
 _PASSING = re.compile(r"it/s|s/it|\d%\||server_args=|non-default args|HTTP/1\.|done request|GET /")
+_PREFIX = re.compile(
+    r"(?:\[[^\]]*\]:?|\([^)]*\):?|#|[DIWE]|(?:DEBUG|INFO|WARN|WARNING|ERROR):?|(?:TP|DP|PP|EP)\d+\]?|[-|\]]"
+    r"|(?P<name>(?:(?:srv|slot|que|res|cmn) )?[\w./()~]+:)) "
+)
+_STANDS_ALONE = re.compile(r"\w ?=|[A-Za-z]\S* \S+ \S")
 _TROUBLE = re.compile(r"warn|error|fall(ing)? ?back|disabl|not (available|supported|found)|\b[WE]\b", re.IGNORECASE)
 _CHOICE = re.compile(r"using|backend|enabl|kernel|attention|graph|compil", re.IGNORECASE)
 
@@ -34,14 +39,26 @@ def masked(line: str) -> str:
     return line.strip()[:_WIDTH]
 
 
+def message(line: str) -> str:
+    """A masked line without its level, its rank or the function that logs it, all of which change between builds."""
+    while prefix := _PREFIX.match(line):
+        rest = line[prefix.end() :]
+        # In "flash attention: off", what stands before the colon is the message.
+        if prefix["name"] and not _STANDS_ALONE.search(rest):
+            break
+        line = rest
+    return line
+
+
 def only_in(folder: Path, ours: Sequence[Launch], theirs: Sequence[Launch]) -> list[str]:
     """Troubles come first, and then choices. Empty if a log is gone."""
     our_logs = [_lines(folder, launch) for launch in ours[:_MAX_LAUNCHES]]
     their_logs = [_lines(folder, launch) for launch in theirs[:_MAX_LAUNCHES]]
     if not all([*our_logs, *their_logs]):
         return []
-    only = set(our_logs[0]).intersection(*our_logs).difference(*their_logs)
-    in_order = dict.fromkeys(line for line in our_logs[0] if line in only)
+    always = set(our_logs[0]).intersection(*our_logs)
+    said = {message(line) for line in set().union(*their_logs)}
+    in_order = dict.fromkeys(line for line in our_logs[0] if line in always and message(line) not in said)
     return sorted(in_order, key=lambda line: (not _TROUBLE.search(line), not _CHOICE.search(line)))
 
 

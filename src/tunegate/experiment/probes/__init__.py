@@ -3,6 +3,7 @@
 from tunegate.experiment.launching import Stage
 from tunegate.experiment.probes.base import Probe
 from tunegate.experiment.probes.loads import Load
+from tunegate.experiment.probes.profile import ProfiledLoad
 from tunegate.experiment.probes.questions import Questions
 from tunegate.experiment.probes.replies import OthersReplies, OwnReplies
 
@@ -11,5 +12,6 @@ KINDS: tuple[type[Probe], ...] = (Load, OwnReplies, OthersReplies, Questions)
 
 def probes_of(stage: Stage) -> list[Probe]:
     """As they are listed, with the timed ones first."""
-    probes = [kind(stage, name) for kind in KINDS for name in kind.names(stage)]
+    kinds = (ProfiledLoad,) if stage.is_profiled else KINDS
+    probes = [kind(stage, name) for kind in kinds for name in kind.names(stage)]
     return sorted(probes, key=lambda probe: not probe.is_timed)

@@ -15,7 +15,7 @@ from tunegate.hosts import memory
 from tunegate.hosts.slicing import Lane
 from tunegate.load import natural, runner
 from tunegate.load.client import refuse_too_long
-from tunegate.load.job import Exchange, Job
+from tunegate.load.job import Exchange, Job, Timing
 from tunegate.model.records import Measurement
 from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
@@ -56,7 +56,7 @@ class Load(Probe):
         if job.workload.is_private and measurement.problems and not all_were_served:
             measurement = replace(measurement, problems=[launcher.keep_private(measurement.problems[0])])
         launcher.gpu_samples += monitor.gpu_samples
-        measurement = monitor.added_to(measurement, launcher.resolved.settings)
+        measurement = monitor.added_to(measurement, launcher.resolved.settings, job.workload.warmup)
         launcher.measurements[self.name] = replace(measurement, metrics=measurement.metrics | _footprint(launcher))
         if monitor.tenants:
             raise InvalidError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {self.name}")
@@ -116,6 +116,7 @@ def send(
     lane: Lane | None,
     on_start: Callable[[], None],
     kept: list[Exchange] | None = None,
+    timings: list[Timing] | None = None,
 ) -> Measurement:
     def progress(completed: int) -> None:
         deployment.check_alive()
@@ -124,7 +125,7 @@ def send(
         deployment.progress(f"{label} {completed}/{job.requests or '?'}")
 
     job = replace(job, clock=lane.clock.path if lane else None)
-    measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True, kept=kept)
+    measurement = runner.run(job, on_start=on_start, progress=progress, isolated=True, kept=kept, timings=timings)
     if measurement.problems:
         deployment.check_alive_soon()
     return measurement

@@ -10,11 +10,12 @@ import httpx
 import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
-from tunegate.engines.scrapes import Scrape, total
+from tunegate.engines.scrapes import Scrape, mean_ms, total
 from tunegate.experiment.deployment import Deployment
 from tunegate.hosts import gpus
 from tunegate.hosts.slicing import Lane
 from tunegate.model.arms import Settings
+from tunegate.model.metrics import WAITS
 from tunegate.model.records import Measurement
 
 
@@ -79,7 +80,10 @@ class Monitor:
 
     def _sample(self) -> None:
         engine = self._engine
-        wanted = tuple(filter(None, (engine.running_series, engine.kv_use_series, *engine.counter_series)))
+        names = [engine.running_series, engine.kv_use_series, *engine.counter_series]
+        for series, _ in (engine.queue_series, engine.prefill_series):
+            names += [f"{series}{ending}" for ending in ("_sum", "_count", " ", "{") if series]
+        wanted = tuple(filter(None, names))
         if not wanted:
             return
         counts = []
@@ -93,7 +97,8 @@ class Monitor:
         if counts and self._started is not None:
             self._running.append((round(self._elapsed(), 2), sum(counts)))
 
-    def added_to(self, measurement: Measurement, settings: Settings) -> Measurement:
+    def added_to(self, measurement: Measurement, settings: Settings, warmup: int = 0) -> Measurement:
+        """The engine's counters include the `warmup` requests."""
         metrics = dict(measurement.metrics)
         if peak := max((count for _, count in self._running), default=0):
             metrics["peak_running_requests"] = peak
@@ -107,6 +112,9 @@ class Monitor:
                 name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)
             }
             server_metrics = self._engine.load_metrics(scrapes, role_settings or settings)
+            for name, series in zip(WAITS, (self._engine.queue_series, self._engine.prefill_series), strict=True):
+                if (mean := mean_ms(scrapes, *series, metrics.get("completed", 0) + warmup)) is not None:
+                    server_metrics[name] = mean
             if uses := [s.value for scrape in scrapes for s in scrape if s.name == self._engine.kv_use_series]:
                 server_metrics["peak_kv_use"] = max(uses)
             metrics |= {prefix + name: value for name, value in server_metrics.items()}

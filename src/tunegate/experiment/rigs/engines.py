@@ -33,6 +33,7 @@ from tunegate.model.blocks import Block
 from tunegate.model.builds import Build
 from tunegate.model.cases import Case, Task
 from tunegate.model.records import CaseRecord, Evaluation, Launch
+from tunegate.model.specs import Profile
 from tunegate.readers.workloads import Content, content_of
 from tunegate.replies.notebook import Notebook
 from tunegate.store.runs import now
@@ -196,6 +197,7 @@ class EngineRig:
                 cancelled,
                 self._contents,
                 self._notebook,
+                is_profiled=isinstance(self._context.purpose, Profile),
             )
             launchers = []
             for position, arm in enumerate(arms):

@@ -13,9 +13,9 @@ from tunegate.model.findings import Ratio, Verdict
 from tunegate.model.metrics import higher_is_better, is_throughput
 from tunegate.model.reasons import Other, Reason
 from tunegate.stats.bisection import Probe, Search, change_in
+from tunegate.stats.verdicts import LEVEL, TAIL
 from tunegate.studies.bisect.base import Bisects, Progress, culprit
 
-_RISK = 0.05  # on each side of an interval that is shown
 # The worst of losses, and still within the sizes that the search knows.
 _ZERO_IN_A_SEARCH = 0.01
 
@@ -77,8 +77,8 @@ class BisectsSpeed(Bisects, kw_only=True, frozen=True):
         if self._is_zero(evidence, new):
             return replace(unknown, ratio=0, low=0, high=0)
         change = change_in(probes)
-        low, high = sorted(bound**self._sign for bound in change.bounds(_RISK, _RISK))
-        return replace(unknown, ratio=change.ratio**self._sign, low=low, high=high)
+        low, high = sorted(bound**self._sign for bound in change.bounds(TAIL, TAIL))
+        return replace(unknown, ratio=change.ratio**self._sign, low=low, high=high, level=LEVEL)
 
     def _search(self, evidence: Evidence, usable: Sequence[str], priors: Sequence[int]) -> Progress:
         search = Search(priors, self.tolerance)

@@ -1,0 +1,1 @@
+"""Profiles: reading traces, sharing their time out, and comparing two arms."""
