@@ -129,6 +129,10 @@ class Actions:
         _result_of(self._jobs)
         return {f"{job.name} {job.matrix.get('marker', '')}".strip(): job.result for job in self._jobs}
 
+    def uploaded(self, pattern):
+        """By the last run."""
+        return list((self._folder / "artifacts").glob(pattern))
+
     def _run_workflow(self, file, context, granted=None):
         started = {}
         for name, definition in self._workflow(file)["jobs"].items():

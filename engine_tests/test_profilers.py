@@ -25,8 +25,8 @@ def test_the_trace_has_the_steps_of_the_load_and_no_speed_is_stored(arm, tmp_pat
         assert loop.settle([Works(arm="only")])[0]
         (launch,) = loop.evidence().history
     profile = profile_in(Path(tmp_path, "one/only-1.profile"))
-    assert profile.steps["prefill"] == 1
-    assert 3 <= profile.steps["decode"] <= 4  # an engine that schedules ahead runs one more
+    assert profile.tokens["prefill"] == 16
+    assert 3 <= profile.tokens["decode"] <= 4  # an engine that schedules ahead runs one more
     assert {place.phase for place in profile.ms if place.path[-1] == "aten::embedding"} == {"prefill", "decode"}
     assert launch.measurements == {}
     assert launch.profiled.metrics["mean_prefill_ms"] > launch.profiled.metrics["mean_queue_ms"] > 0

@@ -20,7 +20,7 @@ def test_the_tutorial_catches_the_regression_names_its_cause_and_refreshes(tmp_p
         printed[" ".join(command.split()[:3])] = done.stdout
 
     assert re.search(r"Verdict: fail.*\nFailed: defaults: tuned", printed["pytest -m cpu"])
-    assert re.search(r"FAIL: defaults: tuned\[long\].*\n\D+\d+% slower", printed["pytest -m cpu"])
+    assert re.search(r"FAIL: defaults: tuned\[long\].*\n\D+\d+% (slower|higher)", printed["pytest -m cpu"])
     assert "Next: tunegate explain runs/smaller" in printed["pytest -m cpu"]
     assert printed["tunegate explain runs/smaller"].splitlines()[1] == "  Setting: n_ubatch 64 -> 32"
     assert "reason: A smaller micro-batch saves memory" in printed["tunegate baseline show"]

@@ -227,6 +227,9 @@ def test_an_engines_night_is_red_until_its_regression_is_accepted(tmp_path, gith
     repository.push("main", files | {"llama-server": engine(FAST)})
     slower = repository.push("main", {"llama-server": engine(SLOW)})
     assert repository.night()["measure cpu"] == "failure"
+    assert len(repository.actions.uploaded("**/profile.json")) == 1
+    assert repository.night()["measure cpu"] == "failure"
+    assert repository.actions.uploaded("**/profile.json") == []
     assert repository.refresh("A smaller micro-batch saves memory")["history"] == "success"
     assert repository.last_good() == slower
     assert set(repository.night().values()) == {"success"}

@@ -59,18 +59,19 @@ jobs:
             sha=$(git rev-list -1 --first-parent --before='25 hours ago' HEAD~1 2>/dev/null || true)
           fi
           echo "sha=${sha:-$(git rev-list --first-parent HEAD | tail -1)}" >>"$GITHUB_OUTPUT"
-          # A loss of speed is profiled on its first night. A refresh needs no profile.
-          last_night=$(git show "origin/tunegate-history:last-night/$MARKER" 2>/dev/null || true)
-          if [ "$last_night" != slower ] && [ "$LAUNCHES" = 0 ]; then echo "profile=yes" >>"$GITHUB_OUTPUT"; fi
+          # A loss of speed is profiled only on its first night.
+          git show "origin/tunegate-history:losses/$MARKER" >"$RUNNER_TEMP/losses" 2>/dev/null || true
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           ref: ${{ steps.base.outputs.sha }}
           path: .tunegate/base
           persist-credentials: false
       # A cancelled job signals only the step's shell. With exec, that is tunegate, which frees the GPUs.
-      - run: exec tunegate gate measure "$MARKER" --run "results/$MARKER" --base .tunegate/base --allow-same --launches "$LAUNCHES" ${PROFILE:+--profile}
+      - run: |
+          exec tunegate gate measure "$MARKER" --run "results/$MARKER" --base .tunegate/base --allow-same \
+            --launches "$LAUNCHES" ${PROFILE:+--profile} --known-losses "$RUNNER_TEMP/losses"
         env:
-          PROFILE: ${{ steps.base.outputs.profile }}
+          PROFILE: ${{ inputs.refresh != true && 'yes' || '' }}
         # A refresh is wanted most when the old baseline fails, and it judges the run itself.
         continue-on-error: ${{ inputs.refresh == true }}
       - if: ${{ !cancelled() }}

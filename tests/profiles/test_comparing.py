@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.support.traces import LAYER, decoding, event, noisy_copy, write
+from tests.support.traces import LAYER, decoding, event, noisy_copy, step, write
 from tunegate.profiles.timeline import profile_in
 from tunegate.stats import shares
 
@@ -68,7 +68,21 @@ def test_traces_of_more_steps_are_no_slower(explain):
     found = explain(launches(), launches(first=5, steps=6), "--json").json()
     assert found["hotspots"] == []
     assert abs(found["total"]["share"]) < 0.03
-    assert "scaled to 4" in found["notes"][0]
+    assert "scaled to 32 tokens in decode" in found["notes"][0]
+
+
+def test_fewer_and_longer_steps_for_the_same_prompts_are_a_gain(explain):
+    def prefill(steps, time):
+        return [step(f"step[EXTEND bs=1 toks={8000 // steps}]", number * time, time) for number in range(steps)] + [
+            event("kernel", "gemm", 0, steps * time)
+        ]
+
+    assert explain([prefill(16, 100)], [prefill(4, 300)], "--json").json()["total"]["share"] == pytest.approx(-0.25)
+
+
+def test_operators_that_share_only_a_namespace_do_not_replace_each_other(explain):
+    found = explain([[event("cpu_op", "aten::mm", 0, 9)]], [[event("cpu_op", "aten::copy_", 0, 9)]], "--json").json()
+    assert [part["replaces"] for part in found["unproven"]] == [[], []]
 
 
 def test_one_file_a_side_shows_differences_and_names_none(explain):
@@ -93,8 +107,10 @@ def test_the_page_has_a_flame_graph_in_which_names_stay_text(explain, tmp_path):
     assert "\x1b" not in result.out + page
 
 
-def test_the_page_cannot_take_the_place_of_a_trace(explain):
+def test_the_page_cannot_take_the_place_of_a_trace(explain, tmp_path):
     assert "an input of this command" in explain(launches(), launches(first=5), "-o", "tuned0.json").err
+    rank = write(tmp_path / "ranks/0.json", decoding())
+    assert "an input of this command" in explain([rank.parent], launches(), "-o", rank).err
 
 
 def test_a_loss_on_the_host_blames_no_kernel(explain):

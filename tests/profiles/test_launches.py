@@ -8,10 +8,15 @@ import pytest
 
 from tests.support import fakes
 from tests.support.sessions import HEAD
+from tests.support.simulation import simulated, speeds
 from tunegate import Workload
+from tunegate.claims.repeats import Repeats
+from tunegate.model.findings import JudgedClaim, Ratio, Verdict
+from tunegate.model.outcomes import Outcome
+from tunegate.model.specs import RunSpec
 from tunegate.profiles import perf
 from tunegate.store.runs import Run
-from tunegate.studies.profile import shortened
+from tunegate.studies.profile import choose, shortened
 
 LOAD = ["--input-len=8", "--output-len=8", "--num-prompts=1", "--warmup=0", "--rig=turns", f"--model={fakes.ENGINE}"]
 SLOWER = "--step-crc-mib 100"
@@ -89,6 +94,19 @@ def test_without_perf_the_doctor_and_the_command_say_what_to_install(cli, tmp_pa
     assert doctor.status == 0
     (tmp_path / "builds.txt").write_text("./good\n./bad\n")
     assert "perf_event_paranoid" in cli("bisect", "--builds=builds.txt", "--profile", *LOAD).err
+
+
+def test_a_failed_baseline_is_profiled_beside_its_own_build_and_not_for_the_tunings_gain(tmp_path):
+    case = fakes.case(arms={name: fakes.arm() for name in ("control", "tuned", "tuned.baseline")})
+    with simulated(case, speeds(**{"control": 100, "tuned": 180, "tuned.baseline": 200}), tmp_path) as (arms, _):
+        run = arms.loop.context.run
+        run.start(RunSpec())
+        arms.loop.settle([Repeats(arms=list(case.arms), count=2)])
+    finding = Ratio(verdict=Verdict.FAIL, against="control")
+    about = {"case": "fake", "arm": "tuned", "workload": "load", "metric": "output_throughput"}
+    claim = JudgedClaim(**about, kind="baseline", predicate="holds", finding=finding)
+    run.update(outcomes=[Outcome(test="t", status="failed", claims=[claim])])
+    assert choose(run).against == "tuned.baseline"
 
 
 def test_a_long_load_is_cut_to_one_wave_of_short_replies():

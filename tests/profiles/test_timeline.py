@@ -84,7 +84,7 @@ def test_ranks_are_averaged_and_a_front_end_is_left_out(tmp_path):
     write(tmp_path / "front.json.gz", [event("cpu_op", "tokenise", 0, 9000)])
     profile = profile_in(tmp_path)
     assert sum(profile.ms.values()) == pytest.approx(0.23)
-    assert profile.steps == {"decode": 1}
+    assert profile.tokens == {"decode": 8}
 
 
 SPANS = st.tuples(

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from benchmarks import coverage, machines
 from cases.gemma4_dense import H100
-from tests.support import h100
+from tests.support import fakes, h100
 from tests.support.in_process import run_session, write_suite
 from tests.support.scripted import load, play
 from tests.support.simulation import simulated
@@ -95,6 +95,15 @@ def test_the_shown_intervals_hold_the_truth_nine_times_in_ten(change):
 def test_arms_that_did_unlike_work_get_no_change_in_the_table(scripted, cli):
     run = scripted(lambda arm, _: load(wrote=6 if arm == "tuned" else 64), *AB, "--json").json()["run"]
     assert "| load | output tok/s | 100 | 100 | - |" in cli("report", run).out
+
+
+def test_a_comment_has_the_commands_and_no_value_that_sets_no_arm_apart(cli, monkeypatch):
+    monkeypatch.setenv("TUNEGATE_INSTALL_LLAMACPP", fakes.ENGINE)
+    arms = ["--env=LICENCE=ours-alone", "--tuned-env=MODE=a b", f"--model={fakes.ENGINE}"]
+    run = cli("ab", *arms, "--input-len=8", "--smoke", "--json").json()["run"]
+    (ran,) = [part for part in cli("report", run).out.split("<details>") if "Model, builds" in part]
+    assert f"LICENCE=... MODE='a b' {fakes.ENGINE} -m" in ran
+    assert "ours-alone" not in ran
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ from tunegate.store.runs import Run
     ("given", "words"),
     [
         (("output_throughput", 0.88, 0.85, 0.91), "12% slower, between 9.0% and 15%"),
-        (("median_ttft_ms", 1.12, 1.09, 1.15), "12% slower, between 9.0% and 15%"),
+        (("median_ttft_ms", 1.12, 1.09, 1.15), "12% higher, between 9.0% and 15%"),
         (("median_ttft_ms", 0.99, 0.97, 1.02), "1.0% lower, between 3.0% lower and 2.0% higher"),
         (("peak_host_memory_mib", 1.5), "50% higher"),
         (("median_ttft_ms", 12, 11, 13), "12 times as high, between 11 times and 13 times"),

@@ -15,7 +15,6 @@ from tunegate.claims.elsewhere import NotFarWorse
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.claims.logs import Logs, NeverLogs
-from tunegate.claims.looks import is_contradicted
 from tunegate.claims.repeats import Repeats, Works
 from tunegate.claims.replies import WritesLike
 from tunegate.claims.settings import Raises, Resolves
@@ -23,7 +22,7 @@ from tunegate.claims.speed import DoesNotRegress, Gains, Measures, NearBest
 from tunegate.errors import TunegateError, UnavailableError
 from tunegate.model.findings import Finding, JudgedClaim, Ratio, Verdict
 from tunegate.model.outcomes import Outcome
-from tunegate.model.reasons import Other
+from tunegate.model.reasons import Contradicted, Other
 from tunegate.store.runs import Run
 from tunegate.system.redaction import redact
 
@@ -78,10 +77,12 @@ def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> Jud
         state = Finding(verdict=Verdict.INVALID, reasons=[Other(str(error))])
         return judged if judged.verdict is Verdict.FAIL else replace(judged, finding=state)
     finding = state.so_far if isinstance(state, Open) else state
-    is_refuted = finding.verdict in (Verdict.FAIL, Verdict.INVALID) or (judged and is_contradicted(finding))
-    if is_refuted and judged.verdict is not Verdict.FAIL:
+    if finding.verdict in (Verdict.FAIL, Verdict.INVALID) and judged.verdict is not Verdict.FAIL:
         return conclude(claim, finding, evidence)
-    if isinstance(finding, Ratio) and finding.ratio and judged.ratio:
+    if not (isinstance(finding, Ratio) and finding.ratio and judged.ratio):
+        return judged
+    if not judged:
         finding = replace(finding, verdict=judged.verdict, reasons=judged.finding.reasons)
-        return conclude(claim, finding, evidence)
-    return judged
+    elif finding.verdict is Verdict.INCONCLUSIVE and not finding.reasons:
+        finding = finding.undecided(Contradicted(judged.launches, finding.launches))
+    return conclude(claim, finding, evidence)

@@ -100,6 +100,7 @@ def measure_command(
     launches: Annotated[int, Option(help="For a refresh: at least this many, and enough for a baseline.")] = 0,
     allow_same: Annotated[bool, Option("--allow-same", help="The base may be the head, as on a quiet night.")] = False,
     profile: Annotated[bool, Option("--profile", help="If speed was lost, end with a profile.")] = False,
+    known_losses: Annotated[Path | None, Option(help="With --profile: lines of CASE WORKLOAD to leave out.")] = None,
     budget: running.Budget = None,
     slots: running.Slots = "1",
     path: _Config = _CONFIG,
@@ -111,10 +112,13 @@ def measure_command(
         slots=slots_in(slots, "--slots"),
         launches=launches,
         for_baseline=launches > 0,
-        gate=[marker, *running.typed_words(context, without=("marker", "run", "profile"))],
+        gate=[marker, *running.typed_words(context, without=("marker", "run", "profile", "known_losses"))],
     )
+    known = [line.strip() for line in text_lines(known_losses)] if known_losses else []
     folder = run or Run.new(site.runs(site.suite_root())).path
-    ruling = measure(config.load(path), spec, folder, head, base, allow_same=allow_same, profile=profile)
+    ruling = measure(
+        config.load(path), spec, folder, head, base, allow_same=allow_same, profile_unless=known if profile else None
+    )
     if ruling.objection:
         raise InvalidError(f"{ruling.objection}.")
     raise typer.Exit(ruling.verdict.exit_status)

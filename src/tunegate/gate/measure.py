@@ -1,5 +1,6 @@
 """The GPU job: the base branch's harness, run in strict mode on what a pull request brings."""
 
+import math
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -29,13 +31,25 @@ _NARROWS = re.compile(
     r"|.*(python_(files|classes|functions)|testpaths|norecursedirs|addopts)=|[^-]\S*\.py($|::)"
 )
 _PYTEST_USAGE_ERROR = 4
+# The job must still be in time to upload its verdict.
+_PROFILE_SECONDS = 2 * 3600
 
 
 def measure(
-    config: Config, spec: RunSpec, run: Path, head: Path, base: Path, *, allow_same: bool = False, profile: bool = False
+    config: Config,
+    spec: RunSpec,
+    run: Path,
+    head: Path,
+    base: Path,
+    *,
+    allow_same: bool = False,
+    profile_unless: Collection[str] | None = None,
 ) -> Ruling:
-    """`head` and `base` are checkouts of the pull request and of the commit that it branched from."""
-    began = time.monotonic()
+    """`head` and `base` are checkouts of the pull request and of the commit that it branched from.
+
+    With `profile_unless`, it ends with a profile of a loss of speed that is not among those.
+    """
+    deadline = time.monotonic() + (spec.budget or math.inf)
     _check_selection()
     require(not Run(run).exists(), f"{run} holds a run already. Name another folder.")
     if config.build and not allow_same:
@@ -53,26 +67,31 @@ def measure(
             if _call([*config.build, str(checkout.resolve()), target], env, redacted=True):
                 raise TunegateError(f"The {name} commit did not build: see the output above.")
         if spec.budget is not None:
-            spec = replace(spec, budget=max(1, round(spec.budget - (time.monotonic() - began))))
+            spec = replace(spec, budget=max(1, round(deadline - time.monotonic())))
         if not config.build and head.resolve() == Path.cwd():
             spec = replace(spec, gate=[])
         spec = replace(spec, words=["-m", spec.marker, *config.tests], strict=True)
         status = _call([sys.executable, "-m", "pytest", *arguments_for(spec, f"--tunegate-run={run}")], env)
+        if status == _PYTEST_USAGE_ERROR:
+            raise InputError("pytest refused to run, or to go on: its output above says why.")
+        if not Run(run).exists():
+            raise InvalidError("Nothing was measured: pytest's output above says why.")
+        Run(run).update(head_commit=_commit_in(head))
         # Now, while the builds are there.
-        if profile and Run(run).exists() and any(claim.is_a_loss_of_speed for claim in Run(run).record().claims):
-            _profile(Run(run.absolute()), env)
-    if status == _PYTEST_USAGE_ERROR:
-        raise InputError("pytest refused to run, or to go on: its output above says why.")
-    if not Run(run).exists():
-        raise InvalidError("Nothing was measured: pytest's output above says why.")
-    Run(run).update(head_commit=_commit_in(head))
+        if profile_unless is not None:
+            _profile(Run(run.absolute()), env, profile_unless, deadline - time.monotonic())
     return ruling_on([Run(run)])
 
 
-def _profile(run: Run, env: dict[str, str]) -> None:
+def _profile(run: Run, env: dict[str, str], known: Collection[str], seconds: float) -> None:
     """The verdict stands, whatever becomes of this."""
+    new = [claim for loss, claim in run.record().losses_of_speed().items() if loss not in known]
+    if not new:
+        return
+    worst = max(new, key=lambda claim: abs(math.log(claim.ratio or 1)))
     try:
-        asked = profiling.choose(run)
+        asked = profiling.choose(run, worst.case, workload=worst.workload)
+        asked = replace(asked, seconds=max(1, min(seconds, _PROFILE_SECONDS)))
         profiling.launch_by_its_command(run, asked, env)
         print("\n".join(profiles.as_lines(profiling.conclude(run, asked))))
     except TunegateError as error:

@@ -78,8 +78,8 @@ def keep(folder: Path, runs: Sequence[Run], *, accept: bool) -> Night:
         parts.append(_beside(last_good, run, readings))
         ruling, record = ruling_on([run]), run.record()
         # The workflow profiles a loss of speed only on its first night.
-        was_slower = any(claim.is_a_loss_of_speed for claim in record.claims) and not accept
-        files[folder / "last-night" / run.path.name] = b"slower\n" if was_slower else b"not slower\n"
+        losses = [] if accept else record.losses_of_speed()
+        files[folder / "losses" / run.path.name] = "".join(f"{loss}\n" for loss in losses).encode()
         if ruling.passes_gate or (accept and ruling.verdict is not Verdict.INVALID):
             night = shown_time(datetime.fromisoformat(record.started))
             files[last_good] = f"{record.head_commit or record.commit}\n{night}\n".encode()

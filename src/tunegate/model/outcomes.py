@@ -76,6 +76,10 @@ class RunRecord(Versioned, kw_only=True, frozen=True):
     def verdict(self) -> Verdict:
         return rule([self]).verdict
 
+    def losses_of_speed(self) -> dict[str, JudgedClaim]:
+        """A failed claim for each "CASE WORKLOAD" that has one."""
+        return {f"{claim.case} {claim.workload}": claim for claim in self.claims if claim.is_a_loss_of_speed}
+
 
 @dataclass(frozen=True)
 class Ruling:

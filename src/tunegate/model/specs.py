@@ -36,6 +36,7 @@ class Profile(Struct, frozen=True, tag="profile"):
     workload: str
     blocks: int
     folder: str  # for the launches
+    seconds: float | None = None  # its budget
 
 
 Purpose = Measure | Smoke | Rejudge | Profile

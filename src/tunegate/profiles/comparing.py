@@ -9,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tunegate.model.profiles import Comparison, Kind, Part, Stack
+from tunegate.profiles.events import UNKNOWN_PHASE
 from tunegate.profiles.successors import Lone, successors
 from tunegate.profiles.timeline import Place, Profile
 from tunegate.stats import shares
@@ -33,24 +34,26 @@ def compare(control: Sequence[Profile], tuned: Sequence[Profile], *, paired: boo
     return _Table(control, tuned, paired).comparison()
 
 
-def for_equal_steps(profiles: Sequence[Profile]) -> tuple[list[Profile], list[str]]:
-    """Other people's traces may cover any number of steps. Gives them scaled to the same number, and what to know."""
-    if not all(profile.steps for profile in profiles):
+def for_equal_work(profiles: Sequence[Profile]) -> tuple[list[Profile], list[str]]:
+    """Other people's traces may cover any amount of work. Gives them scaled to the same tokens, and what to know."""
+    if not all(profile.tokens for profile in profiles):
         return list(profiles), ["Not every trace marks its steps, so they must cover the same work."]
     notes, common = [], {}
-    for phase in dict.fromkeys(phase for profile in profiles for phase in profile.steps):
-        counts = [profile.steps[phase] for profile in profiles if phase in profile.steps]
+    for phase in dict.fromkeys(phase for profile in profiles for phase in profile.tokens):
+        counts = [profile.tokens[phase] for profile in profiles if phase in profile.tokens]
         common[phase] = fmean(counts)
         if len(counts) < len(profiles):
             notes.append(f"Only some traces have steps of the phase {phase}, so they cover unlike work.")
         elif len(set(counts)) > 1:
+            unit = "steps" if phase == UNKNOWN_PHASE else f"tokens in {phase}"
             notes.append(
-                f"The traces differ in their steps of the phase {phase}. Each is scaled to {common[phase]:.4g}."
+                f"The traces cover different amounts of work, so each is scaled to {common[phase]:.6g} {unit}."
             )
     scaled = []
     for profile in profiles:
-        ms = {place: time * common[place.phase] / profile.steps[place.phase] for place, time in profile.ms.items()}
-        scaled.append(Profile(ms, profile.steps, profile.traces))
+        factors = {phase: common[phase] / tokens for phase, tokens in profile.tokens.items()}
+        ms = {place: time * factors.get(place.phase, 1) for place, time in profile.ms.items()}
+        scaled.append(Profile(ms, profile.tokens, profile.traces))
     return scaled, notes
 
 

@@ -40,7 +40,8 @@ _TIERS = {
 }
 _EVENTS = re.compile(r'\A\s*(?=\[)|"traceEvents"\s*:')
 _SGLANG_STEP = re.compile(r"step\[(\w+)")
-_VLLM_STEP = re.compile(r"execute_(?:\d+_)?context_(\d+)\(.*_generation_(\d+)")
+_SGLANG_SIZE = re.compile(r" (?:bs|toks)=(\d{1,9})")
+_VLLM_STEP = re.compile(r"execute_(?:\d+_)?context_(\d+)\(\D*(\d{1,9}).*_generation_(\d+)\(\D*(\d{1,9})")
 _COUNTER = re.compile(r"\b[a-z0-9]{32,}\b|(?<![A-Za-z\d])\d+")
 
 
@@ -76,6 +77,7 @@ class Step:
     start: float
     end: float
     phase: str
+    tokens: int = 1  # where the step does not say
     is_work: bool = True  # false for a span that only says which phase it is
 
 
@@ -124,8 +126,8 @@ def _add(trace: Trace, event: _Event) -> None:
         trace.steps.append(Step(event.ts, end, name, is_work=False))
     if tier is None:
         return
-    if tier is Tier.HOST and (phase := _phase_of(name)):
-        trace.steps.append(Step(event.ts, end, phase))
+    if tier is Tier.HOST and (step := _as_a_step(name)):
+        trace.steps.append(Step(event.ts, end, *step))
         return
     if category == "user_annotation":
         name = _COUNTER.sub("#", name)
@@ -145,15 +147,15 @@ def _add(trace: Trace, event: _Event) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _phase_of(name: str) -> str:
-    """Empty unless the span is one of an engine's steps."""
+def _as_a_step(name: str) -> tuple[str, int] | None:
+    """Its phase and its tokens, if the span is one of an engine's steps."""
     if step := _SGLANG_STEP.match(name):
-        if step[1] == "MIXED":
-            return "mixed"
-        return "prefill" if "toks=" in name or step[1] in ("EXTEND", "SPLIT_PREFILL") else "decode"
+        phase = "prefill" if "toks=" in name or step[1] in ("EXTEND", "SPLIT_PREFILL") else "decode"
+        *_, tokens = "1", *_SGLANG_SIZE.findall(name)
+        return "mixed" if step[1] == "MIXED" else phase, max(1, int(tokens))
     if step := _VLLM_STEP.match(name):
-        return phase_with(prompts=step[1] != "0", replies=step[2] != "0")
-    return UNKNOWN_PHASE if name.startswith("ProfilerStep#") else ""
+        return phase_with(prompts=step[1] != "0", replies=step[3] != "0"), max(1, int(step[2]) + int(step[4]))
+    return (UNKNOWN_PHASE, 1) if name.startswith("ProfilerStep#") else None
 
 
 def phase_with(*, prompts: bool, replies: bool) -> str:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
-_WORDS = re.compile(r"[a-z]{3,}")
+_WORDS = re.compile(r"[a-z]{2,}")
+_IN_ANY_NAME = {"aten", "at", "native", "void", "kernel", "ggml", "compute", "forward", "anonymous", "namespace"}
 _LEAST_LIKENESS = 0.5
 
 
@@ -41,7 +42,7 @@ def successors(gone: list[Lone], new: list[Lone], *, are_kernels: bool) -> Mappi
 
 def _fit(old: Lone, new: Lone) -> tuple[float, float]:
     """Their likeness from 0 to 1, and then how near their times are."""
-    ours, theirs = (set(_WORDS.findall(lone.name.lower())) for lone in (old, new))
+    ours, theirs = (set(_WORDS.findall(lone.name.lower())) - _IN_ANY_NAME for lone in (old, new))
     likeness = len(ours & theirs) / max(1, len(ours | theirs))
     if old.operators & new.operators:
         likeness = (1 + likeness) / 2

@@ -3,7 +3,7 @@
 import heapq
 from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +44,7 @@ class Profile:
     """Of one launch."""
 
     ms: dict[Place, float]
-    steps: dict[str, float]  # how many, by phase
+    tokens: dict[str, float]  # of its steps, by phase
     traces: list[TraceFacts]
 
 
@@ -53,17 +53,17 @@ def profile_in(path: Path) -> Profile:
     files = sorted(file for file in path.glob("*.json*") if file.is_file()) if path.is_dir() else [path]
     ranks = [_Timeline(read_trace(file)).profile() for file in files]
     # An engine's front end may leave a trace too, which has no steps.
-    ranks = [rank for rank in ranks if rank.steps] or [rank for rank in ranks if rank.ms]
+    ranks = [rank for rank in ranks if rank.tokens] or [rank for rank in ranks if rank.ms]
     if not ranks:
         raise InputError(f"{path} holds no trace with operators or kernels.")
     ms: defaultdict[Place, float] = defaultdict(float)
-    steps: defaultdict[str, float] = defaultdict(float)
+    tokens: defaultdict[str, float] = defaultdict(float)
     for rank in ranks:
         for place, time in rank.ms.items():
             ms[place] += time / len(ranks)
-        for phase, count in rank.steps.items():
-            steps[phase] += count / len(ranks)
-    return Profile(dict(ms), dict(steps), [facts for rank in ranks for facts in rank.traces])
+        for phase, count in rank.tokens.items():
+            tokens[phase] += count / len(ranks)
+    return Profile(dict(ms), dict(tokens), [facts for rank in ranks for facts in rank.traces])
 
 
 class _Timeline:
@@ -86,7 +86,10 @@ class _Timeline:
         changes += [self._of_stream(number, lane, launches) for number, lane in enumerate(streams)]
         ms = self._shared_out(heapq.merge(*changes), *self._window(hosts, streams))
         steps = [step for step in self._trace.steps if step.is_work]
-        return Profile(ms, dict(Counter(step.phase for step in steps)), [self._facts(steps, streams)])
+        tokens: dict[str, float] = {}
+        for step in steps:
+            tokens[step.phase] = tokens.get(step.phase, 0) + step.tokens
+        return Profile(ms, tokens, [self._facts(steps, streams)])
 
     def _window(self, hosts: list[Lane], streams: list[Lane]) -> tuple[float, float]:
         """The profiler runs before the first step and after the last, and a device lags behind its host."""

@@ -12,6 +12,7 @@ from tunegate.model.reasons import AtBlockLimit, OutOfBudget
 from tunegate.model.specs import MAX_BISECT_BLOCKS, Measure, Rejudge, RunSpec, arguments_for, command_for
 from tunegate.store.runs import Run
 from tunegate.system.files import shown
+from tunegate.system.redaction import HIDDEN
 
 _LOG_LINES = 40
 
@@ -56,6 +57,14 @@ def profiling(run: Run, spec: RunSpec) -> str:
     if spec.gate:
         return f"{command_for(spec)} --profile"
     return shlex.join(["tunegate", "explain", shown(run.path), "--profile"])
+
+
+def can_profile(run: Run, spec: RunSpec, claim: JudgedClaim) -> bool:
+    evidence = Evidence.stored_in(run.case(claim.case)) if claim.is_a_loss_of_speed else None
+    if not evidence or (HIDDEN in str(spec.words) and not spec.is_pytest):
+        return False
+    launches = [*evidence.worked(claim.arm)[:1], *evidence.worked(claim.against)[:1]]
+    return len(launches) == 2 and not any(launch.attached for launch in launches)
 
 
 def _has_two_arms(evidence: Evidence) -> bool:

@@ -59,7 +59,7 @@ def _lead(runs: Sequence[Run], commit: str) -> Lead:
         run, outcome, claim = max(deciding, key=lambda entry: _weight(entry[2]))
         spec = records[run].spec
         command = advice.after_a_claim(run, spec, outcome, claim) if not commit else outcome.reproduce
-        profile = advice.profiling(run, spec) if claim.is_a_loss_of_speed and not commit else ""
+        profile = advice.profiling(run, spec) if not commit and advice.can_profile(run, spec, claim) else ""
         return Lead(ruling, _about(claim), command or advice.again(spec), profile_command=profile)
     for run, record in records.items():
         if record.verdict is ruling.verdict:

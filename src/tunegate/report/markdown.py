@@ -85,14 +85,17 @@ def _case(section: Section, with_private: bool) -> Iterator[str]:
     if reasons:
         yield _folded("What did not pass, and why", "\n\n".join(reasons[:_MAX_REASONS]))
     for comparison in section.profiles[-1:]:
-        yield block(profiles.as_lines(comparison))
+        yield block(profiles.table_lines(comparison))
+        yield block(profiles.notes(comparison))
     if lines:
         yield block(list(dict.fromkeys(lines)))
     if section.remarks:
         yield block(section.remarks)
     if section.settings:
         yield _folded("Settings that differ", _table(("arm", "setting", "from", "to"), section.settings))
-    yield _folded("Model, builds, hardware, commands and loads", block(list(summary.what_ran())))
+    yield _folded(
+        "Model, builds, hardware, commands and loads", block(list(summary.what_ran(with_private=with_private)))
+    )
     if flips:
         yield _folded("Flipped questions", block(flips))
     yield _folded("To reproduce", block(section.reproduce))

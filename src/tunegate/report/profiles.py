@@ -66,11 +66,15 @@ def notes(comparison: Comparison) -> list[str]:
 
 
 def as_lines(comparison: Comparison) -> list[str]:
+    return [*table_lines(comparison), "", *map(printable, notes(comparison))]
+
+
+def table_lines(comparison: Comparison) -> list[str]:
     lines = [f"{heading(comparison)}: {total(comparison)}"]
     for title, rows in tables(comparison):
         if rows:
             lines += ["", *table(header(title, comparison), rows).splitlines()]
-    return list(map(printable, [*lines, "", *notes(comparison)]))
+    return list(map(printable, lines))
 
 
 def _largest(parts: list[Part]) -> list[Part]:

@@ -7,6 +7,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.figures import figure_of, with_shown_figures
 from tunegate.errors import InvalidError
 from tunegate.model import roles
+from tunegate.model.arms import Command
 from tunegate.model.findings import JudgedClaim, Ratio, Score, Verdict
 from tunegate.model.metrics import GUARDED, HIGHER_IS_BETTER, figure, with_unit
 from tunegate.model.records import Evaluation, Launch
@@ -105,7 +106,7 @@ class Summary:
                 return f" ({100 * (found.low or 0):+.1f} to {100 * (found.high or 0):+.1f})"
         return ""
 
-    def what_ran(self) -> Iterator[str]:
+    def what_ran(self, *, with_private: bool = True) -> Iterator[str]:
         case = self._evidence.case
         yield f"Hardware: {case.machine}" + (f", driver {case.driver}" if case.driver else "")
         for name, workload in case.identity.workloads.items():
@@ -116,10 +117,19 @@ class Summary:
             yield f"{arm}: {case.identity.arms[arm].model} on {engine}{', attached' if launch.attached else ''}"
             if launch.build and launch.build.source:
                 yield f"  build: {launch.build.source}"
-            tunings = {"TUNEGATE_TUNINGS": ",".join(names)} if (names := launch.written.get("tunings")) else {}
-            variables = [f"{name}={value}" for name, value in (launch.env | tunings).items()]
             for command in launch.commands:
-                yield f"  {shlex.join([*variables, *command.argv])}"
+                yield f"  {' '.join([*self._variables(launch, command, with_private), shlex.join(command.argv)])}"
+
+    def _variables(self, launch: Launch, command: Command, with_private: bool) -> Iterator[str]:
+        """The arm's own. A value that sets no arm apart may be anything, and a comment is public."""
+        others = [self._evidence.worked(arm)[0] for arm in self._arms]
+        for name, value in command.env.items():
+            key = name if name in launch.env else f"{command.role}.{name}"
+            if key in launch.env or (name == "TUNEGATE_TUNINGS" and value):
+                is_shared = key in launch.env and all(
+                    other.env.get(key) == launch.env[key] for other in others if other.engine == launch.engine
+                )
+                yield f"{name}={'...' if is_shared and not with_private else shlex.quote(value)}"
 
 
 def _has_figures(launch: Launch) -> bool:

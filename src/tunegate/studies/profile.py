@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import shlex
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -20,14 +22,15 @@ from tunegate.experiment.probes.profile import obstacle
 from tunegate.experiment.rigs.engines import EngineRig, RigChoice
 from tunegate.experiment.smoke import few_requests
 from tunegate.model.cases import Case
-from tunegate.model.metrics import WAITS
+from tunegate.model.metrics import WAITS, higher_is_better
 from tunegate.model.profiles import Comparison
 from tunegate.model.records import Launch
 from tunegate.model.specs import Profile, RunSpec, arguments_for
 from tunegate.model.workloads import Workload
-from tunegate.profiles.comparing import compare, for_equal_steps
+from tunegate.profiles.comparing import compare, for_equal_work
 from tunegate.profiles.timeline import profile_in
 from tunegate.report.scope import shape
+from tunegate.report.terminal import printable
 from tunegate.store.records import edits, write_record
 from tunegate.store.runs import PROFILE, Run
 from tunegate.studies.explain import pairs_to_explain
@@ -56,8 +59,11 @@ def choose(
             figures = [figure_of(evidence, each, name, load.speed_metric) for each in (new, old)]
             if None not in figures:
                 known.add(name)
-                change = abs(math.log(figures[0] / figures[1])) if figures[0] and figures[1] else 0
-                weight = ((evidence.case.name, new, name) in failed, change)
+                loss = math.log(figures[0] / figures[1]) if figures[0] and figures[1] else 0
+                if higher_is_better(load.speed_metric):
+                    loss = -loss
+                # Beside its baseline's build, an arm may have lost far less than it gains over the control.
+                weight = (True, loss) if (evidence.case.name, new, name) in failed else (False, abs(loss))
                 choices.append((weight, evidence.case.name, new, old, name))
     if not known:
         raise InvalidError(f"{shown(run.path)} has no workload that both arms served, so there is nothing to profile.")
@@ -81,6 +87,7 @@ def launch_by_its_command(run: Run, asked: Profile, env: Mapping[str, str] | Non
             f"{shown(run.path)} does not store all that starts its arms. If that is a secret, put it in a variable."
         )
     again = RunSpec(program=spec.program, words=words, purpose=asked, baselines=spec.baselines)
+    print(printable(f"Launching the arms of: {shlex.join([*spec.program_words, *words])}"), file=sys.stderr)
     status = children.run([sys.executable, *program, *arguments_for(again)], env, to_stderr=True)
     if status:
         kind = InvalidError if status == InvalidError.exit_status else InputError
@@ -102,7 +109,12 @@ def launch(case: Case, asked: Profile, progress: Callable[[str, str], None]) -> 
             raise UnavailableError(f"{name} cannot be profiled: {lack}")
     workloads = {asked.workload: shortened(case.workloads[asked.workload])}
     case = dataclasses.replace(case, arms=arms, workloads=workloads, tasks=(), costs=(), knob=None)
-    context = Context(Run(Path(asked.folder)), progress=progress, purpose=asked)
+    context = Context(
+        Run(Path(asked.folder)),
+        deadline=asked.seconds and time.time() + asked.seconds,
+        progress=progress,
+        purpose=asked,
+    )
     with context.held:
         loop = Loop(case, context, EngineRig(case, context, RigChoice.TURNS))
         (judged,) = loop.settle([Repeats(arms=list(arms), count=asked.blocks)])
@@ -132,10 +144,14 @@ def conclude(run: Run, asked: Profile, names: Mapping[str, str] = {}) -> Compari
         [profile_in(evidence.folder / f"{each.arm}-{each.index}.profile") for each in arm] for arm in (control, tuned)
     ]
     waits = {}
-    for metric, words in WAITS.items():
-        if all(metric in metrics for metrics in before + after):
+    for metric in before[0]:
+        role, _, name = metric.rpartition(".")
+        if name in WAITS and all(metric in metrics for metrics in before + after):
+            words = f"{WAITS[name]} in {role}" if role else WAITS[name]
             waits[words] = fmean(metrics[metric] for metrics in before), fmean(metrics[metric] for metrics in after)
     notes = [f"The load: {shape(evidence.case.identity.workloads[asked.workload])}. A profiler slows it."]
+    if len(control[0].commands) > 1 or len(tuned[0].commands) > 1:
+        notes.append("Times are means over the ranks of all servers. To see one server, give its traces to explain.")
     if evidence.case.hardware.gpus and not any(facts.kernels for facts in profiles[0][0].traces):
         notes.append("The profiler saw no kernel, so the time on the GPU counts as waiting on the host.")
     notes += _changes_since(Evidence.stored_in(run.case(asked.case)), [control[0], tuned[0]])
@@ -167,5 +183,5 @@ def of_traces(control: Sequence[Path], tuned: Sequence[Path]) -> Comparison:
     for side in (control, tuned):
         if len({path.resolve() for path in side}) < len(side):
             raise InputError("A trace is given twice for one arm. A copy is not another launch.")
-    profiles, notes = for_equal_steps([profile_in(path) for path in (*control, *tuned)])
+    profiles, notes = for_equal_work([profile_in(path) for path in (*control, *tuned)])
     return replace(compare(profiles[: len(control)], profiles[len(control) :], paired=False), notes=notes)
