@@ -47,7 +47,7 @@ def for_equal_work(profiles: Sequence[Profile]) -> tuple[list[Profile], list[str
         elif len(set(counts)) > 1:
             unit = "steps" if phase == UNKNOWN_PHASE else f"tokens in {phase}"
             notes.append(
-                f"The traces cover different amounts of work, so each is scaled to {common[phase]:.6g} {unit}."
+                f"The traces differ in length, so each is scaled to {common[phase]:.6g} {unit}."
             )
     scaled = []
     for profile in profiles:
