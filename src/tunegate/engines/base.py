@@ -121,8 +121,8 @@ class Engine(ABC):
         """From /metrics before, during and after a load."""
         return {}
 
-    def profiler_arguments(self, folder: Path) -> list[str]:
-        """What a launch needs, so that its profiler can write into this folder."""
+    def profiler_arguments(self, folder: Path, key: str) -> list[str]:
+        """What a launch needs, so that its profiler can write into this folder. Every request will bear the key."""
         return []
 
     def profiler_request(self, folder: Path, role: str, on_gpus: bool) -> dict[str, Any] | None:

@@ -83,6 +83,9 @@ class SGLang(Engine):
             cautions.append(f"sglang {version} lacks the hooks that injected tunings need. Install sglang==1.0.1.")
         return cautions
 
+    def profiler_arguments(self, folder: Path, key: str) -> list[str]:
+        return ["--admin-api-key", key]  # without one, it refuses /start_profile
+
     def profiler_request(self, folder: Path, role: str, on_gpus: bool) -> dict[str, Any]:
         request = {"output_dir": str(folder), "profile_id": role, "with_stack": False, "record_shapes": False}
         return request | {"activities": ["CPU", "GPU"] if on_gpus else ["CPU"]}

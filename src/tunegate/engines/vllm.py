@@ -137,7 +137,7 @@ class Vllm(Engine):
                 metrics[metric] = growth(scrapes, buckets, le=edge) / steps
         return metrics
 
-    def profiler_arguments(self, folder: Path) -> list[str]:
+    def profiler_arguments(self, folder: Path, key: str) -> list[str]:
         config = {"profiler": "torch", "torch_profiler_dir": str(folder), "ignore_frontend": True}
         slow_extras = dict.fromkeys(("torch_profiler_with_stack", "torch_profiler_dump_cuda_time_total"), False)
         return ["--profiler-config", json.dumps(config | slow_extras)]

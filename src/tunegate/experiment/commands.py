@@ -54,7 +54,6 @@ def members(
 ) -> list[Member]:
     clean = clean or CleanStart()
     engine = engine_named(arm.engine)
-    for_profiler = engine.profiler_arguments(profile_folder) if profile_folder else []
     values: dict[str, str] = {}
     binds = {}
     for process in arm.processes:
@@ -74,7 +73,7 @@ def members(
         node = nodes[process.node]
         process_arm = replace(
             arm,
-            args=[fill(arg) for arg in (*arm.args, *process.args)] + for_profiler,
+            args=[fill(arg) for arg in (*arm.args, *process.args)],
             env={name: fill(value) for name, value in {**clean.env, **arm.env, **process.env}.items()},
             command=[fill(word) for word in arm.command],
             prefix=[clean.anchored(word) for word in arm.prefix],

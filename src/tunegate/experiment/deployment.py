@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -104,19 +105,26 @@ class Deployment:
         self._created = time.monotonic()
         self.model = self._served_name = f"tunegate-{secrets.token_hex(4)}"
         ports = map(str, free_ports(2 * len(self.arm.processes)))
-        if self.profile_folder:
-            self.profile_folder.mkdir(exist_ok=True)
-        with adapter_at_work(self.engine, "command"):
-            self.members = members(
-                self.arm, self._lease.nodes, ports, self.model, self._stem, self._clean, self.profile_folder
-            )
-        self.url = self.members[0].url
         given_key = flags([*self.arm.command, *self.arm.args]).get("--api-key")
         keys = given_key or {**os.environ, **self.arm.env}.get(self.engine.key_variable)
         self.api_key = re.split("[ ,]", keys)[0] if keys else None
         redaction.learn([self.api_key])
+        with adapter_at_work(self.engine, "command"):
+            arm = self._for_its_profiler(self.profile_folder) if self.profile_folder else self.arm
+            self.members = members(
+                arm, self._lease.nodes, ports, self.model, self._stem, self._clean, self.profile_folder
+            )
+        self.url = self.members[0].url
         self._group = Group([member.spec for member in self.members], self._lease.files)
         return self._group
+
+    def _for_its_profiler(self, folder: Path) -> Arm:
+        folder.mkdir(exist_ok=True)
+        if not self.engine.has_profiler:
+            return self.arm
+        self.api_key = self.api_key or secrets.token_hex(16)
+        redaction.learn([self.api_key])
+        return replace(self.arm, args=[*self.arm.args, *self.engine.profiler_arguments(folder, self.api_key)])
 
     @contextmanager
     def serving(self, timeout: float) -> Iterator[None]:

@@ -10,7 +10,7 @@ from tunegate.experiment.deployment import Deployment
 from tunegate.model.arms import Settings
 from tunegate.model.cases import Arm
 from tunegate.readers.logs import log_lines
-from tunegate.system.redaction import learn_from
+from tunegate.system.redaction import holds_secret, learn_from
 
 
 @dataclass
@@ -53,6 +53,8 @@ def _mismatches(arm: Arm, asked: Settings, settings: Settings) -> list[str]:
     for name, value in asked.items():
         if name.rpartition(".")[2] in arm.adjustable or same_value(value, settings.get(name)):
             continue
+        if name in settings and holds_secret(name, str(value)):
+            continue  # an engine masks it
         if name in settings:
             problems.append(
                 f"{name} was given as {value}, but the engine resolved it to {settings[name]}. "
