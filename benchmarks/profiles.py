@@ -26,7 +26,7 @@ ON_CPU = "--device cpu --attention-backend torch_native --context-length 2048 --
 ARMS = {
     "fa-off": ["--tuned=-fa off", *LOAD],
     "builds": ["--control-install=conda:llama.cpp=7700=cpu*", "--tuned-install=conda:llama.cpp=7880=cpu*", *LOAD],
-    "same": ["--same", *LOAD],
+    "same": ["--same", "--args=--threads 1", *LOAD],
     "vllm": ["--engine=vllm", "--args=--max-model-len 2048 --enforce-eager", "--env=VLLM_CPU_KVCACHE_SPACE=1", *SLOWED],
     "sglang": ["--engine=sglang", f"--args={ON_CPU}", *SLOWED],
 }

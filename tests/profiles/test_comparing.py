@@ -80,6 +80,16 @@ def test_fewer_and_longer_steps_for_the_same_prompts_are_a_gain(explain):
     assert explain([prefill(16, 100)], [prefill(4, 300)], "--json").json()["total"]["share"] == pytest.approx(-0.25)
 
 
+def test_work_that_only_moves_into_mixed_steps_is_not_blamed(explain):
+    def launch(apart, seed):
+        steps = [step("step[EXTEND bs=1]", 0, apart), step("step[MIXED bs=1]", apart, 1000 - apart + seed)]
+        return [*steps, event("cpu_op", "aten::mm", 0, 1000 + seed)]
+
+    found = explain([launch(800, n) for n in range(5)], [launch(200, n) for n in range(5)], "--json").json()
+    assert found["hotspots"] == []
+    assert [round(phase["share"], 1) for phase in found["phases"]] == [-0.6, 0.6]
+
+
 def test_operators_that_share_only_a_namespace_do_not_replace_each_other(explain):
     found = explain([[event("cpu_op", "aten::mm", 0, 9)]], [[event("cpu_op", "aten::copy_", 0, 9)]], "--json").json()
     assert [part["replaces"] for part in found["unproven"]] == [[], []]

@@ -66,18 +66,19 @@ class _Table:
         self._whole = float(self._total[: self._controls].mean())
         on_device = self._sums(lambda place: _Key(place.kind)).get(_Key("device"), self._total)
         self._on_device = float(on_device.mean())
+        self._moved = self._moved_out_of_mixed()
 
     def comparison(self) -> Comparison:
         heirs = self._heirs()
 
         def key_of(place: Place) -> _Key:
-            own = _own_key(place)
+            own = self._own_key(place)
             return own._replace(name=heirs.get(own, own.name))
 
         items = self._sums(key_of)
         shown = self._shown(items)
         parts = {key: self._part(key, times) for key, times in items.items()}
-        own_times = self._sums(_own_key)
+        own_times = self._sums(self._own_key)
         for old, name in heirs.items():
             before, after = self._means(own_times[old])
             if before > after:
@@ -135,13 +136,29 @@ class _Table:
         keys = sorted(sorted(sums), key=lambda key: key.phase or key.name, reverse=True)
         return [self._part(key, sums[key]) for key in keys]
 
+    def _moved_out_of_mixed(self) -> dict[_Key, _Key]:
+        """One arm may do in mixed steps what the other does apart. Such a function has moved, and has not changed."""
+        changes = {key: np.diff(self._means(times))[0] for key, times in self._sums(_key_by_phase).items()}
+        moved = {}
+        for key in changes:
+            if key.phase == "mixed":
+                apart = [key._replace(phase=phase) for phase in ("prefill", "decode")]
+                product, opposite = min((changes[key] * changes.get(other, 0), other) for other in apart)
+                if product < 0:
+                    moved[key] = opposite
+        return moved
+
+    def _own_key(self, place: Place) -> _Key:
+        key = _key_by_phase(place)
+        return self._moved.get(key, key)
+
     def _heirs(self) -> dict[_Key, str]:
         operators: defaultdict[_Key, set[str]] = defaultdict(set)
         for place in self._times:
             if place.kind == "device" and "graph" not in place.path[-2:-1]:
-                operators[_own_key(place)].update(place.path[-2:-1])
+                operators[self._own_key(place)].update(place.path[-2:-1])
         lone: defaultdict[_Key, tuple[list[Lone], list[Lone]]] = defaultdict(lambda: ([], []))
-        for key, times in sorted(self._sums(_own_key).items(), key=lambda item: -item[1].sum()):
+        for key, times in sorted(self._sums(self._own_key).items(), key=lambda item: -item[1].sum()):
             before, after = self._means(times)
             if max(before, after) >= self._least(key.kind) and min(before, after) < _GONE * max(before, after):
                 lone[key._replace(name="")][after > before].append(Lone(key.name, max(before, after), operators[key]))
@@ -165,7 +182,7 @@ class _Table:
         ]
 
 
-def _own_key(place: Place) -> _Key:
+def _key_by_phase(place: Place) -> _Key:
     return _Key(place.path[-1], place.phase, place.kind)
 
 
