@@ -144,7 +144,7 @@ class _Table:
             if key.phase == "mixed":
                 apart = [key._replace(phase=phase) for phase in ("prefill", "decode")]
                 product, opposite = min((changes[key] * changes.get(other, 0), other) for other in apart)
-                if product < 0:
+                if product < -(changes[key] ** 2) / 2:  # it makes up for half, at least
                     moved[key] = opposite
         return moved
 

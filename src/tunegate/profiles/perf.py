@@ -23,7 +23,7 @@ _PERIOD = 1e6 / _HERTZ  # microseconds
 # cpu-clock works in virtual machines too. The clock is the one by which requests are timed.
 _RECORD = ("perf", "record", "-q", "-e", "cpu-clock", "-F", str(_HERTZ), "-k", "CLOCK_MONOTONIC", "--no-buildid")
 _SAMPLE = re.compile(r"\s*(?P<thread>\d+)\s+(?P<time>[\d.]+):\s+[0-9a-f]+ (?P<symbol>.*?) \((?P<file>[/\[].*)\)")
-_CLONE = re.compile(r"(\.(part|isra|constprop|cold|lto_priv)(\.\d+)?)+$| \[clone .*")
+_CLONE = re.compile(r"(\.(part|isra|constprop|cold|lto_priv)(\.\d+)?)+$| \[clone .*|@.*")
 _SPINS = re.compile(r"lib(g|i)?omp\d*\b|.* (ggml_barrier|ggml_graph_compute_secondary_thread|_*sched_yield)$")
 _PATIENCE_SECONDS = 60
 

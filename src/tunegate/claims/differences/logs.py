@@ -40,14 +40,14 @@ def masked(line: str) -> str:
 
 
 def message(line: str) -> str:
-    """A masked line without its level, its rank or the function that logs it, all of which change between builds."""
+    """A masked line without its level, its rank or the function that logs it, and without spaces."""
     while prefix := _PREFIX.match(line):
         rest = line[prefix.end() :]
         # In "flash attention: off", what stands before the colon is the message.
         if prefix["name"] and not _STANDS_ALONE.search(rest):
             break
         line = rest
-    return line
+    return line.replace(" ", "")
 
 
 def only_in(folder: Path, ours: Sequence[Launch], theirs: Sequence[Launch]) -> list[str]:
