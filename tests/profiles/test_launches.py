@@ -65,7 +65,9 @@ def test_a_run_of_pytest_is_profiled_through_its_suite_and_an_edit_is_named(cli,
     assert subprocess.run([sys.executable, "-m", "pytest", "-q", *options], capture_output=True).returncode == 1
     junit = (tmp_path / "kept.xml").read_text()
     (tmp_path / "test_it.py").write_text(f"{HEAD}case = case_fixture(fakes.case('', '{SLOWER} --switch'))\n{test}")
-    found = cli("explain", "run", "--profile", "--json").json()
+    result = cli("explain", "run", "--profile", "--json")
+    assert result.status == 0, result.err
+    found = result.json()
     check_blames_the_checksum(found)
     assert "tuned is not what the run measured" in found["notes"][-1]
     assert (tmp_path / "kept.xml").read_text() == junit

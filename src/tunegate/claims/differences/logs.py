@@ -13,6 +13,7 @@ from tunegate.readers.logs import log_lines
 _MAX_LINES, _MAX_LAUNCHES, _WIDTH = 50_000, 6, 200
 _MASKS = [
     # Dates and times, process prefixes, and the place in the source.
+    (re.compile(r"\[\d{4}-\d\d-\d\d [\w:., -]*\]"), ""),
     (re.compile(r"\(\w+ pid=\d+\)|\[[\w./]+:\d+\]|\[?\d+[-:.]\d+[-:.]\d[\d:.,T -]*\]?|\b\d\d-\d\d \d\d:[\d:]+"), ""),
     (re.compile(r"(?<![\w/])/(?:tmp|dev/shm|var/tmp)/\S+"), "/#"),
     # Ids, and whatever else mixes digits with letters at length.
@@ -24,7 +25,7 @@ _MASKS = [
 # Each says where time went, in words that depend on the moment. Settings have their own comparison.
 _PASSING = re.compile(r"it/s|s/it|\d%\||server_args=|non-default args|HTTP/1\.|done request|GET /")
 _PREFIX = re.compile(
-    r"(?:\[[^\]]*\]:?|\([^)]*\):?|#|[DIWE]|(?:DEBUG|INFO|WARN|WARNING|ERROR):?|(?:TP|DP|PP|EP)\d+\]?|[-|\]]"
+    r"(?:\[[^\]]*\]:?|\([^)]*\):?|#|[DIWE]|(?:DEBUG|INFO|WARN|WARNING|ERROR):?|[-|]"
     r"|(?P<name>(?:(?:srv|slot|que|res|cmn) )?[\w./()~]+:)) "
 )
 _STANDS_ALONE = re.compile(r"\w ?=|[A-Za-z]\S* \S+ \S")
