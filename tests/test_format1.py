@@ -155,7 +155,9 @@ def test_a_run_is_judged_again_with_the_same_figures(suite, cli):
     *measured, quoted = figures_of(cli("report", "again", "--format=json").json())
     *measured_then, quoted_then = figures_of(printed("mixed-again")["document"])
     for now, then in zip(measured, measured_then, strict=True):
-        if now["launches"] > then["launches"]:  # that release showed only the blocks up to the verdict
+        if (
+            now["launches"] and now["launches"] > then["launches"]
+        ):  # that release showed only the blocks up to the verdict
             assert now == pytest.approx(then | {"launches": now["launches"]}, rel=0.01)
         else:
             assert now == pytest.approx(then, rel=0.002)

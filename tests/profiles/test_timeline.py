@@ -78,6 +78,10 @@ def test_the_engines_steps_give_the_phase(microseconds, name, phase):
     assert microseconds([step(name, 0, 10), event("cpu_op", "op", 0, 10)]) == {(phase, "host", "op"): 10}
 
 
+def test_a_program_that_only_slept_was_idle(microseconds):
+    assert microseconds([event("phase", "decode", 0, 10)]) == {("decode", "idle", "nothing that the profiler sees"): 10}
+
+
 def test_ranks_are_averaged_and_a_front_end_is_left_out(tmp_path):
     write(tmp_path / "rank0.json.gz", decoding({"gemm": 100}, steps=1))
     write(tmp_path / "rank1.json.gz", decoding({"gemm": 300}, steps=1))

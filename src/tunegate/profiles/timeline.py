@@ -77,7 +77,7 @@ class _Timeline:
     def profile(self) -> Profile:
         hosts = [lane for lane in self._trace.lanes.values() if lane.tier is not Tier.DEVICE]
         streams = [lane for lane in self._trace.lanes.values() if lane.tier is Tier.DEVICE]
-        if not (hosts or streams):
+        if not (hosts or streams or self._trace.steps):
             return Profile({}, {}, [])
         labels = [self._label_calls(lane) for lane in hosts]
         launches = _Launches(hosts, labels)
