@@ -23,4 +23,5 @@ def test_the_tutorial_catches_the_regression_names_its_cause_and_refreshes(tmp_p
     assert re.search(r"FAIL: defaults: tuned\[long\].*\n\D+\d+% (slower|higher)", printed["pytest -m cpu"])
     assert "Next: tunegate explain runs/smaller" in printed["pytest -m cpu"]
     assert printed["tunegate explain runs/smaller"].splitlines()[1] == "  Setting: n_ubatch 64 -> 32"
+    assert "In the engine" not in printed["tunegate explain runs/smaller"]  # its clock runs on in time slices
     assert "reason: A smaller micro-batch saves memory" in printed["tunegate baseline show"]

@@ -155,12 +155,10 @@ def test_a_run_is_judged_again_with_the_same_figures(suite, cli):
     *measured, quoted = figures_of(cli("report", "again", "--format=json").json())
     *measured_then, quoted_then = figures_of(printed("mixed-again")["document"])
     for now, then in zip(measured, measured_then, strict=True):
-        if (
-            now["launches"] and now["launches"] > then["launches"]
-        ):  # that release showed only the blocks up to the verdict
-            assert now == pytest.approx(then | {"launches": now["launches"]}, rel=0.01)
-        else:
-            assert now == pytest.approx(then, rel=0.002)
+        # That release showed only the blocks up to the verdict, and two figures that did not give their ratio.
+        assert (now["launches"] or 0) >= (then["launches"] or 0)
+        for key in then.keys() - {"launches"}:
+            assert now[key] == (pytest.approx(then[key], rel=0.01) if isinstance(then[key], float) else then[key])
     # That release widened the tolerance of a quoted baseline by itself.
     assert quoted == quoted_then | {"verdict": "inconclusive"}
 
@@ -370,3 +368,7 @@ def test_launches_keep_their_digests_when_their_case_is_written_again(tmp_path):
         write_record(folder.record_path, record)
         assert folder.launches() == launches
     assert json.loads(folder.record_path.read_text())["format"] == 2
+
+
+def test_a_report_says_that_an_older_runs_claims_have_other_figures(cli):
+    assert "claims keep older figures" in cli("report", RUNS["passed"]).out

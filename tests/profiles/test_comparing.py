@@ -42,6 +42,7 @@ def test_a_slower_kernel_is_named_with_its_share_and_the_shares_add_up(explain):
 def test_the_largest_loss_comes_first_and_a_gain_last(explain):
     changed = LAYER | {"gemm_128x64": 200, "rms_norm_kernel": 150, "paged_attention_v2": 400}
     hotspots = explain(launches(), launches(changed, 5), "--json").json()["hotspots"]
+    assert explain(launches(), launches(changed | {"gemm_128x64": 250}, 5)).out.splitlines()[3].startswith("paged")
     assert [each["name"] for each in hotspots] == ["paged_attention_v2", "rms_norm_kernel", "gemm_128x64"]
 
 
@@ -118,9 +119,9 @@ def test_the_page_has_a_flame_graph_in_which_names_stay_text(explain, tmp_path):
 
 
 def test_the_page_cannot_take_the_place_of_a_trace(explain, tmp_path):
-    assert "an input of this command" in explain(launches(), launches(first=5), "-o", "tuned0.json").err
-    rank = write(tmp_path / "ranks/0.json", decoding())
-    assert "an input of this command" in explain([rank.parent], launches(), "-o", rank).err
+    assert "end its name in .html" in explain(launches(), launches(first=5), "-o", "tuned0.json").err
+    trace = write(tmp_path / "trace", decoding())
+    assert "an input of this command" in explain([trace], launches(), "-o", trace).err
 
 
 def test_a_loss_on_the_host_blames_no_kernel(explain):

@@ -135,8 +135,9 @@ def test_a_trace_reads_alike_however_it_was_saved(tmp_path, content):
         ('{"traceEvents": []}', "no trace with operators or kernels"),
         ('{"completed": 3}', "it has no traceEvents"),
         ("", "it has no traceEvents"),
+        ("a.json\0\0\0" + WHOLE, "unpack it first"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_gets_its_cause(tmp_path, text, cause):
     (tmp_path / "bad.json").write_text(text)

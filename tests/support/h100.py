@@ -11,9 +11,11 @@ from cases.gemma4_dense import H100
 from perf_tests import test_gemma4_dense
 from tests.support.fakes import ROOT
 from tests.support.simulation import calls_of, launches_of, simulated
+from tunegate.claims.review import as_data, judged_again
 from tunegate.errors import UnavailableError
 from tunegate.model.findings import Verdict
 from tunegate.model.records import Answer, Evaluation
+from tunegate.report.claims import sentence
 from tunegate.store import baselines
 
 CAPPING = "Capping chunked_prefill_size at 4096 for Gemma4ForConditionalGeneration (was 8192)\n"
@@ -136,5 +138,10 @@ def run(seed, *, card=80, stored=QUOTED, reorder=None, **world):
             except UnavailableError:
                 assert stored == QUOTED
                 assert "matches_its_baseline" in name, "only stored answers are not quoted"
+        # As pytest does when it ends.
+        evidence = experiment.loop.evidence()
+        for claim, judged in experiment.asked:
+            if judged and not (again := judged_again(as_data(claim), judged, evidence)):
+                unproved[f"judged again: {sentence(again)}"] = again.verdict
         launches = launches_of(experiment)
         return Result(unproved, sum(bool(launch.measurements) for launch in launches), minutes_of(launches))

@@ -113,11 +113,11 @@ class SimulatedRig:
 
 
 class SimulatedExperiment(Experiment):
-    """It also gives a test the loop and the rig that it was made of."""
+    """It also gives a test the loop and the rig that it was made of, and each claim with its result."""
 
-    def __init__(self, loop, rig, for_baseline):
+    def __init__(self, loop, rig, for_baseline, asked):
         super().__init__(loop, for_baseline=for_baseline)
-        self.loop, self.rig = loop, rig
+        self.loop, self.rig, self.asked = loop, rig, asked
 
 
 @contextmanager
@@ -125,11 +125,17 @@ def simulated(case, figures, folder, *, baselines=None, deadline=None, planner=N
     """Yields the experiment, and the list that its judged claims go into."""
     for_baseline = world.pop("for_baseline", False)
     claims, run = [], run or Run.new(Path(folder))
-    context = Context(run, baselines, deadline, on_judged=lambda claim, judged: claims.append(result_of(judged)))
+    asked = []
+
+    def note(claim, judged):
+        claims.append(result_of(judged))
+        asked.append((claim, judged))
+
+    context = Context(run, baselines, deadline, on_judged=note)
     rig = SimulatedRig(case, run.case(case.name).path, figures, **world)
     loop = Loop(case, context, rig, planner=planner)
     try:
-        yield SimulatedExperiment(loop, rig, for_baseline), claims
+        yield SimulatedExperiment(loop, rig, for_baseline, asked), claims
     finally:
         loop.release()
 

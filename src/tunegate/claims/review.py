@@ -52,7 +52,7 @@ def reviewed(outcomes: Sequence[Outcome], run: Run, baselines: Path | None) -> l
     for outcome in outcomes:
         if outcome.asked:
             claims = [
-                _again(data, judged, evidence[judged.case])
+                judged_again(data, judged, evidence[judged.case])
                 for data, judged in zip(outcome.asked, outcome.claims, strict=True)
             ]
             after = replace(outcome, claims=claims)
@@ -65,7 +65,7 @@ def is_overturned(before: Outcome, after: Outcome) -> bool:
     return [claim.verdict for claim in before.claims] != [claim.verdict for claim in after.claims]
 
 
-def _again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> JudgedClaim:
+def judged_again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) -> JudgedClaim:
     if not data or judged.verdict is Verdict.INVALID:
         return judged
     claim = _from_data(data)

@@ -44,8 +44,8 @@ def command(
     require(profile or not (workload or launches), "--workload and --launches go with --profile.")
     if output:
         require(profile or control_trace, "--output goes with --profile or with traces.")
-        traces = [*(control_trace or ()), *(tuned_trace or ())]
-        check_output(output, [*traces, *(rank for trace in traces for rank in trace.glob("*.json*"))])
+        require(output.suffix.lower() in ("", ".html", ".htm"), "--output writes a page, so end its name in .html.")
+        check_output(output, [*(control_trace or ()), *(tuned_trace or ())])
     if control_trace or tuned_trace:
         require(control_trace and tuned_trace, "Give both --control-trace and --tuned-trace.")
         require(not (folder or profile or case or arm or against), "Give a run folder or traces, not both.")

@@ -46,7 +46,7 @@ def for_equal_work(profiles: Sequence[Profile]) -> tuple[list[Profile], list[str
             notes.append(f"Only some traces have steps of the phase {phase}, so they cover unlike work.")
         elif len(set(counts)) > 1:
             unit = "steps" if phase == UNKNOWN_PHASE else f"tokens in {phase}"
-            notes.append(f"The traces differ in length, so each is scaled to {common[phase]:.6g} {unit}.")
+            notes.append(f"Each trace is scaled to {common[phase]:.6g} {unit}. Smaller batches then show as a loss.")
     scaled = []
     for profile in profiles:
         factors = {phase: common[phase] / tokens for phase, tokens in profile.tokens.items()}

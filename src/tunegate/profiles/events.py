@@ -110,6 +110,8 @@ def _event_texts(path: Path) -> Iterator[str]:
     pieces, head = text_pieces(path, max_bytes=MAX_BYTES, errors="replace"), ""
     for piece in pieces:
         searched, head = max(0, len(head) - 100), head + piece
+        if "\0" in piece[:512] and not searched:
+            raise InputError(f"{path} is not JSON. If it is an archive, unpack it first.")
         if start := _EVENTS.search(head, searched):
             return array_items(chain([head[start.end() :]], pieces), is_whole=False, max_item=_MAX_EVENT_LENGTH)
         if len(head) > _MAX_HEAD_LENGTH:

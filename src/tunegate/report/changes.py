@@ -29,6 +29,8 @@ def in_brief(metric: str, ratio: float, low: float | None, high: float | None) -
     change = " ".join(_size_and_way(metric, ratio))
     if low is None or high is None or high > _WIDEST * low:
         return f"{change} (no interval)"
+    if ratio >= _MOST_AS_PERCENT:
+        return f"{change} ({low:,.3g} to {high:,.3g} times)"
     return f"{change} ({signed(low - 1)} to {signed(high - 1)})"
 
 

@@ -15,6 +15,7 @@ from tunegate.model.profiles import Comparison
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.report import launches as words
 from tunegate.report import profiles, sweeps
+from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.claims import notes
 from tunegate.report.lead import lead
 from tunegate.report.results import as_json
@@ -61,6 +62,12 @@ class Section(Struct, kw_only=True):
             if claim.finding.warning:
                 warnings.append(f"Warning: {claim.finding.warning}")
         return list(dict.fromkeys(remarks + warnings))
+
+    @property
+    def on_intervals(self) -> str:
+        if any(claim.figures.low and claim.ratio and not claim.figures.level for claim in self.claims):
+            return f"{ON_INTERVALS} This run's claims keep older figures, from the blocks up to their verdicts."
+        return ON_INTERVALS
 
     @property
     def summary(self) -> Summary:

@@ -6,7 +6,6 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunegate.model.profiles import Comparison
 from tunegate.report import claims, flames, intervals, plots, profiles, sweeps
-from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
@@ -14,7 +13,7 @@ from tunegate.system.redaction import redact_text
 
 def render(document: Document) -> str:
     modules = {"claims": claims, "intervals": intervals, "plots": plots, "profiles": profiles, "sweeps": sweeps}
-    return filled("page.html", document=document, on_intervals=ON_INTERVALS, flames=flames, **modules)
+    return filled("page.html", document=document, flames=flames, **modules)
 
 
 def render_profile(comparison: Comparison) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 from tunegate.model.findings import Verdict
 from tunegate.report import claims, profiles, sweeps
-from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.document import Document, Section
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
@@ -65,7 +64,7 @@ def _case(section: Section, with_private: bool) -> Iterator[str]:
     figures = [] if section.is_smoke else summary.rows()
     if figures:
         yield _table(summary.header(), figures)
-        yield ON_INTERVALS
+        yield section.on_intervals
     tables = []
     if rows := claims.figure_rows(section.claims):
         tables.append(_table(claims.HEADER, rows))

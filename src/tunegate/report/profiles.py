@@ -41,7 +41,8 @@ def header(title: str, comparison: Comparison) -> list[str]:
 def tables(comparison: Comparison) -> Iterator[tuple[str, list[list[str]]]]:
     """Each with its title. Some are empty."""
     hotspots = _largest(comparison.hotspots)
-    rows = list(map(_row, hotspots[:_MAX_HOTSPOTS]))
+    is_a_gain = (comparison.total.high or 0) < 0
+    rows = list(map(_row, sorted(hotspots[:_MAX_HOTSPOTS], key=lambda part: part.share, reverse=not is_a_gain)))
     if smaller := hotspots[_MAX_HOTSPOTS:]:
         control, tuned = sum(part.control_ms for part in smaller), sum(part.tuned_ms for part in smaller)
         share = sum(part.share for part in smaller)

@@ -184,4 +184,7 @@ def of_traces(control: Sequence[Path], tuned: Sequence[Path]) -> Comparison:
         if len({path.resolve() for path in side}) < len(side):
             raise InputError("A trace is given twice for one arm. A copy is not another launch.")
     profiles, notes = for_equal_work([profile_in(path) for path in (*control, *tuned)])
+    for path, profile in zip((*control, *tuned), profiles, strict=True):
+        if len(profile.traces) > 1:
+            notes.append(f"The {len(profile.traces)} traces in {path} count as the ranks of one launch.")
     return replace(compare(profiles[: len(control)], profiles[len(control) :], paired=False), notes=notes)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from tunegate.claims.differences import logs
 from tunegate.claims.elsewhere import far_worse
 from tunegate.claims.evidence import KV_POOL, Evidence, restless_settings
+from tunegate.claims.figures import figure_of
 from tunegate.engines import engine_named
 from tunegate.engines.arguments import flags
 from tunegate.errors import InputError
@@ -55,7 +56,7 @@ def between_arms(evidence: Evidence, arm: str, against: str, names: Mapping[str,
         return []
     found = list(_installs(evidence, old[0], new[0]))
     for workload in evidence.case.identity.workloads:
-        found += _figures(evidence.worked_together(arm, against), workload)
+        found += _figures(evidence, arm, against, workload)
     found += [Difference("phase", f"Far worse: {reason}") for reason in far_worse(evidence, arm, against)]
     found += _gpus(evidence, arm, against)
     if old[0].engine == new[0].engine:
@@ -141,22 +142,27 @@ def _is_steady(name: str, old: Sequence[Launch], new: Sequence[Launch]) -> bool:
     return name not in restless_settings(old, new)
 
 
-def _figures(blocks: Sequence[tuple[Launch, Launch]], workload: str) -> Iterator[Difference]:
+def _figures(evidence: Evidence, arm: str, against: str, workload: str) -> Iterator[Difference]:
+    def shown(metric: str) -> Pair:
+        ours, theirs = (figure_of(evidence, name, workload, metric) or 0 for name in (arm, against))
+        return ours, theirs
+
     figures: dict[str, list[Pair]] = {}
-    for launch, partner in blocks:
-        theirs = partner.valid_metrics(workload)
+    for launch, partner in evidence.worked_together(arm, against):
+        others = partner.valid_metrics(workload)
         for metric, value in launch.valid_metrics(workload).items():
-            if metric in theirs:
-                figures.setdefault(metric, []).append((value, theirs[metric]))
+            if metric in others:
+                figures.setdefault(metric, []).append((value, others[metric]))
     phases, one_differs = [], False
     for metric, words in _PHASES.items():
         if (pairs := figures.get(metric)) and min(map(min, pairs)) > 0:
-            change = f"{median(verdicts.ratios(pairs)) - 1:+.0%}"
+            ours, theirs = shown(metric)
+            change = f"{ours / theirs - 1:+.0%}"
             if _differs(pairs):
                 one_differs = True
             else:
                 change += ", within its noise"
-            phases.append(f"{words} {_from_to(pairs)} ms ({change})")
+            phases.append(f"{words} {_from_to([shown(metric)])} ms ({change})")
     if one_differs:
         yield Difference("phase", f"On {workload}: {'; '.join(phases)}")
     waits = []
@@ -164,14 +170,14 @@ def _figures(blocks: Sequence[tuple[Launch, Launch]], workload: str) -> Iterator
         role, _, name = metric.rpartition(".")
         if name in WAITS and (one_differs or _differs(pairs)):
             noise = "" if _differs(pairs) else ", within its noise"
-            waits.append(f"{WAITS[name]}{f' in {role}' if role else ''} {_from_to(pairs)} ms{noise}")
+            waits.append(f"{WAITS[name]}{f' in {role}' if role else ''} {_from_to([shown(metric)])} ms{noise}")
     if waits:
         yield Difference("behaviour", f"In the engine on {workload}, for each request: {'; '.join(waits)}")
     for metric, pairs in figures.items():
         role, _, name = metric.rpartition(".")
         if name in _SIGNS and _differs(pairs):
             where = f"{workload}, in {role}" if role else workload
-            yield Difference("behaviour", f"{_SIGNS[name]} on {where}: {_from_to(pairs)}")
+            yield Difference("behaviour", f"{_SIGNS[name]} on {where}: {_from_to([shown(metric)])}")
 
 
 def _differs(pairs: Sequence[Pair]) -> bool:

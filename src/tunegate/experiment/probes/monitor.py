@@ -22,6 +22,7 @@ from tunegate.model.records import Measurement
 class Monitor:
     def __init__(self, deployment: Deployment, gpu_uuids: Sequence[str], lane: Lane | None) -> None:
         self._now = lane.clock.now if lane else time.monotonic
+        self._is_sliced = bool(lane)  # the engine's own clock then counts the time for which it was stopped
         self._deployment, self._engine, self._uuids = deployment, deployment.engine, gpu_uuids
         self._scrapes: dict[str, list[Scrape]] = {url: [] for url, _ in deployment.servers()}
         self._running: list[tuple[float, float]] = []
@@ -113,7 +114,8 @@ class Monitor:
             }
             server_metrics = self._engine.load_metrics(scrapes, role_settings or settings)
             for name, series in zip(WAITS, (self._engine.queue_series, self._engine.prefill_series), strict=True):
-                if (mean := mean_ms(scrapes, *series, metrics.get("completed", 0) + warmup)) is not None:
+                mean = mean_ms(scrapes, *series, metrics.get("completed", 0) + warmup)
+                if mean is not None and not self._is_sliced:
                     server_metrics[name] = mean
             if uses := [s.value for scrape in scrapes for s in scrape if s.name == self._engine.kv_use_series]:
                 server_metrics["peak_kv_use"] = max(uses)
