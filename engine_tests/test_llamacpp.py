@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.fakes import ROOT
+from tunegate.profiles import perf
 from tunegate.store.runs import Run
 
 
@@ -35,6 +36,8 @@ def test_a_profile_puts_the_loss_without_flash_attention_on_its_dot_product(tmp_
         command = [sys.executable, "-m", "tunegate", *words, "--json"]
         return json.loads(subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE).stdout)
 
+    if lack := perf.obstacle():
+        pytest.skip(lack)
     monkeypatch.setenv("TUNEGATE_RUNS", str(tmp_path))
     load = ["--input-len=128", "--output-len=2", "--num-prompts=1", "--warmup=0"]
     run = output_of("ab", "--args=--threads 1", "--tuned=-fa off", *load, "--smoke")["run"]
