@@ -68,7 +68,7 @@ test-slurm: .venv/ready
 
 .venv/ready: pyproject.toml ci/constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c ci/constraints.txt -e '.[cpu,accuracy,dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check -c ci/constraints.txt -e '.[cpu,accuracy,search,dev]'
 	touch $@
 
 # uv does not read pip's setting for local wheels.

@@ -27,6 +27,10 @@ class InvalidError(TunegateError):
     exit_status = 3
 
 
+class SiteError(InvalidError):
+    """The fault lies with the machine, and says nothing of the arm."""
+
+
 class LaunchError(InvalidError):
     """An engine did not start, or stopped serving."""
 

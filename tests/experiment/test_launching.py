@@ -1,4 +1,5 @@
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,24 @@ def test_a_gpu_that_is_taken_between_launches_is_invalid(on_a_gpu, monkeypatch):
     assert (claim.verdict, "in use by process 4242" in claim.notes[0], len(fakes.starts())) == ("invalid", True, 1)
     with pytest.raises(InvalidError, match="taken in mid-run"):
         on_a_gpu(name="next").tuned.resolves("n_parallel", 4)
+
+
+def test_energy_and_cost_are_metrics(on_a_gpu):
+    """The fake GPU draws 300 W, and the engine writes a little under 13 tokens a second."""
+    load = on_a_gpu(
+        "-np 1", "--step-ms 75", workloads={"load": replace(fakes.LOAD, output_len=32, num_prompts=1)}, price=3.6
+    ).tuned["load"]
+    speed = load.measures("output_throughput").tuned
+    assert load.measures("cost_per_million_tokens").tuned == pytest.approx(1000 / speed)
+    assert 300 / speed <= load.measures("joules_per_token").tuned < 600 / speed
+
+
+@pytest.mark.parametrize(("gpu", "step"), [("NVIDIA H100", 2), ("NVIDIA H100 P100", 600)])
+def test_energy_is_absent_after_a_short_load_or_without_a_counter(on_a_gpu, monkeypatch, gpu, step):
+    monkeypatch.setenv("FAKE_GPUS", gpu)
+    claim = on_a_gpu("-np 1", f"--step-ms {step}").tuned["load"].measures("joules_per_token")
+    assert claim.verdict == "invalid"
+    assert "NVML's counter" in claim.notes[0]
 
 
 def test_the_peak_of_gpu_memory_is_a_metric(on_a_gpu):

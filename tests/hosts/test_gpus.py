@@ -56,6 +56,12 @@ def test_page_cache_in_the_memory_of_a_grace_system_is_no_tenant(nvml, monkeypat
     assert gpu.holds_page_cache
 
 
+def test_a_leased_gpu_that_the_engine_leaves_empty_is_no_device_of_it():
+    full, empty = gpus.Sample(uuid="a", memory_used_mib=70_000), gpus.Sample(uuid="b", memory_used_mib=500)
+    assert gpus.at_work([full, empty, full]) == ["a"]
+    assert gpus.at_work([empty]) == ["b"]
+
+
 def test_unusable_gpus_leave_the_others_usable(nvml, monkeypatch):
     monkeypatch.setenv("FAKE_GPUS", f"{H100}:mig,{H100}:holds,{H100},{H100}:refuses,{H100}")
     assert [gpu.uuid for gpu in take(Hardware("h100", gpus=2)).gpus] == ["GPU-2", "GPU-4"]

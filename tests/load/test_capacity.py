@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tunegate import Workload
-from tunegate.load.capacity import MAX_LOADS, find_capacity
+from tunegate.load.capacity import MAX_TRIALS, find_capacity
 from tunegate.load.job import Job, Result, Timing
 from tunegate.report.capacity import curve
 from tunegate.stats.capacity import keeps_growing
@@ -14,8 +14,9 @@ from tunegate.stats.capacity import keeps_growing
 FIRST, LAST = 0.01, 0.025
 
 
-def search(slots=8, limit=30, seed=0, client_limit=float("inf"), sheds=False, **fields):
+def search(slots=8, limit=30, seed=0, client_limit=float("inf"), sheds=False, slowness=1, **fields):
     draw, loads = random.Random(seed), []
+    first, last = FIRST * slowness, LAST * slowness
 
     def load(job):
         workload, now, timings = job.workload, 1.0, []
@@ -25,13 +26,13 @@ def search(slots=8, limit=30, seed=0, client_limit=float("inf"), sheds=False, **
             if workload.request_rate:
                 now += draw.expovariate(workload.request_rate)
             elif workload.max_concurrency == 1:
-                now += LAST
+                now += last
             start = max(now, free_at[0])
             if sheds and start - now > 0.02:
                 timings.append(Timing(8, 2, sent=now, error="HTTP 429: busy"))
                 continue
-            heapq.heapreplace(free_at, start + LAST)
-            times = {"sent": now, "first_token": start + FIRST, "last_token": start + LAST, "send_delay": 0}
+            heapq.heapreplace(free_at, start + last)
+            times = {"sent": now, "first_token": start + first, "last_token": start + last, "send_delay": 0}
             times["is_follow_up"] = number % (workload.turns or 1) > 0
             timings.append(Timing(8, 2, input_tokens=8, output_tokens=2, events=2, **times))
         cpu_share = (workload.request_rate or 0) / client_limit * 0.9
@@ -48,7 +49,19 @@ def test_the_rate_is_close_to_the_truth(slots, truth):
     found = [measurement.metrics for measurement, _ in runs]
     assert sum(each["max_request_rate"] == pytest.approx(truth, rel=0.1) for each in found) >= 9
     assert sum(each["max_request_rate_low"] < truth < each["max_request_rate_high"] for each in found) >= 8
-    assert all(len({job.salt for job in loads}) == len(loads) <= MAX_LOADS for _, loads in runs)
+    assert all(len({job.salt for job in loads}) == len(loads) <= MAX_TRIALS + 2 for _, loads in runs)
+
+
+def test_a_slow_server_gets_short_trials():
+    found, loads = search(limit=3000, slowness=100, num_prompts=None)
+    assert found.metrics["max_request_rate_low"] < 2.74 < found.metrics["max_request_rate_high"]
+    assert max(job.workload.num_prompts for job in loads) < 150
+
+
+def test_a_server_with_many_requests_under_way_gets_long_trials():
+    found, loads = search(slots=800, limit=3000, slowness=100, num_prompts=None)
+    assert found.metrics["max_request_rate"] == pytest.approx(800 / 2.5, rel=0.15)
+    assert loads[-1].workload.num_prompts > 4000
 
 
 def test_a_rate_whose_queue_is_still_growing_does_not_count():

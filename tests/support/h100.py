@@ -99,7 +99,7 @@ def minutes_of(launches):
         if launch.slot == 0 and launch.position == 0:
             waves.append(Counter())
         answering = ANSWERING_MINUTES if launch.evaluations else 0
-        waves[-1][launch.slot] += H100.launch_minutes + answering if launch.measurements else 0.5
+        waves[-1][launch.slot] += launch.seconds / 60 + answering if launch.measurements else 0.5
     return sum(max(wave.values()) for wave in waves)
 
 
@@ -130,7 +130,8 @@ def run(seed, *, card=80, stored=QUOTED, reorder=None, **world):
         tempfile.TemporaryDirectory() as folder,
         simulated(H100, folder=folder, seed=seed, baselines=stored, **world) as (experiment, claims),
     ):
-        for name, test in calls:
+        for place, (name, test) in enumerate(calls):
+            experiment.loop.expect(set().union(*(later.needs for _, later in calls[place:])))
             try:
                 test(experiment)
             except AssertionError:

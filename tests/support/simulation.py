@@ -4,6 +4,8 @@ import math
 import random
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
@@ -16,12 +18,20 @@ from tunegate.experiment.rigs.describing import changes_since, describe, describ
 from tunegate.hosts.base import Node
 from tunegate.hosts.gpus import Gpu
 from tunegate.hosts.leases import Lease
+from tunegate.load.rounds import combined
 from tunegate.model.outcomes import RunRecord
 from tunegate.model.records import Launch, Measurement, Setback
 from tunegate.model.replies import ScoredReply, Scoring
 from tunegate.report.results import result_of
+from tunegate.stats.rounds import rounds_for
 from tunegate.store import revisions
 from tunegate.store.runs import Run, now
+
+
+@dataclass(frozen=True)
+class Timing:
+    start: float  # seconds
+    within: float  # the noise of a round, on top of its launch's
 
 
 class SimulatedRig:
@@ -29,6 +39,7 @@ class SimulatedRig:
 
     `noise` is a deviation or a function that draws a logarithm. `machine` gives the speed of a slot at its nth launch.
     `crashes` has pairs of arm and index. A log is text, or a function of the index.
+    With `timing`, loads take the time that their throughput gives them, and are repeated in rounds.
     """
 
     def __init__(self, case, folder, figures, *, noise=0.015, seed=0, machine=None, slots=1, rig="turns", **given):
@@ -37,7 +48,7 @@ class SimulatedRig:
         self.logs, self.settings, self.answers, self.crashes = (
             given.pop(name, None) or {} for name in ("logs", "settings", "answers", "crashes")
         )
-        self.builds = given.pop("builds", {})
+        self.builds, self.timing = given.pop("builds", {}), given.pop("timing", None)
         assert not given
         self.launched, self.served = Counter(), set()
 
@@ -63,6 +74,7 @@ class SimulatedRig:
         pass
 
     def run(self, block, progress, cancelled):
+        rounds = {}
         for position, start in enumerate(block.starts):
             arm, index = start.arm, start.index
             assert index < 200, "a claim stays open for ever"
@@ -72,6 +84,12 @@ class SimulatedRig:
             serves = not (crashed or self.case.arms[arm].resolve_only)
             record = describe_arm(self.case, arm, self.builds.get(arm))
             self.served.add(arm)
+            measurements, seconds = (
+                self.measure(arm, index, block.slot) if serves else {},
+                60 * self.case.launch_minutes,
+            )
+            if self.timing and serves:
+                measurements, seconds = self.in_rounds(block, start, measurements, rounds)
             yield Launch(
                 **asdict(replace(record, settings=self.settings.get(arm, {"arm": arm}))),
                 arm=arm,
@@ -81,9 +99,9 @@ class SimulatedRig:
                 slot=block.slot,
                 rig=self.rig,
                 started=now(),
-                seconds=60 * self.case.launch_minutes,
+                seconds=seconds,
                 logs=[f"{arm}-{index}.log"],
-                measurements=self.measure(arm, index, block.slot) if serves else {},
+                measurements=measurements,
                 evaluations={task: self.answers[arm] for task in start.tasks if serves},
                 scorings=[
                     Scoring(workload=workload, writer=writer, replies=[ScoredReply(digest=writer, gaps=[0.0])])
@@ -93,7 +111,25 @@ class SimulatedRig:
                 ],
                 problems=["The engine exited with status 1."] if crashed else [],
                 setback=Setback.CRASH if crashed else None,
+                is_try=block.is_try,
             )
+
+    def in_rounds(self, block, start, measurements, rounds):
+        """The block's first launch fills `rounds`."""
+        durations = {}
+        for name in block.workloads:
+            load = self.case.workloads[name]
+            durations[name] = load.num_prompts * load.output_len / measurements[name].metrics["output_throughput"]
+        rounds.update(rounds or rounds_for(self.timing.start, durations, block.proportions))
+        draw = random.Random(f"{self.seed} {start.arm} {start.index} rounds")
+
+        def one_round(name):
+            metrics = measurements[name].metrics
+            drawn = {key: value * math.exp(draw.gauss(0, self.timing.within)) for key, value in metrics.items()}
+            return Measurement(metrics=drawn | {"duration": durations[name]})
+
+        measured = {name: combined([one_round(name) for _ in range(count)]) for name, count in rounds.items()}
+        return measured, self.timing.start + sum(count * durations[name] for name, count in rounds.items())
 
     def measure(self, arm, index, slot):
         if arm not in self.figures:
@@ -174,5 +210,12 @@ def calls_of(module):
                 names, values = mark.args
                 rows = [{names: v} if isinstance(names, str) else dict(zip(names, v, strict=True)) for v in values]
                 combinations = [old | row for old in combinations for row in rows]
+        marks = [mark for mark in getattr(test, "pytestmark", ()) if mark.name == "needs"]
         for arguments in combinations:
-            yield " ".join([name, *map(str, arguments.values())]), lambda case, t=test, a=arguments: t(case, **a)
+            call = partial(_call, test, arguments)
+            call.needs = {name for mark in marks for name in mark.args} | {arguments.get("workload")}
+            yield " ".join([name, *map(str, arguments.values())]), call
+
+
+def _call(test, arguments, case):
+    return test(case, **arguments)

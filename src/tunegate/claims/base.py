@@ -21,12 +21,16 @@ class Open:
     blocks: int = 1  # the most such blocks that the claim could use
     so_far: Finding = UNDECIDED
     scorings: Sequence[tuple[str, str]] = ()  # an arm, and another whose replies it must score
+    likely_blocks: float | None = None  # to its verdict, if the claim can tell
+    parts: Sequence[str] = ()  # the workloads that it needs now, if not all of its own
+    is_try: bool = False  # the block only guides a search
 
 
 class Claim(Struct, kw_only=True, frozen=True, tag=True):
     """Run folders keep claims under their class's name and fields, so both are part of the stored format."""
 
     kind: ClassVar[ClaimKind]
+    reads_first_rounds: ClassVar[bool] = False  # as a claim on stored figures must
     verb: ClassVar[str] = ""  # goes before the statement in a sentence, and not in a table
 
     arm: str = ""

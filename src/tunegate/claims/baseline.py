@@ -27,6 +27,8 @@ _QUOTED_DOUBT = 0.15
 
 
 class StoredClaim(SpeedClaim, kw_only=True, frozen=True):
+    reads_first_rounds = True
+
     ratio_tolerance: float  # for a stored ratio of two arms, in which the machine cancels
     quoted_tolerance: float = 0  # in place of any other on a quoted baseline, if the case or the claim gave one
 

@@ -25,6 +25,11 @@ _MAX_PAUSED_LAUNCHES = 3
 KV_POOL = "kv_cache_tokens"
 _FROM_THE_ENGINE = (*SERVER_FIGURES, "peak_running_requests", "prefix_hit_rate")
 
+_NEEDS = {
+    "cost_per_million_tokens": " It needs a price.",
+    "joules_per_token": " It needs NVML's counter of energy, on this machine's GPUs, and a load of at least 2 s.",
+}
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -53,6 +58,15 @@ class Evidence:
     def worked_together(self, arm: str, other: str) -> list[tuple[Launch, Launch]]:
         return _paired(self.worked(arm), self.worked(other))
 
+    def valid_pairs(self, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
+        """As `figures`, to be shown: it leaves out what is invalid, 0 or not measured, and never raises."""
+        pairs = []
+        for launch, partner in self.worked_together(arm, other):
+            ours, theirs = launch.valid_metrics(workload).get(metric), partner.valid_metrics(workload).get(metric)
+            if ours and theirs:
+                pairs.append((ours, theirs))
+        return pairs
+
     def block_numbers(self) -> list[int]:
         return sorted({launch.block for launch in self.history})
 
@@ -61,6 +75,12 @@ class Evidence:
 
     def after(self, block: int) -> "Evidence":
         return replace(self, history=[launch for launch in self.history if launch.block > block])
+
+    @cached_property
+    def in_first_rounds(self) -> "Evidence":
+        if not any(measurement.rounds for launch in self.history for measurement in launch.measurements.values()):
+            return self
+        return replace(self, history=[launch.in_first_round() for launch in self.history])
 
     def fault(self, arm: str, part: str = "") -> str:
         """Why nothing can be concluded about an arm on a workload or task. Empty if all is well."""
@@ -209,6 +229,8 @@ def _flattery(launch: Launch, workload: str) -> list[str]:
 def value_of(launch: Launch, workload: str, metric: str) -> float:
     metrics = launch.measurements[workload].metrics
     if metric not in metrics:
-        why = f" The {launch.engine} engine did not report it." if metric in _FROM_THE_ENGINE else ""
+        why = (
+            f" The {launch.engine} engine did not report it." if metric in _FROM_THE_ENGINE else _NEEDS.get(metric, "")
+        )
         raise InvalidError(f"{metric} was not measured in every launch of {launch.arm} on {workload}.{why}")
     return metrics[metric]

@@ -8,16 +8,16 @@ from tunegate.claims.evidence import Evidence
 from tunegate.model import roles
 from tunegate.model.findings import Ratio
 from tunegate.stats.robust import typical
-from tunegate.stats.verdicts import Pair, estimate_from
+from tunegate.stats.verdicts import estimate_from
 
 
-def figure_of(evidence: Evidence, arm: str, workload: str, metric: str) -> float | None:
+def figure_of(evidence: Evidence, arm: str, workload: str, metric: str, anchor: str = "") -> float | None:
     """Arms run in different blocks, and the machine drifts. So one has its median, and the others their ratio to it."""
     values = evidence.series(arm, workload, metric)
     if not values or min(values) <= 0:
         return median(values) if values else None
-    anchor = _anchor(evidence, workload, metric)
-    pairs = _pairs(evidence, arm, anchor, workload, metric)
+    anchor = anchor or _anchor(evidence, workload, metric)
+    pairs = evidence.valid_pairs(arm, anchor, workload, metric)
     if arm == anchor or not pairs or min(anchors := evidence.series(anchor, workload, metric)) <= 0:
         return typical(values)
     return typical(anchors) * estimate_from(pairs).ratio
@@ -28,15 +28,6 @@ def _anchor(evidence: Evidence, workload: str, metric: str) -> str:
     counts = {arm: len(evidence.series(arm, workload, metric)) for arm in evidence.case.identity.arms}
     subject = roles.subject([arm for arm, count in counts.items() if count])
     return subject or max(counts, key=counts.__getitem__)
-
-
-def _pairs(evidence: Evidence, arm: str, other: str, workload: str, metric: str) -> list[Pair]:
-    pairs = []
-    for launch, partner in evidence.worked_together(arm, other):
-        ours, theirs = launch.valid_metrics(workload).get(metric), partner.valid_metrics(workload).get(metric)
-        if ours and theirs:
-            pairs.append((ours, theirs))
-    return pairs
 
 
 def with_shown_figures(finding: Ratio, evidence: Evidence, arm: str, workload: str, metric: str) -> Ratio:

@@ -21,7 +21,7 @@ _TOP_LINES = 3
 def judge(claim: Claim, evidence: Evidence) -> Finding | Open:
     risk = PAIRED.shared_by(max(1, len(evidence.case.identity.workloads) / _WORKLOADS_AT_FULL_RISK))
     try:
-        return claim.judge(evidence, risk)
+        return claim.judge(_as_read_by(claim, evidence), risk)
     except InvalidEvidenceError as error:
         # Wrong replies are a regression in the arm under test, and spoil the yardstick in any other.
         has_failed = isinstance(error.reason, WrongReplies) and error.reason.arm == claim.arm
@@ -35,6 +35,8 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
     if isinstance(state, Open):
         assert why_open, "only a planner or a rig can stop an open claim, and each says why"
         state = state.so_far.undecided(why_open)
+    if (read := _as_read_by(claim, evidence)) is not evidence:
+        evidence, state = read, state.noting("Claims on a baseline use only the first round of each launch.")
     judged = JudgedClaim(
         case=evidence.case.name,
         kind=claim.kind,
@@ -51,6 +53,10 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
     if judged.verdict is not Verdict.INVALID:
         judged = replace(judged, differences=_top_differences(claim, evidence, arm, against))
     return _with_leads(judged, evidence, [against, arm])
+
+
+def _as_read_by(claim: Claim, evidence: Evidence) -> Evidence:
+    return evidence.in_first_rounds if claim.reads_first_rounds else evidence
 
 
 def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -> list[str]:

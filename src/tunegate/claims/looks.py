@@ -1,8 +1,9 @@
 """How a claim about speed reads its blocks: one more at each look, until the first verdict."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from statistics import fmean
+from statistics import fmean, stdev
 
 from msgspec.structs import replace
 
@@ -15,6 +16,8 @@ from tunegate.stats.robust import typical
 from tunegate.stats.verdicts import LEVEL, Comparison, Lines, Pair
 
 _LATEST_BLOCKS = 3
+# Only for the time that is shown: a verdict comes at about so many standard errors, once the noise is known.
+_ERRORS_TO_A_VERDICT, _BLOCKS_FOR_THE_NOISE = 2.5, 3
 
 
 def first_verdict(
@@ -66,14 +69,24 @@ def without_zero(pair: Pair, share: float) -> Pair:
     return first or floor, second or floor
 
 
-def open_or_final(finding: Ratio, arms: Sequence[str], limit: int) -> Ratio | Open:
+def open_or_final(finding: Ratio, arms: Sequence[str], limit: int, lines: Lines | None = None) -> Ratio | Open:
     if finding.verdict is not Verdict.INCONCLUSIVE:
         return finding
     if finding.launches < limit:
-        return Open(arms, limit - finding.launches, finding)
+        likely = _likely_blocks(finding, lines) if lines else None
+        return Open(arms, limit - finding.launches, finding, likely_blocks=likely)
     if is_contradicted(finding):
         return finding
     return finding.undecided(AtBlockLimit(finding.launches))
+
+
+def _likely_blocks(finding: Ratio, lines: Lines) -> float | None:
+    """Still to come, if the ratio and its scatter stay as they are."""
+    if finding.launches < 2 or not finding.ratio or len(finding.per_block) != 2:
+        return None
+    scatter = stdev(math.log(ours / theirs) for ours, theirs in zip(*finding.per_block.values(), strict=True))
+    distance = max(abs(math.log(finding.ratio / line)) for line in (lines.passes, lines.fails))
+    return max(1, _BLOCKS_FOR_THE_NOISE + (_ERRORS_TO_A_VERDICT * scatter / (distance or 1e-9)) ** 2 - finding.launches)
 
 
 def is_contradicted(finding: Finding) -> bool:

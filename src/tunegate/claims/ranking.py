@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tunegate.claims import work
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.figures import figure_of
 from tunegate.claims.looks import without_zero
 from tunegate.claims.soundness import damaged_values
 from tunegate.model.cases import Knob
@@ -140,13 +141,10 @@ class Race:
 
     def level(self, arm: str, metric: str) -> float | None:
         """In another metric, with the machine's drift between blocks taken out. None if it was not always measured."""
-        workload, evidence = self._knob.workload, self._evidence
-        for name in (arm, self.leader):
-            values = evidence.series(name, workload, metric)
-            if len(values) < len(self._values(name)) or min(values) <= 0:
-                return None
-        shares = ratios(evidence.figures(arm, self.leader, workload, metric))
-        return typical(evidence.values(self.leader, workload, metric)) * typical(shares)
+        values = self._evidence.series(arm, self._knob.workload, metric)
+        if len(values) < len(self._values(arm)) or min(values) <= 0:
+            return None
+        return figure_of(self._evidence, arm, self._knob.workload, metric, self.leader)
 
     def shares(self, arm: str) -> list[float]:
         """The arm's share of the leader's score, in each block that they share."""

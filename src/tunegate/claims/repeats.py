@@ -29,7 +29,7 @@ class Repeats(Claim, kw_only=True, frozen=True):
         going = [arm for arm in self.arms if not faults[arm] and arm not in attached]
         whole = sum(len(block) == len(going) for block in evidence.by_block(going))
         if going and whole < self.count:
-            return Open(going, self.count - whole)
+            return Open(going, self.count - whole, likely_blocks=self.count - whole)
         if any(faults.values()):
             raise InvalidError(" ".join(filter(None, faults.values())))
         return Finding(verdict=Verdict.PASS, launches=whole)

@@ -13,6 +13,7 @@ from tunegate.claims.base import Claim, Open
 from tunegate.claims.baseline import HoldsBaseline, HoldsGap
 from tunegate.claims.elsewhere import NotFarWorse
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.frontier import HoldsFrontier
 from tunegate.claims.judging import conclude, judge
 from tunegate.claims.logs import Logs, NeverLogs
 from tunegate.claims.repeats import Repeats, Works
@@ -26,7 +27,7 @@ from tunegate.model.reasons import Contradicted, Other
 from tunegate.store.runs import Run
 from tunegate.system.redaction import redact
 
-_AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap | NotFarWorse
+_AboutSpeed = Gains | DoesNotRegress | NearBest | Measures | HoldsBaseline | HoldsGap | HoldsFrontier | NotFarWorse
 _AboutLaunches = Logs | NeverLogs | Resolves | Raises | Repeats | Works
 _AboutAnswers = Matches | MatchesBaseline | ScoresAbout | Agrees | WritesLike
 

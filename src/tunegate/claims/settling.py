@@ -14,6 +14,7 @@ from tunegate.stats.verdicts import Risk
 
 class CanSettle(Claim, kw_only=True, frozen=True):
     kind = "launch"
+    reads_first_rounds = True
 
     demands: list[Demand]
 

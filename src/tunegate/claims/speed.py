@@ -92,7 +92,7 @@ class Gains(SpeedClaim, kw_only=True, frozen=True):
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         lines = verdicts.gain(self.at_least, higher_is_better(self.metric))
-        return open_or_final(self.compare_with(self.against, lines, evidence, risk), self.needs(), self.limit)
+        return open_or_final(self.compare_with(self.against, lines, evidence, risk), self.needs(), self.limit, lines)
 
 
 class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
@@ -113,7 +113,7 @@ class DoesNotRegress(SpeedClaim, kw_only=True, frozen=True):
         finding = self.compare_with(self.against, lines, evidence, risk)
         if self.cost_note:
             finding = finding.noting(self.cost_note)
-        return open_or_final(finding, self.needs(), self.limit)
+        return open_or_final(finding, self.needs(), self.limit, lines)
 
 
 class NearBest(SpeedClaim, kw_only=True, frozen=True):

@@ -1,5 +1,7 @@
 """A sweep's claim. The values race, and the leader is named the winner only if it wins again on fresh blocks."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from tunegate.claims.base import Claim, Open
@@ -12,10 +14,12 @@ from tunegate.model.metrics import LATENCIES, figure
 from tunegate.model.reasons import Other, Reason
 from tunegate.model.records import Launch, Setback
 from tunegate.stats import verdicts
-from tunegate.stats.verdicts import Risk
+from tunegate.stats.verdicts import Pair, Risk
 
 # At each look. A winner has to win every duel, so more rivals do not make a wrong one likelier.
 _DUEL_RISK = Risk(wrong_pass=0.025, false_alarm=0.025)
+# For the race, and again to confirm its leader.
+_LIKELY_BLOCKS = 3
 
 
 class Ranks(Claim, kw_only=True, frozen=True):
@@ -60,7 +64,7 @@ class Ranks(Claim, kw_only=True, frozen=True):
         confirmed = self._confirmed(evidence)
         if isinstance(confirmed, Open):
             notes = self._missed_limits(evidence, so_far.leader)
-            return Open(confirmed.arms, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches, notes=notes))
+            return replace(confirmed, so_far=Finding(verdict=Verdict.INCONCLUSIVE, launches=launches, notes=notes))
         race = Race(self.knob, evidence, confirmed.winner) if confirmed else so_far
         lost = self._lost_values(race, evidence)
         if lost or not (race.leader or race.scoreless or race.damaged):
@@ -105,7 +109,9 @@ class Ranks(Claim, kw_only=True, frozen=True):
             if not self._still_racing(race):
                 break
         else:
-            return Open(self._still_racing(whole))
+            racing = self._still_racing(whole)
+            to_race = max(1, _LIKELY_BLOCKS - len(evidence.block_numbers()))
+            return Open(racing, 2 * self.limit, likely_blocks=to_race + 2 * _LIKELY_BLOCKS / max(2, len(racing)))
         if race.leader not in whole.working or whole.unlike_work:
             return None
         standings = {arm: race.standing(arm) for arm in whole.working if arm != race.leader}
@@ -114,11 +120,15 @@ class Ranks(Claim, kw_only=True, frozen=True):
         rounds = [ranked[:1], [arm for arm in ranked[1:] if not standings[arm].behind]]
         fresh = Race(self.knob, evidence.after(last), whole=evidence)
         for rivals in rounds:
-            duels = {rival: self._duel(fresh, race.leader, rival) for rival in rivals}
+            had_zero = fresh.had_zero(race.leader)
+            duels = {rival: duel(fresh.pairs(race.leader, rival), self.limit, had_zero=had_zero) for rival in rivals}
             if Verdict.FAIL in duels.values():
                 return None
             if undecided := [rival for rival in rivals if duels[rival] is Verdict.INCONCLUSIVE]:
-                return Open(self._in_order([race.leader, *undecided]))
+                done = len(fresh.pairs(race.leader, undecided[0]))
+                return Open(
+                    self._in_order([race.leader, *undecided]), self.limit, likely_blocks=max(1, _LIKELY_BLOCKS - done)
+                )
         return Winner(verdict=Verdict.PASS, winner=race.leader, launches=len(evidence.history))
 
     def _still_racing(self, race: Race) -> list[str]:
@@ -136,18 +146,19 @@ class Ranks(Claim, kw_only=True, frozen=True):
     def _in_order(self, arms: list[str]) -> list[str]:
         return [arm for arm in self.knob.values if arm in arms]
 
-    def _duel(self, fresh: Race, leader: str, rival: str) -> Verdict:
-        """Inconclusive while another block may help."""
-        pairs = fresh.pairs(leader, rival)[: self.limit]
-        for count in range(2, len(pairs) + 1):
-            look = verdicts.judge_pairs(pairs[:count], verdicts.gain(0, higher_is_better=True), _DUEL_RISK)
-            if look.verdict is Verdict.PASS:
-                return Verdict.PASS
-            # A leader that trails is unlikely to be crowned by more blocks, unless a single 0 put it there.
-            wins = sum(ours > theirs for ours, theirs in pairs[:count])
-            if look.ratio <= 1 and not (fresh.had_zero(leader) and wins == count - 1):
-                return Verdict.FAIL
-        return Verdict.FAIL if len(pairs) == self.limit else Verdict.INCONCLUSIVE
+
+def duel(pairs: Sequence[Pair], limit: int, risk: Risk = _DUEL_RISK, *, had_zero: bool = False) -> Verdict:
+    """Of a leader with a rival, from fresh blocks. Inconclusive while another block may help."""
+    pairs = pairs[:limit]
+    for count in range(2, len(pairs) + 1):
+        look = verdicts.judge_pairs(pairs[:count], verdicts.gain(0, higher_is_better=True), risk)
+        if look.verdict is Verdict.PASS:
+            return Verdict.PASS
+        # A leader that trails is unlikely to be crowned by more blocks, unless a single 0 put it there.
+        wins = sum(ours > theirs for ours, theirs in pairs[:count])
+        if look.ratio <= 1 and not (had_zero and wins == count - 1):
+            return Verdict.FAIL
+    return Verdict.FAIL if len(pairs) == limit else Verdict.INCONCLUSIVE
 
 
 def _may_work(launch: Launch) -> bool:

@@ -1,11 +1,14 @@
 """`tunegate ab`: judge two arms given on the command line, or one arm against itself."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Annotated
 
 from msgspec import structs
 from typer import Option
 
+from tunegate.claims.evidence import Evidence
+from tunegate.claims.figures import figure_of
 from tunegate.cli import launching as shared
 from tunegate.cli.forms import fraction_option
 from tunegate.cli.running import Asked, running, typed_words, with_run_options
@@ -15,6 +18,7 @@ from tunegate.experiment.planner import Range
 from tunegate.model import roles
 from tunegate.model.cases import MAX_LAUNCHES, Case, Cost, Task
 from tunegate.model.findings import Verdict
+from tunegate.model.metrics import COSTS, figure, with_unit
 from tunegate.model.reasons import WrongReplies
 from tunegate.model.specs import checked_precision
 from tunegate.model.workloads import ONE_WORKLOAD
@@ -31,7 +35,6 @@ from tunegate.system.files import shown
 
 _CALIBRATION_BLOCKS = 8
 _HOW_TO_CALIBRATE = "To calibrate a case, give both --same and --case FILE.py:VARIABLE. To judge one, run pytest."
-_Env = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 _Install = Annotated[str | None, Option(help="A build: a path, or pypi:, conda:, git: or docker://.")]
 _Command = Annotated[str, Option(help="In place of --command, for this arm.")]
 _Url = Annotated[str | None, Option(help="Attach to this server, and start nothing.")]
@@ -45,8 +48,8 @@ def command(
     setup: shared.Setup,
     control_command: _Command = "",
     tuned_command: _Command = "",
-    control_env: _Env = None,
-    tuned_env: _Env = None,
+    control_env: shared.OwnEnv = None,
+    tuned_env: shared.OwnEnv = None,
     control_install: _Install = None,
     tuned_install: _Install = None,
     control_url: _Url = None,
@@ -103,6 +106,7 @@ def command(
             latency_tolerance=latency_tolerance,
             same_against_same=same,
         )
+    asked.check_price_for(metric)
     for workload in case.workloads.values():
         main_metric(workload, metric)
     case = replace(case, max_launches=launches or case.max_launches)
@@ -131,6 +135,16 @@ def _against_itself(case: Case, name: str | None) -> Case:
     return replace(case, name="ab", arms=arms, tasks=(), costs=(), knob=None, same_against_same=True)
 
 
+def _figures(run: Run, metric: str) -> dict[str, dict[str, float]]:
+    """By workload and arm."""
+    evidence = Evidence.stored_in(run.case("ab"))
+    figures: dict[str, dict[str, float]] = {}
+    for workload, arm in product(evidence.case.identity.workloads, evidence.case.identity.arms):
+        if value := figure_of(evidence, arm, workload, metric):
+            figures.setdefault(workload, {})[arm] = value
+    return figures
+
+
 def _as_document(run: Run, noise: dict[str, Noise]) -> dict[str, object]:
     record, folder = run.record(), run.case("ab")
     return {
@@ -138,6 +152,7 @@ def _as_document(run: Run, noise: dict[str, Noise]) -> dict[str, object]:
         "run": shown(run.path),
         "claims": list(map(as_json, record.claims)),
         "scope": scope(run),
+        **{metric: _figures(run, metric) or None for metric in COSTS},
         "noise_by_workload": noise,
         "rig": words.rigs_used(folder.launches()),
         "incidents": words.incidents(folder.spoiled()),
@@ -154,6 +169,10 @@ def _as_lines(run: Run, noise: dict[str, Noise]) -> list[str]:
         if not claim and (invalid or not is_repeated):
             lines += [explain(claim), ""]
     lines.append(closing_table(claims))
+    for metric in COSTS:
+        for workload, by_arm in _figures(run, metric).items():
+            each = ", ".join(f"{arm} {figure(value)}" for arm, value in by_arm.items())
+            lines.append(f"On {workload}, {with_unit(metric)}: {each}.")
     rows = []
     for workload, metrics in noise.items():
         for metric, figures in metrics.items():

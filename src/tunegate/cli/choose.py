@@ -93,13 +93,19 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
         case = folder.record()
         if (knob := case.knob) is None:
             continue
+        require(
+            not knob.is_searched, f"{path} is a search, which tries other values on each machine. Sweep its best ones."
+        )
         earlier = swept.setdefault(case.machine, case).identity
         first = next(iter(swept.values())).knob or knob
         require(first.name == knob.name, f"{path} sweeps {knob.name}, and another run sweeps {first.name}.")
         require(first.metric == knob.metric, f"{path} ranks by {knob.metric}, and another run by {first.metric}.")
         if (earlier.workloads, {*earlier.arms.values()}) != (case.identity.workloads, {*case.identity.arms.values()}):
             raise InputError(f"{path} has another workload or model than an earlier run on {case.machine}.")
-        sweeps.append((case.machine, Race(knob, Evidence.stored_in(folder)).throughputs()))
+        evidence = Evidence.stored_in(folder)
+        for load in knob.workloads:
+            where = f"{case.machine}, {load}" if knob.other_workloads else case.machine
+            sweeps.append((where, Race(knob.on(load), evidence).throughputs()))
     require(sweeps, f"{path} holds no sweep.")
     return sweeps
 

@@ -3,12 +3,16 @@
 import inspect
 from collections.abc import Callable, Collection
 from functools import partial, wraps
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from tunegate.errors import InputError
 from tunegate.model.quantities import fraction_in, time_in
+
+Price = Annotated[
+    float | None, typer.Option(metavar="DOLLARS", help="Of an hour of one device. It gives cost_per_million_tokens.")
+]
 
 
 def time_option(unit: str, help: str) -> Any:

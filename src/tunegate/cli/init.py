@@ -37,21 +37,25 @@ def command(
     hardware: shared.HardwareName = "cpu",
     gpus: shared.Gpus = None,
     args: shared.SharedArgs = "",
+    env: shared.SharedEnv = None,
     control: shared.ControlArgs = "",
     tuned: shared.TunedArgs = "",
+    tuned_env: shared.OwnEnv = None,
     workflows: Annotated[bool, Option("--workflows", help="Add the run-ci label gate.")] = False,
     checkout: Annotated[bool, Option("--checkout", help="The repository is an engine: compare two commits.")] = False,
 ) -> None:
     """Write a suite for your engine, model and hardware, or else a small example. No file is overwritten."""
     require(folder.is_dir() or not folder.exists(), f"{folder} is not a folder.")
-    require(not (checkout and (control or tuned)), "--checkout compares two builds, so it takes --args alone.")
+    require(
+        not (checkout and (control or tuned or tuned_env)), "--checkout compares two builds, so it takes --args alone."
+    )
     require(
         re.match(WORD, hardware.lower()),
         f"--hardware takes a word of letters and digits, such as cpu, h100 or rtx4090, not {hardware!r}.",
     )
-    setup = shared.Setup(args, None, engine, model, program, hardware.lower(), gpus)
+    setup = shared.Setup(args, env, engine, model, program, hardware.lower(), gpus)
     where, secrets = setup.where, _Secrets()
-    is_own = any((engine, model, program, where.gpus, args, control, tuned))
+    is_own = any((engine, model, program, where.gpus, args, env, control, tuned, tuned_env))
     if is_own:
         arm = setup.arm()
         arm = replace(arm, args=[*engine_named(arm.engine).spread_over(where.gpus), *arm.args])
@@ -59,11 +63,19 @@ def command(
             [replace(arm, args=[*arm.args, *replace(arm, args=own).args]) for own in (control, tuned)], where
         )
         print(*sizing.reasons)
-        tests, tuning = _own_suite(arm, where, sizing, control, tuned, secrets, checkout=checkout)
+        tests, tuning = _own_suite(
+            arm,
+            where,
+            sizing,
+            control,
+            replace(arm, args=tuned, env=shared.variables_in(tuned_env)),
+            secrets,
+            checkout=checkout,
+        )
     elif checkout:
         arm = setup.arm(_EXAMPLE_ARGS)
         sizing = replace(sized([arm], where), reasons=[])
-        tests, tuning = _own_suite(arm, where, sizing, "", "", secrets, checkout=True)
+        tests, tuning = _own_suite(arm, where, sizing, "", replace(arm, args=()), secrets, checkout=True)
     else:
         tests, tuning = _starter("defaults.py"), _starter("tuned-args.txt")
     if checkout:
@@ -81,7 +93,7 @@ def command(
     print(f"If it skips, `tunegate doctor -m {where.name}` says why. Add runs/ to your .gitignore.")
     if checkout:
         print("First set TUNEGATE_INSTALL_BASE and TUNEGATE_INSTALL_HEAD to two builds by ci/build-engine.sh.")
-    elif is_own and not (control or tuned):
+    elif is_own and not (control or tuned or tuned_env):
         print(f"The two arms are the same until you put your tuning's arguments in {_TUNED_ARGS}.")
     if workflows and not _origin():
         print(f"The workflows install tunegate from {_REQUIREMENTS}: put the address of your copy there.")
@@ -120,10 +132,14 @@ class _Secrets:
 
 
 def _own_suite(
-    arm: Arm, hardware: Hardware, sizing: Sizing, control: str, tuned: str, secrets: _Secrets, *, checkout: bool
+    arm: Arm, hardware: Hardware, sizing: Sizing, control: str, tuning: Arm, secrets: _Secrets, *, checkout: bool
 ) -> tuple[str, str]:
-    """The tests, and the text of tuned-args.txt."""
-    control_words, tuned_words = replace(arm, args=control).args, replace(arm, args=tuned).args
+    """The tests, and the text of tuned-args.txt. `tuning` has what only the tuned arm gets."""
+    control_words, tuned_words = replace(arm, args=control).args, tuning.args
+    for name, value in redact({**arm.env, **tuning.env}).items():
+        require(
+            HIDDEN not in value, f"{name} looks like a secret, and these files are for committing. Export it instead."
+        )
     given = {"model": [arm.model], "args": arm.args, "command": arm.command, "control": control_words}
     safe = {name: secrets.taken_from(words) for name, words in (given | {"tuned": tuned_words}).items()}
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
@@ -131,11 +147,13 @@ def _own_suite(
     tests = environment.from_string(_starter("own.py.jinja")).render(
         engine=arm.engine,
         **safe,
+        env=arm.env,
+        tuned_env=tuning.env,
         secrets=list(secrets.places),
         hardware=hardware,
         sizing=sizing,
         checkout=checkout,
-        is_untuned=control_words == tuned_words and not checkout,
+        is_untuned=control_words == tuned_words and not (checkout or tuning.env),
     )
     return tests, f"{shlex.join(safe['tuned'])}\n"
 

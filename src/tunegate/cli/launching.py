@@ -30,6 +30,8 @@ Warmup = Annotated[int | None, Option(min=0, help="Untimed requests sent first. 
 TaskName = Annotated[str | None, Option("--task", help="Compare the answers to mmlu or an lm-eval task.")]
 Questions = Annotated[int, Option(min=1, help="With --task: how many.")]
 SharedArgs = Annotated[str, Option(help="Engine arguments for every arm, in quotes.")]
+SharedEnv = Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")]
+OwnEnv = Annotated[list[str] | None, Option(help="NAME=VALUE for this arm. Repeat it.")]
 ControlArgs = Annotated[str, Option(help="Engine arguments of the control arm, in quotes.")]
 TunedArgs = Annotated[str, Option(help="Engine arguments of the tuned arm, in quotes.")]
 HardwareName = Annotated[str, Option(help="cpu, gpu, or a family such as h100.")]
@@ -45,7 +47,7 @@ class Setup:
     """What all arms of a command share. Each field is an option."""
 
     args: SharedArgs = ""
-    env: Annotated[list[str] | None, Option(help="NAME=VALUE for every arm. Repeat it.")] = None
+    env: SharedEnv = None
     engine: EngineName = None
     model: Model = None
     program: Command = ""
@@ -65,7 +67,7 @@ class Setup:
         url: str | None = None,
     ) -> Arm:
         """With what one arm has of its own."""
-        variables = dict(assignment(text, "An environment option") for text in (self.env or []) + (env or []))
+        variables = variables_in(self.env) | variables_in(env)
         command, engine, model = command or self.program, "llamacpp", DEFAULT_MODEL
         if command:
             engine, model = "custom", _NO_MODEL
@@ -73,6 +75,10 @@ class Setup:
             model = self.model
         args, install = f"{self.args} {args}", install and as_install(install)
         return Arm(self.engine or engine, model, args, env=variables, install=install, url=url, command=command)
+
+
+def variables_in(texts: list[str] | None) -> dict[str, str]:
+    return dict(assignment(text, "An environment option") for text in texts or ())
 
 
 def assignment(text: str, option: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -14,7 +14,7 @@ import msgspec
 import typer
 from typer import Option
 
-from tunegate.cli.forms import time_option, with_options
+from tunegate.cli.forms import Price, time_option, with_options
 from tunegate.cli.launching import Setup
 from tunegate.cli.output import JsonFlag, print_json
 from tunegate.cli.traffic import with_traffic
@@ -25,7 +25,8 @@ from tunegate.experiment.planner import Planner, Range
 from tunegate.experiment.rigs.engines import RigChoice
 from tunegate.experiment.session import Session
 from tunegate.experiment.smoke import try_every_arm
-from tunegate.model.cases import Case
+from tunegate.model.cases import Case, check_price
+from tunegate.model.fields import require
 from tunegate.model.findings import JudgedClaim
 from tunegate.model.outcomes import Outcome, Status
 from tunegate.model.specs import Measure, Profile, RunSpec, Smoke, slots_in
@@ -70,6 +71,7 @@ class Asked:
     rig: _Rig = RigChoice.AUTO
     slots: Slots = "1"
     budget: Budget = None
+    price: Price = None
     resume: _Resume = None
     plan: Annotated[bool, Option("--plan", help="Print the launches and their GPU-hours, and start nothing.")] = False
     smoke: Annotated[bool, Option("--smoke", help="Start each arm once, with a few requests. Never a pass.")] = False
@@ -79,6 +81,7 @@ class Asked:
     def __post_init__(self) -> None:
         if self.smoke and self.resume:
             raise InputError("--smoke starts each arm once and proves nothing, so it takes no --resume.")
+        check_price(self.price)
         self.spec = RunSpec(
             program=self.context.command.name or "",
             words=typed_words(self.context),
@@ -87,6 +90,9 @@ class Asked:
             slots=slots_in(self.slots, "--slots"),
             rig=self.rig.value,
         )
+
+    def check_price_for(self, metric: str | None) -> None:
+        require(self.price or metric != "cost_per_million_tokens", "cost_per_million_tokens needs --price.")
 
     def end(self, status: int, document: object, *lines: str) -> NoReturn:
         """Print the result in the form that was asked for, and end the command."""
@@ -148,6 +154,7 @@ def running(
     `launches` is for the plan, and `needs` for the loop.
     """
     site.check()
+    case = replace(case, price=asked.price or case.price)
     if asked.under_profiler:
         wanted = msgspec.json.decode(asked.under_profiler, type=Profile)
         with closing(Progress(sys.stderr)) as progress:

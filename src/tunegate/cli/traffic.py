@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,10 +16,8 @@ from tunegate.errors import InputError
 from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import FieldError, require
 from tunegate.model.metrics import higher_is_better
-from tunegate.model.quantities import time_in
+from tunegate.model.quantities import fraction_in, time_in
 from tunegate.model.workloads import ONE_WORKLOAD, Workload
-
-_CAPACITY_REQUESTS = 1000
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]
@@ -77,8 +76,6 @@ def _as_fields(**given: Any) -> Fields:
         conflict = "--text-file gives natural prompts, so it does not go with --prompt-kind random."
         require(given["prompt_kind"] != "random", conflict)
         given["prompt_kind"] = "natural"
-    if given["capacity"] and not (given["num_prompts"] or given["prompts_file"] or given["trace"]):
-        given["num_prompts"] = _CAPACITY_REQUESTS
     if given["request_rate"] == math.inf:
         given["request_rate"] = None
     given["prompt_kind"] = given["prompt_kind"] or Workload.prompt_kind
@@ -87,6 +84,25 @@ def _as_fields(**given: Any) -> Fields:
     given["headers"] = dict(map(_header, given["headers"] or []))
     given["extra_body"] = _json_object(given["extra_body"])
     return given
+
+
+def field_in(name: str, text: str) -> Any:
+    """One value of a workload's field, typed as for its option."""
+    forms: dict[str, Callable[[str], Any]] = {
+        **dict.fromkeys(("duration", "think_time", "window_start", "window_end"), partial(time_in, "s")),
+        "range_ratio": fraction_in,
+        "goodput": lambda text: dict(map(_limit, text.split())),
+        "headers": lambda text: dict([_header(text)]),
+        "extra_body": _json_object,
+    }
+    if name == "request_rate" and text.lower() == "inf":
+        return None
+    try:
+        if name in forms:
+            return forms[name](text)
+        return msgspec.convert(text, Workload.__annotations__[name], strict=False)
+    except (msgspec.ValidationError, InputError) as error:
+        raise InputError(f"--vary {name} has a value that it cannot take: {str(error).rstrip('.')}.") from error
 
 
 def workload_of(traffic: Fields, **more: Any) -> Workload:
@@ -105,7 +121,7 @@ def small_workload_of(traffic: Fields, warmup: int | None) -> Workload:
     small = {}
     if not (traffic["prompts_file"] or traffic["trace"]):
         small = {"input_len": traffic["input_len"] or 128, "output_len": traffic["output_len"] or 16}
-        if not (traffic["num_prompts"] or traffic["duration"]):
+        if not (traffic["num_prompts"] or traffic["duration"] or traffic["capacity"]):
             small["num_prompts"] = 4 * (traffic["turns"] or 1)
     return workload_of(traffic | small, warmup=1 if warmup is None else warmup)
 

@@ -1,68 +1,112 @@
-"""The grid of settings that `--vary` describes."""
+"""What `--vary` describes: a grid of an engine's settings, and a grid of loads."""
 
 import math
 import re
 import shlex
-from dataclasses import fields, replace
-from itertools import product
+from dataclasses import fields
+from decimal import Decimal
 
 from tunegate.cli.launching import assignment
+from tunegate.cli.traffic import Fields, field_in, small_workload_of
 from tunegate.errors import InputError
-from tunegate.model.builds import as_install
-from tunegate.model.cases import Arm
 from tunegate.model.fields import require
-from tunegate.model.workloads import Workload
-from tunegate.system import site
+from tunegate.model.workloads import ONE_WORKLOAD, Workload
+from tunegate.studies.grid import OFF, ON, Grid
 
 MAX_COMBINATIONS = 256
-_OFF, _ON = "off", "on"
-# The fields of a workload, the options that give them, and what people call them.
-_LOAD_NAMES = {entry.name for entry in fields(Workload)} | {"prompts", "window", "header", "concurrency", "rate", "qps"}
+_MAX_LOADS = 32
+# A range without a step gets at most so many, and goes by factors if its ends are far apart.
+_STEPS, _FAR_APART = 16, 8
+# So that the last requests, which run in a smaller batch, are few.
+_WAVES = 4
+# What people call a workload's fields.
+_FIELDS = {entry.name: entry.name for entry in fields(Workload)} | {
+    **{"concurrency": "max_concurrency", "rate": "request_rate", "qps": "request_rate"},
+    **{"prompts": "prompts_file", "header": "headers"},
+}
+_RANGE = re.compile(r"(-?\d{1,15}(?:\.\d{1,9})?) ?\.\. ?(-?\d{1,15}(?:\.\d{1,9})?)(?::(\d{1,15}(?:\.\d{1,9})?))?")
 _PIECE = re.compile(r"""\\,|"(?:[^"\\]|\\.)*"|'[^']*'|.""", re.DOTALL)
 _QUOTED = re.compile(r"""\A(["'])((?:(?!\1).)*)\1\Z""", re.DOTALL)
 
 
-class Grid:
-    def __init__(self, vary: list[str]) -> None:
-        self.switches: list[str] = []
-        knobs: dict[str, list[str]] = {}
-        for text in vary:
-            if re.fullmatch(r"--?[A-Za-z][\w.-]*", text):
-                self.switches.append(text)
-                name, listed = text, f"{_OFF},{_ON}"
-            else:
-                name, listed = assignment(text, "--vary")
-            if name.replace("-", "_") in _LOAD_NAMES:
-                raise InputError(
-                    f"--vary takes an engine's flags and environment variables, and {name} is a part of the load. "
-                    "Run one sweep for each load."
-                )
-            values = split_values(listed)
-            if name in knobs or not all(values) or len(set(values)) < len(values):
-                raise InputError(f"--vary {shlex.quote(name)} repeats a name or a value, or has an empty one.")
-            knobs[name] = values
-        if not 2 <= math.prod(map(len, knobs.values())) <= MAX_COMBINATIONS:
-            raise InputError(f"A sweep takes from 2 to {MAX_COMBINATIONS} combinations of values.")
-        self.names = list(knobs)
-        self.arms = {}  # each combination of values, under an arm's name
-        for number, combination in enumerate(product(*knobs.values()), 1):
-            arm = f"v{number}_{'_'.join(combination)}"[:60]
-            self.arms[re.sub(r"\W", "_", arm, flags=re.ASCII)] = combination
+def grids_of(vary: list[str]) -> tuple[Grid, Grid]:
+    """Of the engine, and of the load."""
+    knobs: dict[str, list[str]] = {}
+    axes: dict[str, list[str]] = {}
+    switches = []
+    for text in vary:
+        if re.fullmatch(r"--?[A-Za-z][\w.-]*", text):
+            switches.append(text)
+            name, listed = text, f"{OFF},{ON}"
+        else:
+            name, listed = assignment(text, "--vary")
+        require(name != "window", "To vary a trace's window, vary window_start or window_end.")
+        field = _FIELDS.get(name.replace("-", "_"))
+        name, grid = (field, axes) if field else (name, knobs)
+        values = [value for item in split_values(listed) for value in _expanded(item)]
+        if name in grid or not all(values) or len(set(values)) < len(values):
+            raise InputError(f"--vary {shlex.quote(name)} repeats a name or a value, or has an empty one.")
+        grid[name] = values
+    return Grid(knobs, switches), Grid(axes)
 
-    def varied(self, base: Arm, arm: str) -> Arm:
-        """An arm with the varied settings alone."""
-        args, env = [], {}
-        for name, value in zip(self.names, self.arms[arm], strict=True):
-            if name in self.switches:
-                require(name not in base.args, f"{name} is in --args too, so it could never be off.")
-                if value == _ON:
-                    args.append(name)
-            elif name.startswith("-"):
-                args += [name, value]
-            else:
-                env[name] = value
-        build = env.pop(site.install_variable(base.engine), None)
-        return replace(base, args=args, env=env, install=build and as_install(build))
+
+def workloads_over(loads: Grid, traffic: Fields, warmup: int | None) -> dict[str, Workload]:
+    """One for each combination, in their order."""
+    require(loads.size <= _MAX_LOADS, f"A sweep takes up to {_MAX_LOADS} loads, not {loads.size}.")
+    workloads = {}
+    for number in range(loads.size):
+        combination = loads.combination(number)
+        given = traffic | {name: field_in(name, text) for name, text in combination.items()}
+        if "text_file" in combination:
+            given["prompt_kind"] = "natural"
+        if "max_concurrency" in combination:
+            given["num_prompts"] = _enough_prompts(given)
+        name = "+".join(f"{field}={_label(loads, field, text)}" for field, text in combination.items())
+        own_warmup = given.pop("warmup", warmup)
+        workloads[name or ONE_WORKLOAD] = small_workload_of(given, own_warmup)
+    return workloads
+
+
+def _enough_prompts(given: Fields) -> int | None:
+    """With fewer requests than streams, the load would not be the one that its name says."""
+    one_wave: int = (given["max_concurrency"] or 1) * (given["turns"] or 1)
+    if given["num_prompts"]:
+        return max(int(given["num_prompts"]), one_wave)
+    if given["prompts_file"] or given["trace"] or given["duration"]:
+        return None
+    return _WAVES * one_wave
+
+
+def _label(loads: Grid, field: str, text: str) -> str:
+    """A header may be a secret, and other text may not suit a name. Those go by their place in the list."""
+    if field != "headers" and all(re.fullmatch(r"[\w.-]{1,40}", value, re.ASCII) for value in loads.knobs[field]):
+        return text
+    return f"no.{loads.knobs[field].index(text) + 1}"
+
+
+def _expanded(item: str) -> list[str]:
+    """The values of LOW..HIGH or LOW..HIGH:STEP. Anything else is one value."""
+    if not (found := _RANGE.fullmatch(item)):
+        return [item]
+    low, high = Decimal(found[1]), Decimal(found[2])
+    require(low < high and Decimal(found[3] or 1) > 0, f"The range {item} must rise, by a step above 0.")
+    is_whole = "." not in found[1] + found[2]
+    if not found[3] and is_whole and high - low > _STEPS and 0 < _FAR_APART * low <= high:
+        # Engines like powers of two, and the sizes half way between them.
+        sizes = {int(2**power * factor) for power in range(int(high).bit_length()) for factor in (1, 1.5)}
+        return list(map(str, sorted({int(low), int(high), *(size for size in sizes if low < size < high)})))
+    step = Decimal(found[3]) if found[3] else _round_step(high - low, is_whole)
+    count = int((high - low) / step) + 1
+    require(count <= MAX_COMBINATIONS, f"The range {item} has over {MAX_COMBINATIONS} values. Give it a larger step.")
+    values = [low + number * step for number in range(count)]
+    return [f"{value:f}" for value in dict.fromkeys(values if found[3] else [*values, high])]
+
+
+def _round_step(width: Decimal, is_whole: bool) -> Decimal:
+    if is_whole:
+        return Decimal(2 ** max(0, math.ceil(math.log2(width / _STEPS))))
+    unit = Decimal(10) ** (width / _STEPS).adjusted()
+    return next(unit * factor for factor in (1, 2, 5, 10) if _STEPS * unit * factor >= width).normalize()
 
 
 def split_values(listed: str) -> list[str]:

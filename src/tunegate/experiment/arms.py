@@ -10,6 +10,7 @@ from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.accuracy import DRIFT_LIMIT, MARGIN
 from tunegate.claims.base import Claim
 from tunegate.claims.elsewhere import NotFarWorse
+from tunegate.claims.frontier import HoldsFrontier, curves
 from tunegate.claims.repeats import Works
 from tunegate.claims.replies import WritesLike
 from tunegate.claims.settling import CanSettle
@@ -142,6 +143,20 @@ class ArmUnderTest(_Subject[T]):
                 costs.setdefault(cost.workload, {})[cost.metric] = cost.size
         workloads = self._loop.workloads()
         return self._claim(NotFarWorse, against=other, workloads=workloads, costs=costs, limit=case.max_launches)
+
+    def holds_frontier(self, *, against: str | None = None, tolerance: float | None = None) -> T:
+        """No part of the frontier has fallen. Its points are the workloads that differ only in their pace."""
+        loads = [name for curve in curves(self._case.workloads) for name in curve]
+        require(
+            loads, f"{self._case.name} has no workloads that differ only in max_concurrency, request_rate or speed."
+        )
+        other, claims = self._other(against), claims_about(self._loop, self._arm)
+        totals, users = [], []
+        for name in loads:
+            totals.append(claims[name].does_not_regress(against=other, tolerance=tolerance))
+            if self._case.workloads[name].output_len != 1:
+                users.append(claims[name].does_not_regress("median_tpot_ms", against=other, tolerance=tolerance))
+        return self._claim(HoldsFrontier, against=other, totals=totals, users=users, limit=self._case.max_launches)
 
     def logs(self, pattern: str, *, unlike: str | EllipsisType | None = ...) -> T:
         """A regular expression matches in every launch of this arm, and in none of the arm `unlike`.

@@ -19,7 +19,7 @@ import httpx
 from tunegate.builds.isolation import CleanStart
 from tunegate.engines import adapter_at_work, engine_named
 from tunegate.engines.arguments import flags
-from tunegate.errors import CrashError, LaunchError
+from tunegate.errors import CrashError, LaunchError, SiteError
 from tunegate.experiment.commands import Member, members
 from tunegate.experiment.threads import Cancelled
 from tunegate.hosts.kinds import host_of
@@ -42,7 +42,7 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 _NO_WORD_ON_HEALTH = (401, 403, *_NO_SUCH_ROUTE)
 
 
-class _PortTakenError(LaunchError):
+class _PortTakenError(LaunchError, SiteError):
     pass
 
 

@@ -16,7 +16,7 @@ from tunegate.accuracy.asker import Asker
 from tunegate.builds.contents import with_version
 from tunegate.builds.isolation import CleanStart
 from tunegate.engines import given
-from tunegate.errors import CrashError, InvalidError, LaunchError
+from tunegate.errors import CrashError, InvalidError, LaunchError, SiteError
 from tunegate.experiment.deployment import Deployment
 from tunegate.experiment.readback import Resolved, read_printed, read_served
 from tunegate.experiment.rigs.describing import describe_arm
@@ -52,6 +52,7 @@ class Stage:
     notebook: Notebook
     is_profiled: bool = False
     started: str = field(default_factory=now)
+    rounds: dict[str, int] = field(default_factory=dict)  # by workload. The first launch that can tell sets them
 
 
 class Launcher:
@@ -78,6 +79,7 @@ class Launcher:
         self.evaluations: dict[str, Evaluation] = {}
         self.gpu_samples: list[gpus.Sample] = []
         self.measurements: dict[str, Measurement] = {}
+        self.rounds: dict[str, list[Measurement]] = {}
         self.kept: dict[str, list[Exchange]] = {}  # by workload
         self.replies: dict[str, list[KeptReply]] = {}
         self.scorings: list[Scoring] = []
@@ -86,7 +88,7 @@ class Launcher:
         self._private_errors: list[str] = []
         self._cause = ""
         self.setback: Setback | None = None
-        self.is_up = self.has_seen_private_text = False
+        self.is_up = self.has_seen_private_text = self._is_sites_fault = False
 
     def __enter__(self) -> Self:
         return self
@@ -137,6 +139,7 @@ class Launcher:
                 raise LaunchError(f"The engine's settings, cache or scores could not be reached: {error}") from error
         except InvalidError as error:
             problem = str(error)
+            self._is_sites_fault |= isinstance(error, SiteError)
             if self.has_seen_private_text:
                 problem = self.keep_private(problem)
             elif isinstance(error, LaunchError):
@@ -175,7 +178,8 @@ class Launcher:
         if self.can_work:
             try:
                 self.stage.lease.check_idle()
-            except InvalidError as error:
+            except SiteError as error:
+                self._is_sites_fault = True
                 self.spoil(None, str(error))
         paused = self.stage.pauses.total() - self._paused_before
         # A pause can run out a timeout, and a long one parts a launch from the rest of its block.
@@ -207,4 +211,6 @@ class Launcher:
             private_errors=self._private_errors,
             cause=self._cause,
             setback=self.setback,
+            is_sites_fault=self._is_sites_fault,
+            is_try=block.is_try,
         )

@@ -13,10 +13,12 @@ from threading import Event
 from filelock import FileLock
 from msgspec.structs import replace
 
+from tunegate.claims import rounds
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.judging import conclude, judge
 from tunegate.errors import InputError, StorageError, UnavailableError
+from tunegate.experiment.forecast import Forecast
 from tunegate.experiment.planner import OUT_OF_TIME, ClaimPlanner, Planner, Room, Stop, Wave, expected_seconds
 from tunegate.experiment.rigs import Bench, Obstacles, Rig
 from tunegate.experiment.rigs.describing import changes_of_case, identity_of
@@ -25,7 +27,6 @@ from tunegate.model import roles
 from tunegate.model.blocks import Block, Start
 from tunegate.model.cases import Case
 from tunegate.model.findings import Finding, JudgedClaim
-from tunegate.model.quantities import spoken_time
 from tunegate.model.records import CaseRecord, Launch
 from tunegate.model.specs import Measure, Purpose, Smoke
 from tunegate.store.records import write_record
@@ -50,6 +51,14 @@ class Context:
     cautions: Sequence[str] = ()  # about the whole suite
 
 
+@dataclass(frozen=True)
+class _Work:
+    """What the launches of a wave do."""
+
+    parts: Collection[str]  # workloads and tasks
+    proportions: dict[str, float]  # as a block has them
+
+
 def parts_of(case: Case) -> list[str]:
     return [*case.workloads, *(task.name for task in case.tasks)]
 
@@ -71,7 +80,7 @@ class Loop:
         needs: Collection[str] | None = None,
         planner: Planner | None = None,
     ) -> None:
-        """`needs` are the workloads and tasks that every launch serves, by default all.
+        """`needs` are the workloads and tasks that launches serve unasked, by default all.
 
         Any other is served while a claim about it is open.
         """
@@ -79,7 +88,8 @@ class Loop:
         self.folder = context.run.case(case.name)
         self._rig, self._planner = rig, planner or ClaimPlanner(case)
         self._needs = set(parts_of(case) if needs is None else needs)
-        self._asked = set(self._needs)
+        self._asked, self._expected = set(self._needs), set(self._needs)
+        self._claimed: set[str] = set()
         self._bench: Bench | None = None
         self._record: CaseRecord  # as it is stored, from the first `hold` on
         self._retry_invalid = context.retry_invalid
@@ -100,11 +110,27 @@ class Loop:
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
-            parts = set(self._needs)
-            for claim, wish in zip(claims, wishes, strict=True):
-                parts.update(claim.parts() if wish else ())
+            unsettled = [(claim, wish) for claim, wish in zip(claims, wishes, strict=True) if wish]
             with _naming_storage_errors():
-                self._run(step, open_claims, parts)
+                self._run(step, open_claims, self._work_for(step, unsettled, evidence))
+
+    def expect(self, parts: Collection[str]) -> None:
+        """Of its `needs`, claims that are still to come may want only these. Others are served until first judged."""
+        self._expected = set(parts)
+
+    def _work_for(self, wave: Wave, unsettled: Sequence[tuple[Claim, Open]], evidence: Evidence) -> _Work:
+        claims = [claim for claim, _ in unsettled]
+        parts = set(self._needs)
+        if all(evidence.made(arm) for arms in wave for arm in arms):
+            parts -= self._claimed - self._expected
+        parts.update(part for claim, wish in unsettled for part in wish.parts or claim.parts())
+        proportions = {}
+        can_use_rounds = isinstance(self.context.purpose, Measure) and not all(c.reads_first_rounds for c in claims)
+        for name, workload in self.case.workloads.items():
+            if can_use_rounds and name in parts and not workload.capacity:
+                metrics = [claim.metric for claim in claims if claim.part == name and claim.metric]
+                proportions[name] = rounds.proportion(evidence, name, [workload.speed_metric, *metrics])
+        return _Work(parts, proportions)
 
     def _wish(self, claim: Claim, state: Finding | Open) -> Open | None:
         """A claim that has its verdict may still want blocks, to be as sharp as the run was asked to be."""
@@ -130,7 +156,7 @@ class Loop:
         return obstacles
 
     def workloads(self) -> list[str]:
-        """Those that every launch serves, or else all."""
+        """Those that launches serve unasked, or else all."""
         return [name for name in self.case.workloads if name in self._needs] or list(self.case.workloads)
 
     def usable_arms(self) -> list[str]:
@@ -219,6 +245,7 @@ class Loop:
 
     def _require(self, claim: Claim) -> None:
         self._asked.update(claim.parts())
+        self._claimed.update(claim.parts())
         obstacles = self.check()
         for arm in claim.needs():
             if arm in obstacles.arms:
@@ -249,23 +276,23 @@ class Loop:
     def _seconds_left(self) -> float:
         return math.inf if self.context.deadline is None else self.context.deadline - time.time()
 
-    def _run(self, wave: Wave, open_claims: Sequence[Open], parts: Collection[str]) -> None:
+    def _run(self, wave: Wave, open_claims: Sequence[Open], work: _Work) -> None:
         if proposed := set().union(*wave) - self.case.arms.keys():
             self._add_arms(proposed)
-        blocks, cancelled = self._blocks(wave, open_claims, parts), Event()
-        most_blocks = max(claim.blocks for claim in open_claims)
+        blocks, cancelled = self._blocks(wave, open_claims, work), Event()
         first, last = blocks[0].number, blocks[-1].number
         which = f"block {first}" if first == last else f"blocks {first} to {last}"
-        seconds, started = expected_seconds(wave[0], self.evidence()), time.monotonic()
+        likely = self._planner.likely_launches(open_claims, self.evidence())
+        forecast = Forecast(wave, likely, self._launches, self._seconds_left())
 
         def progress(detail: str) -> None:
-            left = _time_left(seconds, time.monotonic() - started, most_blocks / len(wave), self._seconds_left())
-            self.context.progress(f"{self.case.name}: {which}", f"{detail} ({left})")
+            self.context.progress(f"{self.case.name}: {which}", f"{detail} ({forecast})")
 
         def run_block(block: Block) -> None:
             with closing(self._rig.run(block, progress, cancelled)) as launches:
                 for launch in launches:
                     self._launches.append(self.folder.add(launch))
+                    forecast.add(launch)
                     # A case's first block was planned blind. Past the budget, it ends as soon as it holds a pair.
                     if launch.position and launch.rig == "turns" and self._seconds_left() <= 0:
                         return
@@ -275,7 +302,7 @@ class Loop:
         finally:
             self._launches.sort(key=lambda launch: (launch.block, launch.position))
 
-    def _blocks(self, wave: Wave, open_claims: Sequence[Open], parts: Collection[str]) -> list[Block]:
+    def _blocks(self, wave: Wave, open_claims: Sequence[Open], work: _Work) -> list[Block]:
         last_block = 0
         indices: Counter[str] = Counter()
         for launch in (*self._launches, *self._set_aside):
@@ -286,30 +313,25 @@ class Loop:
             if not launch.setback:
                 answered[launch.arm].update(launch.evaluations)
         blocked = self.check().tasks
-        tasks = [task.name for task in self.case.tasks if task.name in parts and task.name not in blocked]
-        workloads = [name for name in self.case.workloads if name in parts]
+        tasks = [task.name for task in self.case.tasks if task.name in work.parts and task.name not in blocked]
+        workloads = [name for name in self.case.workloads if name in work.parts]
         # The reference scores the arm under test unasked, so that a later claim on that needs no launch of its own.
         scorings = {(self.case.reference, roles.subject(self.case.serving_arms))}
         scorings.update(pair for claim in open_claims for pair in claim.scorings)
+        is_try = any(claim.is_try for claim in open_claims)
         blocks = []
         for slot, arms in enumerate(wave):
+            if is_try:
+                scorings.update((self.case.reference, arm) for arm in arms)
             starts = []
             for arm in arms:
                 indices[arm] += 1
                 # Each arm answers its tasks once. The slots share that work, so that none waits for another.
-                answers_here = slot == wave[0].index(arm) % len(wave) and not roles.is_live_twin(arm)
+                its_slots = [number for number, others in enumerate(wave) if arm in others]
+                its_turn = its_slots[wave[its_slots[0]].index(arm) % len(its_slots)]
+                answers_here = slot == its_turn and not (is_try or roles.is_live_twin(arm))
                 unanswered = [task for task in tasks if answers_here and task not in answered[arm]]
                 writers = sorted(writer for scorer, writer in scorings if scorer == arm != writer)
                 starts.append(Start(arm, indices[arm], unanswered, writers))
-            blocks.append(Block(last_block + 1 + slot, slot, starts, workloads))
+            blocks.append(Block(last_block + 1 + slot, slot, starts, workloads, work.proportions, is_try))
         return blocks
-
-
-def _time_left(block_seconds: float, elapsed: float, most_blocks: float, budget: float) -> str:
-    """A claim takes as many blocks as its noise demands, so only the most can be told."""
-    if not block_seconds:
-        return f"{spoken_time(elapsed)} so far"
-    left = f"about {spoken_time(block_seconds - elapsed)} left"
-    if most_blocks <= 1:
-        return left
-    return f"{left}, and at most {spoken_time(min(budget, most_blocks * block_seconds - elapsed))} to a verdict"

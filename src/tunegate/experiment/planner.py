@@ -66,6 +66,14 @@ class Planner:
         """The case, with those of the arms that this planner can make. A resumed run asks for all that it had."""
         return case
 
+    def likely_launches(self, open_claims: Sequence[Open], evidence: Evidence) -> float:
+        """From now to the verdict."""
+        launches = 0.0
+        for claim in open_claims:
+            blocks = claim.likely_blocks or max(1, LIKELY_BLOCKS - claim.so_far.launches)
+            launches = max(launches, min(blocks, claim.blocks) * len(claim.arms))
+        return launches
+
 
 @dataclass(frozen=True)
 class ClaimPlanner(Planner):

@@ -220,6 +220,22 @@ def _sample(uuid: str) -> Sample:
     )
 
 
+def at_work(samples: Sequence[Sample]) -> list[str]:
+    """The GPUs that an engine holds, of those sampled. All of them, if none shows it."""
+    held = [each for each in samples if each.processes or (each.memory_used_mib or 0) > _IDLE_MEMORY_MIB]
+    return list(dict.fromkeys(each.uuid for each in held or samples))
+
+
+def millijoules(uuids: Sequence[str]) -> dict[str, int]:
+    """What each GPU has used since its driver was loaded. One that does not say is left out."""
+    counters = {}
+    with contextlib.suppress(UnavailableError), _nvml():
+        for uuid in uuids:
+            with contextlib.suppress(pynvml.NVMLError):
+                counters[uuid] = int(pynvml.nvmlDeviceGetTotalEnergyConsumption(pynvml.nvmlDeviceGetHandleByUUID(uuid)))
+    return counters
+
+
 def summarise(samples: Sequence[Sample]) -> list[dict[str, Any]]:
     """For each GPU, what a launch keeps of its samples."""
     summaries = []

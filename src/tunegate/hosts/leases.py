@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tunegate.errors import InvalidError, UnavailableError
+from tunegate.errors import SiteError, UnavailableError
 from tunegate.hosts import gpus
 from tunegate.hosts.base import Node
 from tunegate.hosts.gpus import Gpu
@@ -46,7 +46,7 @@ class Lease:
         deadline = time.monotonic() + _SETTLE_SECONDS
         while self.gpus and (obstacle := self._why_not_idle()):
             if time.monotonic() > deadline:
-                raise InvalidError(f"A GPU was taken or lost in mid-run: {obstacle}")
+                raise SiteError(f"A GPU was taken or lost in mid-run: {obstacle}")
             time.sleep(1)
 
     def _why_not_idle(self) -> str:

@@ -16,7 +16,11 @@ from tunegate.model.metrics import CAPACITY_SHARE, figure
 from tunegate.model.records import Measurement, Trial
 from tunegate.model.workloads import LIMITED_LATENCIES
 
-MAX_LOADS = 10
+MAX_TRIALS = 8
+# Where no number of requests is given, a trial takes about so long, within these numbers of requests.
+_TRIAL_SECONDS, _FEWEST_REQUESTS, _USUAL_REQUESTS = 30, 40, 1000
+# But it has so many requests for each that is under way, so that a queue can show.
+_WAVES, _MOST_REQUESTS = 8, 20_000
 _ALONE_REQUESTS = 20
 # Were 90% of lone requests within the limits, fewer than this share of 20 would be 4 times in 10,000.
 _HOPELESS_SHARE = 0.65
@@ -52,19 +56,34 @@ class _Search:
         self._job, self._load = job, load
         self.loads: list[Measurement] = []
         self.trials: list[Trial] = []
-        self._turns = 1.0  # in a conversation of the last trial, on average
+        self._turns = float(job.workload.turns or 1)  # in a conversation of the last trial, on average
+        self._request_ms = 0.0  # the longest median, of the loads that the server kept up with
         self._limits = ", ".join(f"{name} {limit:g} ms" for name, limit in job.workload.goodput.items())
 
     def run(self) -> dict[str, float]:
         """Raises where there is no figure to give."""
         self._try_alone()
-        if not (rate := self._job.workload.request_rate):
-            burst = self._unpaced(self._job, max_concurrency=_BURST_STREAMS)
-            rate = _FIRST_SHARE_OF_BURST * burst["request_throughput"]
-        while rate and len(self.loads) < MAX_LOADS:
+        rate = self._job.workload.request_rate or _FIRST_SHARE_OF_BURST * self._burst_rate()
+        for _ in range(MAX_TRIALS):
             self._try_rate(rate)
-            rate = _next_rate(self.trials)
+            if not (next_rate := _next_rate(self.trials)):
+                break
+            rate = next_rate
         return self._figures()
+
+    def _burst_rate(self) -> float:
+        """A slow server gets a small burst. One that takes it in little time gets a larger one."""
+        if self._job.requests:
+            return self._unpaced(self._job, max_concurrency=_BURST_STREAMS)["request_throughput"]
+        requests = 0
+        while (size := self._size(self.loads[-1].metrics["request_throughput"], in_flight=0)) > 2 * requests:
+            requests = size
+            self._unpaced(self._job, max_concurrency=_BURST_STREAMS, num_prompts=requests)
+        return self.loads[-1].metrics["request_throughput"]
+
+    def _size(self, rate: float, in_flight: float) -> int:
+        by_time = min(max(_FEWEST_REQUESTS, rate * _TRIAL_SECONDS), _USUAL_REQUESTS)
+        return round(min(max(by_time, _WAVES * in_flight), _MOST_REQUESTS))
 
     def _send(self, job: Job, **changes: Any) -> tuple[list[Timing], dict[str, float]]:
         """Each load has prompts of its own. A request that fails misses the limits, as shed load does."""
@@ -93,6 +112,7 @@ class _Search:
         metrics = self._unpaced(
             replace(self._job, content=few), num_prompts=_ALONE_REQUESTS, max_concurrency=1, prefix_groups=1
         )
+        self._request_ms = metrics.get("median_e2el_ms", 0)
         # A file's first requests need not be like the rest, so there only a total failure tells.
         least = 1 / _ALONE_REQUESTS if content.requests else _HOPELESS_SHARE
         if (share := metrics["share_within_limits"]) < least:
@@ -103,7 +123,10 @@ class _Search:
             )
 
     def _try_rate(self, rate: float) -> None:
-        timings, metrics = self._send(self._job, request_rate=rate)
+        requests = self._job.workload.num_prompts
+        if not self._job.requests:
+            requests = self._size(rate, rate * self._session_seconds(self._request_ms))
+        timings, metrics = self._send(self._job, request_rate=rate, num_prompts=requests)
         good = [timing for timing in timings if not timing.error]
         trial = Trial(
             rate=_offered_rate(timings) or rate,
@@ -117,11 +140,16 @@ class _Search:
         self.trials.append(replace(trial, client_saturated=is_saturated))
         self._turns = len(good) / max(1, sum(not timing.is_follow_up for timing in good))
         in_flight = trial.rate * self._session_seconds(metrics.get("median_e2el_ms", 0))
+        if self.trials[-1].passed:
+            self._request_ms = max(self._request_ms, metrics.get("median_e2el_ms", 0))
         if self.trials[-1].passed and in_flight > trial.requests / 2:
-            raise _NoFigureError(
-                f"The trials are too short: {figure(trial.rate)} requests a second met the limits, but most of the "
-                f"{trial.requests:,} were under way at once, so no queue could show. Raise --num-prompts"
-            )
+            if self._job.requests or trial.requests >= _MOST_REQUESTS:
+                raise _NoFigureError(
+                    f"The trials are too short: {figure(trial.rate)} requests a second met the limits, but most of the "
+                    f"{trial.requests:,} were under way at once, so no queue could show. Raise --num-prompts"
+                )
+            self.trials.pop()
+            self._try_rate(trial.rate)  # longer, now that the time of a request is known
 
     def _figures(self) -> dict[str, float]:
         from tunegate.stats.capacity import crossing  # late, so that a plain load starts without numpy

@@ -26,6 +26,7 @@ class Job(Struct, kw_only=True, frozen=True):
     api_key: str | None = None
     engine_fields: dict[str, Any] = {}  # for each body, unless the workload has its own
     salt: str = ""  # varies the prompts without changing the seed
+    round: int = 0  # of a launch. A later one has the first one's lengths and times, and other words
     marks_prompts: bool = False  # a file's prompts get a few salted words first, since a cache may know them
     counts_cache: bool = False  # the server is known to report its hits, so that silence means none
     keeps_times: bool = True  # False sends as fast as the concurrency allows, whatever the arrivals
@@ -126,6 +127,7 @@ class Reply(Struct):
 class Exchange(Struct, kw_only=True):
     """A timed request and its reply, kept so that the reply can be checked."""
 
+    round: int = 0
     session: int  # in the order of starting
     turn: int
     fields: dict[str, Any]  # of the body, as far as the workload or the request's file set them
@@ -133,6 +135,11 @@ class Exchange(Struct, kw_only=True):
     is_chat: bool
     timing: Timing
     reply: Reply
+
+    @property
+    def request(self) -> str:
+        """The same in every arm and block that sends it."""
+        return f"{self.session}.{self.turn}" + (f" of round {self.round + 1}" if self.round else "")
 
     @property
     def is_greedy(self) -> bool:

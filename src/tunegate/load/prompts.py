@@ -19,7 +19,7 @@ _WORDS = [
         b"oil own pay red run sea set sit six sky son sun tax tea ten top try war win yes yet age ago arm"
     ).split()
 ]
-_STARTS = 50_000
+_STARTS, _STRIDE = 50_000, 7919
 # The first units of a passage spell its number, so that no two share more than these.
 UNIQUE_WITHIN = 4
 
@@ -30,24 +30,27 @@ Pick = Callable[[int], int]
 
 
 class RandomPassages:
-    def __init__(self, draw: random.Random, longest: int, *, ids: bool) -> None:
+    def __init__(self, draw: random.Random, longest: int, skipped: int = 0, *, ids: bool) -> None:
+        """`skipped` numbers were those of earlier rounds."""
+        self._skipped = skipped
         self._units = list(_IDS if ids else _WORDS)
         draw.shuffle(self._units)
         self._pool = memoryview(b"".join(draw.choices(self._units, k=longest + _STARTS)))
 
     def cut(self, number: int, length: int, pick: Pick, *, opens: bool = True) -> Passage:
         units, width = self._units, len(self._units[0])
+        number += self._skipped
         digits = [units[number // len(units) ** place % len(units)] for place in range(UNIQUE_WITHIN)]
         head = b"".join(digits[:length])
-        start = pick(_STARTS) * width
+        start = (pick(_STARTS) + self._skipped * _STRIDE) % _STARTS * width
         return head, self._pool[start : start + length * width - len(head)]
 
 
 class NaturalPassages:
     """Each starts at another token. With more passages than tokens, further ones lead in."""
 
-    def __init__(self, draw: random.Random, longest: int, text: Tokenised, count: int) -> None:
-        self._bos = text.bos
+    def __init__(self, draw: random.Random, longest: int, text: Tokenised, count: int, round: int = 0) -> None:
+        self._bos, self._round, self._count = text.bos, round, count
         self._places = defaultdict(list)
         for place, token in enumerate(text.tokens):
             self._places[token].append(place)
@@ -67,11 +70,16 @@ class NaturalPassages:
         """`opens` is False for a passage that follows another in its prompt, and so gets no BOS."""
         starts, offsets = self._starts, self._offsets
         head = [starts[number // len(starts) ** place % len(starts)] for place in range(self._digits)]
+        picked = pick(len(self._places[head[-1]]))
+        if self._round:
+            # A token of the round's own leads in, and the text starts elsewhere.
+            last = number // len(starts) ** (self._digits - 1) + self._round * self._count
+            head = [starts[-self._round % len(starts)], *head[:-1], starts[last % len(starts)]]
         places = self._places[head[-1]]
         if opens and self._bos is not None:
             head.insert(0, self._bos)
         del head[length:]
-        begin = places[pick(len(places))] + 1
+        begin = places[picked % len(places)] + 1
         laps, end = divmod(begin + length - len(head), len(offsets) - 1)
         rest = self._pool[offsets[begin] : laps * offsets[-1] + offsets[end]]
         return b"".join(b",%d" % token for token in head), rest

@@ -41,6 +41,12 @@ def check_tolerance(name: str, value: float, metric: str) -> None:
         warn_if_percentage(name, value)
 
 
+def check_price(price: float | None) -> None:
+    require(
+        price is None or 0 < price < math.inf, f"A price is dollars for an hour of one device, above 0, not {price}."
+    )
+
+
 def _check_name(kind: str, name: str) -> None:
     # Names become file names.
     require(
@@ -241,12 +247,22 @@ class Knob:
     metric: str = "output_throughput"  # by which the values are ranked
     reply_loss: float = 0  # the distance that a value's replies may have from the reference's, beyond the limit
     task: str = ""  # a value that answers it worse than the reference does is out
+    other_workloads: Sequence[str] = ()  # the values are ranked on each of these too
+    is_searched: bool = False  # `values` are those that a search has tried, of many more
 
     def __post_init__(self) -> None:
         if isinstance(self.values, Mapping):
             object.__setattr__(self, "values", {arm: str(value) for arm, value in self.values.items()})
         check_types(self)
+        object.__setattr__(self, "other_workloads", tuple(self.other_workloads))
         higher_is_better(self.metric)
+
+    @property
+    def workloads(self) -> list[str]:
+        return [self.workload, *self.other_workloads]
+
+    def on(self, workload: str) -> "Knob":
+        return replace(self, workload=workload, other_workloads=())
 
 
 @dataclass(frozen=True)
@@ -271,6 +287,7 @@ class Case:
     same_against_same: bool = False
     ready_timeout: float = 1800  # seconds
     launch_minutes: float = 5  # a guess at one launch, for the plan
+    price: float | None = None  # of an hour of one device, in dollars
 
     def __post_init__(self) -> None:
         check_types(self)
@@ -296,7 +313,7 @@ class Case:
             _check_known("workload", self.workloads, cost.workload)
             _check_known("arm", self.arms, cost.arm, cost.against)
         if self.knob:
-            _check_known("workload", self.workloads, self.knob.workload)
+            _check_known("workload", self.workloads, *self.knob.workloads)
             _check_known("arm", self.arms, *self.knob.values)
 
     def _check_figures(self) -> None:
@@ -307,6 +324,7 @@ class Case:
             given = getattr(self, name)
             require(given is None or 0 < given < 1, f"{name} is a fraction between 0 and 1, such as 0.2.")
         check_range("max_launches", self.max_launches, 2, MAX_LAUNCHES)
+        check_price(self.price)
         require(self.ready_timeout > 0, "ready_timeout is a number of seconds above 0.")
         require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")
 

@@ -119,6 +119,7 @@ ClaimKind = Literal[
     "drift",
     "replies",
     "elsewhere",
+    "frontier",
     "launch",
     "sweep",
     "bisect",
@@ -180,7 +181,9 @@ class JudgedClaim(Struct, kw_only=True, frozen=True, omit_defaults=True):
     @property
     def is_a_loss_of_speed(self) -> bool:
         """Beside another arm, so that a profile could explain it."""
-        is_timed = self.metric.endswith(("_ms", "put", "request_rate")) and isinstance(self.finding, Ratio)
+        is_timed = self.metric.endswith(("_ms", "put", "request_rate", "_device", "_tokens")) and isinstance(
+            self.finding, Ratio
+        )
         return self.verdict is Verdict.FAIL and is_timed and bool(self.against)
 
     @property

@@ -1,5 +1,7 @@
 """Metric names, as `vllm bench serve` spells them, and the direction in which each is better."""
 
+from collections.abc import Mapping
+
 from tunegate.errors import unknown
 
 # Part of a baseline's identity: raise it when a metric changes its meaning.
@@ -9,6 +11,9 @@ CAPACITY_SHARE = 0.9
 
 HIGHER_IS_BETTER = {
     "output_throughput": True,
+    "output_throughput_per_device": True,
+    "cost_per_million_tokens": False,
+    "joules_per_token": False,
     "total_token_throughput": True,
     "request_throughput": True,
     "request_goodput": True,
@@ -29,7 +34,7 @@ HIGHER_IS_BETTER = {
 # These have no direction, so only bounds can be claimed of them.
 LOAD_FIGURES = (
     *("completed", "failed", "duration", "total_input_tokens", "total_output_tokens"),
-    *("std_input_len", "std_output_len", "repeating_prompts"),
+    *("std_input_len", "std_output_len", "repeating_prompts", "devices"),
     *("share_within_limits", "allowed_prefix_hit_rate", "left_out_requests", "p99_send_delay_ms"),
     *("max_request_rate_low", "max_request_rate_high"),
     *("client_cpu_share", "client_lag_ms", "client_worst_lag_ms"),
@@ -40,13 +45,18 @@ SERVER_FIGURES = ("peak_kv_use", "preemptions", "accept_length", *WAITS)
 REPLY_DISTANCE = "reply_distance"
 LATENCIES = ("median_ttft_ms", "median_tpot_ms")
 GUARDED = ("output_throughput", *LATENCIES)
+COSTS = ("cost_per_million_tokens", "joules_per_token")
 # A baseline keeps every metric that has a direction, and its tables and history show these.
 HEADLINES = (
     *GUARDED,
+    *COSTS,
     *("request_goodput", "max_request_rate", "startup_seconds", "peak_host_memory_mib", "peak_gpu_memory_mib"),
 )
 _WITH_UNITS = {
     "output_throughput": "output tok/s",
+    "output_throughput_per_device": "output tok/s a device",
+    "cost_per_million_tokens": "dollars a million tokens",
+    "joules_per_token": "joules a token",
     "total_token_throughput": "total tok/s",
     "request_throughput": "requests/s",
     "request_goodput": "goodput, requests/s",
@@ -72,7 +82,18 @@ def is_latency(metric: str) -> bool:
 
 
 def is_throughput(metric: str) -> bool:
-    return metric.endswith("_throughput")
+    return "_throughput" in metric
+
+
+def per_device(metrics: Mapping[str, float], devices: float, price: float | None) -> dict[str, float]:
+    """The metrics that follow from the number of devices, and from the price of an hour of one."""
+    if not metrics.get("output_throughput"):
+        return {}
+    throughput = metrics["output_throughput"] / devices
+    found = {"devices": devices, "output_throughput_per_device": throughput}
+    if price:
+        found["cost_per_million_tokens"] = price / (3600 * throughput) * 1e6
+    return found
 
 
 def with_unit(metric: str) -> str:

@@ -70,6 +70,27 @@ class NothingLaunched(_Reason, frozen=True):
         return text
 
 
+class FrontierLoss(_Reason, frozen=True):
+    workload: str
+    metric: str
+    value: float
+    other_value: float
+    is_shown: bool
+
+    def __str__(self) -> str:
+        figures = f"{figure(self.value)} against {figure(self.other_value)} ({self.value / self.other_value - 1:+.1%})"
+        return f"On {self.workload}, {self.metric} {'is worse' if self.is_shown else 'is in doubt'}: {figures}."
+
+
+class BrokenSite(_Reason, frozen=True):
+    """A search has stopped, since its launches fail whatever their settings."""
+
+    problem: str
+
+    def __str__(self) -> str:
+        return f"Launches fail whatever their settings. Mend the cause, and resume. The last said: {self.problem}"
+
+
 class AttachedServer(_Reason, frozen=True):
     arm: str
 
@@ -217,6 +238,8 @@ Reason = (
     | UnfinishedSearch
     | Contradicted
     | NothingLaunched
+    | FrontierLoss
+    | BrokenSite
     | AttachedServer
     | SameArms
     | UnlikeWork

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tunegate.model.arms import ArmRecord, Written, differing
 from tunegate.model.cases import Hardware, Knob
@@ -46,6 +47,7 @@ class Measurement(Struct, kw_only=True, frozen=True):
     e2el_ms: list[float] = []
     running: list[tuple[float, float]] = []  # seconds into the load, and requests running in the engine
     trials: list[Trial] = []
+    rounds: list[dict[str, int | float]] = []  # the metrics of each, if the load was repeated
 
     def summary(self) -> dict[str, Any]:
         """The flat form that `--json` prints."""
@@ -53,6 +55,8 @@ class Measurement(Struct, kw_only=True, frozen=True):
         summary |= dict.fromkeys(_RESULT_KEYS) | self.metrics
         if self.trials:
             summary["trials"] = self.trials
+        if self.rounds:
+            summary["rounds"] = self.rounds
         return summary
 
 
@@ -117,6 +121,16 @@ class Launch(ArmRecord, kw_only=True, frozen=True, omit_defaults=False):
     private_errors: list[str] = []  # those that `problems` leave out, since they may quote the user's own prompts
     cause: str = ""  # the first error in the engine's log, if that ended or never became ready
     setback: Setback | None = None
+    is_sites_fault: bool = False  # its problem is known to lie outside the arm, as a GPU that was taken does
+    is_try: bool = False  # it guides a search, and confirms nothing
+
+    def in_first_round(self) -> "Launch":
+        """For figures that are compared across runs. Those differ in their rounds, and later rounds are warmer."""
+        measurements = dict(self.measurements)
+        for name, measurement in self.measurements.items():
+            if measurement.rounds:
+                measurements[name] = replace(measurement, metrics=measurement.rounds[0], rounds=[])
+        return replace(self, measurements=measurements)
 
     def valid_metrics(self, workload: str) -> dict[str, int | float]:
         """Empty if the workload was not measured, or if that or the launch is invalid."""
@@ -160,6 +174,7 @@ class CaseRecord(Versioned, kw_only=True, frozen=True):
     driver: str = ""
     cautions: list[str] = []  # what `tunegate doctor` found that may skew the figures
     knob: Knob | None = None
+    price: float | None = None
 
     @property
     def machine(self) -> str:

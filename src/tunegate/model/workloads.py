@@ -16,6 +16,8 @@ MAX_TURNS = 1000
 # Fewer cannot tell 90% from 100%.
 MIN_CAPACITY_REQUESTS = 20
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
+PACE = frozenset({"max_concurrency", "request_rate", "speed"})
+_AMOUNT = {"num_prompts", "duration", "warmup", "seed"}
 ONE_WORKLOAD = "load"  # its name, where options describe it
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
@@ -104,6 +106,11 @@ class Workload:
         """What the workload is for."""
         return "request_goodput" if self.goodput and not self.capacity else self.speed_metric
 
+    def differs_only_in_pace(self, other: "Workload") -> bool:
+        """Then the two are points of one frontier."""
+        differing = {entry.name for entry in fields(self) if getattr(self, entry.name) != getattr(other, entry.name)}
+        return bool(differing & PACE) and differing <= PACE | _AMOUNT and not self.capacity
+
     def _check_ranges(self) -> None:
         check_range("input_len", self.input_len, 1, MAX_TOKENS)
         check_range("output_len", self.output_len, 1, MAX_TOKENS)
@@ -147,7 +154,7 @@ class Workload:
         if not (self.trace or self.prompts_file):
             for name in ("input_len", "output_len"):
                 _rule(getattr(self, name), f"A workload needs ${name}, unless it has $prompts_file or $trace.")
-            _rule(self.num_prompts or self.duration, "A workload needs $num_prompts or $duration.")
+            _rule(self.num_prompts or self.duration or self.capacity, "A workload needs $num_prompts or $duration.")
         if self.prompt_kind != "natural":
             self._refuse('goes with $prompt_kind="natural"', "text_file")
         elif self.prompts_file or self.text_prompts or self.endpoint == "chat" or self.has_turns:
@@ -177,7 +184,7 @@ class Workload:
             self._refuse("does not go with $capacity, which sets the pace", "max_concurrency", "duration", "speed")
             _rule(
                 (self.num_prompts or MAX_REQUESTS) >= MIN_CAPACITY_REQUESTS,
-                f"$capacity needs $num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial, and is best with 1000.",
+                f"$capacity needs $num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial. Or leave it out.",
             )
 
     def _refuse(self, why: str, *names: str) -> None:

@@ -60,9 +60,19 @@ def needs_of(items: Sequence[pytest.Item]) -> dict[str, set[str]]:
     """By case, the workloads and tasks that its tests name. One that names nothing needs every workload."""
     needs: dict[str, set[str]] = {}
     for item in items:
-        marks = list(item.iter_markers("needs"))
-        named = {str(name) for mark in marks for name in mark.args}
-        named |= {str(value) for name, value in _params(item).items() if name in ("workload", "task")}
+        named, is_marked = _named(item), item.get_closest_marker("needs")
         for case in cases_of(item):
-            needs.setdefault(case.name, set()).update(named if named or marks else case.workloads)
+            needs.setdefault(case.name, set()).update(named if named or is_marked else case.workloads)
     return needs
+
+
+def needs_after(item: pytest.Item, case: Case) -> set[str]:
+    """What this test names, and what the case's later tests need."""
+    items = item.session.items
+    later = items[items.index(item) + 1 :] if item in items else items
+    return _named(item) | needs_of(later).get(case.name, set())
+
+
+def _named(item: pytest.Item) -> set[str]:
+    marked = {str(name) for mark in item.iter_markers("needs") for name in mark.args}
+    return marked | {str(value) for name, value in _params(item).items() if name in ("workload", "task")}

@@ -183,6 +183,8 @@ class Worker:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> None:
         for case in cases_of(pyfuncitem):
             loop = self._loops[case.name]
+            if not self._spec.for_baseline:
+                loop.expect(selection.needs_after(pyfuncitem, case))
             if isinstance(self._spec.purpose, Smoke) and case.name not in self._prepared:
                 from tunegate.experiment.smoke import try_every_arm
 

@@ -38,7 +38,7 @@ class Notebook:
 
 def _spread_over(kept: Sequence[Exchange]) -> list[Exchange]:
     """From early and late in the load, and from hits and misses of the cache."""
-    in_order = sorted(kept, key=lambda exchange: (exchange.session, exchange.turn))
+    in_order = sorted(kept, key=lambda exchange: (exchange.round, exchange.session, exchange.turn))
     hits = [exchange for exchange in in_order if may_hit_the_cache(exchange.timing)]
     misses = [exchange for exchange in in_order if not may_hit_the_cache(exchange.timing)]
     of_hits = min(len(hits), max(_SCORED // 2, _SCORED - len(misses)))

@@ -1,6 +1,6 @@
 """A change and its interval, in words."""
 
-from tunegate.model.metrics import HIGHER_IS_BETTER
+from tunegate.model.metrics import HIGHER_IS_BETTER, is_throughput
 from tunegate.stats.verdicts import LEVEL
 
 # Past these, an interval says only that there were too few launches.
@@ -39,7 +39,7 @@ def signed(fraction: float) -> str:
 
 
 def _size_and_way(metric: str, ratio: float) -> tuple[str, str]:
-    if metric in HIGHER_IS_BETTER and metric.endswith("throughput"):
+    if metric in HIGHER_IS_BETTER and is_throughput(metric):
         down, up, times = "slower", "faster", "as fast"
     else:
         down, up, times = "lower", "higher", "as high"

@@ -15,6 +15,8 @@ _FLIPS_SHOWN = 10
 
 def sentence(claim: JudgedClaim) -> str:
     subject = f"{claim.arm}[{claim.workload}]" if claim.workload else claim.arm
+    if claim.workload and not claim.arm:
+        subject = f"on {claim.workload},"
     metric = "" if claim.kind == "replies" else claim.metric
     return " ".join(filter(None, (subject, metric, claim.statement)))
 

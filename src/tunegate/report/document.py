@@ -13,8 +13,8 @@ from tunegate.model.findings import JudgedClaim, Verdict
 from tunegate.model.outcomes import Outcome, Ruling, RunRecord
 from tunegate.model.profiles import Comparison
 from tunegate.model.records import CaseRecord, Launch
+from tunegate.report import frontiers, profiles, searches, sweeps
 from tunegate.report import launches as words
-from tunegate.report import profiles, sweeps
 from tunegate.report.changes import ON_INTERVALS
 from tunegate.report.claims import notes
 from tunegate.report.lead import lead
@@ -59,6 +59,8 @@ class Section(Struct, kw_only=True):
         for claim in self.claims:
             if claim and claim.kind != "drift":
                 remarks += notes(claim)
+            if claim.kind == "sweep" and self.case.knob and self.case.knob.is_searched:
+                remarks += searches.duels(self.evidence)
             if claim.finding.warning:
                 warnings.append(f"Warning: {claim.finding.warning}")
         return list(dict.fromkeys(remarks + warnings))
@@ -74,12 +76,33 @@ class Section(Struct, kw_only=True):
         return Summary(self.evidence, self.claims)
 
     @property
-    def winner(self) -> str:
-        return next((claim.winner for claim in self.claims if claim.winner), "")
+    def winners(self) -> dict[str, str]:
+        return sweeps.winners(self.case.knob, self.claims) if self.case.knob else {}
 
     @property
-    def sweep_rows(self) -> list[list[str]]:
-        return sweeps.rows(self.case.knob, self.evidence, self.winner) if self.case.knob else []
+    def sweep_tables(self) -> list[tuple[list[str], list[list[str]]]]:
+        """A header and its rows, for each load."""
+        if not (knob := self.case.knob):
+            return []
+        if knob.is_searched:
+            return [searches.as_table(self.evidence, self.winners.get(knob.workload, ""))]
+        tables = []
+        for load in knob.workloads:
+            header = sweeps.header(knob)
+            if knob.other_workloads:
+                header[0] = f"value, on {load}"
+            tables.append((header, sweeps.rows(knob.on(load), self.evidence, self.winners.get(load, ""))))
+        return tables
+
+    @property
+    def frontier(self) -> list[frontiers.Point]:
+        if self.is_smoke:
+            return []
+        return frontiers.points(self.evidence, frontiers.loads_of(self.evidence), self.winners)
+
+    @property
+    def frontier_table(self) -> tuple[list[str], list[list[str]]]:
+        return frontiers.as_table(self.frontier, "value" if self.case.knob else "arm")
 
     @property
     def settings(self) -> list[tuple[str, str, str, str]]:
@@ -132,6 +155,7 @@ def _plain_case(section: Section) -> dict[str, Any]:
         "identity": section.case.identity,
         "verdict": section.verdict,
         "claims": list(map(as_json, section.claims)),
+        "frontier": [frontiers.as_json(point, section.evidence) for point in section.frontier],
         "rig": section.rig,
         "cautions": section.cautions,
         "incidents": section.incidents,

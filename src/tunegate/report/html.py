@@ -5,14 +5,14 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunegate.model.profiles import Comparison
-from tunegate.report import claims, flames, intervals, plots, profiles, sweeps
+from tunegate.report import claims, flames, frontiers, intervals, plots, profiles
 from tunegate.report.document import Document
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
 
 
 def render(document: Document) -> str:
-    modules = {"claims": claims, "intervals": intervals, "plots": plots, "profiles": profiles, "sweeps": sweeps}
+    modules = {"claims": claims, "intervals": intervals, "plots": plots, "profiles": profiles, "frontiers": frontiers}
     return filled("page.html", document=document, flames=flames, **modules)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tunegate.model.findings import Verdict
-from tunegate.report import claims, profiles, sweeps
+from tunegate.report import claims, frontiers, profiles
 from tunegate.report.document import Document, Section
 from tunegate.report.terminal import printable
 from tunegate.system.redaction import redact_text
@@ -73,8 +73,11 @@ def _case(section: Section, with_private: bool) -> Iterator[str]:
     if figures and tables and section.verdict is Verdict.PASS:
         tables = [_folded(f"All {len(section.claims)} claims passed", "\n\n".join(tables))]
     yield from tables
-    if rows := section.sweep_rows:
-        yield _table(sweeps.header(section.case.knob), rows)
+    yield from (_table(header, rows) for header, rows in section.sweep_tables if rows)
+    header, rows = section.frontier_table
+    if rows:
+        yield _table(header, rows)
+        yield frontiers.LEGEND
     reasons, lines, flips = [], [], []
     for claim in section.claims:
         if not claim:

@@ -2,15 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
+from tunegate.claims.frontier import curves
 from tunegate.claims.ranking import Race
 from tunegate.model import roles
 from tunegate.model.baselines import comparable_history
 from tunegate.model.cases import Knob
+from tunegate.model.workloads import ONE_WORKLOAD, Workload
 from tunegate.report.document import Section
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 348, 10, 150
@@ -29,6 +31,7 @@ class Plot:
     line: bool = False
     categories: Sequence[str] = ()
     bars: Sequence[tuple[float, float, float]] = ()  # x, and the two ends
+    crosses: Mapping[str, Sequence[tuple[float, ...]]] = field(default_factory=dict)  # x, y, and the ends of each
 
     @cached_property
     def x_ticks(self) -> Sequence[tuple[float, str]]:
@@ -41,7 +44,7 @@ class Plot:
         return _ticks(max(y for _, y in chain(*self.points.values())))
 
     def across(self, x: float) -> float:
-        share = (x - 0.5) / len(self.categories) if self.categories else x / self.x_ticks[-1][0]
+        share = (x - 0.5) / len(self.categories) if self.categories else min(1, x / self.x_ticks[-1][0])
         return round(LEFT + share * (RIGHT - LEFT), 1)
 
     def up(self, y: float) -> float:
@@ -116,20 +119,44 @@ def _of_capacity(section: Section, workload: str) -> Iterator[Plot]:
 def _of_sweep(section: Section, knob: Knob) -> Plot:
     values, bars = [], []
     dots: list[Point] = []
-    for place, standing in enumerate(Race(knob, section.evidence, section.winner).standings().values(), 1):
+    for place, standing in enumerate(
+        Race(knob, section.evidence, section.winners.get(knob.workload, "")).standings().values(), 1
+    ):
         values.append(standing.value)
         if standing.ratio:
             dots.append((place, standing.ratio))
         if standing.low and standing.high:
             bars.append((float(place), standing.low, standing.high))
-    title = f"sweep: share of the best {knob.metric.removeprefix('output_')}"
+    where = "sweep" if knob.workload == ONE_WORKLOAD else knob.workload
+    title = f"{where}: share of the best {knob.metric.removeprefix('output_')}"
     return Plot(title, knob.name, categories=values, points={"with its interval": dots}, bars=bars)
+
+
+def frontiers(section: Section) -> list[Plot]:
+    """One for each set of loads that differ only in their pace. An arm's line follows the rising load."""
+    charts, found = [], section.frontier
+    for curve in curves(section.case.identity.workloads):
+        lines, crosses = defaultdict(list), defaultdict(list)
+        for point in sorted(found, key=lambda point: _pace(section.case.identity.workloads[point.workload])):
+            if point.workload in curve and (x := point.per_user):
+                y = point.per_device
+                lines[point.value].append((x.value, y.value))
+                ends = (x.low or x.value, x.high or x.value, y.low or y.value, y.high or y.value)
+                crosses[point.value].append((x.value, y.value, *ends))
+        if lines:
+            title = f"Output tok/s a device, from {curve[0]} to {curve[-1]}"
+            charts.append(Plot(title, "tok/s a user", lines, line=True, crosses=crosses))
+    return charts
+
+
+def _pace(workload: Workload) -> tuple[float, ...]:
+    return workload.max_concurrency or math.inf, workload.request_rate or math.inf, workload.speed
 
 
 def plots(section: Section) -> list[Plot]:
     charts = []
-    if knob := section.case.knob:
-        charts.append(_of_sweep(section, knob))
+    if (knob := section.case.knob) and not knob.is_searched:
+        charts += [_of_sweep(section, knob.on(load)) for load in knob.workloads]
     for workload in section.case.identity.workloads:
         charts += [*_of_workload(section, workload), _of_baseline(section, workload), *_of_capacity(section, workload)]
     return [chart for chart in charts if any(chart.points.values())]

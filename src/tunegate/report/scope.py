@@ -36,7 +36,7 @@ def _loads(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
 def _judged(evidence: Evidence, claims: Sequence[JudgedClaim]) -> list[str]:
     """The workloads that a claim is about."""
     names = {claim.workload for claim in claims}
-    if any(claim.kind in ("sweep", "bisect", "elsewhere") for claim in claims):
+    if any(claim.kind in ("sweep", "bisect", "elsewhere", "frontier") for claim in claims):
         names.update(name for launch in evidence.history for name in launch.measurements if launch.valid_metrics(name))
     return [name for name in evidence.case.identity.workloads if name in names]
 

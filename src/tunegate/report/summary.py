@@ -9,7 +9,7 @@ from tunegate.errors import InvalidError
 from tunegate.model import roles
 from tunegate.model.arms import Command
 from tunegate.model.findings import JudgedClaim, Ratio, Score, Verdict
-from tunegate.model.metrics import GUARDED, HIGHER_IS_BETTER, figure, with_unit
+from tunegate.model.metrics import COSTS, GUARDED, HIGHER_IS_BETTER, figure, with_unit
 from tunegate.model.records import Evaluation, Launch
 from tunegate.report.changes import in_brief
 from tunegate.report.scope import shape
@@ -49,7 +49,7 @@ class Summary:
     def _metrics(self, workload: str) -> list[str]:
         claimed = [c.metric for c in self._claims if c.workload == workload and c.metric in HIGHER_IS_BETTER]
         main = self._evidence.case.identity.workloads[workload].main_metric
-        return list(dict.fromkeys([*GUARDED, main, *claimed, "accept_length"]))
+        return list(dict.fromkeys([*GUARDED, main, *claimed, *COSTS, "accept_length"]))
 
     def _speed_row(self, workload: str, metric: str) -> list[str]:
         row = [workload, with_unit(metric)]

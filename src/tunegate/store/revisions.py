@@ -98,11 +98,12 @@ def _check_spread(case: str, blocks: _Blocks) -> None:
 
 def _samples(launches: list[Launch], blocks: _Blocks) -> _Samples:
     samples: _Samples = {}
+    first_rounds = [launch.in_first_round() for launch in launches]
     for arm, workloads in blocks.items():
         for workload in workloads:
             metrics = samples.setdefault(arm, {}).setdefault(workload, {})
             for metric in HIGHER_IS_BETTER:
-                values = series(launches, arm, workload, metric)
+                values = series(first_rounds, arm, workload, metric)
                 if values and min(values) > 0:
                     metrics[metric] = list(map(_rounded, values))
     return samples

@@ -19,11 +19,13 @@ class SweepPlanner(Planner):
     default: Arm | None = None  # the engine with the knob left alone, which scores the values' replies
 
     def next(self, open_claims: Sequence[Open], evidence: Evidence, room: Room) -> Wave:
-        (race,) = open_claims
-        if race.scorings or len(race.arms) == 1:
-            return [list(race.arms)]  # the scorer is last
+        """There is a claim for each load. A block has the values that any of them needs."""
+        if scoring := [claim for claim in open_claims if claim.scorings or len(claim.arms) == 1]:
+            scorers = {claim.arms[-1] for claim in scoring}
+            return [sorted(dict.fromkeys(arm for claim in scoring for arm in claim.arms), key=scorers.__contains__)]
+        arms = list(dict.fromkeys(arm for claim in open_claims for arm in claim.arms))
         done = sum(count > 1 for count in Counter(launch.block for launch in evidence.history).values())
-        return [self._order(race.arms, done + slot) for slot in range(min(room.slots, self.limit))]
+        return [self._order(arms, done + slot) for slot in range(min(room.slots, self.limit))]
 
     def propose(self, case: Case, arms: Collection[str]) -> Case:
         if self.default and DEFAULT in arms:

@@ -4,6 +4,7 @@ The states: mig; refuses, any query but a name's; holds, memory of a hidden proc
 """
 
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,6 +40,13 @@ def _processes(gpu):
     return [SimpleNamespace(pid=4242)] * ("*" in _names()[gpu])
 
 
+def _millijoules(gpu):
+    """Every GPU draws 300 W. NVML has this counter from Volta on."""
+    if "P100" in _names()[gpu]:
+        raise NVMLError(NVML_ERROR_NOT_SUPPORTED)
+    return int(time.monotonic() * 300_000)
+
+
 def _privileged(query):
     def ask(gpu, *args):
         if _is(gpu, "mig") or _is(gpu, "refuses"):
@@ -66,6 +74,7 @@ def __getattr__(name):
         "nvmlDeviceGetUtilizationRates": lambda gpu: SimpleNamespace(gpu=90 * _is(gpu, "computes")),
         "nvmlDeviceGetComputeRunningProcesses": _processes,
         "nvmlDeviceGetCurrentClocksEventReasons": lambda gpu: 0x4,
+        "nvmlDeviceGetTotalEnergyConsumption": _millijoules,
         "nvmlDeviceGetClockInfo": lambda gpu, clock: 1000 * clock,
     }
     if name in privileged:

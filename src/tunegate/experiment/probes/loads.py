@@ -1,24 +1,28 @@
 """A workload's timed load. The arms of a block get the same requests, and no cache knows them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 from msgspec.structs import replace
 
 from tunegate.engines import engine_named
-from tunegate.errors import InputError, InvalidError
+from tunegate.errors import InputError, SiteError
 from tunegate.experiment.deployment import Deployment
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.probes.base import Probe
 from tunegate.experiment.probes.monitor import Monitor
-from tunegate.hosts import memory
+from tunegate.hosts import gpus, memory
 from tunegate.hosts.slicing import Lane
 from tunegate.load import natural, runner
 from tunegate.load.client import refuse_too_long
 from tunegate.load.job import Exchange, Job, Timing
+from tunegate.load.rounds import combined
+from tunegate.model.metrics import per_device
 from tunegate.model.records import Measurement
 from tunegate.model.workloads import Workload
 from tunegate.readers.workloads import Content
+from tunegate.stats.rounds import rounds_for
 
 # Long enough for the kernels that an engine compiles on its first large batch.
 _STALL_SECONDS = 600
@@ -29,11 +33,17 @@ _HARMLESS_PAUSE = 0.01
 class Load(Probe):
     is_timed = True
 
+    def __init__(self, stage: Stage, name: str, round: int = 0) -> None:
+        super().__init__(stage, name)
+        self._round = round
+
     @staticmethod
     def names(stage: Stage) -> Iterable[str]:
         return stage.block.workloads
 
     def run(self, launcher: Launcher, lane: Lane | None) -> None:
+        if self._round and launcher.measurements[self.name].problems:
+            return
         deployment, pauses = launcher.deployment, self.stage.pauses
         # NVML cannot see the GPUs of other nodes.
         monitor = Monitor(deployment, [gpu.uuid for n in self.stage.lease.nodes if n.here for gpu in n.gpus], lane)
@@ -49,24 +59,36 @@ class Load(Probe):
         deployment.flush()
         launcher.has_seen_private_text |= self.stage.case.workloads[self.name].is_private
         job = replace(self.job(launcher), sample_seed=self.stage.block.number)
-        kept = launcher.kept[self.name] = []
+        label = f"{self.name}, round {self._round + 1}," if self._round else self.name
+        kept: list[Exchange] = []
         with monitor.until_done():
-            measurement = _too_long(deployment, job) or send(deployment, job, self.name, lane, on_start, kept)
+            measurement = _too_long(deployment, job) or send(deployment, job, label, lane, on_start, kept)
         all_were_served = measurement.metrics.get("completed") and not measurement.metrics.get("failed")
         if job.workload.is_private and measurement.problems and not all_were_served:
             measurement = replace(measurement, problems=[launcher.keep_private(measurement.problems[0])])
         launcher.gpu_samples += monitor.gpu_samples
-        measurement = monitor.added_to(measurement, launcher.resolved.settings, job.workload.warmup)
-        launcher.measurements[self.name] = replace(measurement, metrics=measurement.metrics | _footprint(launcher))
+        measurement = monitor.added_to(
+            measurement, launcher.resolved.settings, 0 if self._round else job.workload.warmup
+        )
+        metrics = measurement.metrics | _footprint(launcher) | _of_the_devices(launcher, monitor, measurement)
+        self._add(launcher, replace(measurement, metrics=metrics), kept)
         if monitor.tenants:
-            raise InvalidError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {self.name}")
+            raise SiteError(f"A GPU was taken in mid-run: process {min(monitor.tenants)} used it during {self.name}")
         paused = max(pauses.total() - paused_before, lane.clock.overrun if lane else 0)
         if paused > _HARMLESS_PAUSE * measurement.metrics.get("duration", 0):
             launcher.spoil_by_pause(paused, f"during {self.name}")
 
+    def _add(self, launcher: Launcher, measurement: Measurement, kept: list[Exchange]) -> None:
+        """The replies that get checked are from the first round and the last, since a fault may come with wear."""
+        launcher.rounds.setdefault(self.name, []).append(measurement)
+        launcher.measurements[self.name] = combined(launcher.rounds[self.name])
+        first = [exchange for exchange in launcher.kept.get(self.name, ()) if not exchange.round]
+        launcher.kept[self.name] = first + [replace(exchange, round=self._round) for exchange in kept]
+
     def job(self, launcher: Launcher) -> Job:
         case = self.stage.case
         job = job_for(launcher.deployment, case.workloads[self.name], self.stage.contents[self.name], self.name)
+        job = replace(job, round=self._round)
         # Someone else's cache is not ours to flush, so a case with such a server gets new prompts in each block.
         if urls := [arm.url for arm in case.arms.values() if arm.url]:
             sharer = launcher.arm if urls.count(case.arms[launcher.arm].url or "") > 1 else ""
@@ -75,6 +97,19 @@ class Load(Probe):
         files = sum(bool(workload.prompts_file) for workload in case.workloads.values())
         can_flush = all(engine_named(arm.engine).can_flush for arm in case.arms.values())
         return replace(job, marks_prompts=files > 1 and not can_flush)
+
+
+def later_rounds(stage: Stage, launchers: Sequence[Launcher]) -> Iterator[Load]:
+    """After the first round of every load, so that those meet the same engine however many rounds follow."""
+    measured = [launcher for launcher in launchers if launcher.can_work and launcher.measurements]
+    if measured and not stage.rounds:
+        durations = {}
+        for name in stage.block.workloads:
+            durations[name] = fmean(each.measurements[name].metrics.get("duration", 0) for each in measured)
+        start = fmean(launcher.deployment.startup_seconds for launcher in measured)
+        stage.rounds.update(rounds_for(start, durations, stage.block.proportions))
+    for number in range(1, max(stage.rounds.values(), default=1)):
+        yield from (Load(stage, name, number) for name, count in stage.rounds.items() if number < count)
 
 
 def engine_fields(deployment: Deployment) -> dict[str, Any]:
@@ -151,4 +186,17 @@ def _footprint(launcher: Launcher) -> dict[str, float]:
     used = [sample.memory_used_mib for sample in launcher.gpu_samples]
     if used and None not in used and all(node.here for node in launcher.stage.lease.nodes):
         metrics["peak_gpu_memory_mib"] = max(filter(None, used), default=0)
+    return metrics
+
+
+def _of_the_devices(launcher: Launcher, monitor: Monitor, measurement: Measurement) -> dict[str, float]:
+    """A CPU counts as one device. An attached server's devices are those that its case names."""
+    stage, used = launcher.stage, gpus.at_work(monitor.gpu_samples)
+    hardware = stage.case.hardware
+    sees_all = launcher.deployment.host.starts_engines and all(node.here for node in stage.lease.nodes)
+    devices = (len(used) if sees_all else 0) or hardware.gpus * hardware.nodes or 1
+    metrics = per_device(measurement.metrics, devices, stage.case.price)
+    tokens, joules = measurement.metrics.get("total_output_tokens"), monitor.joules(used)
+    if tokens and joules and sees_all and not measurement.trials:
+        metrics["joules_per_token"] = joules / tokens
     return metrics

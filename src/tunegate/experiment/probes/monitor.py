@@ -18,6 +18,9 @@ from tunegate.model.arms import Settings
 from tunegate.model.metrics import WAITS
 from tunegate.model.records import Measurement
 
+# NVML's counter of energy moves in steps of up to about 0.1 s.
+_LEAST_ENERGY_SECONDS = 2
+
 
 class Monitor:
     def __init__(self, deployment: Deployment, gpu_uuids: Sequence[str], lane: Lane | None) -> None:
@@ -32,8 +35,12 @@ class Monitor:
         self._gpu_users: set[int] = set()
         self.tenants: set[int] = set()  # other people's processes on the GPUs
         self.gpu_samples: list[gpus.Sample] = []
+        self._energy_before: dict[str, int] = {}
+        self._energy_after: dict[str, int] = {}
 
     def start(self) -> None:
+        if self._uuids:
+            self._energy_before = gpus.millijoules(self._uuids)
         self._started = self._now()
         self._thread.start()
 
@@ -45,6 +52,8 @@ class Monitor:
             yield
         finally:
             self._stop.set()
+        if self._energy_before and self._elapsed() >= _LEAST_ENERGY_SECONDS:
+            self._energy_after = gpus.millijoules(self._uuids)
         if self._thread.is_alive():
             self._thread.join()
         self._sample()
@@ -97,6 +106,11 @@ class Monitor:
                     counts.append(count)
         if counts and self._started is not None:
             self._running.append((round(self._elapsed(), 2), sum(counts)))
+
+    def joules(self, uuids: Sequence[str]) -> float:
+        """What these GPUs used during the load. 0 unless each one's counter could be read, and has moved."""
+        used = [self._energy_after.get(uuid, 0) - self._energy_before.get(uuid, math.inf) for uuid in uuids]
+        return sum(used) / 1000 if min(used, default=0) > 0 else 0
 
     def added_to(self, measurement: Measurement, settings: Settings, warmup: int = 0) -> Measurement:
         """The engine's counters include the `warmup` requests."""

@@ -95,7 +95,7 @@ def _score(launcher: Launcher, scorer: Scorer, writer: str, workload: str) -> No
 def _record_of(exchange: Exchange, vocabulary: Vocabulary) -> KeptReply:
     flaws = list(flaws_of(exchange))
     return KeptReply(
-        request=f"{exchange.session}.{exchange.turn}",
+        request=exchange.request,
         digest=digest_of(exchange),
         is_greedy=exchange.is_greedy,
         flaws=flaws,

@@ -35,6 +35,7 @@ def describe(case: Case, slots: Sequence[Lease], cautions: Sequence[str] = ()) -
         driver=lease.gpus[0].driver if lease.gpus else "",
         cautions=list(cautions),
         knob=case.knob,
+        price=case.price,
     )
     return as_stored(record)
 
@@ -108,6 +109,7 @@ def changes_of_case(known: CaseRecord, record: CaseRecord) -> list[str]:
         "the hardware": (known.hardware, record.hardware),
         "the device": (known.machine, record.machine),
         "the host": (known.hosts, record.hosts),
+        "the price": (known.price, record.price),
         "the knob": (known.knob, record.knob),
         "the definitions of the metrics": (known.identity.metric_definitions, record.identity.metric_definitions),
     }

@@ -180,6 +180,7 @@ class EngineRig:
             slot=block.slot,
             started=now(),
             problems=[str(error)],
+            is_try=block.is_try,
         )
 
     def _launch(self, block: Block, progress: Callable[[str], None], cancelled: Event) -> Generator[Launch]:

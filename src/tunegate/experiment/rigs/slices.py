@@ -7,7 +7,7 @@ from itertools import product
 
 from tunegate.experiment.launching import Launcher, Stage
 from tunegate.experiment.loop import Context
-from tunegate.experiment.probes import probes_of
+from tunegate.experiment.probes import timed_probes, untimed_probes
 from tunegate.experiment.probes.base import Probe
 from tunegate.experiment.rigs import sleeps
 from tunegate.experiment.rigs.hidden_waits import WaitCheck
@@ -43,9 +43,7 @@ class Slices:
             started, note = self._start(stage, launchers, stack)
             working = [launcher for launcher in started if launcher.can_work]
             together = not note and len(working) > 1
-            probes = probes_of(stage)
-            while probes and probes[0].is_timed:
-                probe = probes.pop(0)
+            for probe in timed_probes(stage, started):
                 self._time(probe, started, together=together and probe.name not in unfit)
             # Later blocks are planned by this time, and they do not repeat the check.
             share = (time.monotonic() - began) / len(started)
@@ -55,7 +53,7 @@ class Slices:
             self._learn_from_failures(started)
             seconds = dict.fromkeys(started, share)
             # Probe by probe, since one may read what an earlier one found in another arm.
-            for probe, launcher in product(probes, started):
+            for probe, launcher in product(untimed_probes(stage), started):
                 began = time.monotonic()
                 with _alone(launcher, started):
                     probe.apply(launcher)
@@ -119,6 +117,8 @@ class Slices:
         """After the timed loads, so that it cannot disturb them. A block that fails the check is void."""
         if self._forced:
             return "slices were forced, so they were not checked for hidden waits"
+        if stage.block.is_try:
+            return "a search checks for hidden waits only when it confirms its leader"
         reason = ""
         for workload in stage.block.workloads:
             if workload not in unsliced and (objection := self._waits.objection(stage, workload, launchers)):

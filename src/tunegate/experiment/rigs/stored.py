@@ -12,6 +12,7 @@ from tunegate.experiment.rigs import Bench, Obstacles
 from tunegate.experiment.rigs.describing import changed_parts, edits_since, tasks_of
 from tunegate.model.blocks import Block
 from tunegate.model.cases import Case
+from tunegate.model.metrics import per_device
 from tunegate.model.reasons import NothingLaunched
 from tunegate.model.records import CaseRecord, Identity, Launch
 from tunegate.readers.workloads import identities
@@ -45,6 +46,7 @@ class StoredRig:
         record = self._source.record()
         if record.hardware != case.hardware:
             return Bench(record, 0, NothingLaunched(run, case.name, had_other_hardware=True))
+        record = replace(record, price=case.price)
         launches, parts = self._source.launches(), changed_parts(record, identity, tasks_of(case))
         changed, standing = [], []
         for name, arm in case.arms.items():
@@ -63,11 +65,22 @@ class StoredRig:
     def release(self) -> None:
         pass
 
+    def _priced(self, metrics: dict[str, float]) -> dict[str, float]:
+        """At today's price."""
+        hardware = self._case.hardware
+        devices = metrics.get("devices") or hardware.gpus * hardware.nodes or 1
+        unpriced = {name: value for name, value in metrics.items() if name != "cost_per_million_tokens"}
+        return unpriced | per_device(metrics, devices, self._case.price)
+
     def _copy(self, launches: list[Launch], arms: list[str], changed_parts: list[str], *, set_aside: bool) -> None:
         for launch in launches:
             if launch.arm not in arms:
                 continue
-            measurements = {name: work for name, work in launch.measurements.items() if name not in changed_parts}
+            measurements = {}
+            for name, work in launch.measurements.items():
+                if name not in changed_parts:
+                    rounds = list(map(self._priced, work.rounds))
+                    measurements[name] = replace(work, metrics=self._priced(work.metrics), rounds=rounds)
             evaluations = {name: work for name, work in launch.evaluations.items() if name not in changed_parts}
             scorings = [each for each in launch.scorings if each.writer in arms and each.workload in measurements]
             standing = replace(launch, measurements=measurements, evaluations=evaluations, scorings=scorings)

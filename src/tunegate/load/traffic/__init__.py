@@ -27,6 +27,8 @@ class Schedule:
         draw = random.Random(f"{job.workload.seed} {job.salt}")
         traffic = traffic_of(job, draw)
         self.warmup = [Session(0, [request]) for request in islice(traffic.warmups(), job.workload.warmup)]
+        if job.round:
+            self.warmup = []  # they were still drawn, so that all later draws are the first round's
         sessions: Iterator[Session] = (each._replace(number=n) for n, each in enumerate(traffic.sessions()))
         if job.workload.request_rate and not job.workload.trace:
             sessions = _arriving(sessions, job.workload, draw)

@@ -40,8 +40,8 @@ class Traffic(Protocol):
 
 def passages_for(job: Job, draw: random.Random, longest: int, count: int) -> NaturalPassages | RandomPassages:
     if job.natural:
-        return NaturalPassages(draw, longest, job.natural, count)
-    return RandomPassages(draw, longest, ids=job.sends_ids)
+        return NaturalPassages(draw, longest, job.natural, count, job.round)
+    return RandomPassages(draw, longest, job.round * count, ids=job.sends_ids)
 
 
 def prompt_of(job: Job, passages: Iterable[Passage]) -> bytes:

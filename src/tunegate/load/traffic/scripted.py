@@ -27,6 +27,9 @@ class Scripted:
         self._drawn = Drawn(job, draw)
         if job.marks_prompts:
             self._words, self._ids = mark(draw, ids=False), mark(draw, ids=True)
+        if job.round:
+            own = random.Random(f"{job.workload.seed} {job.salt} round {job.round}")
+            self._words, self._ids = mark(own, ids=False), mark(own, ids=True)
 
     def warmups(self) -> Iterator[Request]:
         return self._drawn.warmups()
@@ -59,7 +62,7 @@ class Scripted:
         return msgspec.json.encode(turn.messages or [{"role": "user", "content": turn.prompt}])[1:-1]
 
     def _marked(self, turn: Turn) -> Turn:
-        if not self._job.marks_prompts:
+        if not (self._job.marks_prompts or self._job.round):
             return turn
         words = f"{b' '.join(self._words).decode()}\n"
         if isinstance(turn.prompt, list):

@@ -33,6 +33,10 @@ class BisectPlanner(Planner):
                     in_order[name] = arm
         return replace(case, arms=in_order)
 
+    def likely_launches(self, open_claims: Sequence[Open], evidence: Evidence) -> float:
+        done, planned = len(evidence.history), self.launches()
+        return min(max(planned.likely - done, 2 * LIKELY_BLOCKS), planned.most - done)
+
     def launches(self) -> Range:
         """The ends are compared, the list is halved about twice as often as it could be, and the step is confirmed."""
         likely = 2 * LIKELY_BLOCKS + 2 * math.ceil(math.log2(len(self.builds) - 1))

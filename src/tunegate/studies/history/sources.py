@@ -77,7 +77,7 @@ def readings_of(run: Run, gaps: Gaps | None = None) -> Iterator[Reading]:
         raise InputError(f"{run.path} is damaged: {record.started[:40]!r} is no date.") from error
     seconds, commit = started.timestamp(), record.head_commit or record.commit
     for folder in cases:
-        case, launches = folder.record(), folder.launches()
+        case, launches = folder.record(), [launch.in_first_round() for launch in folder.launches()]
         arms = [arm for arm in case.identity.arms if not roles.is_live_twin(arm)]
         asked = _arms_asked_for(arms, launches) if case.name in _COMMANDS_CASES else []
         for arm in arms:

@@ -1,0 +1,64 @@
+"""How often a launch should repeat its load. A launch costs its start, and a round only its own time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from tunegate.stats.robust import LEAST_NOISE
+
+MAX_ROUNDS = 16
+# A quicker start costs no more than the check of a round's replies.
+_LEAST_START_SECONDS = 2
+# To flush the cache, and to start the load's process.
+_ROUND_OVERHEAD_SECONDS = 0.3
+
+# One pair of arms: for each of their blocks, the logarithm of their ratio in each round.
+Blocks = Sequence[Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Noises:
+    """The variances of two arms' log ratio. Rounds average out the first, and only launches the second."""
+
+    within: float
+    between: float
+    degrees: int  # of freedom, for `between`
+
+    @property
+    def proportion(self) -> float:
+        """`within` over `between`. The two count as equal until blocks show otherwise."""
+        between = (self.degrees * self.between + self.within) / (self.degrees + 1)
+        return self.within / max(between, LEAST_NOISE**2)
+
+
+def noises_of(pairs: Sequence[Blocks]) -> Noises | None:
+    """None unless some block had two rounds."""
+    repeated = [rounds for blocks in pairs for rounds in blocks if len(rounds) > 1]
+    if not repeated:
+        return None
+    within = fmean(map(variance, repeated), [len(rounds) - 1 for rounds in repeated])
+    excess, degrees = 0.0, 0
+    for blocks in pairs:
+        if len(blocks) > 1:
+            from_rounds = within * fmean(1 / len(rounds) for rounds in blocks)
+            excess += (len(blocks) - 1) * (variance(map(fmean, blocks)) - from_rounds)
+            degrees += len(blocks) - 1
+    return Noises(within, max(0, excess) / max(1, degrees), degrees)
+
+
+def rounds_for(start: float, durations: Mapping[str, float], proportions: Mapping[str, float]) -> dict[str, int]:
+    """By workload: the rounds that give the least variance for the time. Times are in seconds.
+
+    That is the root of the proportion of the noises, times that of the costs. The later rounds never take longer
+    than the start did.
+    """
+    rounds = dict.fromkeys(durations, 1)
+    repeatable = [name for name in durations if proportions.get(name)]
+    if start < _LEAST_START_SECONDS or not repeatable:
+        return rounds
+    starts_worth = start / sum(durations[name] + _ROUND_OVERHEAD_SECONDS for name in repeatable)
+    for name in repeatable:
+        best = round(math.sqrt(proportions[name] * starts_worth))
+        rounds[name] = max(1, min(best, 1 + int(starts_worth), MAX_ROUNDS))
+    return rounds

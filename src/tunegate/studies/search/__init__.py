@@ -1,0 +1,1 @@
+"""`sweep --search`: which combinations to try, and what the tries have shown."""
