@@ -21,11 +21,12 @@ from tunegate.report.terminal import table
 from tunegate.store.runs import Run
 from tunegate_tunings import DEFAULT_MODEL
 
-ARGS = "--threads 1 --ctx-size 1024"
+ARGS = "--threads 1 --ctx-size 1024 -np 1"
 # A quantised V cache does not start without flash attention.
-KNOBS = ("-np=1,2,3,4", "-ub=8,16,32,64,512", "-fa=on,off", "-ctv=f16,bf16,q8_0")
+KNOBS = ("-ub=4,8,16,32,64", "-fa=on,off", "-ctk=f32,f16,bf16,q8_0", "-ctv=f16,bf16,q8_0")
 COMBINATIONS = 120
-LOAD = Workload(input_len=24, output_len=6, num_prompts=4, warmup=0)
+# One request at a time. Several would race for each step, which moves a launch's figure by a quarter.
+LOAD = Workload(input_len=64, output_len=3, num_prompts=3, max_concurrency=1, warmup=0)
 _REMEASURED, _BLOCKS = 6, 5
 
 
@@ -34,7 +35,7 @@ def search(folder: Path, tries: int, seed: int, limit: int) -> dict:
     if not result.exists():
         load = [
             f"--{name.replace('_', '-')}={getattr(LOAD, name)}"
-            for name in ("input_len", "output_len", "num_prompts", "warmup")
+            for name in ("input_len", "output_len", "num_prompts", "max_concurrency", "warmup")
         ]
         options = [f"--args={ARGS}", *(f"--vary={knob}" for knob in KNOBS), *load, f"--goodput=ttft:{limit}"]
         command = [sys.executable, "-m", "tunegate", "sweep", *options, f"--search={tries}", f"--seed={seed}"]

@@ -57,13 +57,14 @@ def test_the_leader_meets_the_limits_although_others_are_faster(searched):
 
 
 def test_it_learns_where_the_engine_crashes(searched):
-    def cliff(settings, workload):
-        size = int(settings.get("-a", 1))
-        return CRASH if size > 8 else {"speed": 10 * size + int(settings.get("-b", 0))}
+    def crashes_when_large(settings, workload):
+        size, other = int(settings.get("-a", 1)), int(settings.get("-b", 1))
+        return CRASH if size > 8 else {"speed": 100 - (size - 5) ** 2 + 3 * other}
 
-    found = searched(cliff, "--vary=-a=1..16", "--vary=-b=1..16", "--search=20", "--hardware=h100", "--json").json()
-    assert found["leader"]["-a"] == "8"
-    assert sum(row["result"].startswith("failed") for row in found["values"]) <= 6  # at random, 10
+    options = ("--vary=-a=1..16", "--vary=-b=1..16", "--search=20", "--hardware=h100", "--json")
+    found = searched(crashes_when_large, *options).json()
+    assert found["leader"]["-b"] == "16"
+    assert sum(row["result"].startswith("failed") for row in found["values"]) <= 5  # at random, 10
 
 
 def steps(settings, workload):
@@ -207,7 +208,7 @@ def test_a_missing_extra_is_named_before_any_launch(searched, monkeypatch):
     ]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.delattr(tunegate.cli, "searching", raising=False)
-    monkeypatch.setitem(sys.modules, "sklearn.exceptions", None)
+    monkeypatch.setitem(sys.modules, "sklearn.gaussian_process", None)
     assert "tunegate[search]" in searched(steps, *SMALL).err
 
 

@@ -1,6 +1,7 @@
 """A search's claims. It tries combinations, and then its leader must win again on fresh blocks."""
 
 from functools import cached_property
+
 from msgspec.structs import replace
 
 from tunegate.claims import work
@@ -118,7 +119,7 @@ class Confirms(Claim, kw_only=True, frozen=True):
         final = Final(evidence)
         tried = f"{len(final.tries.tried)} combinations tried"
         if not final.leader:
-            return f"none of the {tried} works, meets the limits and leaves the replies right"
+            return f"none of the {tried} works within the limits and leaves the replies right"
         leader = final.tries.knob.values[final.leader.arm]
         if set(self._duels(final).values()) == {Verdict.PASS}:
             return f"{leader} is the best of the {tried}"

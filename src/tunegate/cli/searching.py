@@ -8,15 +8,16 @@ from typing import Any, NoReturn
 from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.search import Confirms, Final, HasTried
 from tunegate.claims.soundness import reference_of
-from tunegate.claims.tries import STOCK, Tries
+from tunegate.claims.tries import STOCK, Tries, site_faults
 from tunegate.cli.running import running
-from tunegate.cli.sweeping import Sweep, headline, least_costs
+from tunegate.cli.sweeping import Sweep, least_costs
 from tunegate.errors import InvalidError
 from tunegate.model.fields import require
 from tunegate.model.findings import Verdict
 from tunegate.model.metrics import COSTS
 from tunegate.model.workloads import PACE
 from tunegate.report import frontiers, searches
+from tunegate.report import launches as words
 from tunegate.report.claims import explain, notes
 from tunegate.report.results import as_json
 from tunegate.report.scope import scope
@@ -57,7 +58,7 @@ def search(sweep: Sweep, count: int) -> NoReturn:
         "values": [_as_json(sweep, row) for row in rows],
         "frontier": [frontiers.as_json(point, evidence) for point in frontiers.points(evidence, knob.workloads)],
     }
-    lines = [headline(judged), *searches.duels(evidence), *scope(loop.context.run)]
+    lines = [f"{judged.statement}.", *searches.duels(evidence), *notes(judged), *scope(loop.context.run)]
     lines += [table(*searches.as_table(evidence, judged.winner)), *map(explain, answers)]
     if leader := final.leader:
         combination = _combination(sweep, leader.arm)
@@ -68,7 +69,9 @@ def search(sweep: Sweep, count: int) -> NoReturn:
             own |= {"beats_stock": True, "init": _init_command(sweep, combination)}
             own["winner"] = " ".join(combination.values()) if judged.winner else None
             lines.append(f"To guard it: {own['init']}")
-    sweep.end(loop, evidence, own, *lines)
+    faults = words.incidents(site_faults(evidence))
+    lines += [f"Not counted against its settings: {fault}" for fault in faults]
+    replace(sweep, knob=knob).end(loop, evidence, own, *lines)
 
 
 def _check(sweep: Sweep) -> None:

@@ -58,7 +58,13 @@ class Sweep:
         blanks = dict.fromkeys(("winner", "leader", *COSTS)) | dict.fromkeys(("claims", "values", "frontier"), ())
         facts = {"scope": scope(run), "rig": words.rigs_used(made), "incidents": words.incidents(loop.folder.spoiled())}
         closing = f"{len(made)} launches. Run folder: {shown(run.path)}"
-        self.asked.end(verdict.exit_status, document | blanks | own | facts, *lines, *words.account(run), closing)
+        self.asked.end(
+            verdict.exit_status,
+            document | blanks | own | facts,
+            *lines,
+            *words.account(run, with_incidents=not self.knob.is_searched),
+            closing,
+        )
 
 
 def trace(sweep: Sweep) -> NoReturn:
@@ -110,7 +116,7 @@ def rank(sweep: Sweep) -> NoReturn:
         "values": _values(races, points, read_back),
         "frontier": [frontiers.as_json(point, evidence) for point in points],
     }
-    lines = [*map(headline, rankings), *scope(loop.context.run)]
+    lines = [*map(_headline, rankings), *scope(loop.context.run)]
     lines += [_table(knob, load, evidence, winners.get(load, ""), read_back) for load in races]
     if knob.other_workloads or any(point.others.keys() & COSTS for point in points):
         lines += frontier_lines(points, knob.name)
@@ -120,7 +126,7 @@ def rank(sweep: Sweep) -> NoReturn:
     sweep.end(loop, evidence, own, *lines)
 
 
-def headline(claim: JudgedClaim) -> str:
+def _headline(claim: JudgedClaim) -> str:
     return " ".join([f"{sentence(claim)}.", *notes(claim)])
 
 

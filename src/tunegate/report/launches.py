@@ -62,12 +62,14 @@ def incidents(spoiled: Sequence[Launch], *, with_private: bool = True) -> list[s
     return lines
 
 
-def account(run: Run) -> list[str]:
+def account(run: Run, *, with_incidents: bool = True) -> list[str]:
     """For the terminal, above the verdict."""
     lines = []
     for folder in run.cases():
         launches = folder.launches()
-        facts = [rigs_used(launches), *cautions(folder.record(), launches), *incidents(folder.spoiled())]
+        facts = [rigs_used(launches), *cautions(folder.record(), launches)]
+        if with_incidents:
+            facts += incidents(folder.spoiled())
         lines += [f"{folder.path.name}: {fact}" for fact in facts if fact]
     if source := run.record().rejudged:
         lines.append(f"Judged again from {source}. Nothing was launched.")

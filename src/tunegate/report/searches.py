@@ -7,6 +7,7 @@ from tunegate.claims.figures import figure_of
 from tunegate.claims.search import Final
 from tunegate.claims.tries import STOCK, Result, share_within_limits
 from tunegate.model.metrics import COSTS, LATENCIES, figure, higher_is_better, with_unit
+from tunegate.model.records import Setback
 from tunegate.report.changes import in_words
 from tunegate.report.sweeps import failure
 from tunegate.stats.verdicts import LEVEL, estimate_from
@@ -58,12 +59,19 @@ def _result(final: Final, arm: str, result: Result | None, winner: str) -> str:
         return "out: it damages the replies"
     if not result:
         return "not measured"
+    if any(launch.setback is Setback.CRASH for launch in tries.evidence.made(arm)):
+        return f"{_standing(final, result, winner)}, and it crashed once"
+    return _standing(final, result, winner)
+
+
+def _standing(final: Final, result: Result, winner: str) -> str:
+    tries, arm = final.tries, result.arm
     if arm in final.lapsed:
         return "out: it missed the limits on fresh blocks"
     if not result.meets_limits:
         return f"out: only {share_within_limits(tries.evidence, arm, result.workload):.0%} meet the limits"
     places = dict(zip((each.arm for each in final.finalists), ("leads", "runner-up"), strict=False))
-    return "best" if arm == winner else places.get(arm, "-")
+    return "best" if arm == winner else places.get(arm, "works")
 
 
 def as_table(evidence: Evidence, winner: str) -> tuple[list[str], list[list[str]]]:

@@ -4,25 +4,21 @@ One process models the merit, one the strain on the latency limits, and one whet
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import norm
-from sklearn.exceptions import ConvergenceWarning
+from scipy.special import ndtr
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern
+from sklearn.gaussian_process.kernels import Kernel, Matern
 
 Point = Sequence[float]  # each coordinate is from 0 to 1
 _Array = NDArray[np.float64]
 
-# Of one launch's logarithm.
-_NOISE = 0.02
-# Fewer points cannot tell a kernel's parameters.
-_LEAST_TO_FIT = 6
-_STANDARD_ERRORS = 2.5
+# Of one launch's logarithm. The likeliest is taken.
+_NOISES = (0.02, 0.05, 0.12)
+_STANDARD_ERRORS = 3.2
 
 
 @dataclass(frozen=True)
@@ -32,33 +28,51 @@ class Observation:
     strain: float = -1  # below 0 where the limits are met
 
 
+class _EachAlone(Kernel):  # type: ignore[misc]
+    """Each coordinate has a smooth effect of its own, which every try tells something about."""
+
+    def __init__(self) -> None:
+        self._along_one = Matern(0.8, "fixed", nu=2.5)
+
+    def __call__(self, these: _Array, those: _Array | None = None) -> _Array:
+        those = these if those is None else those
+        covariance = np.zeros((len(these), len(those)))
+        for column in range(these.shape[1]):
+            covariance += self._along_one(these[:, [column]], those[:, [column]])
+        return covariance
+
+    def diag(self, points: _Array) -> _Array:
+        return np.full(len(points), float(points.shape[1]))
+
+    def is_stationary(self) -> bool:
+        return True
+
+
+# The second term lets knobs interact. Nothing in it is fitted: on a few tries, fitted kernels did no better.
+_KERNEL = _EachAlone() + 0.2 * Matern(1, nu=2.5)
+
+
 class _Process:
     def __init__(self, points: _Array, values: _Array, least_spread: float) -> None:
         self._centre, self._spread = values.mean(), max(values.std(), least_spread)
-        self._points, self._values = points - 0.5, (values - self._centre) / self._spread
-        # A trend, and smooth departures from it. Bounds keep a few points from suggesting extremes.
-        kernel = ConstantKernel(1, (0.1, 10)) * Matern(1, (0.4, 3), nu=2.5)
-        kernel += ConstantKernel(1, (0.01, 10)) * DotProduct(0.5, "fixed")
-        self._fit(kernel, "fmin_l_bfgs_b" if len(values) >= _LEAST_TO_FIT else None)
-
-    def _fit(self, kernel: object, optimizer: str | None) -> None:
-        self._model = GaussianProcessRegressor(kernel, alpha=(_NOISE / self._spread) ** 2, optimizer=optimizer)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a bound was reached
-            self._model.fit(self._points, self._values)
+        self._points, self._values = points, (values - self._centre) / self._spread
+        models = [GaussianProcessRegressor(_KERNEL, alpha=(n / self._spread) ** 2, optimizer=None) for n in _NOISES]
+        fitted = [model.fit(self._points, self._values) for model in models]
+        self._model = max(fitted, key=lambda model: model.log_marginal_likelihood_value_)
 
     def predict(self, points: _Array) -> tuple[_Array, _Array]:
-        mean, deviation = self._model.predict(points - 0.5, return_std=True)
+        mean, deviation = self._model.predict(points, return_std=True)
         return self._centre + self._spread * mean, self._spread * np.maximum(deviation, 1e-9)
 
     def believe(self, points: _Array) -> None:
         """Takes its own prediction for a result, so that the next choice of a batch goes elsewhere."""
-        self._values = np.concatenate([self._values, self._model.predict(points - 0.5)])
-        self._points = np.concatenate([self._points, points - 0.5])
-        self._fit(self._model.kernel_, None)
+        self._values = np.concatenate([self._values, self._model.predict(points)])
+        self._points = np.concatenate([self._points, points])
+        self._model.fit(self._points, self._values)
 
     def sure_difference(self, these: _Array, those: _Array) -> float:
         """Between the means of two sets of points. 0 if noise may explain it."""
-        mean, covariance = self._model.predict(np.concatenate([these, those]) - 0.5, return_cov=True)
+        mean, covariance = self._model.predict(np.concatenate([these, those]), return_cov=True)
         weights = np.repeat([1 / len(these), -1 / len(those)], [len(these), len(those)])
         difference, error = weights @ mean, math.sqrt(max(0, weights @ covariance @ weights))
         return float(self._spread * difference) if abs(difference) > _STANDARD_ERRORS * error else 0
@@ -96,14 +110,14 @@ class Surrogate:
         if self._merit and self._best is not None:
             mean, deviation = self._merit.predict(points)
             lead = (mean - self._best) / deviation
-            promise = deviation * (lead * norm.cdf(lead) + norm.pdf(lead))
+            promise = deviation * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / math.sqrt(2 * math.pi))
         else:
             # With nothing to improve on, places far from all that were seen come first.
             distances = [np.linalg.norm(points - seen, axis=1) for seen in self._seen]
             promise = np.min(distances, axis=0) if distances else np.ones(len(points))
         for process in filter(None, (self._strain, self._failure)):
             mean, deviation = process.predict(points)
-            promise = promise * norm.cdf(-mean / deviation)
+            promise = promise * ndtr(-mean / deviation)
         return promise
 
     def _expect(self, points: _Array) -> None:
