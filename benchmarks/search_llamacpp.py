@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tries", type=int, default=12)
     parser.add_argument("--searches", type=int, default=10)
-    parser.add_argument("--ttft", type=int, default=1000, help="The limit, in ms.")
+    parser.add_argument("--ttft", type=int, default=600, help="The limit, in ms.")
     options = parser.parse_args()
     options.folder.mkdir(exist_ok=True)
     whole = search(options.folder, COMBINATIONS, 0, options.ttft)

@@ -8,8 +8,10 @@ from tests.support import fakes
 from tests.support.landscape import rig_for
 from tests.support.simulation import simulated
 from tunegate import TunegateError
-from tunegate.claims.review import as_data
+from tunegate.claims.repeats import Repeats
+from tunegate.claims.review import as_data, judged_again
 from tunegate.cli.vary import grids_of
+from tunegate.model.metrics import per_device
 from tunegate.report.claims import explain
 
 MODEL = f"--model={fakes.ENGINE}"
@@ -190,3 +192,36 @@ def test_a_noisy_frontier_is_no_pass(tmp_path):
 def test_a_frontier_needs_two_loads(tmp_path):
     with simulated(fakes.case(), {}, tmp_path) as (case, _), pytest.raises(TunegateError, match="differ only in"):
         case.tuned.holds_frontier()
+
+
+def test_a_load_past_every_values_limits_is_a_result(swept, cli):
+    def engine(settings, workload):
+        return batching(settings, workload) | {"median_ttft_ms": 30 * workload.max_concurrency}
+
+    found = swept(*BOTH, "--goodput=ttft:100", "--json", engine=engine).json()
+    assert found["verdict"] == "pass"
+    assert found["winners"]["max_concurrency=4"] is None
+    assert cli("choose", found["run"], "--json").json()["value"] == 4
+
+
+def test_twice_the_devices_for_the_same_paced_load_is_a_loss(tmp_path):
+    loads = {f"r{rate}": replace(fakes.LOAD, request_rate=rate) for rate in (1, 2)}
+    figures = {}
+    for arm, devices in (("control", 1), ("tuned", 2)):
+        metrics = {"output_throughput": 100, "mean_e2el_ms": 50, "median_tpot_ms": 9}
+        figures[arm] = dict.fromkeys(loads, metrics | per_device(metrics, devices, None))
+    with simulated(fakes.case(workloads=loads), figures, tmp_path, noise=0.001) as (case, _):
+        assert "output_throughput_per_device is worse" in explain(case.tuned.holds_frontier())
+
+
+def test_later_blocks_undo_a_pass(tmp_path):
+    figures = {
+        arm: {load: {"output_throughput": 100, "median_tpot_ms": 9} for load in LOADS} for arm in ("control", "tuned")
+    }
+    with simulated(fakes.case(workloads=LOADS), figures, tmp_path, noise=0.003) as (case, _):
+        blocks = case.tuned.holds_frontier().launches
+        figures["tuned"]["c16"]["output_throughput"] = 80
+        case.loop.settle([Repeats(arms=["control", "tuned"], count=blocks + 3)])
+        claim, judged = case.asked[0]
+        assert judged
+        assert not judged_again(as_data(claim), judged, case.loop.evidence())

@@ -188,3 +188,14 @@ def test_the_time_left_counts_later_blocks_and_never_stands_still(monkeypatch):
     assert str(last) == "80 s into this block, likely 20 s to the verdict"
     clock[0] = 240
     assert str(last) == "4 min into this block, likely 60 s to the verdict"
+
+
+def test_after_a_claim_on_a_log_every_load_is_still_served(tmp_path):
+    case = fakes.case(workloads={"load": fakes.LOAD, "other": fakes.LOAD})
+    figures = {arm: {name: {"output_throughput": 100} for name in case.workloads} for arm in case.arms}
+    with simulated(case, figures, tmp_path, timing=Timing(0, 0), logs={"tuned": "capped"}) as (case, _):
+        assert case.tuned["other"].measures("output_throughput")
+        assert case.tuned.logs("capped")
+        case.loop.expect([])
+        assert case.tuned["load"].does_not_regress()
+        assert all("other" in launch.measurements for launch in launches_of(case))

@@ -1,12 +1,13 @@
 import math
 import shlex
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
+from random import Random
 
 import pytest
 
-from tests.support import fakes
+from tests.support import fakes, h100
 from tests.support.landscape import BUSY, CRASH, rig_for
 from tunegate.store.runs import Run
 
@@ -170,9 +171,6 @@ def test_each_combination_counts_at_its_best_load_within_the_limits(searched):
 
     found = searched(engine, *SMALL, "--vary=max_concurrency=1,4,16", "--goodput=ttft:100").json()
     assert found["leader"] == {"-a": "6", "max_concurrency": "4"}
-    assert {tuple(launch.measurements) for launch in launches_in(found) if not launch.is_try} == {
-        ("max_concurrency=4",)
-    }
 
 
 def test_the_first_try_is_the_nearest_to_stock(searched):
@@ -219,3 +217,58 @@ def test_on_real_processes_a_crash_is_a_result(cli, monkeypatch):
     assert found["leader"] == {"--step-ms": "1", "--fault": "none"}
     assert "--fault mattered: every try failed at dies." in found["notes"]
     assert fakes.survivors() == []
+
+
+def slower_than_stock(settings, workload):
+    return steps(settings, workload) if settings else {"speed": 1000}
+
+
+def test_an_outage_at_the_start_does_not_leave_stock_unmeasured(searched):
+    launches = []
+
+    def engine(settings, workload):
+        launches.append(settings)
+        return CRASH if len(launches) <= 2 else slower_than_stock(settings, workload)
+
+    found = searched(engine, *SMALL).json()
+    assert found["verdict"] == "pass"
+    assert not found["beats_stock"]
+
+
+def test_a_stock_arm_that_stops_working_is_not_beaten(searched):
+    launches = []
+
+    def engine(settings, workload):
+        launches.append(settings)
+        return steps(settings, workload) if settings or len(launches) == 1 else CRASH
+
+    found = searched(engine, *SMALL).json()
+    assert found["verdict"] == "invalid"
+    assert found["winner"] is None
+
+
+def test_stock_meets_the_leader_at_its_best_load_whatever_its_try_showed(searched):
+    seen = Counter()
+
+    def engine(settings, workload):
+        streams = workload.max_concurrency
+        seen[str(settings), streams] += 1
+        is_unlucky = not settings and streams == 16 and seen["{}", 16] == 1
+        speed = steps(settings, workload)["speed"] if settings else 260
+        return {"speed": streams * speed, "median_ttft_ms": 500 if is_unlucky else 50}
+
+    assert not searched(engine, *SMALL, "--vary=max_concurrency=4,16", "--goodput=ttft:100").json()["beats_stock"]
+
+
+def test_a_leader_that_answers_worse_gives_way(searched):
+    answers = defaultdict(lambda: h100.answers(Random(0), 0, 0.8), v6_6=h100.answers(Random(0), 0, 0.4))
+    answers["control"] = answers.default_factory()
+    found = searched(steps, *SMALL, "--task=mmlu", answers=answers).json()
+    assert found["winner"] == "5"
+    assert [claim["verdict"] for claim in found["claims"]] == ["pass"]
+
+
+def test_a_secret_variable_stays_out_of_the_printed_command(searched):
+    command = searched(steps, *SMALL, "--env=HF_TOKEN=hf_abcdefghijklmnop", "--env=X=1").json()["init"]
+    assert "--env=X=1" in command
+    assert "HF_TOKEN" not in command

@@ -36,10 +36,3 @@ def test_one_launch_of_each_value_is_no_tie(scripted):
     text = scripted(lambda arm, index: load(100 if arm[-1] == "a" else 85), "sweep", "--vary=-x=a,b", "--budget=1").out
     assert "tied" not in text
     assert "a leads after one block, and the noise is not known yet" in text
-
-
-@pytest.mark.parametrize("name", ["max_concurrency", "max-concurrency", "request_rate", "input_len", "prompts"])
-def test_a_field_of_the_workload_is_not_varied_as_a_variable(scripted, name):
-    result = scripted(lambda arm, index: load(), "sweep", f"--vary={name}=1,4")
-    assert result.status == 2
-    assert f"{name} is a part of the load" in result.err

@@ -35,7 +35,7 @@ def test_one_launch_decides_nothing():
 def test_every_metric_has_its_direction(tmp_path, metric):
     figures = {"control": {"load": {metric: 6.5}}, "tuned": {"load": {metric: 15.5}}}
     with simulated(fakes.case(), figures, tmp_path) as (case, _):
-        is_a_cost = metric.endswith(("_ms", "_seconds", "_mib"))
+        is_a_cost = metric.endswith(("_ms", "_seconds", "_mib", "_tokens", "_token"))
         assert case.tuned["load"].does_not_regress(metric).verdict == ("fail" if is_a_cost else "pass")
 
 

@@ -55,7 +55,7 @@ def test_the_rate_is_close_to_the_truth(slots, truth):
 def test_a_slow_server_gets_short_trials():
     found, loads = search(limit=3000, slowness=100, num_prompts=None)
     assert found.metrics["max_request_rate_low"] < 2.74 < found.metrics["max_request_rate_high"]
-    assert max(job.workload.num_prompts for job in loads) < 150
+    assert sum(job.workload.num_prompts for job in loads) < 1500  # and not 9,020
 
 
 def test_a_server_with_many_requests_under_way_gets_long_trials():

@@ -22,7 +22,6 @@ class Open:
     so_far: Finding = UNDECIDED
     scorings: Sequence[tuple[str, str]] = ()  # an arm, and another whose replies it must score
     likely_blocks: float | None = None  # to its verdict, if the claim can tell
-    parts: Sequence[str] = ()  # the workloads that it needs now, if not all of its own
     is_try: bool = False  # the block only guides a search
 
 
@@ -45,6 +44,11 @@ class Claim(Struct, kw_only=True, frozen=True, tag=True):
     def parts(self) -> list[str]:
         """The workloads and tasks that launches must serve."""
         return [self.part] if self.part else []
+
+    @property
+    def rests_on_every_load(self) -> bool:
+        """Any of a launch's loads may cause a line in its log, or the peak of its memory."""
+        return self.kind == "log" or self.metric.endswith("_mib")
 
     def compared_arms(self, finding: Finding, evidence: Evidence) -> tuple[str, str]:
         """The two whose differences may explain a failure."""

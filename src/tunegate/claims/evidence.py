@@ -1,7 +1,7 @@
 """What a case's launches show. It is read-only, and the same for a live run and a stored one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -75,6 +75,9 @@ class Evidence:
 
     def after(self, block: int) -> "Evidence":
         return replace(self, history=[launch for launch in self.history if launch.block > block])
+
+    def without(self, blocks: Collection[int]) -> "Evidence":
+        return replace(self, history=[launch for launch in self.history if launch.block not in blocks])
 
     @cached_property
     def in_first_rounds(self) -> "Evidence":

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from tunegate.claims.base import Claim, Open, percent
 from tunegate.claims.evidence import Evidence, value_of
+from tunegate.claims.looks import by_arm, first_verdict
 from tunegate.claims.speed import DoesNotRegress
 from tunegate.model.findings import Finding, Ratio, Verdict
-from tunegate.model.metrics import higher_is_better
+from tunegate.model.metrics import higher_is_better, is_throughput
 from tunegate.model.reasons import AtBlockLimit, FrontierLoss, Reason
 from tunegate.model.workloads import Workload
 from tunegate.stats import verdicts
@@ -43,16 +44,24 @@ class HoldsFrontier(Claim, kw_only=True, frozen=True):
 
     totals: list[DoesNotRegress]  # one for each load
     users: list[DoesNotRegress]
+    tolerance: float  # for throughput
     limit: int  # blocks
 
     def parts(self) -> list[str]:
         return [claim.part for claim in self.totals]
 
     def statement(self, evidence: Evidence) -> str:
-        return f"holds the frontier of {self.against} within {percent(self.totals[0].tolerance)}"
+        statement = f"holds the frontier of {self.against} within {percent(self.tolerance)}"
+        widest = max(claim.tolerance for claim in (*self.totals, *self.users))
+        return f"{statement}, and {percent(widest)} in latency" if widest > self.tolerance else statement
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
-        parts = [_judged(self._per_device(claim, evidence), evidence, risk) for claim in self.totals]
+        parts = []
+        for total in self.totals:
+            throughput = self._throughput(total, evidence)
+            parts.append(_judged(throughput, evidence, risk))
+            if not is_throughput(total.metric):
+                parts.append(_judged(total, evidence, risk))
         parts += [self._for_a_user(claim, evidence, risk) for claim in self.users]
         verdict = Verdict.worst(part.finding.verdict for part in parts)
         deciding = [part for part in parts if part.finding.verdict is verdict is not Verdict.PASS]
@@ -67,11 +76,12 @@ class HoldsFrontier(Claim, kw_only=True, frozen=True):
             return Open(self.needs(), self.limit - min(unsettled), finding)
         return finding.undecided(AtBlockLimit(finding.launches))
 
-    def _per_device(self, claim: DoesNotRegress, evidence: Evidence) -> DoesNotRegress:
-        devices = {count for arm in self.needs() for count in evidence.series(arm, claim.part, "devices")}
-        if len(devices) > 1 and claim.metric == "output_throughput":
-            return replace(claim, metric="output_throughput_per_device")
-        return claim
+    def _throughput(self, total: DoesNotRegress, evidence: Evidence) -> DoesNotRegress:
+        """For each device, where the arms use different numbers of them."""
+        if not is_throughput(total.metric):
+            total = replace(total, metric="output_throughput", tolerance=self.tolerance, cost=0)
+        devices = {count for arm in self.needs() for count in evidence.series(arm, total.part, "devices")}
+        return replace(total, metric="output_throughput_per_device") if len(devices) > 1 else total
 
     def _for_a_user(self, claim: DoesNotRegress, evidence: Evidence, risk: Risk) -> _Part:
         """A larger batch slows each user, and is no loss to one who can have the old point at a lower load."""
@@ -79,7 +89,7 @@ class HoldsFrontier(Claim, kw_only=True, frozen=True):
         if part.finding.verdict is Verdict.PASS or not isinstance(part.finding, Ratio):
             return part
         workloads, total = evidence.case.identity.workloads, self.totals[self.parts().index(claim.part)]
-        total = self._per_device(replace(total, metric="output_throughput"), evidence)
+        total = self._throughput(total, evidence)
         matches = {
             Verdict.worst(self._at(load, each, evidence, risk) for each in (claim, total))
             for load in self.parts()
@@ -102,7 +112,10 @@ class HoldsFrontier(Claim, kw_only=True, frozen=True):
         if not pairs:
             return Verdict.INCONCLUSIVE
         lines = verdicts.no_regression(claim.tolerance, higher_is_better(claim.metric))
-        return verdicts.judge_pairs(pairs, lines, risk).verdict
+        per_block = by_arm(self.arm, self.against, pairs)
+        return first_verdict(
+            per_block, lambda some: verdicts.judge_pairs(pairs[some], lines, risk), lines, self.limit
+        ).verdict
 
     def _reasons(self, part: _Part, evidence: Evidence) -> Iterator[Reason]:
         found = part.claim.as_shown(part.finding, evidence)

@@ -35,8 +35,9 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
     if isinstance(state, Open):
         assert why_open, "only a planner or a rig can stop an open claim, and each says why"
         state = state.so_far.undecided(why_open)
-    if (read := _as_read_by(claim, evidence)) is not evidence:
-        evidence, state = read, state.noting("Claims on a baseline use only the first round of each launch.")
+    if claim.reads_first_rounds and evidence.in_first_rounds is not evidence:
+        state = state.noting("Claims on a baseline use only the first round of each launch.")
+    evidence = _as_read_by(claim, evidence)
     judged = JudgedClaim(
         case=evidence.case.name,
         kind=claim.kind,
@@ -56,7 +57,13 @@ def conclude(claim: Claim, state: Finding | Open, evidence: Evidence, why_open: 
 
 
 def _as_read_by(claim: Claim, evidence: Evidence) -> Evidence:
-    return evidence.in_first_rounds if claim.reads_first_rounds else evidence
+    if not claim.reads_first_rounds:
+        return evidence
+    if not claim.rests_on_every_load:
+        return evidence.in_first_rounds
+    most = max((len(launch.measurements) for launch in evidence.history), default=0)
+    partial = {launch.block for launch in evidence.history if 0 < len(launch.measurements) < most}
+    return evidence.without(partial).in_first_rounds
 
 
 def _top_differences(claim: Claim, evidence: Evidence, arm: str, against: str) -> list[str]:

@@ -80,6 +80,8 @@ def judged_again(data: dict[str, Any], judged: JudgedClaim, evidence: Evidence) 
     finding = state.so_far if isinstance(state, Open) else state
     if finding.verdict in (Verdict.FAIL, Verdict.INVALID) and judged.verdict is not Verdict.FAIL:
         return conclude(claim, finding, evidence)
+    if judged and claim.kind == "frontier" and finding.verdict is Verdict.INCONCLUSIVE:
+        return conclude(claim, finding.undecided(Contradicted(judged.launches, finding.launches)), evidence)
     if not (isinstance(finding, Ratio) and finding.ratio and judged.ratio):
         return judged
     if not judged:

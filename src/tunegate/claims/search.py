@@ -5,15 +5,17 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from tunegate.claims import work
+from tunegate.claims.accuracy import answers_as_well
 from tunegate.claims.base import Claim, Open
 from tunegate.claims.evidence import Evidence, value_of
+from tunegate.claims.judging import judge
 from tunegate.claims.looks import without_zero
-from tunegate.claims.soundness import to_score
+from tunegate.claims.soundness import reference_of, to_score
 from tunegate.claims.sweep import duel
-from tunegate.claims.tries import STOCK, Result, Tries, share_within_limits
+from tunegate.claims.tries import STOCK, Result, Tries, has_failed, share_within_limits
 from tunegate.model.findings import Finding, Verdict, Winner
 from tunegate.model.metrics import CAPACITY_SHARE, higher_is_better
-from tunegate.model.reasons import BrokenSite, Other, Reason
+from tunegate.model.reasons import BrokenSite, Other, Reason, UnfinishedSearch
 from tunegate.model.records import Launch
 from tunegate.stats import verdicts
 from tunegate.stats.verdicts import PAIRED, Pair, Risk
@@ -22,6 +24,9 @@ from tunegate.stats.verdicts import PAIRED, Pair, Risk
 _MISSED = 0.1
 # The best of many tries is likelier to be lucky than any one value, so it must beat stock as a tuning has to.
 _AGAINST_STOCK = Risk(PAIRED.wrong_pass, PAIRED.wrong_pass)
+
+# A leader that is put out gives way to another, but not for ever.
+_MOST_DUELS = 4
 
 
 class HasTried(Claim, kw_only=True, frozen=True):
@@ -51,13 +56,12 @@ class Final:
     def __init__(self, evidence: Evidence) -> None:
         self.tries = tries = Tries(evidence)
         last_try = max((launch.block for launch in evidence.history if launch.is_try), default=0)
-        self._fresh = tries.evidence.after(last_try)
+        self.fresh = tries.evidence.after(last_try)
         best = tries.best_of_each(of_tries_alone=True)
-        self.stock = best.pop(STOCK, None)
-        within = [result for result in best.values() if result.meets_limits]
+        within = [result for result in best.values() if result.meets_limits and result.arm != STOCK]
         self.lapsed = [result.arm for result in within if self._has_lapsed(result)]
         self.finalists = [result for result in within if result.arm not in self.lapsed][:2]
-        pairs = self.pairs(*self.finalists) if len(self.finalists) == 2 else []
+        pairs = self.pairs(self.finalists[0], self.finalists[1].arm) if len(self.finalists) == 2 else []
         if len(pairs) > 1 and verdicts.estimate_from(pairs).ratio < 1:
             self.finalists.reverse()
 
@@ -65,33 +69,45 @@ class Final:
     def leader(self) -> Result | None:
         return next(iter(self.finalists), None)
 
+    @property
+    def rivals(self) -> list[str]:
+        """The runner-up, and the stock arm unless that does not work."""
+        return [*(each.arm for each in self.finalists[1:]), *([] if STOCK in self.tries.faults else [STOCK])]
+
     @cached_property
-    def scoring(self) -> Open:
-        """What the check of the leader's replies still needs. It has no arms if that is nothing."""
-        if not self.leader:
-            return Open([])
-        return to_score(self.tries.knob.on(self.leader.workload), self.tries.evidence, [self.leader.arm]) or Open([])
+    def answers(self) -> Claim | None:
+        """The claim on the leader's answers, if the search has a task."""
+        knob, reference = self.tries.knob, reference_of(self.tries.knob, self.tries.evidence)
+        if knob.task and self.leader and self.leader.arm != reference:
+            return answers_as_well(self.leader.arm, reference, knob.task)
+        return None
+
+    @cached_property
+    def checks(self) -> Finding | Open:
+        """Of the leader's replies and answers. A leader that fails them is out, and so no longer leads."""
+        assert self.leader
+        evidence = self.tries.evidence
+        if scoring := to_score(self.tries.knob.on(self.leader.workload), evidence, [self.leader.arm]):
+            return scoring
+        return judge(self.answers, evidence) if self.answers else Finding(verdict=Verdict.PASS)
 
     def _has_lapsed(self, result: Result) -> bool:
         """It met the limits in its try, and no longer does."""
-        return self.is_fresh(result) and share_within_limits(self._fresh, result.arm, result.workload) < CAPACITY_SHARE
+        return self._is_fresh(result) and share_within_limits(self.fresh, result.arm, result.workload) < CAPACITY_SHARE
 
-    def misses_limits(self, result: Result) -> bool:
-        """In any fresh launch."""
-        return min(self._fresh.series(result.arm, result.workload, "share_within_limits"), default=1) < CAPACITY_SHARE
+    def _is_fresh(self, result: Result) -> bool:
+        return len(self.fresh.launches(result.arm, result.workload)) > 1
 
-    def is_fresh(self, result: Result) -> bool:
-        return len(self._fresh.launches(result.arm, result.workload)) > 1
+    def scores(self, leader: Result, rival: str) -> list[Pair]:
+        """Higher is better, and 0 is past the limits. The leader keeps its load, and the rival has its best."""
+        scores = []
+        for ours, theirs in self.fresh.blocks(leader.arm, rival):
+            best = max(self._score(theirs, load) for load in self.tries.loads[rival])
+            scores.append((self._score(ours, leader.workload), best))
+        return scores
 
-    def pairs(self, one: Result, other: Result) -> list[Pair]:
-        """Each at its own best load. Their ratio is above 1 where `one` is the better."""
-        pairs = []
-        for ours, theirs in self._fresh.blocks(one.arm, other.arm):
-            if one.workload in ours.measurements and other.workload in theirs.measurements:
-                pairs.append(
-                    without_zero((self._score(ours, one.workload), self._score(theirs, other.workload)), _MISSED)
-                )
-        return pairs
+    def pairs(self, leader: Result, rival: str) -> list[Pair]:
+        return [without_zero(pair, _MISSED) for pair in self.scores(leader, rival)]
 
     def _score(self, launch: Launch, workload: str) -> float:
         value = value_of(launch, workload, self.tries.knob.metric)
@@ -99,73 +115,95 @@ class Final:
             return 0
         return value if higher_is_better(self.tries.knob.metric) else 1 / value
 
-    def against_stock(self, limit: int) -> Verdict:
-        """A leader that works beats a stock arm that does not."""
+    def duels(self, limit: int) -> dict[str, Verdict]:
+        """By rival. Once the leader has lost to stock, it does not matter whether it beats the runner-up."""
+        assert self.leader
+        if STOCK in self.rivals:
+            duels = {STOCK: duel(self.pairs(self.leader, STOCK), limit, _AGAINST_STOCK)}
+        else:
+            duels = {STOCK: Verdict.PASS if self._is_fresh(self.leader) else Verdict.INCONCLUSIVE}
+        for rival in self.finalists[1:]:
+            has_lost = duels[STOCK] is Verdict.FAIL
+            duels[rival.arm] = Verdict.FAIL if has_lost else duel(self.pairs(self.leader, rival.arm), limit)
+        return duels
+
+    @cached_property
+    def spoiled(self) -> Reason | None:
+        """Why nothing can be confirmed."""
+        tries = self.tries
+        if STOCK in tries.faults and not all(map(has_failed, tries.evidence.made(STOCK))):
+            return Other(f"The stock arm worked and then failed, so nothing is shown to beat it. {tries.faults[STOCK]}")
         if not self.leader:
-            return Verdict.FAIL
-        if not self.stock:
-            return Verdict.PASS if self.is_fresh(self.leader) else Verdict.INCONCLUSIVE
-        return duel(self.pairs(self.leader, self.stock), limit, _AGAINST_STOCK)
+            return None
+        load = self.leader.workload
+        beside = [arm for arm in (self.leader.arm, *self.rivals) if load in tries.loads.get(arm, ())]
+        return work.most_unlike({arm: tries.evidence.work_done(arm, load) for arm in beside})
+
+    def beats_stock(self, limit: int) -> bool:
+        """With its replies and answers checked."""
+        if self.spoiled or not self.leader or isinstance(self.checks, Open):
+            return False
+        return self.checks.verdict is Verdict.PASS and self.duels(limit)[STOCK] is Verdict.PASS
 
 
 class Confirms(Claim, kw_only=True, frozen=True):
     kind = "sweep"
 
-    limit: int  # blocks
+    served: list[str]  # every load, since a rival may be best at another than its try showed; and the task
+    limit: int  # blocks for one duel
     remarks: list[str] = []  # on the tries
     cut_short: Reason | None = None  # why there were fewer of them than asked for
 
+    def parts(self) -> list[str]:
+        return self.served
+
     def statement(self, evidence: Evidence) -> str:
         final = Final(evidence)
+        if not final.tries.tried:
+            return "no combination was tried"
         tried = f"{len(final.tries.tried)} combinations tried"
         if not final.leader:
             return f"none of the {tried} works within the limits and leaves the replies right"
         leader = final.tries.knob.values[final.leader.arm]
-        if set(self._duels(final).values()) == {Verdict.PASS}:
+        if not final.beats_stock(self.limit):
+            return f"{leader} leads the {tried}, but is not shown to beat stock"
+        if set(final.duels(self.limit).values()) == {Verdict.PASS}:
             return f"{leader} is the best of the {tried}"
-        if final.against_stock(self.limit) is Verdict.PASS:
-            return f"{leader} leads the {tried} and beats stock, but is not shown to beat the runner-up"
-        return f"{leader} leads the {tried}, but is not shown to beat stock"
+        return f"{leader} leads the {tried} and beats stock, but is not shown to beat the runner-up"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:
         final = Final(evidence)
         tries = final.tries
-        out = [f"{tries.knob.values[arm]} is out. {reason}" for arm, reason in tries.damaged.items()]
-        so_far = Finding(verdict=Verdict.INCONCLUSIVE, launches=len(evidence.history), notes=[*self.remarks, *out])
-        if not (leader := final.leader) or isinstance(self.cut_short, BrokenSite):
+        notes = [*self.remarks, *(f"{tries.knob.values[arm]} is out. {why}" for arm, why in tries.damaged.items())]
+        so_far = Finding(verdict=Verdict.INCONCLUSIVE, launches=len(evidence.history), notes=notes)
+        if final.spoiled:
+            return replace(so_far, verdict=Verdict.INVALID, reasons=[final.spoiled])
+        if not final.leader or isinstance(self.cut_short, BrokenSite):
             return self._without_a_leader(tries, so_far)
-        rivals = [*final.finalists[1:], *filter(None, [final.stock])]
-        beside = [each.arm for each in (leader, *rivals) if leader.workload in tries.loads[each.arm]]
-        if unlike := work.most_unlike({arm: tries.evidence.work_done(arm, leader.workload) for arm in beside}):
-            return replace(so_far, verdict=Verdict.INVALID, reasons=[unlike])
-        duels = self._duels(final)
-        undecided = [rival for rival in rivals if duels[rival.arm] is Verdict.INCONCLUSIVE]
-        if Verdict.INCONCLUSIVE in duels.values() or final.scoring.arms:
-            arms = [each.arm for each in (leader, *undecided) if each.arm not in final.scoring.arms]
-            blocks = self.limit - min((len(final.pairs(leader, rival)) for rival in undecided), default=self.limit)
-            return Open(
-                [*arms, *final.scoring.arms],
-                blocks=max(1, blocks),
-                so_far=so_far,
-                scorings=[*final.scoring.scorings, *((STOCK, each.arm) for each in final.finalists)],
-                likely_blocks=max(1, blocks - 1),
-                parts=[each.workload for each in (leader, *undecided)],
-            )
+        checks, duels = final.checks, final.duels(self.limit)
+        if isinstance(checks, Finding) and checks.verdict is not Verdict.PASS:
+            return replace(so_far, verdict=checks.verdict, reasons=checks.reasons)
+        if isinstance(checks, Open) or Verdict.INCONCLUSIVE in duels.values():
+            blocks = len({launch.block for launch in evidence.history if not launch.is_try})
+            if blocks >= _MOST_DUELS * self.limit:
+                return so_far.undecided(UnfinishedSearch(blocks))
+            return self._next_block(final, so_far)
         if Verdict.FAIL in duels.values():
             return replace(so_far, verdict=Verdict.PASS)
-        return Winner(verdict=Verdict.PASS, winner=leader.arm, launches=so_far.launches, notes=so_far.notes)
+        return Winner(verdict=Verdict.PASS, winner=final.leader.arm, launches=so_far.launches, notes=notes)
+
+    def _next_block(self, final: Final, so_far: Finding) -> Open:
+        assert final.leader
+        checks, duels = final.checks if isinstance(final.checks, Open) else Open([]), final.duels(self.limit)
+        undecided = [rival for rival in final.rivals if duels[rival] is Verdict.INCONCLUSIVE]
+        arms = [arm for arm in (final.leader.arm, *undecided) if arm not in checks.arms]
+        blocks = self.limit - min((len(final.scores(final.leader, rival)) for rival in undecided), default=self.limit)
+        scorings = [*checks.scorings, *((STOCK, each.arm) for each in final.finalists)]
+        return Open([*arms, *checks.arms], max(1, blocks), so_far, scorings, likely_blocks=max(1, blocks - 1))
 
     def _without_a_leader(self, tries: Tries, so_far: Finding) -> Finding:
         if self.cut_short:
             return so_far.undecided(self.cut_short)
         if tries.loads.keys() - {STOCK}:
             return replace(so_far, verdict=Verdict.FAIL)
-        return replace(so_far, verdict=Verdict.INVALID, reasons=[Other(tries.faults[tries.tried[0]])])
-
-    def _duels(self, final: Final) -> dict[str, Verdict]:
-        """By rival. Once the leader has lost to stock, it does not matter whether it beats the runner-up."""
-        duels = {STOCK: final.against_stock(self.limit)}
-        for rival in final.finalists[1:]:
-            pairs = final.pairs(final.finalists[0], rival)
-            duels[rival.arm] = Verdict.FAIL if duels[STOCK] is Verdict.FAIL else duel(pairs, self.limit)
-        return duels
+        return replace(so_far, verdict=Verdict.INVALID, reasons=[Other(fault) for fault in tries.faults.values()][:1])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from tunegate.claims.base import Claim, Open
+from tunegate.claims.base import Claim, Open, holds
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.ranking import Race
 from tunegate.claims.soundness import to_score
@@ -71,7 +71,8 @@ class Ranks(Claim, kw_only=True, frozen=True):
             return Finding(verdict=Verdict.INVALID, launches=launches, reasons=lost)
         out = [f"{self.knob.values[arm]} is out. {reason}" for arm, reason in race.damaged.items()]
         if not race.leader:
-            return Finding(verdict=Verdict.FAIL, launches=launches, notes=out)
+            is_past_the_limits = not race.damaged and _has_a_score_elsewhere(evidence)
+            return Finding(verdict=holds(is_past_the_limits), launches=launches, notes=out)
         finding = (confirmed or Finding(verdict=Verdict.PASS, launches=launches)).noting(*out)
         if evidence.case.identity.workloads[self.knob.workload].goodput:
             return finding.noting(*self._missed_limits(evidence, race.leader))
@@ -159,6 +160,14 @@ def duel(pairs: Sequence[Pair], limit: int, risk: Risk = _DUEL_RISK, *, had_zero
         if look.ratio <= 1 and not (had_zero and wins == count - 1):
             return Verdict.FAIL
     return Verdict.FAIL if len(pairs) == limit else Verdict.INCONCLUSIVE
+
+
+def _has_a_score_elsewhere(evidence: Evidence) -> bool:
+    """A sweep over loads is meant to go on until no value meets the limits."""
+    knob = evidence.case.knob
+    if not (knob and knob.other_workloads):
+        return False
+    return any(any(evidence.series(arm, load, knob.metric)) for arm in knob.values for load in knob.workloads)
 
 
 def _may_work(launch: Launch) -> bool:

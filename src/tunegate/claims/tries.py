@@ -43,26 +43,36 @@ def has_failed(launch: Launch) -> bool:
 
 
 def site_faults(evidence: Evidence) -> list[Launch]:
-    """Those known as such, and each run of failures in which the stock arm failed too, although it can work."""
-    found = [launch for launch in evidence.history if launch.is_sites_fault]
-    if any(not (has_failed(launch) or launch.setback) for launch in evidence.made(STOCK)):
-        for is_failure, launches in groupby(evidence.history, key=has_failed):
-            run = list(launches)
-            if is_failure and any(launch.arm == STOCK for launch in run):
-                found += [launch for launch in run if not launch.is_sites_fault]
+    """The launches whose failure says nothing of their settings."""
+    history = evidence.history
+    worked = [launch for launch in history if not (has_failed(launch) or launch.setback)]
+    good_blocks, stock_can_work = {launch.block for launch in worked}, any(each.arm == STOCK for each in worked)
+    found = []
+    for is_failure, launches in groupby(history, key=has_failed):
+        run = list(launches)
+        # An outage shows when the stock arm fails too, and nothing else in its block works.
+        is_outage = any(launch.arm == STOCK and launch.block not in good_blocks for launch in run) and stock_can_work
+        # Until something has worked, a stock arm that cannot start looks the same as an outage.
+        is_early = run[0] is history[0] and bool(worked)
+        for launch in run:
+            is_excused = is_failure and (is_outage or (is_early and launch.arm == STOCK))
+            if is_excused or launch.is_sites_fault or launch.setback is Setback.PAUSE:
+                found.append(launch)
     return found
 
 
 def blamed(evidence: Evidence) -> Evidence:
-    """Without the site's faults. An arm's first other failure is forgiven too, as a first crash always is."""
+    """Without the site's faults. An arm's first failed try is repeated too, as a first crash always is."""
     excused = {(launch.arm, launch.index) for launch in site_faults(evidence)}
     history, failed = [], set()
     for launch in evidence.history:
-        if (launch.arm, launch.index) not in excused:
-            if launch.arm in failed or launch.setback or not has_failed(launch):
-                history.append(launch)
-            if has_failed(launch):
-                failed.add(launch.arm)
+        if (launch.arm, launch.index) in excused:
+            continue
+        is_forgiven = launch.is_try and has_failed(launch) and not launch.setback and launch.arm not in failed
+        if not is_forgiven:
+            history.append(launch)
+        if has_failed(launch):
+            failed.add(launch.arm)
     return replace(evidence, history=history)
 
 

@@ -105,7 +105,10 @@ def _from_run(path: Path, swept: dict[str, CaseRecord]) -> list[tuple[str, dict[
         evidence = Evidence.stored_in(folder)
         for load in knob.workloads:
             where = f"{case.machine}, {load}" if knob.other_workloads else case.machine
-            sweeps.append((where, Race(knob.on(load), evidence).throughputs()))
+            race = Race(knob.on(load), evidence)
+            is_past_the_limits = knob.other_workloads and race.scoreless and not race.leader
+            if not is_past_the_limits:
+                sweeps.append((where, race.throughputs()))
     require(sweeps, f"{path} holds no sweep.")
     return sweeps
 

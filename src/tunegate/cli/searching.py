@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from tunegate.claims.accuracy import answers_as_well
+from tunegate.claims.judging import conclude
 from tunegate.claims.search import Confirms, Final, HasTried
-from tunegate.claims.soundness import reference_of
 from tunegate.claims.tries import STOCK, Tries, site_faults
 from tunegate.cli.running import running
-from tunegate.cli.sweeping import Sweep, least_costs
+from tunegate.cli.sweeping import Sweep, frontier_lines, least_costs
 from tunegate.errors import InvalidError
+from tunegate.experiment.loop import parts_of
 from tunegate.model.fields import require
-from tunegate.model.findings import Verdict
+from tunegate.model.findings import Score, Verdict
 from tunegate.model.metrics import COSTS
 from tunegate.model.workloads import PACE
 from tunegate.report import frontiers, searches
@@ -25,53 +25,57 @@ from tunegate.report.terminal import table
 from tunegate.studies.grid import Combination
 from tunegate.studies.search.learning import Effect, Learner
 from tunegate.studies.search.planner import SearchPlanner
+from tunegate.system.redaction import redact_text
 
 _MOST_COMBINATIONS = 10**15
 
 
 def search(sweep: Sweep, count: int) -> NoReturn:
-    grid, stock = sweep.grid, sweep.setup.arm()
     _check(sweep)
-    # Only the leader answers the task.
-    knob, count = replace(sweep.knob, task="", is_searched=True), min(count, grid.size)
+    sweep = replace(sweep, knob=replace(sweep.knob, is_searched=True))
+    grid, knob, stock, count = sweep.grid, sweep.knob, sweep.setup.arm(), min(count, sweep.grid.size)
     planner = SearchPlanner(grid, sweep.loads, stock, count, sweep.limit, sweep.seed, bool(sweep.setup.where.gpus))
-    with running(sweep.case({STOCK: stock}, knob), sweep.asked, planner, planner.launches(), needs=()) as loop:
+    case = sweep.case({STOCK: stock}, knob)
+    with running(case, sweep.asked, planner, planner.launches()) as loop:
+        for error in loop.check().tasks.values():
+            raise error
         (trying,) = loop.settle([HasTried(count=count, workloads=knob.workloads)])
         if trying.verdict is Verdict.INVALID:
             raise InvalidError(str(trying.reason))
         effects = Learner(grid, sweep.loads, Tries(loop.evidence())).effects()
-        (judged,) = loop.ask([Confirms(limit=sweep.limit, remarks=_remarks(effects), cut_short=trying.reason)])
-        final, answers = Final(loop.evidence()), []
-        reference = reference_of(final.tries.knob, final.tries.evidence)
-        tasks = sweep.tasks if final.leader and final.leader.arm != reference else ()
-        if judged and final.leader:
-            answers = loop.ask([answers_as_well(final.leader.arm, reference, task.name) for task in tasks])
+        claim = Confirms(served=parts_of(case), limit=sweep.limit, remarks=_remarks(effects), cut_short=trying.reason)
+        (judged,) = loop.ask([claim])
         evidence = loop.evidence()
-    rows = searches.rows(evidence, judged.winner)
+    final, rows = Final(evidence), searches.rows(evidence, judged.winner)
+    points = frontiers.points(evidence, knob.workloads)
     own: dict[str, Any] = {
-        "claims": list(map(as_json, answers)),
         "notes": notes(judged),
         "tried": len(final.tries.tried),
-        "beats_stock": False,
+        "beats_stock": final.beats_stock(sweep.limit),
         "effects": effects,
         "init": None,
         "values": [_as_json(sweep, row) for row in rows],
-        "frontier": [frontiers.as_json(point, evidence) for point in frontiers.points(evidence, knob.workloads)],
+        "frontier": [frontiers.as_json(point, evidence) for point in points],
     }
     lines = [f"{judged.statement}.", *searches.duels(evidence), *notes(judged), *scope(loop.context.run)]
-    lines += [table(*searches.as_table(evidence, judged.winner)), *map(explain, answers)]
+    lines.append(table(*searches.as_table(evidence, judged.winner)))
+    if knob.other_workloads:
+        lines += frontier_lines([point for point in points if point.is_on_frontier], "combination")
+    lines += [f"Not counted against its settings: {fault}" for fault in words.incidents(site_faults(evidence))]
     if leader := final.leader:
         combination = _combination(sweep, leader.arm)
         own["leader"] = combination | sweep.loads.combination(knob.workloads.index(leader.workload))
+        own["winner"] = " ".join(combination.values()) if judged.winner else None
         own |= least_costs([rows[0].others or {}])
-        is_checked = not final.scoring.arms and len(answers) == len(tasks) and all(answers)
-        if is_checked and judged.verdict is not Verdict.INVALID and final.against_stock(sweep.limit) is Verdict.PASS:
-            own |= {"beats_stock": True, "init": _init_command(sweep, combination)}
-            own["winner"] = " ".join(combination.values()) if judged.winner else None
+        if final.answers and isinstance(final.checks, Score):
+            answered = conclude(final.answers, final.checks, final.tries.evidence)
+            own["claims"] = [as_json(answered)]
+            lines.append(explain(answered))
+        if own["beats_stock"]:
+            own["init"] = _init_command(sweep, combination)
             lines.append(f"To guard it: {own['init']}")
-    faults = words.incidents(site_faults(evidence))
-    lines += [f"Not counted against its settings: {fault}" for fault in faults]
-    replace(sweep, knob=knob).end(loop, evidence, own, *lines)
+            lines.append(f"That suite has the standard loads. Add this one: {sweep.workloads[leader.workload]!r}")
+    sweep.end(loop, evidence, own, *lines)
 
 
 def _check(sweep: Sweep) -> None:
@@ -119,4 +123,9 @@ def _init_command(sweep: Sweep, combination: Combination) -> str:
         ("tuned", shlex.join(tuned.args)),
         *(("tuned-env", f"{name}={value}") for name, value in tuned.env.items()),
     ]
-    return " ".join(["tunegate init", *(f"--{name}={shlex.quote(str(value))}" for name, value in options if value)])
+    command = ["tunegate", "init"]
+    for name, value in options:
+        # A secret variable is not for committing, and the suite's engines get it from the shell.
+        if value and not (name.endswith("env") and redact_text(str(value)) != value):
+            command.append(f"--{name}={shlex.quote(str(value))}")
+    return " ".join(command)

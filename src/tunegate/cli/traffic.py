@@ -17,7 +17,7 @@ from tunegate.model.cases import Arm, Hardware
 from tunegate.model.fields import FieldError, require
 from tunegate.model.metrics import higher_is_better
 from tunegate.model.quantities import fraction_in, time_in
-from tunegate.model.workloads import ONE_WORKLOAD, Workload
+from tunegate.model.workloads import CAPACITY_REQUESTS, ONE_WORKLOAD, Workload
 
 # The fields of a Workload that the options give.
 Fields = dict[str, Any]
@@ -121,8 +121,8 @@ def small_workload_of(traffic: Fields, warmup: int | None) -> Workload:
     small = {}
     if not (traffic["prompts_file"] or traffic["trace"]):
         small = {"input_len": traffic["input_len"] or 128, "output_len": traffic["output_len"] or 16}
-        if not (traffic["num_prompts"] or traffic["duration"] or traffic["capacity"]):
-            small["num_prompts"] = 4 * (traffic["turns"] or 1)
+        if not (traffic["num_prompts"] or traffic["duration"]):
+            small["num_prompts"] = CAPACITY_REQUESTS if traffic["capacity"] else 4 * (traffic["turns"] or 1)
     return workload_of(traffic | small, warmup=1 if warmup is None else warmup)
 
 

@@ -156,7 +156,8 @@ class ArmUnderTest(_Subject[T]):
             totals.append(claims[name].does_not_regress(against=other, tolerance=tolerance))
             if self._case.workloads[name].output_len != 1:
                 users.append(claims[name].does_not_regress("median_tpot_ms", against=other, tolerance=tolerance))
-        return self._claim(HoldsFrontier, against=other, totals=totals, users=users, limit=self._case.max_launches)
+        tolerance, limit = tolerance or self._case.tolerance, self._case.max_launches
+        return self._claim(HoldsFrontier, against=other, totals=totals, users=users, tolerance=tolerance, limit=limit)
 
     def logs(self, pattern: str, *, unlike: str | EllipsisType | None = ...) -> T:
         """A regular expression matches in every launch of this arm, and in none of the arm `unlike`.

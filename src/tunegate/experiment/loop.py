@@ -90,6 +90,7 @@ class Loop:
         self._needs = set(parts_of(case) if needs is None else needs)
         self._asked, self._expected = set(self._needs), set(self._needs)
         self._claimed: set[str] = set()
+        self._keeps_every_load = False  # for good, since claims are judged again when the run ends
         self._bench: Bench | None = None
         self._record: CaseRecord  # as it is stored, from the first `hold` on
         self._retry_invalid = context.retry_invalid
@@ -110,7 +111,7 @@ class Loop:
                 return [
                     conclude(claim, state, evidence, step.reason) for claim, state in zip(claims, states, strict=True)
                 ]
-            unsettled = [(claim, wish) for claim, wish in zip(claims, wishes, strict=True) if wish]
+            unsettled = [claim for claim, wish in zip(claims, wishes, strict=True) if wish]
             with _naming_storage_errors():
                 self._run(step, open_claims, self._work_for(step, unsettled, evidence))
 
@@ -118,12 +119,13 @@ class Loop:
         """Of its `needs`, claims that are still to come may want only these. Others are served until first judged."""
         self._expected = set(parts)
 
-    def _work_for(self, wave: Wave, unsettled: Sequence[tuple[Claim, Open]], evidence: Evidence) -> _Work:
-        claims = [claim for claim, _ in unsettled]
+    def _work_for(self, wave: Wave, claims: Sequence[Claim], evidence: Evidence) -> _Work:
         parts = set(self._needs)
-        if all(evidence.made(arm) for arms in wave for arm in arms):
+        if self._keeps_every_load:
+            parts |= self._claimed & self.case.workloads.keys()
+        elif all(evidence.made(arm) for arms in wave for arm in arms):
             parts -= self._claimed - self._expected
-        parts.update(part for claim, wish in unsettled for part in wish.parts or claim.parts())
+        parts.update(part for claim in claims for part in claim.parts())
         proportions = {}
         can_use_rounds = isinstance(self.context.purpose, Measure) and not all(c.reads_first_rounds for c in claims)
         for name, workload in self.case.workloads.items():
@@ -246,6 +248,7 @@ class Loop:
     def _require(self, claim: Claim) -> None:
         self._asked.update(claim.parts())
         self._claimed.update(claim.parts())
+        self._keeps_every_load |= claim.rests_on_every_load
         obstacles = self.check()
         for arm in claim.needs():
             if arm in obstacles.arms:

@@ -14,11 +14,13 @@ from tunegate.load.job import Job, Result, Timing
 from tunegate.load.summary import latencies_of, percentile, summarise
 from tunegate.model.metrics import CAPACITY_SHARE, figure
 from tunegate.model.records import Measurement, Trial
-from tunegate.model.workloads import LIMITED_LATENCIES
+from tunegate.model.workloads import CAPACITY_REQUESTS, LIMITED_LATENCIES
 
 MAX_TRIALS = 8
 # Where no number of requests is given, a trial takes about so long, within these numbers of requests.
-_TRIAL_SECONDS, _FEWEST_REQUESTS, _USUAL_REQUESTS = 30, 40, 1000
+_TRIAL_SECONDS, _FEWEST_REQUESTS = 20, 40
+# Short trials find the neighbourhood, and the last ones are longer, since they set the figure.
+_LAST_TRIALS, _LONGER = 3, 5
 # But it has so many requests for each that is under way, so that a queue can show.
 _WAVES, _MOST_REQUESTS = 8, 20_000
 _ALONE_REQUESTS = 20
@@ -82,7 +84,8 @@ class _Search:
         return self.loads[-1].metrics["request_throughput"]
 
     def _size(self, rate: float, in_flight: float) -> int:
-        by_time = min(max(_FEWEST_REQUESTS, rate * _TRIAL_SECONDS), _USUAL_REQUESTS)
+        factor = _LONGER if len(self.trials) >= MAX_TRIALS - _LAST_TRIALS else 1
+        by_time = min(factor * max(_FEWEST_REQUESTS, rate * _TRIAL_SECONDS), CAPACITY_REQUESTS)
         return round(min(max(by_time, _WAVES * in_flight), _MOST_REQUESTS))
 
     def _send(self, job: Job, **changes: Any) -> tuple[list[Timing], dict[str, float]]:

@@ -28,6 +28,7 @@ class Job(Struct, kw_only=True, frozen=True):
     salt: str = ""  # varies the prompts without changing the seed
     round: int = 0  # of a launch. A later one has the first one's lengths and times, and other words
     marks_prompts: bool = False  # a file's prompts get a few salted words first, since a cache may know them
+    is_flushed: bool = False  # the cache is emptied between rounds, so a file's prompts may stay as they are
     counts_cache: bool = False  # the server is known to report its hits, so that silence means none
     keeps_times: bool = True  # False sends as fast as the concurrency allows, whatever the arrivals
     stall_seconds: float = 120

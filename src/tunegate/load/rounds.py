@@ -29,6 +29,8 @@ def combined(rounds: Sequence[Measurement]) -> Measurement:
 def _figure(name: str, rounds: Sequence[Measurement]) -> float:
     """Means, and not medians, which would hide a loss that only some rounds have."""
     values = [each.metrics[name] for each in rounds]
+    if name in ("total_input_tokens", "std_input_len"):
+        return values[0]  # later rounds may put a few words before a file's prompts
     if len(set(values)) == 1 or name.rpartition(".")[2].startswith(("peak_", "max_")):
         return max(values)
     if "_throughput" in name or name == "request_goodput":

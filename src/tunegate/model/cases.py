@@ -324,6 +324,10 @@ class Case:
             given = getattr(self, name)
             require(given is None or 0 < given < 1, f"{name} is a fraction between 0 and 1, such as 0.2.")
         check_range("max_launches", self.max_launches, 2, MAX_LAUNCHES)
+        for name, load in self.workloads.items():
+            # A shorter trial flatters a server more, so the arms must not each get their own size.
+            is_sized = not load.capacity or load.num_prompts or load.prompts_file or load.trace
+            require(is_sized, f"The workload {name} needs num_prompts, the requests of each trial of capacity.")
         check_price(self.price)
         require(self.ready_timeout > 0, "ready_timeout is a number of seconds above 0.")
         require(0 <= self.launch_minutes < math.inf, "launch_minutes must be finite, and cannot be negative.")

@@ -15,6 +15,7 @@ MAX_REQUESTS = 5_000_000
 MAX_TURNS = 1000
 # Fewer cannot tell 90% from 100%.
 MIN_CAPACITY_REQUESTS = 20
+CAPACITY_REQUESTS = 1000
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
 PACE = frozenset({"max_concurrency", "request_rate", "speed"})
 _AMOUNT = {"num_prompts", "duration", "warmup", "seed"}
@@ -184,7 +185,7 @@ class Workload:
             self._refuse("does not go with $capacity, which sets the pace", "max_concurrency", "duration", "speed")
             _rule(
                 (self.num_prompts or MAX_REQUESTS) >= MIN_CAPACITY_REQUESTS,
-                f"$capacity needs $num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial. Or leave it out.",
+                f"$capacity needs $num_prompts of at least {MIN_CAPACITY_REQUESTS} a trial, and is best with 1000.",
             )
 
     def _refuse(self, why: str, *names: str) -> None:

@@ -9,7 +9,7 @@ from tunegate.claims.evidence import Evidence
 from tunegate.claims.figures import figure_of
 from tunegate.claims.frontier import curves
 from tunegate.claims.ranking import Race
-from tunegate.claims.tries import STOCK
+from tunegate.claims.tries import STOCK, Tries
 from tunegate.model import roles
 from tunegate.model.metrics import COSTS, figure, with_unit
 from tunegate.model.workloads import PACE
@@ -55,11 +55,14 @@ def loads_of(evidence: Evidence) -> list[str]:
 
 def points(evidence: Evidence, loads: Sequence[str], winners: Mapping[str, str] | None = None) -> list[Point]:
     """By arm, and then by load. `winners` are a sweep's, by load."""
-    knob, found = evidence.case.knob, []
+    knob, found, out = evidence.case.knob, [], set[str]()
+    if knob and knob.is_searched:
+        tries = Tries(evidence)
+        evidence, out = tries.evidence, set(tries.damaged)
     for load in loads:
         arms, anchor = _sound_arms(evidence, load, (winners or {}).get(load, ""))
         for arm in arms:
-            if point := _point(evidence, arm, load, anchor):
+            if arm not in out and (point := _point(evidence, arm, load, anchor)):
                 found.append(replace(point, value=knob.values.get(arm, arm)) if knob else point)
     order = list(evidence.case.identity.arms)
     found.sort(key=lambda point: order.index(point.arm))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.figures import figure_of
 from tunegate.claims.search import Final
-from tunegate.claims.tries import STOCK, Result, share_within_limits
+from tunegate.claims.tries import STOCK, Result, has_failed, share_within_limits, site_faults
 from tunegate.model.metrics import COSTS, LATENCIES, figure, higher_is_better, with_unit
-from tunegate.model.records import Setback
 from tunegate.report.changes import in_words
+from tunegate.report.launches import counted
 from tunegate.report.sweeps import failure
 from tunegate.stats.verdicts import LEVEL, estimate_from
 
@@ -29,15 +29,14 @@ def rows(evidence: Evidence, winner: str) -> list[Row]:
     final = Final(evidence)
     tries, best = final.tries, final.tries.best_of_each()
     at_their_loads = {(result.arm, result.workload): result for result in tries.results()}
-    heads = [*final.finalists, *filter(None, [final.stock])]
-    best |= {each.arm: at_their_loads[each.arm, each.workload] for each in heads}
+    best |= {each.arm: at_their_loads[each.arm, each.workload] for each in final.finalists}
     found = []
-    for arm in dict.fromkeys([*(each.arm for each in heads), *best, STOCK, *tries.tried]):
+    for arm in dict.fromkeys([*(each.arm for each in final.finalists), STOCK, *best, *tries.tried]):
         named = (
             arm,
             tries.knob.values.get(arm, "stock"),
             len(evidence.made(arm)),
-            _result(final, arm, best.get(arm), winner),
+            _result(final, arm, best.get(arm), winner) + _mishap(evidence, final, arm),
         )
         if not (result := best.get(arm)):
             found.append(Row(*named))
@@ -56,22 +55,21 @@ def _result(final: Final, arm: str, result: Result | None, winner: str) -> str:
     if arm in tries.faults:
         return failure(tries.evidence, arm, tries.faults[arm])
     if arm in tries.damaged:
-        return "out: it damages the replies"
+        return "out: it damages the replies or the answers"
     if not result:
         return "not measured"
-    if any(launch.setback is Setback.CRASH for launch in tries.evidence.made(arm)):
-        return f"{_standing(final, result, winner)}, and it crashed once"
-    return _standing(final, result, winner)
-
-
-def _standing(final: Final, result: Result, winner: str) -> str:
-    tries, arm = final.tries, result.arm
     if arm in final.lapsed:
         return "out: it missed the limits on fresh blocks"
     if not result.meets_limits:
         return f"out: only {share_within_limits(tries.evidence, arm, result.workload):.0%} meet the limits"
     places = dict(zip((each.arm for each in final.finalists), ("leads", "runner-up"), strict=False))
     return "best" if arm == winner else places.get(arm, "works")
+
+
+def _mishap(evidence: Evidence, final: Final, arm: str) -> str:
+    excused = {launch.index for launch in site_faults(evidence) if launch.arm == arm}
+    has_stumbled = any(has_failed(launch) and launch.index not in excused for launch in evidence.made(arm))
+    return ", and it failed once" if has_stumbled and arm not in final.tries.faults else ""
 
 
 def as_table(evidence: Evidence, winner: str) -> tuple[list[str], list[list[str]]]:
@@ -90,14 +88,14 @@ def duels(evidence: Evidence) -> list[str]:
     """How the leader did on the fresh blocks."""
     final, lines = Final(evidence), []
     metric = final.tries.knob.metric
-    for name, rival in (("stock", final.stock), ("the runner-up", next(iter(final.finalists[1:]), None))):
-        if not (final.leader and rival and (pairs := final.pairs(final.leader, rival))):
+    for rival in reversed(final.rivals):
+        if not (final.leader and (pairs := final.scores(final.leader, rival))):
             continue
-        opening = f"Against {name}, on {len(pairs)} fresh block{'s' * (len(pairs) > 1)}:"
-        if missing := [each.arm for each in (rival, final.leader) if final.misses_limits(each)]:
-            lines.append(
-                f"{opening} {name if missing[0] == rival.arm else 'the leader'} missed the limits in at least one."
-            )
+        name = "stock" if rival == STOCK else "the runner-up"
+        opening = f"Against {name}, on {counted(len(pairs), 'fresh block', 'fresh blocks')}:"
+        if not all(map(all, pairs)):
+            ours, theirs = (scores.count(0) for scores in zip(*pairs, strict=True))
+            lines.append(f"{opening} the leader missed the limits in {ours}, and {name} in {theirs}.")
             continue
         found = estimate_from(pairs if higher_is_better(metric) else [(theirs, ours) for ours, theirs in pairs])
         change = in_words(metric, found.ratio, *(found.shown if len(pairs) > 1 else ()))

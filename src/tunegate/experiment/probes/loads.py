@@ -96,17 +96,19 @@ class Load(Probe):
         # No salt changes a file's prompts, which an earlier workload may have left in the cache.
         files = sum(bool(workload.prompts_file) for workload in case.workloads.values())
         can_flush = all(engine_named(arm.engine).can_flush for arm in case.arms.values())
-        return replace(job, marks_prompts=files > 1 and not can_flush)
+        return replace(job, marks_prompts=files > 1 and not can_flush, is_flushed=can_flush)
 
 
 def later_rounds(stage: Stage, launchers: Sequence[Launcher]) -> Iterator[Load]:
     """After the first round of every load, so that those meet the same engine however many rounds follow."""
-    measured = [launcher for launcher in launchers if launcher.can_work and launcher.measurements]
-    if measured and not stage.rounds:
-        durations = {}
-        for name in stage.block.workloads:
-            durations[name] = fmean(each.measurements[name].metrics.get("duration", 0) for each in measured)
-        start = fmean(launcher.deployment.startup_seconds for launcher in measured)
+    working = [launcher for launcher in launchers if launcher.can_work]
+    durations = {}
+    for name in stage.block.workloads:
+        measured = [each.measurements[name] for each in working if name in each.measurements]
+        if valid := [measurement.metrics["duration"] for measurement in measured if not measurement.problems]:
+            durations[name] = fmean(valid)
+    if durations and not stage.rounds:
+        start = fmean(launcher.deployment.startup_seconds for launcher in working)
         stage.rounds.update(rounds_for(start, durations, stage.block.proportions))
     for number in range(1, max(stage.rounds.values(), default=1)):
         yield from (Load(stage, name, number) for name, count in stage.rounds.items() if number < count)

@@ -127,8 +127,7 @@ class _Trials:
         if not workload.capacity:
             return workload
         rate = min(metrics["max_request_rate"] for metrics in self._timed)
-        requests = min(launcher.measurements[self._workload].trials[-1].requests for launcher in self._pair)
-        return dataclasses.replace(workload, capacity=False, request_rate=rate / 2, num_prompts=requests)
+        return dataclasses.replace(workload, capacity=False, request_rate=rate / 2)
 
     def _trials(self, serve_both: Callable[[_Pair, _Serve], None]) -> Iterator[_Figures]:
         # The order moves a first request by milliseconds, as when an arm has just woken. So it alternates.

@@ -27,6 +27,7 @@ class Scripted:
         self._drawn = Drawn(job, draw)
         if job.marks_prompts:
             self._words, self._ids = mark(draw, ids=False), mark(draw, ids=True)
+        self._is_marked = job.marks_prompts or (job.round > 0 and not job.is_flushed)
         if job.round:
             own = random.Random(f"{job.workload.seed} {job.salt} round {job.round}")
             self._words, self._ids = mark(own, ids=False), mark(own, ids=True)
@@ -62,7 +63,7 @@ class Scripted:
         return msgspec.json.encode(turn.messages or [{"role": "user", "content": turn.prompt}])[1:-1]
 
     def _marked(self, turn: Turn) -> Turn:
-        if not (self._job.marks_prompts or self._job.round):
+        if not self._is_marked:
             return turn
         words = f"{b' '.join(self._words).decode()}\n"
         if isinstance(turn.prompt, list):

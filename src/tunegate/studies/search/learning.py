@@ -64,7 +64,9 @@ class Learner:
         return [numbers[place] for place in surrogate.choose(candidates, count)]
 
     def effects(self) -> list[Effect]:
-        """The largest first."""
+        """The largest first. There are none unless two combinations have worked."""
+        if len({result.arm for result in self._results}) < 2:
+            return []
         surrogate, found = self._surrogate(), []
         working = [self._combinations[result.arm] for result in self._results]
         failed = [self._combinations[arm] for arm in self._tries.faults if arm in self._combinations]
@@ -78,7 +80,7 @@ class Learner:
                 if sum(each[name] == value for each in failed) > 1 and all(each[name] != value for each in working):
                     failing.append(value)
             gain = math.expm1(merit) if merit >= _LEAST_EFFECT else 0
-            found.append(Effect(name, gain, strain >= _LEAST_STRAIN, failing if working else []))
+            found.append(Effect(name, gain, strain >= _LEAST_STRAIN, failing))
         return sorted(found, key=lambda effect: -effect.gain)
 
     def _varied(self, arm: str, load: str, name: str, value: str) -> Point:
