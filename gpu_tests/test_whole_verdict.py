@@ -138,6 +138,10 @@ def check_work(launches, sizes):
 
 
 def check_gpu_use(case, gpus):
+    for launch in case.launches():
+        metrics = launch.measurements["load"].metrics
+        if "joules_per_token" in metrics:
+            assert 10 < metrics["joules_per_token"] * metrics["output_throughput"] < 2000, "watts"
     record = case.record()
     (gpu,) = [gpu for gpu in gpus if gpu.uuid in record.gpu_uuids]
     assert record.identity.device == gpu.name
