@@ -18,7 +18,7 @@ from tunegate.studies.grid import Grid
 
 GROUP = ("model_path", "system", "isl", "osl")
 KNOBS = ("backend", "precision", "batch_size", "tp_size", "pp_size", "attention_dp_size", "moe_tp_size", "moe_ep_size")
-TRIES = (10, 15, 20)
+TRIES = (10, 15)
 NOISE = 0.015
 
 
@@ -66,10 +66,10 @@ def search(problem: list, at_once: int, seed: int) -> list[bool]:
             point, throughput, strain = problem[number]
             merit = math.log(throughput) + draw.gauss(0, NOISE)
             seen[number] = Observation(point, merit, math.log(strain) + draw.gauss(0, NOISE))
-    best, results = max(throughput for _, throughput, strain in problem if strain <= 1), []
+    best, results = max(throughput for _, throughput, strain in problem if strain < 1), []
     for tries in TRIES:
         # One that only seemed to meet the limit is put out by the fresh blocks.
-        within = [number for number in list(seen)[:tries] if seen[number].strain < 0 and problem[number][2] <= 1]
+        within = [number for number in list(seen)[:tries] if seen[number].strain < 0 and problem[number][2] < 1]
         leader = max(within, key=lambda number: seen[number].merit, default=None)
         results.append(leader is not None and problem[leader][1] >= 0.95 * best)
     return results

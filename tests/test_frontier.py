@@ -225,3 +225,15 @@ def test_later_blocks_undo_a_pass(tmp_path):
         claim, judged = case.asked[0]
         assert judged
         assert not judged_again(as_data(claim), judged, case.loop.evidence())
+
+
+def test_ab_judges_the_cost_like_any_metric(cli):
+    def engine(settings, workload):
+        return {"speed": 50 if settings else 100}
+
+    with rig_for(engine, noise=0):
+        options = ("--tuned=-np 1", "--input-len=8", "--price=3.6", "--metric=cost_per_million_tokens", "--json")
+        found = cli("ab", MODEL, *options).json()
+    assert found["claims"][0]["metric"] == "cost_per_million_tokens"
+    assert found["claims"][0]["verdict"] == "fail"
+    assert found["cost_per_million_tokens"] == {"load": pytest.approx({"control": 10, "tuned": 20})}

@@ -162,3 +162,14 @@ def test_an_untrusted_certificate_has_its_remedy(cli, server, tmp_path, model):
     server.socket = context.wrap_socket(server.socket, server_side=True)
     result = cli("bench", "--url", server.args[2].replace("http", "https"), *model, *server.args[5:])
     assert "SSL_CERT_FILE" in result.json()["problems"][0]
+
+
+def test_a_long_load_prints_progress_to_a_log_file(cli, server, monkeypatch):
+    monkeypatch.setattr("tunegate.cli.bench._SECONDS_TO_A_LINE", 0)
+    monkeypatch.setattr("tunegate.cli.bench._share_a_stream", lambda: False)
+    assert "load, " in cli(*server.args, "--processes=2").err
+
+
+def test_a_price_gives_the_cost_of_a_million_tokens(cli, server):
+    found = cli(*server.args, "--price=1.8", "--gpus=2").json()
+    assert found["cost_per_million_tokens"] == pytest.approx(1000 / found["output_throughput"])

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 
-from tunegate.stats.robust import LEAST_NOISE
-
 MAX_ROUNDS = 16
+# A verdict takes a few blocks however quiet they are. That costs about what so much noise between launches would.
+_AS_IF_BETWEEN = 0.02
 # A quicker start costs no more than the check of a round's replies.
 _LEAST_START_SECONDS = 2
 # To flush the cache, and to start the load's process.
@@ -29,7 +29,7 @@ class Noises:
     def proportion(self) -> float:
         """`within` over `between`. The two count as equal until blocks show otherwise."""
         between = (self.degrees * self.between + self.within) / (self.degrees + 1)
-        return self.within / max(between, LEAST_NOISE**2)
+        return self.within / (between + _AS_IF_BETWEEN**2)
 
 
 def noises_of(pairs: Sequence[Blocks]) -> Noises | None:
