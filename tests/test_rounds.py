@@ -47,6 +47,11 @@ def test_the_two_noises_are_told_apart():
     assert math.sqrt(found.between) == pytest.approx(0.02, rel=0.08)
 
 
+def test_rounds_come_back_if_two_agreed_by_luck():
+    proportion = noises_of([[[0, 0], [0], [0], [0.3], [0]]]).proportion
+    assert rounds_for(30, {"load": 2}, {"load": proportion})["load"] > 1
+
+
 def test_a_launchs_figures_fit_each_other_and_keep_the_worst_gap():
     slow = Measurement(metrics={"total_output_tokens": 60, "duration": 3, "output_throughput": 20, "max_itl_ms": 900})
     fast = Measurement(metrics={"total_output_tokens": 60, "duration": 1, "output_throughput": 60, "max_itl_ms": 10})

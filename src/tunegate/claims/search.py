@@ -168,7 +168,7 @@ class Confirms(Claim, kw_only=True, frozen=True):
         if not final.beats_stock(self.limit):
             return f"{leader} leads the {tried}, but is not shown to beat stock"
         if set(final.duels(self.limit).values()) == {Verdict.PASS}:
-            return f"{leader} is the best of the {tried}"
+            return f"{leader} wins among the {tried}: it beats stock and the runner-up"
         return f"{leader} leads the {tried} and beats stock, but is not shown to beat the runner-up"
 
     def judge(self, evidence: Evidence, risk: Risk) -> Finding | Open:

@@ -23,13 +23,19 @@ class Noises:
 
     within: float
     between: float
-    degrees: int  # of freedom, for `between`
+    within_degrees: int  # of freedom
+    between_degrees: int
 
     @property
     def proportion(self) -> float:
-        """`within` over `between`. The two count as equal until blocks show otherwise."""
-        between = (self.degrees * self.between + self.within) / (self.degrees + 1)
-        return self.within / (between + _AS_IF_BETWEEN**2)
+        """`within` over `between`. The two count as equal until the evidence shows otherwise.
+
+        Two rounds that agreed by luck would otherwise end all rounds, and with them any chance to learn better.
+        """
+        half = (self.within + self.between) / 2
+        within = fmean([self.within, half], [self.within_degrees, 1])
+        between = fmean([self.between, half], [self.between_degrees, 1]) if self.between_degrees else within
+        return within / (between + _AS_IF_BETWEEN**2)
 
 
 def noises_of(pairs: Sequence[Blocks]) -> Noises | None:
@@ -37,14 +43,15 @@ def noises_of(pairs: Sequence[Blocks]) -> Noises | None:
     repeated = [rounds for blocks in pairs for rounds in blocks if len(rounds) > 1]
     if not repeated:
         return None
-    within = fmean(map(variance, repeated), [len(rounds) - 1 for rounds in repeated])
+    freedom = [len(rounds) - 1 for rounds in repeated]
+    within = fmean(map(variance, repeated), freedom)
     excess, degrees = 0.0, 0
     for blocks in pairs:
         if len(blocks) > 1:
             from_rounds = within * fmean(1 / len(rounds) for rounds in blocks)
             excess += (len(blocks) - 1) * (variance(map(fmean, blocks)) - from_rounds)
             degrees += len(blocks) - 1
-    return Noises(within, max(0, excess) / max(1, degrees), degrees)
+    return Noises(within, max(0, excess) / max(1, degrees), sum(freedom), degrees)
 
 
 def rounds_for(start: float, durations: Mapping[str, float], proportions: Mapping[str, float]) -> dict[str, int]:
