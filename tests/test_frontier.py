@@ -65,6 +65,15 @@ def test_the_terminal_the_report_and_choose_take_a_sweep_of_loads(swept, cli, tm
     assert choice["worst_loss"] == pytest.approx(1 / 13, abs=0.01)
 
 
+def test_a_point_that_only_adds_a_queue_is_not_on_the_frontier(swept):
+    def engine(settings, workload):
+        streams = workload.max_concurrency
+        return {"speed": 100 + streams / 8, "median_tpot_ms": 10 - streams / 80, "median_ttft_ms": 50 * streams}
+
+    points = swept("--vary=concurrency=1,8", "--json", engine=engine).json()["frontier"]
+    assert [point["on_frontier"] for point in points] == [True, False]
+
+
 def test_the_load_alone_may_vary(swept):
     found = swept("--vary=concurrency=1,4", "--json").json()
     assert found["verdict"] == "pass"
@@ -114,6 +123,10 @@ def test_any_field_of_the_load_may_vary(swept, vary, field, values):
         (["--vary=seed=1..99:1"], "up to 32 loads"),
         (["--vary=rate=1,inf"], "Choose one with --metric"),
         (["--vary=-np=8..2"], "must rise"),
+        (["--vary=-np=2-8"], "A range is 2..8"),
+        (["--vary=concurrency=1,2", "--max-concurrency=8"], "leave out its own option"),
+        (["--vary=concurrency=1,2", "--search=2"], "Only the load varies"),
+        (["--vary=-np=1,2", "--metric=joules_per_token"], "only on GPUs"),
         (["--vary=-np=1..100000:1"], "larger step"),
         (["--vary=-a=1..16", "--vary=-b=0..16"], "add --search"),
         (["--vary=-np=1,2", "--metric=cost_per_million_tokens"], "needs --price"),

@@ -106,7 +106,7 @@ def command(
             latency_tolerance=latency_tolerance,
             same_against_same=same,
         )
-    asked.check_price_for(metric)
+    asked.check_cost(metric, setup)
     for workload in case.workloads.values():
         main_metric(workload, metric)
     case = replace(case, max_launches=launches or case.max_launches)

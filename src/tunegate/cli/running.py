@@ -91,7 +91,8 @@ class Asked:
             rig=self.rig.value,
         )
 
-    def check_price_for(self, metric: str | None) -> None:
+    def check_cost(self, metric: str | None, setup: Setup) -> None:
+        require(setup.where.gpus or metric != "joules_per_token", "joules_per_token is measured only on GPUs.")
         require(self.price or metric != "cost_per_million_tokens", "cost_per_million_tokens needs --price.")
 
     def end(self, status: int, document: object, *lines: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """Runs `tunegate sweep --search`, and prints its answer."""
 
 import shlex
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ from tunegate.report import launches as words
 from tunegate.report.claims import explain, notes
 from tunegate.report.results import as_json
 from tunegate.report.scope import scope
-from tunegate.report.terminal import table
+from tunegate.report.terminal import printable, table
 from tunegate.studies.grid import Combination
 from tunegate.studies.search.learning import Effect, Learner
 from tunegate.studies.search.planner import SearchPlanner
@@ -36,6 +37,8 @@ def search(sweep: Sweep, count: int) -> NoReturn:
     grid, knob, stock, count = sweep.grid, sweep.knob, sweep.setup.arm(), min(count, sweep.grid.size)
     planner = SearchPlanner(grid, sweep.loads, stock, count, sweep.limit, sweep.seed, bool(sweep.setup.where.gpus))
     case = sweep.case({STOCK: stock}, knob)
+    knobs = "; ".join(f"{name} {', '.join(values)}" for name, values in grid.knobs.items())
+    print(printable(f"Up to {count} tries among {grid.size:,} combinations of: {knobs}"), file=sys.stderr)
     with running(case, sweep.asked, planner, planner.launches()) as loop:
         for error in loop.check().tasks.values():
             raise error
@@ -80,6 +83,7 @@ def search(sweep: Sweep, count: int) -> NoReturn:
 
 def _check(sweep: Sweep) -> None:
     grid = sweep.grid
+    require(grid.knobs, "Only the load varies. Leave out --search, or vary a setting of the engine too.")
     require(
         2 <= grid.size <= _MOST_COMBINATIONS, "--search takes from 2 to 10^15 combinations of an engine's settings."
     )

@@ -51,7 +51,7 @@ def command(
     require(len(metrics) == 1, f"These loads are judged by {' and '.join(sorted(metrics))}. Choose one with --metric.")
     first, *others = workloads
     knob = Knob(" ".join(grid.knobs), {}, first, metrics.pop(), _reply_loss(cost), task or "", others)
-    asked.check_price_for(knob.metric)
+    asked.check_cost(knob.metric, setup)
     tasks = [Task(task, n=questions)] if task else []
     sweep = Sweep(setup, grid, loads, workloads, knob, tasks, launches or _BLOCKS, seed, asked)
     if search:

@@ -1,5 +1,6 @@
 """Runs a whole grid for `tunegate sweep`, and prints what every kind of sweep has."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -120,6 +121,10 @@ def rank(sweep: Sweep) -> NoReturn:
     lines += [_table(knob, load, evidence, winners.get(load, ""), read_back) for load in races]
     if knob.other_workloads or any(point.others.keys() & COSTS for point in points):
         lines += frontier_lines(points, knob.name)
+    if knob.other_workloads and not has_won and all(rankings):
+        lines.append(
+            f"To pick one value for all loads: {shlex.join(['tunegate', 'choose', shown(loop.context.run.path)])}"
+        )
     lines += map(explain, answers)
     if not any(read_back.values()):
         lines.append(f"Warning: the engine does not report {knob.name}, which may have had no effect.")

@@ -46,6 +46,10 @@ def grids_of(vary: list[str]) -> tuple[Grid, Grid]:
         values = [value for item in split_values(listed) for value in _expanded(item)]
         if name in grid or not all(values) or len(set(values)) < len(values):
             raise InputError(f"--vary {shlex.quote(name)} repeats a name or a value, or has an empty one.")
+        require(
+            not re.fullmatch(r"\d+-\d+", listed),
+            f"--vary {name} has one value. A range is {listed.replace('-', '..')}.",
+        )
         grid[name] = values
     return Grid(knobs, switches), Grid(axes)
 
@@ -53,6 +57,9 @@ def grids_of(vary: list[str]) -> tuple[Grid, Grid]:
 def workloads_over(loads: Grid, traffic: Fields, warmup: int | None) -> dict[str, Workload]:
     """One for each combination, in their order."""
     require(loads.size <= _MAX_LOADS, f"A sweep takes up to {_MAX_LOADS} loads, not {loads.size}.")
+    for field in loads.knobs:
+        is_given = traffic.get(field) not in (None, {}, getattr(Workload, field, None))
+        require(not is_given, f"{field} is varied, so leave out its own option.")
     workloads = {}
     for number in range(loads.size):
         combination = loads.combination(number)

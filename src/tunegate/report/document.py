@@ -58,7 +58,8 @@ class Section(Struct, kw_only=True):
         remarks, warnings = [], []
         for claim in self.claims:
             if claim and claim.kind != "drift":
-                remarks += notes(claim)
+                where = f"On {claim.workload}: " if claim.kind == "sweep" and claim.workload else ""
+                remarks += [where + note for note in notes(claim)]
             if claim.kind == "sweep" and self.case.knob and self.case.knob.is_searched:
                 remarks += searches.duels(self.evidence)
             if claim.finding.warning:

@@ -17,8 +17,9 @@ from tunegate.stats.verdicts import LEVEL, estimate_from
 
 LEGEND = (
     f"Intervals are {LEVEL:.0%}, over launches. A user's tok/s is 1000 / median TPOT. "
-    "A point is on the frontier if no other is ahead of it in both figures."
+    "A point is on the frontier if no other is ahead of it in both figures. Of two within 2%, the lower TTFT counts."
 )
+_TIE = 1.02
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,13 @@ def _beats(evidence: Evidence, one: Point, other: Point) -> bool:
     workloads = evidence.case.identity.workloads
     if one.workload != other.workload and not workloads[one.workload].differs_only_in_pace(workloads[other.workload]):
         return False
-    is_quicker = not (one.per_user and other.per_user) or one.per_user.value > other.per_user.value
-    return is_quicker and one.per_device.value > other.per_device.value
+    leads = [one.per_device.value / other.per_device.value]
+    if one.per_user and other.per_user:
+        leads.append(one.per_user.value / other.per_user.value)
+    # Past saturation, more load only makes the queue longer.
+    if all(1 / _TIE < lead < _TIE for lead in leads):
+        return one.others.get("median_ttft_ms", 0) < other.others.get("median_ttft_ms", 0) / _TIE
+    return min(leads) > 1
 
 
 def as_table(found: Sequence[Point], first_heading: str) -> tuple[list[str], list[list[str]]]:

@@ -134,15 +134,16 @@ def _of_sweep(section: Section, knob: Knob) -> Plot:
 
 def frontiers(section: Section) -> list[Plot]:
     """One for each set of loads that differ only in their pace. An arm's line follows the rising load."""
-    charts, found = [], section.frontier
+    charts, found, knob = [], section.frontier, section.case.knob
     for curve in curves(section.case.identity.workloads):
         lines, crosses = defaultdict(list), defaultdict(list)
         for point in sorted(found, key=lambda point: _pace(section.case.identity.workloads[point.workload])):
             if point.workload in curve and (x := point.per_user):
                 y = point.per_device
-                lines[point.value].append((x.value, y.value))
+                name = f"{knob.name} {point.value}" if knob and not knob.is_searched else point.value
+                lines[name].append((x.value, y.value))
                 ends = (x.low or x.value, x.high or x.value, y.low or y.value, y.high or y.value)
-                crosses[point.value].append((x.value, y.value, *ends))
+                crosses[name].append((x.value, y.value, *ends))
         if lines:
             title = f"Output tok/s a device, from {curve[0]} to {curve[-1]}"
             charts.append(Plot(title, "tok/s a user", lines, line=True, crosses=crosses))

@@ -41,7 +41,16 @@ def rows(knob: Knob, evidence: Evidence, winner: str) -> list[list[str]]:
         else:
             result = "behind" if standing.behind else "tied within noise"
         latencies = [figure(standing.latencies.get(metric)) for metric in LATENCIES]
-        table.append([standing.value, str(len(evidence.made(arm))), figure(standing.figure), share, *latencies, result])
+        table.append(
+            [
+                standing.value,
+                str(sum(knob.workload in each.measurements or not each.measurements for each in evidence.made(arm))),
+                figure(standing.figure),
+                share,
+                *latencies,
+                result,
+            ]
+        )
     return table
 
 

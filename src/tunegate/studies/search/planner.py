@@ -35,7 +35,7 @@ class SearchPlanner(Planner):
     limit: int  # blocks to confirm the leader
     seed: int
     is_on_gpus: bool
-    # As they were when this session began. A resumed search is given the benefit of the doubt again.
+    # As they were when this command began. A resumed search is given the benefit of the doubt again.
     _earlier_launches: int | None = field(default=None, init=False)
     _budget: float = field(default=0, init=False)
 
@@ -90,9 +90,9 @@ class SearchPlanner(Planner):
     def _new_arms(self, tries: Tries, count: int) -> list[str]:
         if count <= 0:
             return []
-        first = (
-            [] if tries.tried else [self.grid.nearest_to(self.stock, next(iter(tries.evidence.worked(STOCK)), None))]
-        )
+        first = []
+        if not tries.tried:
+            first.append(self.grid.nearest_to(self.stock, next(iter(tries.evidence.worked(STOCK)), None)))
         draw = Random(f"{self.seed} {len(tries.tried)}")
         numbers = Learner(self.grid, self.loads, tries).choose(count - len(first), draw, beside=first)
         return list(map(self.grid.arm_name, [*map(self.grid.number, first), *numbers]))
