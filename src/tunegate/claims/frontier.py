@@ -28,6 +28,10 @@ def curves(workloads: Mapping[str, Workload]) -> list[list[str]]:
     return [group for group in groups if len(group) > 1]
 
 
+def loads_on_curves(workloads: Mapping[str, Workload]) -> list[str]:
+    return [name for curve in curves(workloads) for name in curve]
+
+
 @dataclass(frozen=True)
 class _Part:
     """Of the frontier: one figure at one load."""

@@ -49,7 +49,8 @@ def search(sweep: Sweep, count: int) -> NoReturn:
         claim = Confirms(served=parts_of(case), limit=sweep.limit, remarks=_remarks(effects), cut_short=trying.reason)
         (judged,) = loop.ask([claim])
         evidence = loop.evidence()
-    final, rows = Final(evidence), searches.rows(evidence, judged.winner)
+    final = Final(evidence)
+    rows = searches.rows(final, evidence, judged.winner)
     points = frontiers.points(evidence, knob.workloads)
     own: dict[str, Any] = {
         "notes": notes(judged),
@@ -60,8 +61,8 @@ def search(sweep: Sweep, count: int) -> NoReturn:
         "values": [_as_json(sweep, row) for row in rows],
         "frontier": [frontiers.as_json(point, evidence) for point in points],
     }
-    lines = [f"{judged.statement}.", *searches.duels(evidence), *notes(judged), *scope(loop.context.run)]
-    lines.append(table(*searches.as_table(evidence, judged.winner)))
+    lines = [f"{judged.statement}.", *searches.duels(final), *notes(judged), *scope(loop.context.run)]
+    lines.append(table(*searches.as_table(knob, rows)))
     if knob.other_workloads:
         lines += frontier_lines([point for point in points if point.is_on_frontier], "combination")
     lines += [f"Not counted against its settings: {fault}" for fault in words.incidents(site_faults(evidence))]
@@ -69,7 +70,7 @@ def search(sweep: Sweep, count: int) -> NoReturn:
         combination = _combination(sweep, leader.arm)
         own["leader"] = combination | sweep.loads.combination(knob.workloads.index(leader.workload))
         own["winner"] = " ".join(combination.values()) if judged.winner else None
-        own |= least_costs([rows[0].others or {}])
+        own |= least_costs([rows[0].others])
         if final.answers and isinstance(final.checks, Score):
             answered = conclude(final.answers, final.checks, final.tries.evidence)
             own["claims"] = [as_json(answered)]
@@ -100,7 +101,7 @@ def _combination(sweep: Sweep, arm: str) -> Combination:
 
 def _as_json(sweep: Sweep, row: searches.Row) -> dict[str, Any]:
     keys = {name: value for name, value in vars(row).items() if name != "others"}
-    return keys | {"settings": _combination(sweep, row.arm)} | dict.fromkeys(COSTS) | (row.others or {})
+    return keys | {"settings": _combination(sweep, row.arm)} | dict.fromkeys(COSTS) | row.others
 
 
 def _remarks(effects: Sequence[Effect]) -> list[str]:

@@ -10,7 +10,7 @@ from tunegate.claims import accuracy, baseline, logs, settings, speed
 from tunegate.claims.accuracy import DRIFT_LIMIT, MARGIN
 from tunegate.claims.base import Claim
 from tunegate.claims.elsewhere import NotFarWorse
-from tunegate.claims.frontier import HoldsFrontier, curves
+from tunegate.claims.frontier import HoldsFrontier, loads_on_curves
 from tunegate.claims.repeats import Works
 from tunegate.claims.replies import WritesLike
 from tunegate.claims.settling import CanSettle
@@ -146,7 +146,7 @@ class ArmUnderTest(_Subject[T]):
 
     def holds_frontier(self, *, against: str | None = None, tolerance: float | None = None) -> T:
         """No part of the frontier has fallen. Its points are the workloads that differ only in their pace."""
-        loads = [name for curve in curves(self._case.workloads) for name in curve]
+        loads = loads_on_curves(self._case.workloads)
         require(
             loads, f"{self._case.name} has no workloads that differ only in max_concurrency, request_rate or speed."
         )

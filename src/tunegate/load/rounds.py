@@ -6,6 +6,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from tunegate.model.metrics import is_throughput
 from tunegate.model.records import Measurement
 
 
@@ -33,6 +34,6 @@ def _figure(name: str, rounds: Sequence[Measurement]) -> float:
         return values[0]  # later rounds may put a few words before a file's prompts
     if len(set(values)) == 1 or name.rpartition(".")[2].startswith(("peak_", "max_")):
         return max(values)
-    if "_throughput" in name or name == "request_goodput":
+    if is_throughput(name) or name == "request_goodput":
         return fmean(values, [each.metrics["duration"] for each in rounds])
     return fmean(values)

@@ -96,6 +96,11 @@ class Hardware:
         require(self.name.isidentifier(), f"The hardware name {self.name!r} must be usable as a marker.")
         require(self.gpus >= 0 and self.nodes >= 1, "Hardware needs gpus >= 0 and nodes >= 1.")
 
+    @property
+    def devices(self) -> int:
+        """The GPUs of all nodes. A CPU counts as one."""
+        return self.gpus * self.nodes or 1
+
 
 @dataclass(frozen=True)
 class Process:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tunegate.claims.evidence import Evidence
+from tunegate.claims.search import Final
 from tunegate.model.arms import differing
 from tunegate.model.baselines import Revision
 from tunegate.model.findings import JudgedClaim, Verdict
@@ -61,7 +62,7 @@ class Section(Struct, kw_only=True):
                 where = f"On {claim.workload}: " if claim.kind == "sweep" and claim.workload else ""
                 remarks += [where + note for note in notes(claim)]
             if claim.kind == "sweep" and self.case.knob and self.case.knob.is_searched:
-                remarks += searches.duels(self.evidence)
+                remarks += searches.duels(Final(self.evidence))
             if claim.finding.warning:
                 warnings.append(f"Warning: {claim.finding.warning}")
         return list(dict.fromkeys(remarks + warnings))
@@ -86,7 +87,8 @@ class Section(Struct, kw_only=True):
         if not (knob := self.case.knob):
             return []
         if knob.is_searched:
-            return [searches.as_table(self.evidence, self.winners.get(knob.workload, ""))]
+            rows = searches.rows(Final(self.evidence), self.evidence, self.winners.get(knob.workload, ""))
+            return [searches.as_table(knob, rows)]
         tables = []
         for load in knob.workloads:
             header = sweeps.header(knob)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.figures import figure_of
-from tunegate.claims.frontier import curves
+from tunegate.claims.frontier import loads_on_curves
 from tunegate.claims.ranking import Race
 from tunegate.claims.tries import STOCK, Tries
 from tunegate.model import roles
@@ -51,7 +51,7 @@ def loads_of(evidence: Evidence) -> list[str]:
     knob = evidence.case.knob
     if knob and knob.other_workloads:
         return knob.workloads
-    return [name for curve in curves(evidence.case.identity.workloads) for name in curve]
+    return loads_on_curves(evidence.case.identity.workloads)
 
 
 def points(evidence: Evidence, loads: Sequence[str], winners: Mapping[str, str] | None = None) -> list[Point]:
@@ -89,8 +89,7 @@ def _sound_arms(evidence: Evidence, load: str, winner: str) -> tuple[list[str], 
 def _point(evidence: Evidence, arm: str, load: str, anchor: str) -> Point | None:
     if not (total := _estimate(evidence, arm, load, "output_throughput", anchor)):
         return None
-    hardware = evidence.case.hardware
-    devices = median(evidence.series(arm, load, "devices") or [hardware.gpus * hardware.nodes or 1])
+    devices = median(evidence.series(arm, load, "devices") or [evidence.case.hardware.devices])
     per_device = Estimate(total.value / devices, total.low and total.low / devices, total.high and total.high / devices)
     step = _estimate(evidence, arm, load, "median_tpot_ms", anchor)
     per_user = step and Estimate(1000 / step.value, step.high and 1000 / step.high, step.low and 1000 / step.low)

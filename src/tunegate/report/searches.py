@@ -1,11 +1,13 @@
 """A search's combinations as table rows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from tunegate.claims.evidence import Evidence
 from tunegate.claims.figures import figure_of
 from tunegate.claims.search import Final
 from tunegate.claims.tries import STOCK, Result, has_failed, share_within_limits, site_faults
+from tunegate.model.cases import Knob
 from tunegate.model.metrics import COSTS, LATENCIES, figure, higher_is_better, with_unit
 from tunegate.report.changes import in_words
 from tunegate.report.launches import counted
@@ -21,32 +23,26 @@ class Row:
     result: str
     workload: str | None = None  # its best load
     figure: float | None = None
-    others: dict[str, float] | None = None  # by metric
+    others: dict[str, float] = field(default_factory=dict)  # by metric
 
 
-def rows(evidence: Evidence, winner: str) -> list[Row]:
+def rows(final: Final, evidence: Evidence, winner: str) -> list[Row]:
     """The finalists and the stock arm first, and then the others from the best down."""
-    final = Final(evidence)
     tries, best = final.tries, final.tries.best_of_each()
     at_their_loads = {(result.arm, result.workload): result for result in tries.results()}
     best |= {each.arm: at_their_loads[each.arm, each.workload] for each in final.finalists}
+    excused = {(launch.arm, launch.index) for launch in site_faults(evidence)}
+    stumbled = {each.arm for each in evidence.history if has_failed(each) and (each.arm, each.index) not in excused}
     found = []
     for arm in dict.fromkeys([*(each.arm for each in final.finalists), STOCK, *best, *tries.tried]):
-        named = (
-            arm,
-            tries.knob.values.get(arm, "stock"),
-            len(evidence.made(arm)),
-            _result(final, arm, best.get(arm), winner) + _mishap(evidence, final, arm),
-        )
-        if not (result := best.get(arm)):
-            found.append(Row(*named))
-            continue
-        levels = {
-            metric: figure_of(tries.evidence, arm, result.workload, metric, STOCK) for metric in (*LATENCIES, *COSTS)
-        }
-        found.append(
-            Row(*named, result.workload, result.figure, {name: value for name, value in levels.items() if value})
-        )
+        result = best.get(arm)
+        words = _result(final, arm, result, winner)
+        if arm in stumbled and arm not in tries.faults:
+            words += ", and it failed once"
+        row = Row(arm, tries.knob.values.get(arm, "stock"), len(evidence.made(arm)), words)
+        if result:
+            row = replace(row, workload=result.workload, figure=result.figure, others=_others(final, result))
+        found.append(row)
     return found
 
 
@@ -66,28 +62,27 @@ def _result(final: Final, arm: str, result: Result | None, winner: str) -> str:
     return "best" if arm == winner else places.get(arm, "works")
 
 
-def _mishap(evidence: Evidence, final: Final, arm: str) -> str:
-    excused = {launch.index for launch in site_faults(evidence) if launch.arm == arm}
-    has_stumbled = any(has_failed(launch) and launch.index not in excused for launch in evidence.made(arm))
-    return ", and it failed once" if has_stumbled and arm not in final.tries.faults else ""
+def _others(final: Final, result: Result) -> dict[str, float]:
+    others = {}
+    for metric in (*LATENCIES, *COSTS):
+        if value := figure_of(final.tries.evidence, result.arm, result.workload, metric, STOCK):
+            others[metric] = value
+    return others
 
 
-def as_table(evidence: Evidence, winner: str) -> tuple[list[str], list[list[str]]]:
-    knob, found = evidence.case.knob, rows(evidence, winner)
-    assert knob
-    metrics = list(dict.fromkeys(metric for row in found for metric in row.others or ()))
+def as_table(knob: Knob, found: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    metrics = list(dict.fromkeys(metric for row in found for metric in row.others))
     loads = ["best load"] if knob.other_workloads else []
     table = []
     for row in found:
-        figures = map(figure, [row.figure, *map((row.others or {}).get, metrics)])
+        figures = map(figure, [row.figure, *map(row.others.get, metrics)])
         table.append([row.value, *(row.workload or "-" for _ in loads), str(row.launches), *figures, row.result])
     return ["combination", *loads, "launches", *map(with_unit, [knob.metric, *metrics]), "result"], table
 
 
-def duels(evidence: Evidence) -> list[str]:
+def duels(final: Final) -> list[str]:
     """How the leader did on the fresh blocks."""
-    final, lines = Final(evidence), []
-    metric = final.tries.knob.metric
+    metric, lines = final.tries.knob.metric, []
     for rival in reversed(final.rivals):
         if not (final.leader and (pairs := final.scores(final.leader, rival))):
             continue

@@ -192,11 +192,10 @@ def _footprint(launcher: Launcher) -> dict[str, float]:
 
 
 def _of_the_devices(launcher: Launcher, monitor: Monitor, measurement: Measurement) -> dict[str, float]:
-    """A CPU counts as one device. An attached server's devices are those that its case names."""
+    """An attached server's devices are those that its case names."""
     stage, used = launcher.stage, gpus.at_work(monitor.gpu_samples)
-    hardware = stage.case.hardware
     sees_all = launcher.deployment.host.starts_engines and all(node.here for node in stage.lease.nodes)
-    devices = (len(used) if sees_all else 0) or hardware.gpus * hardware.nodes or 1
+    devices = (len(used) if sees_all else 0) or stage.case.hardware.devices
     metrics = per_device(measurement.metrics, devices, stage.case.price)
     tokens, joules = measurement.metrics.get("total_output_tokens"), monitor.joules(used)
     if tokens and joules and sees_all and not measurement.trials:

@@ -67,8 +67,7 @@ class StoredRig:
 
     def _priced(self, metrics: dict[str, float]) -> dict[str, float]:
         """At today's price."""
-        hardware = self._case.hardware
-        devices = metrics.get("devices") or hardware.gpus * hardware.nodes or 1
+        devices = metrics.get("devices") or self._case.hardware.devices
         unpriced = {name: value for name, value in metrics.items() if name != "cost_per_million_tokens"}
         return unpriced | per_device(metrics, devices, self._case.price)
 
